@@ -1,0 +1,3 @@
+//! Restarts pods when their ConfigMaps or Secrets change. Internal: this library promises nothing.
+
+pub mod model;

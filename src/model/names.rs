@@ -1,0 +1,152 @@
+//! How objects are named.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// A kind with its API group: kind names alone collide (`Service`, `Cluster`).
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupKind {
+    pub group: Arc<str>,
+    pub kind: Arc<str>,
+}
+
+impl GroupKind {
+    pub fn new(group: &str, kind: &str) -> Self {
+        Self { group: group.into(), kind: kind.into() }
+    }
+
+    /// From the `apiVersion` and `kind` of an object or a reference.
+    pub fn of(api_version: &str, kind: &str) -> Self {
+        Self::new(api_version.rsplit_once('/').map_or("", |(group, _)| group), kind)
+    }
+}
+
+impl fmt::Display for GroupKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.group {
+            "" => f.write_str(&self.kind),
+            group => write!(f, "{}.{group}", self.kind),
+        }
+    }
+}
+
+/// A workload or an owner. The namespace is empty for a cluster-scoped one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectKey {
+    pub namespace: Arc<str>,
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    pub name: Arc<str>,
+}
+
+impl ObjectKey {
+    pub fn new(kind: &GroupKind, namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), kind: kind.clone(), name: name.into() }
+    }
+
+    /// `Kind/name`, for where the namespace is known.
+    pub fn short(&self) -> String {
+        format!("{}/{}", self.kind.kind, self.name)
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            "" => write!(f, "{} {}", self.kind.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum SourceKind {
+    ConfigMap,
+    Secret,
+    SecretProviderClass,
+}
+
+impl SourceKind {
+    pub const ALL: [Self; 3] = [Self::ConfigMap, Self::Secret, Self::SecretProviderClass];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ConfigMap => "ConfigMap",
+            Self::Secret => "Secret",
+            Self::SecretProviderClass => "SecretProviderClass",
+        }
+    }
+
+    pub fn group_kind(self) -> GroupKind {
+        let group = if self == Self::SecretProviderClass { "secrets-store.csi.x-k8s.io" } else { "" };
+        GroupKind::new(group, self.as_str())
+    }
+}
+
+impl fmt::Display for SourceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A source as a workload names it, within its own namespace. Stored as `Kind/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct SourceRef {
+    pub kind: SourceKind,
+    pub name: Arc<str>,
+}
+
+impl SourceRef {
+    pub fn new(kind: SourceKind, name: &str) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn within(&self, namespace: &Arc<str>) -> SourceKey {
+        SourceKey { namespace: namespace.clone(), source: self.clone() }
+    }
+}
+
+impl fmt::Display for SourceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+impl FromStr for SourceRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, name) = text.split_once('/').unwrap_or_default();
+        let kind = SourceKind::ALL.into_iter().find(|known| known.as_str() == kind);
+        kind.map(|kind| Self::new(kind, name)).ok_or_else(|| format!("{text:?} names no source"))
+    }
+}
+
+impl From<SourceRef> for String {
+    fn from(source: SourceRef) -> Self {
+        source.to_string()
+    }
+}
+
+impl TryFrom<String> for SourceRef {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A source anywhere in the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceKey {
+    pub namespace: Arc<str>,
+    pub source: SourceRef,
+}
+
+impl fmt::Display for SourceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.source.kind, self.namespace, self.source.name)
+    }
+}
