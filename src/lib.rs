@@ -1,3 +1,4 @@
 //! Restarts pods when their ConfigMaps or Secrets change. Internal: this library promises nothing.
 
+pub mod mapping;
 pub mod model;

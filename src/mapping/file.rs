@@ -1,0 +1,93 @@
+//! Reads mapping files as people save them.
+
+use std::{borrow::Cow, fs::File, io::Read, path::Path};
+
+use serde_saphyr::{Error, Spanned, UserMessageFormatter};
+
+use super::{
+    document::Document,
+    kind::Mapping,
+    problem::{Problem, closest},
+};
+
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_DEPTH: usize = 16;
+const MAX_NODES: usize = 50_000;
+
+/// The mappings in one file.
+pub fn read(file: &Path) -> Result<Vec<Mapping>, Problem> {
+    parse(&read_bytes(file)?, &file.display().to_string())
+}
+
+pub(super) fn has_known_extension(file: &Path) -> bool {
+    file.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
+pub(super) fn read_bytes(file: &Path) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    File::open(file).and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(|error| {
+        Problem::new(file.display(), format!("cannot read the file: {error}; check its name and permissions"))
+    })?;
+    Ok(bytes)
+}
+
+/// The mappings in YAML or JSON text, all or none. `origin` names the file.
+pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Mapping>, Problem> {
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Problem::new(origin, "the file is larger than the limit of 1 MiB; split it"));
+    }
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
+        strict_booleans: true,
+    };
+    let documents: Vec<Spanned<Document>> =
+        serde_saphyr::from_multiple_with_options(&decode(bytes), options).map_err(|error| explain(&error, origin))?;
+    let mut mappings: Vec<Mapping> = Vec::new();
+    for Spanned { value, referenced, .. } in documents {
+        let problem = |message| Problem::new(origin, message).at(referenced);
+        let mapping = Mapping::new(value, origin).map_err(problem)?;
+        if mappings.iter().any(|earlier| earlier.kind() == mapping.kind()) {
+            return Err(problem(format!("{} is mapped twice; put its rules in one mapping", mapping.kind())));
+        }
+        mappings.push(mapping);
+    }
+    Ok(mappings)
+}
+
+/// Windows tools write UTF-16 or a legacy code page. Names are ASCII, so only comments can lose a character.
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into()
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest),
+    }
+}
+
+pub(super) fn explain(error: &Error, origin: &str) -> Problem {
+    let advice = |typed: &str, known: &[&str]| match closest(typed, known.iter().copied()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of: {}", known.join(", ")),
+    };
+    let message = match error.without_snippet() {
+        Error::SerdeUnknownField { field, expected, .. } => {
+            format!("unknown field {field:?}; {}", advice(field, expected))
+        }
+        Error::SerdeUnknownVariant { variant, expected, .. } => {
+            format!("unknown value {variant:?}; {}", advice(variant, expected))
+        }
+        Error::SerdeMissingField { field, .. } => format!("the field `{field}` is missing; add it"),
+        Error::Message { msg, .. } => msg.clone(),
+        Error::Budget { .. } => {
+            format!("the file is over the limit of {MAX_DEPTH} levels or {MAX_NODES} nodes; simplify or split it")
+        }
+        other => {
+            let cause = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other);
+            format!("{cause}; correct the YAML there")
+        }
+    };
+    let problem = Problem::new(origin, message);
+    error.location().into_iter().fold(problem, Problem::at)
+}

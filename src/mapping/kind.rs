@@ -1,0 +1,150 @@
+//! The mapping of one kind, and the questions that the controller asks of it.
+
+use serde_json::{Value, json};
+
+use super::{
+    document::Document,
+    excerpt::{Keep, copy},
+    pattern::labels_match,
+    rule::{Action, Below, Leaf, Miss},
+    shape::Shape,
+};
+use crate::model::{GroupKind, Labels, SourceKind};
+
+pub(super) const BUILT_IN: &str = "built-in";
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub(super) document: Document,
+    pub(super) operator: Option<String>,
+    kind: GroupKind,
+    origin: String,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum LocateError {
+    #[error(
+        "no rule of the mapping for {kind} applies to {workload}{}; add a rule for it in a mappings folder, or set \
+         the annotation operator-reloader.io/strategy: evict",
+        .unmet.iter().map(|cause| format!(" ({cause})")).collect::<String>()
+    )]
+    NoRule { kind: GroupKind, workload: String, unmet: Vec<String> },
+    #[error("rule {rule} of the mapping for {kind} does not fit the object: {cause}; correct the rule or the object")]
+    Unfit { kind: GroupKind, rule: usize, cause: String },
+}
+
+impl PartialEq for Mapping {
+    fn eq(&self, other: &Self) -> bool {
+        self.document == other.document
+    }
+}
+
+impl Mapping {
+    pub(super) fn new(document: Document, origin: &str) -> Result<Self, String> {
+        document.validate()?;
+        Ok(Self { kind: document.owner.group_kind(), document, origin: origin.to_owned(), operator: None })
+    }
+
+    pub(super) fn built_in(self, operator: &str) -> Self {
+        Self { operator: Some(operator.to_owned()), origin: BUILT_IN.to_owned(), ..self }
+    }
+
+    pub fn kind(&self) -> &GroupKind {
+        &self.kind
+    }
+
+    pub fn version(&self) -> Option<&str> {
+        self.document.owner.version.as_deref()
+    }
+
+    pub fn plural(&self) -> Option<&str> {
+        self.document.owner.plural.as_deref()
+    }
+
+    /// The stem of a built-in mapping's file.
+    pub fn operator(&self) -> Option<&str> {
+        self.operator.as_deref()
+    }
+
+    /// `built-in`, or the file's path.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The mapping as it could be written in a file.
+    pub fn to_value(&self) -> Value {
+        json!(self.document)
+    }
+
+    pub fn workload_annotations_count(&self) -> bool {
+        self.document.workload_annotations.unwrap_or(true)
+    }
+
+    /// Present if this kind is a workload itself. Its rules then apply to it, and never to objects below it.
+    pub fn workload(&self) -> Option<&Shape> {
+        self.document.workload.as_ref()
+    }
+
+    /// Needs the whole object.
+    pub fn is_paused(&self, object: &Value) -> bool {
+        self.document.paused.iter().any(|condition| condition.holds(object))
+    }
+
+    /// The part of an object that [`Self::locate`] and [`Self::confirms_namespace`] read.
+    pub fn excerpt(&self, object: &Value) -> Value {
+        let mut excerpt = json!({});
+        let mut keep = |steps, keep| copy(object, &mut excerpt, steps, keep);
+        self.document.namespace.iter().for_each(|path| keep(path.steps(), Keep::Whole));
+        for rule in &self.document.rules {
+            rule.requires.iter().for_each(|path| keep(path.steps(), Keep::Outline));
+            if let Some(condition) = &rule.when {
+                keep(condition.path.steps(), if condition.equals.is_some() { Keep::Whole } else { Keep::Outline });
+            }
+            if let Some(place) = rule.place() {
+                let leaf = match place.leaf {
+                    Leaf::StampKey => Keep::Whole,
+                    Leaf::Key(key) => Keep::Key(key),
+                    Leaf::Scalar => Keep::Outline,
+                };
+                keep(place.path.steps(), leaf);
+            }
+        }
+        let tests = self.document.rules.iter().filter_map(|rule| rule.workload.as_ref());
+        if tests.flat_map(|test| test.labels.values()).any(|pattern| pattern.as_str().contains("${")) {
+            excerpt["metadata"]["name"] = object["metadata"]["name"].clone();
+        }
+        excerpt
+    }
+
+    /// What the first rule that applies to `workload` says to do.
+    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, LocateError> {
+        let mut unmet = Vec::new();
+        for (position, rule) in self.document.rules.iter().enumerate() {
+            match rule.locate(excerpt, workload, stamp_key) {
+                Ok(action) => return Ok(action),
+                Err(Miss::Unrelated) => {}
+                Err(Miss::Unmet(cause)) => unmet.push(format!("rule {}: {cause}", position + 1)),
+                Err(Miss::Broken(cause)) => {
+                    return Err(LocateError::Unfit { kind: self.kind.clone(), rule: position + 1, cause });
+                }
+            }
+        }
+        let workload = format!("{}/{}", workload.kind, workload.name);
+        Err(LocateError::NoRule { kind: self.kind.clone(), workload, unmet })
+    }
+
+    /// Whether the mapping's `ignore` names this source.
+    pub fn generates(&self, owner_name: &str, kind: SourceKind, name: &str, labels: &Labels) -> bool {
+        self.document.ignore.iter().any(|ignore| {
+            ignore.kind.is_none_or(|wanted| wanted == kind)
+                && ignore.name.as_ref().is_none_or(|pattern| pattern.matches(name, owner_name))
+                && labels_match(&ignore.labels, labels, owner_name)
+        })
+    }
+
+    /// Whether a cluster-scoped owner itself says that it runs workloads in `namespace`.
+    pub fn confirms_namespace(&self, excerpt: &Value, namespace: &str) -> bool {
+        let mut nodes = self.document.namespace.iter().flat_map(|path| path.all(excerpt));
+        nodes.any(|node| node == namespace || node.as_array().is_some_and(|all| all.iter().any(|n| n == namespace)))
+    }
+}

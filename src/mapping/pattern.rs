@@ -1,0 +1,65 @@
+//! Patterns for names and label values.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::variables::fill_name;
+use crate::model::Labels;
+
+/// Text in which `*` stands for any characters and `${name}` for the name of the mapped object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct Pattern(String);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.split('*').try_for_each(|part| fill_name(part, "").map(drop))?;
+        Ok(Self(text))
+    }
+}
+
+impl Pattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn matches(&self, text: &str, object_name: &str) -> bool {
+        let mut parts = self.0.split('*').map(|part| fill_name(part, object_name).unwrap_or_default());
+        let Some(mut rest) = text.strip_prefix(&*parts.next().unwrap_or_default()) else { return false };
+        let Some(last) = parts.next_back() else { return rest.is_empty() };
+        for part in parts {
+            let Some((_, after)) = rest.split_once(&*part) else { return false };
+            rest = after;
+        }
+        rest.ends_with(&*last)
+    }
+}
+
+pub(super) fn labels_match(wanted: &BTreeMap<String, Pattern>, labels: &Labels, object_name: &str) -> bool {
+    wanted.iter().all(|(key, pattern)| labels.get(key).is_some_and(|value| pattern.matches(value, object_name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stars_and_the_name_match_as_text() {
+        for (pattern, text, expected) in [
+            ("${name}-config", "a.b-config", true),
+            ("${name}-config", "axb-config", false),
+            ("${name}-config", "a.b-config-2", false),
+            ("*", "", true),
+            ("tls-*-${name}", "tls-0-a.b", true),
+            ("a*a", "a", false),
+            ("*-x-*-y", "1-x-2-x-3-y", true),
+            ("*-x-*-y", "1-y", false),
+        ] {
+            assert_eq!(Pattern(pattern.into()).matches(text, "a.b"), expected, "{pattern} on {text}");
+        }
+    }
+}

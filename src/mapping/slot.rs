@@ -1,0 +1,191 @@
+//! The place in one object where a stamp goes, and the patch that puts it there.
+
+use jiff::Timestamp;
+use json_patch::{AddOperation, Patch, PatchOperation, TestOperation, jsonptr::PointerBuf};
+use serde_json::{Value, json};
+
+use super::{
+    path::Step,
+    rule::{Leaf, Miss, Place, ValueKind},
+    variables::fill_labels,
+};
+use crate::model::Labels;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slot {
+    id: String,
+    /// The last list entry on the path, else the root.
+    anchor: PointerBuf,
+    /// The names from the anchor to the value, of which the first `existing` are maps already.
+    names: Vec<String>,
+    existing: usize,
+    /// What made the filters pick these entries; `null` for a field that was absent.
+    identity: Vec<(PointerBuf, Value)>,
+    required: Option<PointerBuf>,
+    current: Option<Value>,
+    value: ValueKind,
+    is_scalar: bool,
+    has_stamp_key: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SlotPatch {
+    Merge(Value),
+    Json(Patch),
+}
+
+impl Slot {
+    pub(super) fn resolve(
+        place: Place<'_>,
+        required: Option<PointerBuf>,
+        excerpt: &Value,
+        labels: &Labels,
+        stamp_key: &str,
+    ) -> Result<Self, Miss> {
+        let mut slot = Self {
+            id: place.path.filled(labels)?.into_owned(),
+            anchor: PointerBuf::new(),
+            names: Vec::new(),
+            existing: 0,
+            identity: Vec::new(),
+            required,
+            current: None,
+            value: place.value,
+            is_scalar: place.leaf == Leaf::Scalar,
+            has_stamp_key: place.leaf == Leaf::StampKey,
+        };
+        let mut node = excerpt;
+        for step in place.path.steps() {
+            match step {
+                Step::Name(name) => slot.names.push(fill_labels(name, labels)?.into_owned()),
+                _ => node = slot.enter_list(node, step, labels)?,
+            }
+        }
+        match place.leaf {
+            Leaf::Scalar => {}
+            Leaf::StampKey => slot.names.push(stamp_key.to_owned()),
+            Leaf::Key(key) => {
+                slot.names.push(key.to_owned());
+                slot.id = format!("{}['{key}']", slot.id);
+            }
+        }
+        slot.read_current(node)?;
+        Ok(slot)
+    }
+
+    /// Moves the anchor to the one entry that `step` picks in the list that the names so far lead to.
+    fn enter_list<'a>(&mut self, from: &'a Value, step: &Step, labels: &Labels) -> Result<&'a Value, Miss> {
+        let mut list = from;
+        for name in self.names.drain(..) {
+            list = &list[&name];
+            self.anchor.push_back(name);
+        }
+        let picked = step.pick(list, labels)?;
+        let [position] = picked[..] else {
+            return Err(Miss::Broken(format!("{} selects {} list entries instead of one", self.id, picked.len())));
+        };
+        self.anchor.push_back(position);
+        if let Step::Filter(filter) = step {
+            for field in &filter.reads {
+                let (mut at, mut node) = (self.anchor.clone(), &list[position]);
+                for name in field {
+                    if node.is_object() {
+                        at.push_back(name);
+                        node = &node[name];
+                    }
+                }
+                self.identity.push((at, node.clone()));
+            }
+        }
+        Ok(&list[position])
+    }
+
+    /// Refuses whatever the patch would have to destroy.
+    fn read_current(&mut self, anchor: &Value) -> Result<(), Miss> {
+        let mut node = anchor;
+        for (depth, name) in self.names.iter().enumerate() {
+            if !node.is_object() {
+                return Err(Miss::Broken(format!("in {}, what should hold {name} is not a map", self.id)));
+            }
+            self.existing = depth;
+            node = &node[name];
+            if node.is_null() {
+                return Ok(());
+            }
+        }
+        if node.is_object() || node.is_array() {
+            return Err(Miss::Broken(format!("{} holds a map or a list, which a stamp would overwrite", self.id)));
+        }
+        self.current = Some(node.clone());
+        if self.value == ValueKind::Counter && self.count().is_none() {
+            return Err(Miss::Broken(format!("{} is a counter but holds no whole number", self.id)));
+        }
+        Ok(())
+    }
+
+    fn count(&self) -> Option<i64> {
+        self.current.as_ref().and_then(|now| now.as_i64().or_else(|| now.as_str()?.parse().ok()))
+    }
+
+    /// The path with its variables filled in, and a fixed key. It stays the same when a list is reordered.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn current(&self) -> Option<&Value> {
+        self.current.as_ref()
+    }
+
+    /// Whether this is a map that takes a random value under the default key.
+    pub fn is_stamp_annotation(&self) -> bool {
+        self.has_stamp_key && self.value == ValueKind::Stamp
+    }
+
+    pub fn next_value(&self, random: &str, now: Timestamp) -> Value {
+        match self.value {
+            ValueKind::Stamp => random.into(),
+            ValueKind::Timestamp => now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into(),
+            ValueKind::Counter => {
+                let next = self.count().unwrap_or(0).checked_add(1).unwrap_or(1);
+                let is_text = !self.is_scalar || self.current.as_ref().is_some_and(Value::is_string);
+                if is_text { next.to_string().into() } else { next.into() }
+            }
+        }
+    }
+
+    /// The patch that writes `value`. The API server answers 422 if the object is no longer what it was made for.
+    pub fn patch(&self, uid: &str, resource_version: &str, value: &Value) -> SlotPatch {
+        if !self.must_disown() {
+            let mut patch = nest(&self.names, value);
+            patch["metadata"]["uid"] = uid.into();
+            return SlotPatch::Merge(patch);
+        }
+        let test = |path, value| PatchOperation::Test(TestOperation { path, value });
+        let mut operations = vec![test(PointerBuf::from_tokens(["metadata", "uid"]), uid.into())];
+        operations.extend(self.identity.iter().map(|(at, value)| test(at.clone(), value.clone())));
+
+        let parent = self.anchor.concat(&PointerBuf::from_tokens(&self.names[..self.existing]));
+        // `add` fails where its parent has gone, which guards whatever is required on the way there.
+        if self.required.as_ref().is_some_and(|required| !parent.starts_with(required)) {
+            operations.push(test(PointerBuf::from_tokens(["metadata", "resourceVersion"]), resource_version.into()));
+        }
+        let path = parent.with_trailing_token(&self.names[self.existing]);
+        let created = &self.names[self.existing + 1..];
+        if !created.is_empty() {
+            // To the API server an absent member equals null, so a map that appeared meanwhile is not overwritten.
+            operations.push(test(path.clone(), Value::Null));
+        }
+        operations.push(PatchOperation::Add(AddOperation { path, value: nest(created, value) }));
+        SlotPatch::Json(Patch(operations))
+    }
+
+    /// Whether owning the field would harm the user: in a list it makes their next server-side apply conflict, and
+    /// under an optional component it keeps that component alive.
+    pub fn must_disown(&self) -> bool {
+        !self.anchor.is_root() || self.required.is_some()
+    }
+}
+
+fn nest(names: &[String], value: &Value) -> Value {
+    names.iter().rev().fold(value.clone(), |inner, name| json!({ name: inner }))
+}
