@@ -1,0 +1,14 @@
+//! Turns each optional input into a `cfg`, so that a test which lacks its input is reported as ignored.
+
+const OPTIONAL_INPUTS: &[&str] = &["E2E_CRDS", "E2E_PROMETHEUS_OPERATOR", "E2E_RELOADER", "E2E_VM_OPERATOR"];
+
+fn main() {
+    for variable in OPTIONAL_INPUTS {
+        let cfg = variable.to_lowercase();
+        println!("cargo::rerun-if-env-changed={variable}");
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {
+            println!("cargo::rustc-cfg={cfg}");
+        }
+    }
+}
