@@ -126,3 +126,56 @@ rules:
   - workload: {labels: {app.kubernetes.io/name: vtclusterlb-vmauth-balancer}}
     requires: $.spec.requestsLoadBalancer
     path: $.spec.requestsLoadBalancer.spec.podMetadata.annotations
+---
+# These two overwrite the resources that they own. Nothing on a workload names its zone, so a stamp reaches all zones.
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: operator.victoriametrics.com, kind: VMDistributed, plural: vmdistributed}
+paused:
+  - {path: $.spec.paused, equals: true}
+rules:
+  - workload: {labels: {app.kubernetes.io/name: vmauth}}
+    path: $.spec.vmauth.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vmagent}}
+    path: $.spec.zoneCommon.vmagent.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vmsingle}}
+    requires: $.spec.zoneCommon.vmsingle.spec
+    path: $.spec.zoneCommon.vmsingle.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vminsert}}
+    requires: $.spec.zoneCommon.vmcluster.spec.vminsert
+    path: $.spec.zoneCommon.vmcluster.spec.vminsert.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vmselect}}
+    requires: $.spec.zoneCommon.vmcluster.spec.vmselect
+    path: $.spec.zoneCommon.vmcluster.spec.vmselect.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vmstorage}}
+    requires: $.spec.zoneCommon.vmcluster.spec.vmstorage
+    path: $.spec.zoneCommon.vmcluster.spec.vmstorage.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vmclusterlb-vmauth-balancer}}
+    requires: $.spec.zoneCommon.vmcluster.spec.requestsLoadBalancer
+    path: $.spec.zoneCommon.vmcluster.spec.requestsLoadBalancer.spec.podMetadata.annotations
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: operator.victoriametrics.com, kind: VLDistributed, plural: vldistributed}
+paused:
+  - {path: $.spec.paused, equals: true}
+rules:
+  - workload: {labels: {app.kubernetes.io/name: vmauth}}
+    path: $.spec.vmauth.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlagent}}
+    path: $.spec.zoneCommon.vlagent.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlsingle}}
+    requires: $.spec.zoneCommon.vlsingle.spec
+    path: $.spec.zoneCommon.vlsingle.spec.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlinsert}}
+    requires: $.spec.zoneCommon.vlcluster.spec.vlinsert
+    path: $.spec.zoneCommon.vlcluster.spec.vlinsert.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlselect}}
+    requires: $.spec.zoneCommon.vlcluster.spec.vlselect
+    path: $.spec.zoneCommon.vlcluster.spec.vlselect.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlstorage}}
+    requires: $.spec.zoneCommon.vlcluster.spec.vlstorage
+    path: $.spec.zoneCommon.vlcluster.spec.vlstorage.podMetadata.annotations
+  - workload: {labels: {app.kubernetes.io/name: vlclusterlb-vmauth-balancer}}
+    requires: $.spec.zoneCommon.vlcluster.spec.requestsLoadBalancer
+    path: $.spec.zoneCommon.vlcluster.spec.requestsLoadBalancer.spec.podMetadata.annotations

@@ -40,8 +40,8 @@ pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Mapping>, Problem> {
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
         strict_booleans: true,
     };
-    let documents: Vec<Spanned<Document>> =
-        serde_saphyr::from_multiple_with_options(&decode(bytes), options).map_err(|error| explain(&error, origin))?;
+    let documents: Vec<Spanned<Document>> = serde_saphyr::from_multiple_with_options(&decode(bytes), options)
+        .map_err(|error| explain(&error, origin, &format!("{MAX_DEPTH} levels or {MAX_NODES} nodes")))?;
     let mut mappings: Vec<Mapping> = Vec::new();
     for Spanned { value, referenced, .. } in documents {
         let problem = |message| Problem::new(origin, message).at(referenced);
@@ -66,7 +66,7 @@ pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     }
 }
 
-pub(super) fn explain(error: &Error, origin: &str) -> Problem {
+pub(super) fn explain(error: &Error, origin: &str, limits: &str) -> Problem {
     let advice = |typed: &str, known: &[&str]| match closest(typed, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("use one of: {}", known.join(", ")),
@@ -81,7 +81,7 @@ pub(super) fn explain(error: &Error, origin: &str) -> Problem {
         Error::SerdeMissingField { field, .. } => format!("the field `{field}` is missing; add it"),
         Error::Message { msg, .. } => msg.clone(),
         Error::Budget { .. } => {
-            format!("the file is over the limit of {MAX_DEPTH} levels or {MAX_NODES} nodes; simplify or split it")
+            format!("the file is over the limit of {limits}; simplify or split it")
         }
         other => {
             let cause = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other);

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{GroupKind, Labels, SourceKind};
 
-pub(super) const BUILT_IN: &str = "built-in";
+const BUILT_IN: &str = "built-in";
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -69,6 +69,11 @@ impl Mapping {
     /// `built-in`, or the file's path.
     pub fn origin(&self) -> &str {
         &self.origin
+    }
+
+    /// Where its rules write, in order, with variables as they are written.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        self.document.rules.iter().filter_map(|rule| rule.place()).map(|place| place.to_string())
     }
 
     /// The mapping as it could be written in a file.

@@ -4,6 +4,8 @@
 //! builds the patch. Nothing here talks to a cluster.
 
 mod catalog;
+pub mod check;
+pub mod crd;
 mod document;
 mod excerpt;
 mod file;
@@ -13,9 +15,12 @@ mod kind;
 mod path;
 mod pattern;
 mod problem;
+pub mod rbac;
 mod rule;
+mod schema;
 mod shape;
 mod slot;
+pub mod suggest;
 mod variables;
 
 pub use catalog::Catalog;

@@ -61,10 +61,6 @@ impl Path {
         has_variable(&self.text)
     }
 
-    pub fn enters_list(&self) -> bool {
-        self.steps.iter().any(|step| !matches!(step, Step::Name(_)))
-    }
-
     /// The path for people to read, with its variables filled in.
     pub fn filled(&self, labels: &Labels) -> Result<Cow<'_, str>, MissingLabel> {
         fill_labels(&self.text, labels)

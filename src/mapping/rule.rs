@@ -1,6 +1,6 @@
 //! One rule of a mapping: which workloads it is for, and what it writes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
@@ -111,6 +111,15 @@ pub(super) struct Place<'a> {
     pub path: &'a Path,
     pub leaf: Leaf<'a>,
     pub value: ValueKind,
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.leaf {
+            Leaf::Key(key) => write!(f, "{}['{key}']", self.path),
+            Leaf::StampKey | Leaf::Scalar => self.path.fmt(f),
+        }
+    }
 }
 
 /// Where the value goes, once the path is walked.

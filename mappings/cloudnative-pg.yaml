@@ -1,0 +1,21 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: postgresql.cnpg.io, kind: Cluster, plural: clusters}
+workload:
+  podLabels: {cnpg.io/cluster: "${name}", cnpg.io/podRole: instance}
+  replicas: $.spec.instances
+paused:
+  - path: $.metadata.annotations['cnpg.io/reconciliationLoop']
+    equals: disabled
+ignore:
+  - {kind: Secret, name: "${name}-*", labels: {cnpg.io/cluster: "${name}"}}
+rules:
+  # spec.inheritedMetadata is copied to running pods and restarts nothing.
+  - path: $.metadata.annotations
+    key: kubectl.kubernetes.io/restartedAt
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: postgresql.cnpg.io, kind: Pooler, plural: poolers}
+rules:
+  - path: $.spec.template.metadata.annotations

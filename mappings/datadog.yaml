@@ -1,0 +1,14 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: datadoghq.com, kind: DatadogAgent, plural: datadogagents}
+through:
+  - {group: datadoghq.com, kind: DatadogAgentInternal, plural: datadogagentinternals}
+rules:
+  - workload: {labels: {agent.datadoghq.com/component: agent}}
+    path: $.spec.override.nodeAgent.annotations
+  - workload: {labels: {agent.datadoghq.com/component: cluster-agent}}
+    path: $.spec.override.clusterAgent.annotations
+  - workload: {labels: {agent.datadoghq.com/component: cluster-checks-runner}}
+    path: $.spec.override.clusterChecksRunner.annotations
+  - workload: {labels: {agent.datadoghq.com/component: otel-agent-gateway}}
+    path: $.spec.override.otelAgentGateway.annotations

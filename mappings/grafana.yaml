@@ -1,0 +1,7 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: grafana.integreatly.org, kind: Grafana, plural: grafanas}
+paused:
+  - {path: $.spec.suspend, equals: true}
+rules:
+  - path: $.spec.deployment.spec.template.metadata.annotations

@@ -1,0 +1,5 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: k8s.keycloak.org, kind: Keycloak, plural: keycloaks}
+rules:
+  - path: $.spec.unsupported.podTemplate.metadata.annotations

@@ -1,0 +1,16 @@
+# Each stamp makes a new Revision.
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: serving.knative.dev, kind: Service, plural: services}
+through:
+  - {group: serving.knative.dev, kind: Revision, plural: revisions}
+rules:
+  - path: $.spec.template.metadata.annotations
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: serving.knative.dev, kind: Configuration, plural: configurations}
+through:
+  - {group: serving.knative.dev, kind: Revision, plural: revisions}
+rules:
+  - path: $.spec.template.metadata.annotations

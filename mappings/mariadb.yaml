@@ -1,0 +1,23 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: k8s.mariadb.com, kind: MariaDB, plural: mariadbs}
+paused:
+  - {path: $.spec.suspend, equals: true}
+rules:
+  - workload: {kind: StatefulSet}
+    path: $.spec.podMetadata.annotations
+  - workload: {kind: Deployment}
+    requires: $.spec.metrics
+    path: $.spec.metrics.exporter.podMetadata.annotations
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: k8s.mariadb.com, kind: MaxScale, plural: maxscales}
+paused:
+  - {path: $.spec.suspend, equals: true}
+rules:
+  - workload: {kind: StatefulSet}
+    path: $.spec.podMetadata.annotations
+  - workload: {kind: Deployment}
+    requires: $.spec.metrics
+    path: $.spec.metrics.exporter.podMetadata.annotations

@@ -1,0 +1,22 @@
+# A TargetAllocator that the collector owns inherits these annotations.
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: opentelemetry.io, kind: OpenTelemetryCollector, plural: opentelemetrycollectors}
+paused:
+  - {path: $.spec.managementState, equals: unmanaged}
+rules:
+  - path: $.spec.podAnnotations
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: opentelemetry.io, kind: TargetAllocator, plural: targetallocators}
+paused:
+  - {path: $.spec.managementState, equals: unmanaged}
+rules:
+  - path: $.spec.podAnnotations
+---
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: opentelemetry.io, kind: OpAMPBridge, plural: opampbridges}
+rules:
+  - path: $.spec.podAnnotations

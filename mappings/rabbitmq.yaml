@@ -1,0 +1,8 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: rabbitmq.com, kind: RabbitmqCluster, plural: rabbitmqclusters}
+paused:
+  - path: $.metadata.labels['rabbitmq.com/pauseReconciliation']
+    equals: "true"
+rules:
+  - path: $.spec.override.statefulSet.spec.template.metadata.annotations

@@ -1,0 +1,89 @@
+//! `mappings check`
+
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::anyhow;
+
+use super::{
+    cluster, load,
+    output::{self, Format},
+};
+use crate::mapping::{
+    Catalog, Mapping, Problem,
+    check::{Finding, Verdict, check},
+    crd::{Crd, CrdFiles},
+};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Mapping files or folders; without any, all mappings in force
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Take the CRDs from this folder tree or file, not from the cluster
+    #[arg(long, value_name = "DIR")]
+    crds: Option<PathBuf>,
+    /// The form of the output
+    #[arg(short, long, default_value = "text")]
+    output: Format,
+}
+
+pub async fn run(
+    args: Args,
+    in_force: Catalog,
+    client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
+) -> anyhow::Result<ExitCode> {
+    let mut mappings: Vec<Arc<Mapping>> = in_force.iter().filter(|_| args.files.is_empty()).cloned().collect();
+    let mut findings = Vec::new();
+    for loaded in load(&args.files) {
+        mappings.extend(loaded.catalog.iter().cloned());
+        findings.extend(loaded.problems.iter().map(unreadable));
+    }
+    // What is wrong with the files is told even if the CRDs cannot be had.
+    let crds = if mappings.is_empty() { Ok(Vec::new()) } else { crds(&args, &mappings, client).await };
+    if let Ok(crds) = &crds {
+        for mapping in &mappings {
+            findings.extend(check(mapping, crds.iter().find(|crd| crd.kind == *mapping.kind())));
+        }
+    }
+    if crds.is_ok() || !findings.is_empty() {
+        match args.output {
+            Format::Json => output::json(&findings)?,
+            Format::Text => output::text(&report(&findings, mappings.len()))?,
+        }
+    }
+    crds?;
+    Ok(if findings.iter().any(|finding| finding.verdict.is_error()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn crds(
+    args: &Args,
+    mappings: &[Arc<Mapping>],
+    client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
+) -> anyhow::Result<Vec<Crd>> {
+    if let Some(path) = &args.crds {
+        let files = CrdFiles::read(path)?;
+        files.skipped.iter().for_each(|problem| eprintln!("warning: skipped {problem}"));
+        return Ok(files.crds);
+    }
+    let is_mapped = |crd: &Crd| mappings.iter().any(|mapping| *mapping.kind() == crd.kind);
+    let listed = async { cluster::crds(&client().await?, is_mapped).await }.await;
+    listed.map_err(|error| anyhow!("{error:#}; to check without a cluster, give --crds DIR"))
+}
+
+fn unreadable(problem: &Problem) -> Finding {
+    let (kind, path) = Default::default();
+    Finding { kind, path, origin: problem.file.clone(), verdict: Verdict::Invalid, message: problem.to_string() }
+}
+
+fn report(findings: &[Finding], kinds: usize) -> String {
+    let (mut text, mut counts) = (String::new(), BTreeMap::<Verdict, usize>::new());
+    for finding in findings {
+        *counts.entry(finding.verdict).or_default() += 1;
+        let origin = if finding.verdict.is_error() && !finding.kind.is_empty() { &finding.origin } else { "" };
+        let parts =
+            [origin, &finding.kind, &finding.path, &finding.message].into_iter().filter(|part| !part.is_empty());
+        text += &format!("{:10}  {}\n", finding.verdict.as_str(), parts.collect::<Vec<_>>().join(": "));
+    }
+    let counts: String = counts.iter().map(|(verdict, count)| format!(", {count} {}", verdict.as_str())).collect();
+    format!("{text}{kinds} {} checked{counts}\n", if kinds == 1 { "kind" } else { "kinds" })
+}

@@ -1,0 +1,57 @@
+//! `mappings suggest`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail};
+
+use super::{cluster, output};
+use crate::mapping::{
+    crd::{Crd, CrdFiles},
+    suggest::Suggestion,
+};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// The kind or plural, followed by .GROUP if several groups have it
+    #[arg(required_unless_present = "crd")]
+    kind: Option<String>,
+    /// Take the CRD from this file or folder tree, not from the cluster
+    #[arg(long, value_name = "FILE")]
+    crd: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>) -> anyhow::Result<()> {
+    let name = args.kind.as_deref();
+    let is_named = |crd: &Crd| name.is_none_or(|name| crd.answers_to(name));
+    let (crd, evidence) = if let Some(path) = &args.crd {
+        let crds = CrdFiles::read(path)?.crds.into_iter().filter(is_named).collect();
+        (only(crds, name, &path.display().to_string())?, Vec::new())
+    } else {
+        let offline = |error| anyhow!("{error:#}; to work without a cluster, give --crd FILE");
+        let client = client().await.map_err(offline)?;
+        let crd = only(cluster::crds(&client, is_named).await.map_err(offline)?, name, "the cluster")?;
+        let evidence = cluster::evidence(&client, &crd).await.unwrap_or_else(|error| {
+            eprintln!("warning: using the schema alone: {error:#}");
+            Vec::new()
+        });
+        (crd, evidence)
+    };
+    let suggestion = Suggestion::new(&crd, &evidence).with_context(|| {
+        format!(
+            "nothing in the schema of {} looks like pod annotations; look in the operator's manual, or replace its \
+             pods with the annotation operator-reloader.io/strategy: evict",
+            crd.kind
+        )
+    })?;
+    output::text(&suggestion.to_string())
+}
+
+fn only(mut crds: Vec<Crd>, name: Option<&str>, place: &str) -> anyhow::Result<Crd> {
+    crds.sort_by(|a, b| a.kind.cmp(&b.kind));
+    crds.dedup_by(|a, b| a.kind == b.kind);
+    if crds.len() > 1 {
+        let kinds: Vec<String> = crds.iter().map(|crd| crd.kind.to_string()).collect();
+        bail!("{place} has several such CRDs; name one of {}", kinds.join(", "));
+    }
+    crds.pop().with_context(|| format!("{place} has no CRD for {:?}; check the spelling", name.unwrap_or_default()))
+}

@@ -1,0 +1,174 @@
+//! Checks a mapping against the schema of its CRD.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    crd::Crd,
+    document::Scope,
+    kind::Mapping,
+    path::Step,
+    rule::{Leaf, Place, Rule, ValueKind},
+    schema::{Stop, follow, member},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Valid,
+    /// The schema keeps any field there, so it cannot tell a right path from a wrong one.
+    Unknown,
+    CrdAbsent,
+    Warning,
+    /// The API server would drop the value.
+    Pruned,
+    Invalid,
+}
+
+impl Verdict {
+    pub fn is_error(self) -> bool {
+        matches!(self, Self::Pruned | Self::Invalid)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Valid => "valid",
+            Self::Unknown => "unknown",
+            Self::CrdAbsent => "crd-absent",
+            Self::Warning => "warning",
+            Self::Pruned => "pruned",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub kind: String,
+    pub origin: String,
+    pub verdict: Verdict,
+    /// Empty for a finding about the whole mapping.
+    pub path: String,
+    pub message: String,
+}
+
+/// One verdict for each rule, plus warnings.
+pub fn check(mapping: &Mapping, crd: Option<&Crd>) -> Vec<Finding> {
+    let mut report = Report { mapping, findings: Vec::new() };
+    let group = &mapping.kind().group;
+    match crd {
+        Some(crd) => report.against(crd),
+        None if !group.contains('.') || &**group == "apps.openshift.io" => {
+            report.add(Verdict::Unknown, "", "the API server has this kind built in, with no CRD");
+        }
+        None => report.add(Verdict::CrdAbsent, "", "no CRD has this group and kind"),
+    }
+    report.findings
+}
+
+struct Report<'a> {
+    mapping: &'a Mapping,
+    findings: Vec<Finding>,
+}
+
+impl Report<'_> {
+    fn add(&mut self, verdict: Verdict, path: impl ToString, message: impl Into<String>) {
+        let (kind, origin) = (self.mapping.kind().to_string(), self.mapping.origin().to_owned());
+        self.findings.push(Finding { kind, origin, verdict, path: path.to_string(), message: message.into() });
+    }
+
+    fn against(&mut self, crd: &Crd) {
+        let document = &self.mapping.document;
+        if self.mapping.plural().is_some_and(|plural| plural != crd.plural()) {
+            self.add(Verdict::Invalid, "", format!("the CRD's plural is {}; correct `owner.plural`", crd.plural()));
+        }
+        if document.owner.scope.is_some_and(|scope| (scope == Scope::Cluster) != crd.is_cluster_scoped()) {
+            self.add(Verdict::Invalid, "", "the CRD has the other scope; correct `owner.scope`");
+        }
+        if crd.is_cluster_scoped() && document.namespace.is_none() {
+            self.add(Verdict::Warning, "", "a cluster-scoped owner is never patched unless you add `namespace`");
+        }
+        let Some((_, schema)) = crd.version(self.mapping.version()) else {
+            return self.add(Verdict::Invalid, "", "the CRD does not serve this version; correct `owner.version`");
+        };
+        document.rules.iter().for_each(|rule| self.rule(rule, schema));
+        // An older operator may simply lack what a condition reads, so that is no error.
+        for path in document.object_paths().chain(document.rules.iter().filter_map(|rule| rule.requires.as_ref())) {
+            if let Err(Stop::Pruned(cause) | Stop::WrongType(cause)) = follow(schema, path.steps()) {
+                self.add(Verdict::Warning, path, format!("never set: {cause}"));
+            }
+        }
+        if self.findings.is_empty() {
+            self.add(Verdict::Valid, "", "");
+        }
+    }
+
+    fn rule(&mut self, rule: &Rule, schema: &Value) {
+        let Some(place) = rule.place() else { return };
+        let steps = place.path.steps();
+        let trail = follow(schema, steps);
+        match trail.clone().and_then(|trail| takes_value(trail[steps.len()], place)) {
+            Ok(()) => self.add(Verdict::Valid, place, ""),
+            Err(Stop::Schemaless) => self.add(Verdict::Unknown, place, "the schema accepts any field here"),
+            Err(Stop::Pruned(cause)) => self.add(Verdict::Pruned, place, cause),
+            Err(Stop::WrongType(cause)) => self.add(Verdict::Invalid, place, cause),
+        }
+        if crosses_atomic_list(schema, steps) {
+            self.add(Verdict::Warning, place, "in an atomic list: applying the resource again strips the stamp");
+        }
+        if let Some(sibling) = trail.ok().and_then(|trail| required_sibling(rule, steps, &trail)) {
+            let message = format!("creating this path fails for lack of `{sibling}`; add `requires` for its parent");
+            self.add(Verdict::Warning, place, message);
+        }
+    }
+}
+
+fn takes_value(schema: &Value, place: Place<'_>) -> Result<(), Stop> {
+    let leaf = match place.leaf {
+        Leaf::Scalar => schema,
+        Leaf::Key(key) => member(schema, key)?,
+        Leaf::StampKey if schema["properties"].is_object() && schema["type"] == "object" => {
+            return Err(Stop::Pruned("this has fixed fields and is no map; end the path at its annotations".into()));
+        }
+        Leaf::StampKey => member(schema, "the stamp")?,
+    };
+    let (kind, format) = (leaf["type"].as_str(), leaf["format"].as_str());
+    let remedy = match (kind, format) {
+        (None, _) if leaf["x-kubernetes-int-or-string"] == true => return Ok(()),
+        (None, _) => return Err(Stop::Schemaless),
+        (Some("string"), Some("date-time")) if place.value != ValueKind::Timestamp => "add `value: timestamp`",
+        (Some("string"), _) if leaf["enum"].is_array() => "it takes only listed values, so choose another",
+        (Some("string"), _) => return Ok(()),
+        (Some("integer" | "number"), _) if place.leaf == Leaf::Scalar => {
+            if place.value == ValueKind::Counter {
+                return Ok(());
+            }
+            "add `value: counter`"
+        }
+        _ => "use `path` for a map of strings, and `field` for a string or a number",
+    };
+    Err(Stop::WrongType(format!("the value there has type {}; {remedy}", format.or(kind).unwrap_or_default())))
+}
+
+fn crosses_atomic_list(schema: &Value, steps: &[Step]) -> bool {
+    let lists = (0..steps.len()).filter(|depth| !matches!(steps[*depth], Step::Name(_)));
+    lists.into_iter().any(|depth| match follow(schema, &steps[..depth]) {
+        Ok(trail) => trail[depth]["x-kubernetes-list-type"] != "map",
+        Err(stop) => stop == Stop::Schemaless,
+    })
+}
+
+/// A field that the schema demands of a map which the patch may have to create.
+fn required_sibling<'a>(rule: &Rule, steps: &[Step], trail: &[&'a Value]) -> Option<&'a str> {
+    let name = |depth: usize| if let Some(Step::Name(name)) = steps.get(depth) { name.as_str() } else { "" };
+    let required = |depth: usize| trail[depth]["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let after_lists = steps.iter().rposition(|step| !matches!(step, Step::Name(_))).map_or(1, |depth| depth + 1);
+    let tested = rule.requires.iter().chain(rule.when.as_ref().map(|condition| &condition.path));
+    let mut certain = tested.map(|path| path.steps().len()).fold(after_lists, usize::max);
+    while certain < steps.len() && required(certain).any(|field| field == name(certain)) {
+        certain += 1;
+    }
+    (certain + 1..trail.len()).find_map(|depth| {
+        required(depth).find(|field| *field != name(depth) && trail[depth]["properties"][field]["default"].is_null())
+    })
+}

@@ -1,0 +1,81 @@
+//! Follows a path through a CRD's structural schema, as the API server's pruning does.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::{path::Step, problem::closest, variables::has_variable};
+
+/// What every object's metadata allows, whatever its CRD says.
+static METADATA: LazyLock<Value> = LazyLock::new(|| {
+    let map = json!({"type": "object", "additionalProperties": {"type": "string"}});
+    let free = json!({"type": "array", "items": {"x-kubernetes-preserve-unknown-fields": true}});
+    let text = json!({"type": "string"});
+    json!({"type": "object", "properties": {
+        "annotations": map, "labels": map, "name": text, "namespace": text, "ownerReferences": free,
+    }})
+});
+
+/// Why a path ends before its last step.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Stop {
+    Schemaless,
+    Pruned(String),
+    WrongType(String),
+}
+
+pub(super) fn is_schemaless(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true || schema.is_null()
+}
+
+/// The schemas of the root and of each step's node.
+pub(super) fn follow<'a>(root: &'a Value, steps: &[Step]) -> Result<Vec<&'a Value>, Stop> {
+    let mut trail = vec![root];
+    for (depth, step) in steps.iter().enumerate() {
+        let schema = trail[depth];
+        let is_resource = depth == 0 || schema["x-kubernetes-embedded-resource"] == true;
+        trail.push(match step {
+            Step::Name(name) if is_resource && name == "metadata" => &METADATA,
+            Step::Name(name) => member(schema, name)?,
+            Step::Index(_) => entry(schema)?,
+            Step::Filter(filter) => {
+                let entry = entry(schema)?;
+                for field in &filter.reads {
+                    match field.iter().try_fold(entry, |schema, name| member(schema, name)) {
+                        Ok(_) | Err(Stop::Schemaless) => {}
+                        Err(stop) => return Err(stop),
+                    }
+                }
+                entry
+            }
+        });
+    }
+    Ok(trail)
+}
+
+pub(super) fn member<'a>(schema: &'a Value, name: &str) -> Result<&'a Value, Stop> {
+    if let Some(kind) = schema["type"].as_str().filter(|kind| *kind != "object") {
+        let remedy = if kind == "array" { "pick an entry first, as in [?@.name == 'a']" } else { "correct the path" };
+        return Err(Stop::WrongType(format!("what should hold `{name}` has type {kind}; {remedy}")));
+    }
+    let values = Some(&schema["additionalProperties"]).filter(|values| values.is_object());
+    if let Some(found) = schema["properties"].get(name).or(values) {
+        return Ok(found);
+    }
+    if is_schemaless(schema) || has_variable(name) {
+        return Err(Stop::Schemaless);
+    }
+    let known = schema["properties"].as_object().into_iter().flat_map(|known| known.keys().map(String::as_str));
+    Err(Stop::Pruned(match closest(name, known) {
+        Some(meant) => format!("the schema has no `{name}`; did you mean `{meant}`?"),
+        None => format!("the schema has no `{name}`; `mappings suggest` lists the paths that it has"),
+    }))
+}
+
+fn entry(schema: &Value) -> Result<&Value, Stop> {
+    match schema["type"].as_str() {
+        Some("array") => Ok(&schema["items"]),
+        None => Err(Stop::Schemaless),
+        Some(kind) => Err(Stop::WrongType(format!("a filter or index needs a list, not type {kind}; remove it"))),
+    }
+}

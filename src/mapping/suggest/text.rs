@@ -1,0 +1,91 @@
+//! A suggestion as a mapping file, with a comment on whatever is a guess.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::{
+    Suggestion,
+    candidate::{Candidate, Part},
+};
+
+const USUAL_LABEL: &str = "app.kubernetes.io/component";
+const MAX_OTHERS: usize = 8;
+
+impl fmt::Display for Suggestion<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (group, kind, plural) =
+            (scalar(&self.crd.kind.group), scalar(&self.crd.kind.kind), scalar(self.crd.plural()));
+        let scope = if self.crd.is_cluster_scoped() { ", scope: Cluster" } else { "" };
+        writeln!(f, "apiVersion: operator-reloader.io/v1\nkind: Mapping")?;
+        writeln!(f, "owner: {{group: {group}, kind: {kind}, plural: {plural}{scope}}}")?;
+        if self.crd.is_cluster_scoped() {
+            writeln!(
+                f,
+                "# Set this annotation on each object, or give the field that names its workloads' namespace."
+            )?;
+            writeln!(f, "namespace: $.metadata.annotations['operator-reloader.io/namespace']")?;
+        }
+        writeln!(f, "rules:")?;
+        let chosen = self.chosen();
+        chosen.iter().try_for_each(|candidate| self.write_rule(f, candidate, chosen.len() > 1))?;
+        let others = self.candidates.iter().filter(|other| chosen.iter().all(|used| used.parts != other.parts));
+        for (position, other) in others.take(MAX_OTHERS).enumerate() {
+            let heading = if position == 0 { "# Less likely, best first:\n" } else { "" };
+            writeln!(f, "{heading}#   {other}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Suggestion<'_> {
+    /// The best candidate, and the same place in the other components if it is in one.
+    fn chosen(&self) -> Vec<&Candidate> {
+        let best = &self.candidates[0];
+        let is_twin = |other: &&Candidate| {
+            best.parts.len() > 2 && other.score == best.score && other.parts.get(2..) == best.parts.get(2..)
+        };
+        let twins: Vec<_> = self.candidates.iter().filter(is_twin).collect();
+        if twins.is_empty() { vec![best] } else { twins }
+    }
+
+    fn write_rule(&self, f: &mut fmt::Formatter<'_>, candidate: &Candidate, is_component: bool) -> fmt::Result {
+        let (mut notes, mut lines) = (Vec::new(), Vec::new());
+        if candidate.is_seen {
+            notes.push("Annotations that an object has here were found on its pod template.");
+        }
+        if let (true, [spec, component @ Part::Name(name), ..]) = (is_component, &candidate.parts[..]) {
+            let label = self.evidence.iter().find_map(|evidence| evidence.label_with(name));
+            notes.extend(label.is_none().then_some("The label is a guess: compare it with the workload's."));
+            lines.push(format!("workload: {{labels: {{{}: {}}}}}", scalar(label.unwrap_or(USUAL_LABEL)), scalar(name)));
+            lines.push(format!("requires: ${spec}{component}"));
+        }
+        let mut path = String::from("$");
+        for (depth, part) in candidate.parts.iter().enumerate() {
+            let link = || self.evidence.iter().find_map(|evidence| evidence.list_link(&candidate.parts[..depth]));
+            path += &match (part, link()) {
+                (Part::Name(_), _) => part.to_string(),
+                (Part::Entry, Some((field, label))) => format!("[?@.{field} == '${{label:{label}}}']"),
+                (Part::Entry, None) => {
+                    notes.push("This is the first entry only. For each workload's own: [?@.name == '${label:KEY}'].");
+                    "[0]".into()
+                }
+                (Part::Key, _) => {
+                    notes.push("The label is a guess: its value must be the key in this map.");
+                    format!("['${{label:{USUAL_LABEL}}}']")
+                }
+            };
+        }
+        let is_plain_yaml = !path.contains(": ") && !path.contains(" #");
+        lines.push(format!("path: {}", if is_plain_yaml { path } else { Value::from(path).to_string() }));
+        notes.iter().try_for_each(|note| writeln!(f, "  # {note}"))?;
+        writeln!(f, "  - {}", lines.join("\n    "))
+    }
+}
+
+/// Quoted unless YAML reads it back as the same text.
+fn scalar(text: &str) -> String {
+    let is_plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b))
+        && serde_saphyr::from_str::<Value>(text).is_ok_and(|read| read == text);
+    if is_plain { text.to_owned() } else { Value::from(text).to_string() }
+}
