@@ -21,7 +21,7 @@ pub struct Request {
 
 impl Request {
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.uri.contains("dryRun=")
     }
 
     pub fn succeeded(&self) -> bool {

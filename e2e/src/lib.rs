@@ -8,11 +8,16 @@
 //!
 //! Every call blocks, and panics with the cause when it fails, so a scenario reads as a plain `#[test]`.
 
+pub mod admission;
 pub mod api;
 pub mod audit;
+pub mod batch;
+pub mod chart;
 pub mod cluster;
 pub mod controller;
+pub mod fleet;
 pub mod identity;
+pub mod isolation;
 pub mod kubelet;
 pub mod namespace;
 pub mod objects;
@@ -20,6 +25,10 @@ pub mod operator;
 pub mod owners;
 pub mod pods;
 pub mod process;
+pub mod receiver;
+pub mod proxy;
+pub mod real;
+pub mod rollouts;
 pub mod tools;
 pub mod wait;
 

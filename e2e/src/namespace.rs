@@ -84,6 +84,24 @@ impl Namespace {
         Pods::running(self, workload, count)
     }
 
+    /// As [`Self::running`], and each pod must have started with `value` under `SOURCE/KEY`.
+    #[track_caller]
+    pub fn running_with(&self, workload: &str, count: usize, key: &str, value: &str) -> Pods {
+        eventually(&format!("the pods of {workload} to have {value} in {key}"), || {
+            let running = self.running(workload, count);
+            let stale = running.pods.iter().find(|pod| pod.data.get(key).is_none_or(|seen| seen != value));
+            stale.map(|pod| format!("{} has {:?}", pod.name, pod.data)).map_or(Ok(running), Err)
+        })
+    }
+
+    /// Applies a workload and waits for its pods.
+    #[track_caller]
+    pub fn run(&self, workload: Value) -> Pods {
+        let stored = self.apply(workload);
+        let count = stored["spec"]["replicas"].as_u64().map_or(crate::kubelet::NODES, |replicas| replicas as usize);
+        self.running(text(&stored["metadata"]["name"]), count)
+    }
+
     /// Every pod that the workload has ever had, oldest first.
     pub fn history(&self, workload: &str) -> Vec<Pod> {
         self.cluster.kubelet().history(&self.name, workload)

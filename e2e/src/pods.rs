@@ -1,5 +1,6 @@
 //! The judge of every scenario: which pods were replaced, by UID.
 
+use crate::controller::Controller;
 use crate::kubelet::Pod;
 use crate::namespace::Namespace;
 use crate::wait::eventually;
@@ -39,8 +40,7 @@ impl Pods {
         Self::wait(&self.namespace, &self.workload, self.pods.len(), &self.pods)
     }
 
-    /// As [`Self::gone`], and asserts that one pod was created for each. To rule out a later, second rollout,
-    /// follow it with `Controller::settle` and [`Self::assert_kept`].
+    /// As [`Self::gone`], and asserts that one pod was created for each.
     #[track_caller]
     pub fn replaced(&self) -> Self {
         let new = self.gone();
@@ -52,6 +52,15 @@ impl Pods {
     #[track_caller]
     pub fn assert_kept(&self) {
         assert!(self.created_since() == 0 && self.left() == self.pods.len(), "a spare restart of {}", self.story());
+    }
+
+    /// Waits for one rollout, and asserts that no second one follows.
+    #[track_caller]
+    pub fn replaced_once(&self, controller: &Controller) -> Self {
+        let new = self.replaced();
+        controller.settle();
+        new.assert_kept();
+        new
     }
 
     /// Asserts that each pod started with `value` under `SOURCE/KEY`.
