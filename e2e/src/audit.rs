@@ -1,5 +1,7 @@
 //! The API server's own record of who asked for what.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -17,6 +19,7 @@ pub struct Request {
     pub name: String,
     pub uri: String,
     pub code: u16,
+    pub answered: jiff::Timestamp,
 }
 
 impl Request {
@@ -38,12 +41,38 @@ pub(crate) fn policy() -> Value {
     ]})
 }
 
-pub(crate) fn read(log: &Path, user: &str) -> Vec<Request> {
-    let log = std::fs::read_to_string(log).expect("read the audit log");
-    let needle = format!(r#""username":"{user}""#);
-    // The last line may be half written.
-    let entries = log.lines().filter(|line| line.contains(&needle)).filter_map(|line| serde_json::from_str(line).ok());
-    entries.map(|entry| parse(&entry)).collect()
+/// Follows one user's requests as the log grows.
+pub struct Tail {
+    log: BufReader<File>,
+    /// The last line may be half written.
+    line: Vec<u8>,
+    needle: String,
+}
+
+impl Tail {
+    pub(crate) fn open(log: &Path, user: &str) -> Self {
+        let log = BufReader::new(File::open(log).expect("open the audit log"));
+        Self { log, line: Vec::new(), needle: format!(r#""username":"{user}""#) }
+    }
+
+    /// Passes over everything so far.
+    pub fn skip(&mut self) {
+        self.log.seek(SeekFrom::End(0)).expect("seek in the audit log");
+    }
+
+    /// The requests since the last call.
+    pub fn read(&mut self) -> Vec<Request> {
+        let mut requests = Vec::new();
+        while self.log.read_until(b'\n', &mut self.line).expect("read the audit log") > 0 && self.line.ends_with(b"\n")
+        {
+            let line = String::from_utf8_lossy(&self.line);
+            if line.contains(&self.needle) {
+                requests.extend(serde_json::from_str(&line).ok().map(|entry| parse(&entry)));
+            }
+            self.line.clear();
+        }
+        requests
+    }
 }
 
 fn parse(entry: &Value) -> Request {
@@ -58,5 +87,6 @@ fn parse(entry: &Value) -> Request {
         name: text(&object["name"]).into(),
         uri: text(&entry["requestURI"]).into(),
         code: entry["responseStatus"]["code"].as_u64().unwrap_or_default() as u16,
+        answered: text(&entry["stageTimestamp"]).parse().expect("a timestamp"),
     }
 }

@@ -1,0 +1,82 @@
+//! The programs under measurement, each started the same way and held to the same test of readiness.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use e2e::controller::http_get;
+use e2e::identity::Identity;
+use e2e::prelude::*;
+use e2e::process::{Process, free_port, scratch};
+
+use crate::load::{Patches, random_secret, rotate, user_of};
+use crate::results::Column;
+
+const PROBE: &str = "probe";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contender {
+    Ours,
+    Reloader,
+}
+
+impl From<Contender> for Column {
+    fn from(contender: Contender) -> Self {
+        match contender {
+            Contender::Ours => Self::Ours,
+            Contender::Reloader => Self::Reloader,
+        }
+    }
+}
+
+pub struct Running {
+    pub process: Process,
+    pub user: String,
+    /// Holds its ledger, if it has one.
+    pub home: Namespace,
+    pub seconds_to_ready: f64,
+    _folder: tempfile::TempDir,
+}
+
+impl Contender {
+    /// A first install with default flags but for `--delay=0s`. It is ready once it reloads a probe whose Secret
+    /// changes ten times a second, and, if it has a `/readyz`, says so.
+    pub fn start(self, cluster: &Cluster) -> Running {
+        static COUNT: AtomicUsize = AtomicUsize::new(1);
+        let home = cluster.namespace_named(&format!("contender-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
+        home.apply(random_secret(PROBE, 16));
+        home.apply(user_of(PROBE, PROBE));
+        let identity = Identity::new(&home, "contender");
+        identity.grant_everything();
+        let (folder, port) = (scratch(), free_port());
+        let kubeconfig = folder.path().join("kubeconfig");
+        std::fs::write(&kubeconfig, identity.kubeconfig(&cluster.url()).to_string()).expect("write the kubeconfig");
+
+        let (mut patches, started) = (Patches::by(cluster, &identity.user), Instant::now());
+        let log = cluster.logs().join(format!("{}.log", home.name));
+        let mut process = Process::spawn(self.command(port).env("KUBECONFIG", kubeconfig), &log);
+        let says_ready = || self == Self::Reloader || http_get(port, "/readyz").is_ok_and(|(code, _)| code == 200);
+        while patches.times(PROBE).is_empty() || !says_ready() {
+            process.assert_running();
+            assert!(started.elapsed() < Duration::from_secs(300), "not ready: see {}", log.display());
+            rotate(cluster, [(home.name.as_str(), PROBE)]);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        let seconds_to_ready = started.elapsed().as_secs_f64();
+        // Lets the probe's reload and the last of the start-up work end.
+        std::thread::sleep(Duration::from_secs(2));
+        Running { process, user: identity.user, home, seconds_to_ready, _folder: folder }
+    }
+
+    fn command(self, port: u16) -> Command {
+        let mut command;
+        if self == Self::Ours {
+            command = e2e::controller::command();
+            command.args(["--delay=0s", &format!("--metrics-addr=127.0.0.1:{port}")]);
+        } else {
+            command = Command::new(e2e::path_from_env("E2E_RELOADER").expect("E2E_RELOADER names a binary"));
+            command.env_clear();
+        }
+        command
+    }
+}

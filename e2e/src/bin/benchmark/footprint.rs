@@ -1,0 +1,121 @@
+//! What a contender costs by merely running: memory, time to ready and requests.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use e2e::audit::Request;
+use e2e::owners::{prometheus, prometheus_kind};
+use e2e::prelude::*;
+
+use crate::contender::Contender;
+use crate::load::{self, create_all, create_namespaces, random_secret, rotate, user_of};
+use crate::results::{Measure, Results};
+
+const KIB: usize = 1024;
+const NAMESPACES: usize = 100;
+
+/// A cluster whose objects are spread over 100 namespaces. Workload `n` uses Secret `n`, beside it.
+struct Spread {
+    cluster: Cluster,
+    namespaces: Vec<String>,
+}
+
+fn source(index: usize) -> String {
+    format!("secret-{index}")
+}
+
+impl Spread {
+    fn new() -> Self {
+        let cluster = load::cluster();
+        Self { namespaces: create_namespaces(&cluster, NAMESPACES), cluster }
+    }
+
+    fn home(&self, index: usize) -> &str {
+        &self.namespaces[index % NAMESPACES]
+    }
+
+    fn add(&self, kind: &str, indexes: Range<usize>, build: impl Fn(usize) -> Value) {
+        eprintln!("Creating {} of {kind}", indexes.len());
+        create_all(&self.cluster, kind, indexes.map(|index| (self.home(index).to_owned(), build(index))));
+    }
+
+    fn add_deployments(&self, indexes: Range<usize>) {
+        self.add("Deployment", indexes, |index| user_of(&format!("app-{index}"), &source(index)));
+    }
+
+    /// One workload in ten is a StatefulSet under a Prometheus, and there are ten small Secrets for each workload.
+    fn add_mixture(&self, workloads: Range<usize>) {
+        self.add("Secret", workloads.start * 10..workloads.end * 10, |index| random_secret(&source(index), 32));
+        let owned = workloads.start..workloads.start + workloads.len() / 10;
+        self.add_deployments(owned.end..workloads.end);
+        self.add("StatefulSet", owned, |index| {
+            let owner = self.cluster.api().apply(self.home(index), &prometheus(&format!("app-{index}"), 0).auto());
+            stateful_set(&format!("prometheus-app-{index}"), 0).uses_secret(&source(index)).owned_by(&owner)
+        });
+    }
+}
+
+pub fn memory(turns: &[Contender]) -> Results {
+    let (spread, mut results) = (Spread::new(), Results::default());
+    spread.add("Secret", 0..10_000, |index| random_secret(&source(index), 10 * KIB));
+    spread.add_deployments(0..1000);
+    for &contender in turns {
+        results.record(Measure::Memory, contender, contender.start(&spread.cluster).process.memory_mib("VmHWM"));
+    }
+
+    spread.add("Secret", 0..500, |index| {
+        random_secret(&format!("sh.helm.release.v1.app-{index}.v1"), 200 * KIB)
+            .with(json!({"type": "helm.sh/release.v1"}))
+    });
+    for &contender in turns {
+        let running = contender.start(&spread.cluster);
+        results.record(Measure::MemoryWithHelm, contender, running.process.memory_mib("VmHWM"));
+        results.record(Measure::Ready, contender, running.seconds_to_ready);
+    }
+    results
+}
+
+/// Ten idle seconds, then 100 changes of unused Secrets over ten more.
+pub fn idle(turns: &[Contender]) -> Results {
+    let (spread, mut results) = (Spread::new(), Results::default());
+    spread.add("Secret", 0..200, |index| random_secret(&source(index), 32));
+    spread.add_deployments(0..100);
+    for &contender in turns {
+        let running = contender.start(&spread.cluster);
+        let mut log = spread.cluster.audit(&running.user);
+        log.skip();
+        std::thread::sleep(Duration::from_secs(10));
+        for index in 100..200 {
+            rotate(&spread.cluster, [(spread.home(index), source(index).as_str())]);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        let counts = |request: &&Request| request.verb != "watch" && request.resource != "leases";
+        results.record(Measure::IdleRequests, contender, log.read().iter().filter(counts).count() as f64);
+    }
+    results
+}
+
+/// Compares the controller with itself, so no peer runs.
+pub fn scale(turns: &[Contender]) -> Results {
+    let (spread, mut results) = (Spread::new(), Results::default());
+    spread.cluster.install_crd(&prometheus_kind().crd());
+    let sizes = [
+        (0..1000, Measure::TenthReady, Measure::TenthMemory),
+        (1000..10_000, Measure::ScaleReady, Measure::ScaleMemory),
+    ];
+    for (workloads, ready, memory) in sizes {
+        spread.add_mixture(workloads);
+        for &ours in turns.iter().filter(|contender| **contender == Contender::Ours) {
+            let running = ours.start(&spread.cluster);
+            results.record(ready, ours, running.seconds_to_ready);
+            results.record(memory, ours, running.process.memory_mib("VmHWM"));
+            if ready == Measure::ScaleReady {
+                let shards = running.home.list("ConfigMap");
+                let largest =
+                    shards.iter().map(|shard| text(&shard["data"]["ledger.json"]).len()).max().expect("a ledger");
+                results.record(Measure::LargestShard, ours, largest as f64 / KIB as f64);
+            }
+        }
+    }
+    results
+}

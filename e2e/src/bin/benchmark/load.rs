@@ -1,0 +1,103 @@
+//! Fills a cluster, and times patches by the API server's audit log, which costs the contenders nothing to observe.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use e2e::api::{Api, Verb, runtime};
+use e2e::audit::Tail;
+use e2e::cluster::{Nodes, Options};
+use e2e::prelude::*;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+
+const AT_A_TIME: usize = 16;
+
+/// A control plane where workloads make no pods.
+pub fn cluster() -> Cluster {
+    Cluster::start_with(&Options { nodes: Nodes::Absent, ..Options::default() })
+}
+
+/// Sends each path and body, 16 at a time.
+pub fn send_all(api: &Api, verb: Verb, requests: impl IntoIterator<Item = (String, Value)>) {
+    runtime().block_on(stream::iter(requests).for_each_concurrent(AT_A_TIME, async |(path, body)| {
+        if let Err(refusal) = api.send(verb, &path, &body).await {
+            panic!("{verb:?} {path}: {refusal}");
+        }
+    }));
+}
+
+/// Creates each object in the namespace beside it.
+pub fn create_all(cluster: &Cluster, kind: &str, objects: impl IntoIterator<Item = (String, Value)>) {
+    let resource = cluster.api().resource(kind);
+    send_all(
+        cluster.api(),
+        Verb::Create,
+        objects.into_iter().map(|(namespace, object)| (resource.collection(&namespace), object)),
+    );
+}
+
+pub fn create_namespaces(cluster: &Cluster, count: usize) -> Vec<String> {
+    let names: Vec<_> = (0..count).map(|index| format!("team-{index}")).collect();
+    create_all(cluster, "Namespace", names.iter().map(|name| (String::new(), object("v1", "Namespace", name))));
+    names
+}
+
+/// An opted-in Deployment of no replicas.
+pub fn user_of(name: &str, source: &str) -> Value {
+    deployment(name, 0).auto().uses_secret(source)
+}
+
+/// A Secret with this many random bytes, which no layer can compress or share.
+pub fn random_secret(name: &str, bytes: usize) -> Value {
+    secret(name, &[("token", &std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect::<String>())])
+}
+
+/// Gives each Secret, by namespace and name, a new value. Returns the time before the first write.
+pub fn rotate<'a>(cluster: &Cluster, secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Timestamp {
+    let patch = json!({"stringData": {"token": fastrand::u64(..).to_string()}});
+    let request = |(namespace, name)| (format!("/api/v1/namespaces/{namespace}/secrets/{name}"), patch.clone());
+    let started = Timestamp::now();
+    send_all(cluster.api(), Verb::MergePatch, secrets.into_iter().map(request));
+    started
+}
+
+/// When one user first changed each Deployment, from now on.
+pub struct Patches {
+    log: Tail,
+    first: HashMap<(String, String), Timestamp>,
+}
+
+impl Patches {
+    pub fn by(cluster: &Cluster, user: &str) -> Self {
+        let mut log = cluster.audit(user);
+        log.skip();
+        Self { log, first: HashMap::new() }
+    }
+
+    /// The times so far, for Deployments whose names start with `prefix`.
+    pub fn times(&mut self, prefix: &str) -> Vec<Timestamp> {
+        for request in self.log.read() {
+            if request.is_write() && request.succeeded() && request.resource == "deployments" {
+                self.first.entry((request.namespace, request.name)).or_insert(request.answered);
+            }
+        }
+        self.first.iter().filter(|((_, name), _)| name.starts_with(prefix)).map(|(_, time)| *time).collect()
+    }
+
+    /// Waits for `count` such Deployments, and returns the seconds from `start` to the last.
+    pub fn seconds_until(&mut self, start: Timestamp, prefix: &str, count: usize) -> f64 {
+        let waiting = Instant::now();
+        loop {
+            let times = self.times(prefix);
+            if let Some(last) = times.iter().max().filter(|_| times.len() >= count) {
+                return last.duration_since(start).as_secs_f64();
+            }
+            assert!(
+                waiting.elapsed() < Duration::from_secs(300),
+                "only {} of {count} Deployments were patched",
+                times.len()
+            );
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! `cargo benchmark`: the release binary on the real control plane, beside Reloader and beside bare patches.
+
+mod chart;
+mod contender;
+mod footprint;
+mod load;
+mod report;
+mod results;
+mod speed;
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use clap::{Parser, ValueEnum};
+use e2e::tools;
+
+use contender::Contender;
+use results::Results;
+
+/// Set in the copy of this program that runs inside the network namespace.
+const ISOLATED: &str = "E2E_BENCHMARK_ISOLATED";
+
+/// Rows that share a cluster.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Rows {
+    /// One Secret with 200 Deployments, and an unrelated change during that
+    FanOut,
+    /// 200 Secrets in 200 namespaces
+    Namespaces,
+    /// One change, in a namespace of 200 workloads
+    Single,
+    /// Peak memory and time to ready with 10,000 Secrets, then with 500 Helm releases more
+    Memory,
+    /// Requests while idle and while unused sources change
+    Idle,
+    /// 100,000 Secrets, 10,000 workloads and 1,000 owners, beside a tenth of that
+    Scale,
+}
+
+/// Set E2E_RELOADER to a Reloader binary to measure it in the same run. Needs Linux.
+#[derive(Parser)]
+struct Args {
+    /// What to measure; the other rows keep their last figures [default: all]
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<Rows>,
+    /// Runs of each row, for each contender; 0 only prints the last figures
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Write the table and the chart of docs/performance.md
+    #[arg(long)]
+    publish: bool,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let mut contenders = vec![Contender::Ours];
+    if args.runs > 0 && e2e::path_from_env("E2E_RELOADER").is_some() {
+        isolate()?;
+        contenders.push(Contender::Reloader);
+    }
+    let mut results = Results::load()?;
+    let chosen = |rows: &&Rows| args.runs > 0 && (args.rows.is_empty() || args.rows.contains(rows));
+    for rows in Rows::value_variants().iter().filter(chosen) {
+        let measure = match rows {
+            Rows::FanOut => speed::fan_out,
+            Rows::Namespaces => speed::many_namespaces,
+            Rows::Single => speed::single_change,
+            Rows::Memory => footprint::memory,
+            Rows::Idle => footprint::idle,
+            Rows::Scale => footprint::scale,
+        };
+        let turns: Vec<_> = contenders.iter().copied().cycle().take(contenders.len() * args.runs).collect();
+        results.update(measure(&turns))?;
+    }
+    println!("{}", report::table(&results));
+    if args.publish {
+        report::publish(&results)?;
+    }
+    Ok(())
+}
+
+/// Reloader listens on port 9090 of every interface, so go on in a network namespace that has only loopback.
+fn isolate() -> anyhow::Result<()> {
+    if std::env::var_os(ISOLATED).is_some() {
+        return Ok(());
+    }
+    // Whatever needs the network comes first.
+    let binary = e2e::controller::binary();
+    for tool in [tools::ETCD, tools::API_SERVER] {
+        tool.path();
+    }
+    let unshare = |script: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["--net", "--map-root-user", "sh", "-c", script, "sh"]);
+        command
+    };
+    ensure!(
+        unshare("ip link set lo up").status().is_ok_and(|status| status.success()),
+        "cannot make a network namespace for Reloader: install unshare and ip and allow user namespaces, or unset E2E_RELOADER"
+    );
+    let mut again = unshare(r#"ip link set lo up && exec "$@""#);
+    again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).env(ISOLATED, "1").env("E2E_BINARY", binary);
+    Err(again.exec()).context("cannot run unshare")
+}

@@ -1,0 +1,83 @@
+//! Samples, kept between runs so that the rows can be measured one at a time.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Measure {
+    FanOut,
+    Unrelated,
+    Namespaces,
+    Single,
+    Memory,
+    MemoryWithHelm,
+    Ready,
+    IdleRequests,
+    TenthReady,
+    TenthMemory,
+    ScaleReady,
+    ScaleMemory,
+    LargestShard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Column {
+    Ours,
+    Reloader,
+    Floor,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Results(BTreeMap<Measure, BTreeMap<Column, Vec<f64>>>);
+
+pub struct Summary {
+    pub median: f64,
+    pub least: f64,
+    pub most: f64,
+    pub runs: usize,
+}
+
+impl Summary {
+    pub fn of(samples: &[f64]) -> Option<Self> {
+        let mut sorted = samples.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let (least, most, runs) = (*sorted.first()?, *sorted.last()?, sorted.len());
+        Some(Self { median: sorted[(runs - 1) / 2].midpoint(sorted[runs / 2]), least, most, runs })
+    }
+}
+
+fn file() -> PathBuf {
+    e2e::repository().join("target/benchmark.json")
+}
+
+impl Results {
+    pub fn load() -> anyhow::Result<Self> {
+        let Ok(json) = std::fs::read_to_string(file()) else { return Ok(Self::default()) };
+        serde_json::from_str(&json)
+            .with_context(|| format!("cannot read {}: delete it to start afresh", file().display()))
+    }
+
+    /// Replaces whole rows, so that the columns of a row always come from one run.
+    pub fn update(&mut self, newer: Self) -> anyhow::Result<()> {
+        self.0.extend(newer.0);
+        std::fs::write(file(), serde_json::to_string_pretty(self)?)
+            .with_context(|| format!("cannot write {}", file().display()))
+    }
+
+    pub fn record(&mut self, measure: Measure, column: impl Into<Column>, sample: f64) {
+        let column = column.into();
+        eprintln!("{measure:?}, {column:?}: {sample:.4}");
+        self.0.entry(measure).or_default().entry(column).or_default().push(sample);
+    }
+
+    pub fn summary(&self, measure: Measure, column: Column) -> Option<Summary> {
+        Summary::of(self.0.get(&measure)?.get(&column)?)
+    }
+
+    pub fn median(&self, measure: Measure, column: Column) -> Option<f64> {
+        self.summary(measure, column).map(|summary| summary.median)
+    }
+}

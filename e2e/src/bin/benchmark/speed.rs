@@ -1,0 +1,110 @@
+//! The time from a Secret's write to the last patch that it causes.
+
+use std::time::Duration;
+
+use e2e::api::{Api, Verb};
+use e2e::identity::Identity;
+use e2e::prelude::*;
+use jiff::Timestamp;
+
+use crate::contender::Contender;
+use crate::load::{self, Patches, create_all, create_namespaces, random_secret, rotate, send_all, user_of};
+use crate::results::{Column, Measure, Results, Summary};
+
+const WORKLOADS: usize = 200;
+const SINGLE_CHANGES: usize = 15;
+
+fn app(index: usize) -> String {
+    format!("app-{index}")
+}
+
+/// The same stamps with no controller: 16 at a time, under a service account.
+fn floor(cluster: &Cluster, deployments: impl Iterator<Item = (String, String)>) -> f64 {
+    let identity = Identity::new(&cluster.namespace("floor"), "floor");
+    identity.grant_everything();
+    let api = Api::new(&identity.kubeconfig(&cluster.url()), "floor");
+    let stamp = json!({}).pod_annotated(STAMP, &fastrand::u64(..).to_string());
+    let request =
+        |(namespace, name)| (format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}"), stamp.clone());
+    let requests: Vec<_> = deployments.map(request).collect();
+    // Opens the connections first.
+    send_all(&api, Verb::Get, requests.iter().take(32).map(|(path, _)| (path.clone(), Value::Null)));
+    let (mut patches, started) = (Patches::by(cluster, &identity.user), Timestamp::now());
+    send_all(&api, Verb::MergePatch, requests);
+    patches.seconds_until(started, "app-", WORKLOADS)
+}
+
+pub fn fan_out(turns: &[Contender]) -> Results {
+    let (cluster, mut results) = (load::cluster(), Results::default());
+    let [busy, calm] = ["busy", "calm"].map(|name| cluster.namespace_named(name));
+    busy.apply(random_secret("shared", 16));
+    create_all(&cluster, "Deployment", (0..WORKLOADS).map(|index| (busy.name.clone(), user_of(&app(index), "shared"))));
+    calm.apply(random_secret("unrelated", 16));
+    calm.apply(user_of("unrelated", "unrelated"));
+
+    for &contender in turns {
+        if contender == Contender::Ours {
+            results.record(
+                Measure::FanOut,
+                Column::Floor,
+                floor(&cluster, (0..WORKLOADS).map(|index| (busy.name.clone(), app(index)))),
+            );
+        }
+        let running = contender.start(&cluster);
+        let mut patches = Patches::by(&cluster, &running.user);
+        let started = rotate(&cluster, [("busy", "shared")]);
+        patches.seconds_until(started, "app-", 1);
+        let meanwhile = rotate(&cluster, [("calm", "unrelated")]);
+        results.record(Measure::FanOut, contender, patches.seconds_until(started, "app-", WORKLOADS));
+        results.record(Measure::Unrelated, contender, patches.seconds_until(meanwhile, "unrelated", 1));
+    }
+    results
+}
+
+pub fn many_namespaces(turns: &[Contender]) -> Results {
+    let (cluster, mut results) = (load::cluster(), Results::default());
+    let namespaces = create_namespaces(&cluster, WORKLOADS);
+    create_all(&cluster, "Secret", namespaces.iter().map(|namespace| (namespace.clone(), random_secret("own", 16))));
+    create_all(&cluster, "Deployment", namespaces.iter().map(|namespace| (namespace.clone(), user_of(&app(0), "own"))));
+    let secrets = || namespaces.iter().map(|namespace| (namespace.as_str(), "own"));
+
+    for &contender in turns {
+        if contender == Contender::Ours {
+            // The time counts from the first Secret's write, so the floor includes those writes too.
+            let started = rotate(&cluster, secrets());
+            let writes = Timestamp::now().duration_since(started).as_secs_f64();
+            let patches = floor(&cluster, namespaces.iter().map(|namespace| (namespace.clone(), app(0))));
+            results.record(Measure::Namespaces, Column::Floor, writes + patches);
+        }
+        let running = contender.start(&cluster);
+        let mut patches = Patches::by(&cluster, &running.user);
+        let started = rotate(&cluster, secrets());
+        results.record(Measure::Namespaces, contender, patches.seconds_until(started, "app-", WORKLOADS));
+    }
+    results
+}
+
+/// A run's figure is the median of 15 changes, each to another workload's Secret.
+pub fn single_change(turns: &[Contender]) -> Results {
+    let (cluster, mut results) = (load::cluster(), Results::default());
+    let namespace = cluster.namespace_named("crowded").name;
+    create_all(&cluster, "Secret", (0..WORKLOADS).map(|index| (namespace.clone(), random_secret(&app(index), 16))));
+    create_all(
+        &cluster,
+        "Deployment",
+        (0..WORKLOADS).map(|index| (namespace.clone(), user_of(&app(index), &app(index)))),
+    );
+
+    for &contender in turns {
+        let running = contender.start(&cluster);
+        let change = |index| {
+            std::thread::sleep(Duration::from_millis(300));
+            let mut patches = Patches::by(&cluster, &running.user);
+            let started = rotate(&cluster, [(namespace.as_str(), app(index).as_str())]);
+            patches.seconds_until(started, &app(index), 1)
+        };
+        let seconds: Vec<_> = (0..SINGLE_CHANGES).map(change).collect();
+        results.record(Measure::Single, contender, Summary::of(&seconds).expect("some changes").median);
+    }
+    results
+}
