@@ -1,6 +1,14 @@
 //! Turns each optional input into a `cfg`, so that a test which lacks its input is reported as ignored.
 
-const OPTIONAL_INPUTS: &[&str] = &["E2E_CRDS", "E2E_PROMETHEUS_OPERATOR", "E2E_RELOADER", "E2E_VM_OPERATOR"];
+const OPTIONAL_INPUTS: &[&str] = &[
+    "E2E_CRDS",
+    "E2E_FLUENT_OPERATOR",
+    "E2E_PROMETHEUS_OPERATOR",
+    "E2E_PROMTOOL",
+    "E2E_REDIS_OPERATOR",
+    "E2E_RELOADER",
+    "E2E_VM_OPERATOR",
+];
 
 fn main() {
     for variable in OPTIONAL_INPUTS {

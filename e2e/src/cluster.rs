@@ -128,6 +128,7 @@ impl Cluster {
 
     /// Applies a CRD and waits until it is served.
     pub fn install_crd(&self, crd: &Value) {
+        crate::identity::admit(self.api(), crd);
         self.api().apply("", crd);
         let version =
             items(&crd["spec"]["versions"]).iter().find(|version| version["served"] == true).expect("a served version");
@@ -178,7 +179,11 @@ impl Cluster {
 
     /// Every request so far by a user other than the administrator.
     pub fn requests_by(&self, user: &str) -> Vec<audit::Request> {
-        audit::read(&self.0.files.logs.join("audit.log"), user)
+        self.audit(user).read()
+    }
+
+    pub fn audit(&self, user: &str) -> audit::Tail {
+        audit::Tail::open(&self.logs().join("audit.log"), user)
     }
 
     /// `kill -9`s the API server, runs `meanwhile`, and starts it again on the same port.

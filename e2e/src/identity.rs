@@ -1,11 +1,33 @@
 //! Who a controller is, and what it may do. Every controller's rights are granted here.
 
+use std::sync::{LazyLock, Mutex};
+
 use serde_json::{Value, json};
 
-use crate::api::Verb;
+use crate::api::{Api, Verb};
+use crate::chart;
 use crate::namespace::Namespace;
 use crate::objects::{Edit, items, object, text};
 use crate::wait::until;
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+/// The ClusterRole that stands for `rbac.extraRules`. It grows, since a test may add a mapping at any time.
+const INVENTED: &str = "invented-kinds";
+
+/// Lets controllers use a CRD's kind, unless it is one of a real operator, for which the chart must provide.
+pub(crate) fn admit(api: &Api, crd: &Value) {
+    static EDITING: Mutex<()> = Mutex::new(());
+    let group = &crd["spec"]["group"];
+    if chart::file("files/rules.json").contains(&group.to_string()) || text(group).ends_with(".x-k8s.io") {
+        return;
+    }
+    let _editing = EDITING.lock().unwrap();
+    let role = object(RBAC, "ClusterRole", INVENTED);
+    let stored = api.attempt(Verb::Get, &api.resource_of(&role).path("", INVENTED), &Value::Null).unwrap_or_default();
+    let rule = json!({"apiGroups": [group], "resources": [crd["spec"]["names"]["plural"]],
+                      "verbs": ["get", "list", "watch", "patch"]});
+    api.apply("", &role.with(json!({"rules": stored["rules"]})).push("", "rules", rule));
+}
 
 /// A service account with a token.
 #[derive(Clone)]
@@ -27,10 +49,21 @@ impl Identity {
         Self { home: home.clone(), name: name.into(), user, token: text(&answer["status"]["token"]).into() }
     }
 
-    /// The account of a controller that will run with `_args`, unless its test brings another.
-    pub fn for_controller(state: &Namespace, instance: &str, _args: &[String]) -> Self {
+    /// The account of a controller whose test brings none. It has the chart's roles, with every optional right,
+    /// and may use the kinds that tests invent.
+    pub fn for_controller(state: &Namespace, instance: &str) -> Self {
+        static RELEASE: LazyLock<Vec<Value>> = LazyLock::new(|| {
+            let values = json!({"fullnameOverride": "the-instance", "scope": {"csi": true},
+                                "operators": {"argo-rollouts": true}, "evictions": {"enabled": true}});
+            chart::render("e2e", "state", &values)
+        });
         let identity = Self::new(state, instance);
-        identity.grant_everything();
+        let role = chart::only(&RELEASE, "Role")["rules"].to_string().replace("the-instance", instance);
+        state.apply(object(RBAC, "Role", instance).with(json!({"rules": role.parse::<Value>().expect("rules")})));
+        identity.bind("RoleBinding", instance, "Role", instance);
+        identity.bind("ClusterRoleBinding", &identity.invented_binding(), "ClusterRole", INVENTED);
+        identity.set_cluster_rules(chart::only(&RELEASE, "ClusterRole")["rules"].clone());
+        until("the rights to be in force", || identity.may("create", "", "configmaps", &state.name));
         identity
     }
 
@@ -38,15 +71,31 @@ impl Identity {
         self.grant(json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
     }
 
-    /// Sets the account's cluster-wide rules, in place of any earlier ones, and waits until the last one is in force.
+    /// Sets the account's cluster-wide rules, in place of every earlier right, and waits until the last one is in force.
     pub fn grant(&self, rules: Value) {
-        const RBAC: &str = "rbac.authorization.k8s.io/v1";
-        let name = format!("{}-{}", self.home.name, self.name);
-        self.home.apply(object(RBAC, "ClusterRole", &name).with(json!({"rules": rules})));
-        self.home.apply(object(RBAC, "ClusterRoleBinding", &name).with(json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
+        self.set_cluster_rules(rules);
+        for (kind, name) in [("RoleBinding", self.name.clone()), ("ClusterRoleBinding", self.invented_binding())] {
+            if self.home.find(kind, &name).is_some() {
+                self.home.delete(kind, &name);
+            }
+        }
+    }
+
+    fn invented_binding(&self) -> String {
+        format!("{INVENTED}-{}-{}", self.home.name, self.name)
+    }
+
+    fn bind(&self, kind: &str, name: &str, role_kind: &str, role: &str) {
+        self.home.apply(object(RBAC, kind, name).with(json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": self.home.name, "name": self.name}],
         })));
+    }
+
+    fn set_cluster_rules(&self, rules: Value) {
+        let name = format!("{}-{}", self.home.name, self.name);
+        self.home.apply(object(RBAC, "ClusterRole", &name).with(json!({"rules": rules})));
+        self.bind("ClusterRoleBinding", &name, "ClusterRole", &name);
         if let Some(rule) = items(&rules).last() {
             let [verb, group, resource] = ["verbs", "apiGroups", "resources"].map(|field| text(&rule[field][0]));
             until("the rights to be in force", || self.may(verb, group, resource, ""));

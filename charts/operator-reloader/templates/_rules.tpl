@@ -22,7 +22,7 @@
 {{- else if $scope.cronJobs }}
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [create]
+  verbs: [get, create]
 {{- end }}
 {{- if $scope.cronJobs }}
 - apiGroups: [batch]
@@ -39,15 +39,21 @@
 {{- if not (has $name $off) }}
 # {{ $name }}
 {{- range $rules }}
+{{- /* The rules for Jobs and CronJobs are above, where each can be switched off. */}}
+{{- if not (has "batch" .apiGroups) }}
 - apiGroups: {{ toJson .apiGroups }}
   resources: {{ toJson .resources }}
   verbs: {{ toJson .verbs }}
 {{- end }}
 {{- end }}
 {{- end }}
+{{- end }}
 {{- range $name, $mapping := .Values.mappings }}
 # mappings.{{ $name }}
 {{ include "operator-reloader.kindRule" (list $name $mapping.owner "[get, list, watch, patch]") }}
+{{- range $mapping.through }}
+{{ include "operator-reloader.kindRule" (list $name . "[list, watch]") }}
+{{- end }}
 {{- end }}
 {{- with .Values.rbac.extraRules }}
 {{ toYaml . }}

@@ -140,7 +140,7 @@ impl Launch {
         let (port, kubeconfig) = (free_port(), self.folder.path().join(format!("{name}.kubeconfig")));
         let args = self.args(port, &kubeconfig);
         let identity =
-            self.identity.get_or_insert_with(|| Identity::for_controller(&self.state, &self.instance, &args)).clone();
+            self.identity.get_or_insert_with(|| Identity::for_controller(&self.state, &self.instance)).clone();
         std::fs::write(&kubeconfig, identity.kubeconfig(&self.server).to_string()).expect("write the kubeconfig");
         let log = self.namespace.cluster.logs().join(format!("controller-{name}.log"));
         let process = Process::spawn(command().args(args).envs(self.env.iter().cloned()), &log);

@@ -9,7 +9,7 @@ if [ $$ != 1 ]; then
 fi
 
 hostname node
-for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
+for folder in /run /var/log /var/lib/{cni,containerd,kubelet}; do mount --mkdir -t tmpfs tmpfs "$folder"; done
 mount --make-rshared /
 
 # The kubelet sets these for the whole machine. Give it copies to write to.

@@ -1,0 +1,6 @@
+//! The chart's tests that need no cluster.
+
+mod alerts;
+mod generated;
+mod rendering;
+mod values;

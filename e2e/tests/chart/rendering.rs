@@ -1,0 +1,165 @@
+//! What the chart renders, and what it refuses.
+
+use std::collections::BTreeSet;
+
+use e2e::chart::{self, everything, only};
+use e2e::prelude::*;
+use e2e::tools::{HELM, HELM_3};
+
+fn render(values: Value) -> Vec<Value> {
+    chart::render("test", "home", &values)
+}
+
+fn args(objects: &[Value]) -> Vec<&str> {
+    items(&only(objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"]).iter().map(text).collect()
+}
+
+/// Each right of the roles in a namespace, or of the ClusterRole for "", as `VERB RESOURCE.GROUP[/NAME]`.
+fn rights(objects: &[Value], namespace: &str) -> BTreeSet<String> {
+    let roles = objects.iter().filter(|object| text(&object["metadata"]["namespace"]) == namespace);
+    let mut rights = BTreeSet::new();
+    for rule in roles.flat_map(|role| items(&role["rules"])) {
+        let each = |field: &str| items(&rule[field]).iter().map(text);
+        let names: String = each("resourceNames").map(|name| format!("/{name}")).collect();
+        for (verb, group) in each("verbs").flat_map(|verb| each("apiGroups").map(move |group| (verb, group))) {
+            rights.extend(each("resources").map(|resource| format!("{verb} {resource}.{group}{names}")));
+        }
+    }
+    rights
+}
+
+#[test]
+fn helm_3_and_4_lint_it_and_render_the_same_every_time() {
+    for helm in [HELM, HELM_3] {
+        let values = chart::folder().join("ci/everything-values.yaml");
+        let mut lint = helm.command();
+        lint.args(["lint", "--strict", "--kube-version=1.29.0"]).arg(chart::folder()).run().ok();
+        lint.arg("--values").arg(values).run().ok();
+    }
+    let rendered = [HELM, HELM, HELM_3].map(|helm| chart::template(helm, "test", "home", &everything()).ok());
+    assert_eq!(rendered[0], rendered[1]);
+    assert_eq!(chart::documents(&rendered[0]), chart::documents(&rendered[2]));
+}
+
+#[test]
+fn mistakes_in_values_are_refused_by_name() {
+    let cases = [
+        (json!({"replicas": 2}), "replicas"),
+        (json!({"scope": {"namespace": ["a"]}}), "namespace"),
+        (json!({"scope": {"namespaces": ["a,b"]}}), "namespaces"),
+        (json!({"settings": {"track": "key"}}), "track"),
+        (json!({"settings": {"autoReloadAll": "true"}}), "autoReloadAll"),
+        (json!({"operators": {"promtheus": false}}), "operators.promtheus is not a built-in operator"),
+        (json!({"mappings": {"widget": {"rules": []}}}), "owner"),
+        (json!({"mappings": {"all": {"owner": {"group": "*", "kind": "Widget"}}}}), "mappings.all has a wildcard"),
+        (json!({"scope": {"secrets": false, "configMaps": false}}), "leave one on"),
+        (json!({"scope": {"namespaces": ["a"], "namespaceSelector": "b"}}), "apply to the whole cluster"),
+        (json!({"settings": {"onRevert": "evict"}}), "set evictions.enabled"),
+        (json!({"serviceAccount": {"create": false}}), "serviceAccount.name is empty"),
+        (json!({"serviceMonitor": {"enabled": true}, "podMonitor": {"enabled": true}}), "enable one"),
+        (json!({"serviceMonitor": {"enabled": true}, "service": {"enabled": false}}), "set service.enabled"),
+    ];
+    for (values, words) in cases {
+        for helm in [HELM, HELM_3] {
+            let refusal = chart::template(helm, "test", "home", &values).failed();
+            assert!(refusal.contains(words), "{values}: {refusal}");
+        }
+    }
+}
+
+#[test]
+fn no_right_is_a_wildcard_and_sources_are_written_only_at_home() {
+    let objects = render(everything());
+    let (cluster, home) = (rights(&objects, ""), rights(&objects, "home"));
+    assert!(cluster.iter().chain(&home).all(|right| !right.contains('*')));
+    let on = |rights: &BTreeSet<String>, resource| {
+        rights.iter().filter(|right| right.contains(&format!(" {resource}."))).cloned().collect::<Vec<_>>()
+    };
+    assert_eq!(on(&cluster, "secrets"), ["get secrets.", "list secrets.", "watch secrets."]);
+    assert_eq!(on(&cluster, "configmaps"), ["get configmaps.", "list configmaps.", "watch configmaps."]);
+    assert_eq!(on(&home, "secrets"), ["create secrets.", "get secrets./test-operator-reloader-key"]);
+}
+
+#[test]
+fn rights_and_flags_follow_the_values() {
+    let (defaults, changed) = (render(json!({})), render(everything()));
+    let (before, after) = (rights(&defaults, ""), rights(&changed, ""));
+    for gained in [
+        "create pods/eviction.",
+        "patch rollouts.argoproj.io",
+        "watch secretproviderclasspodstatuses.secrets-store.csi.x-k8s.io",
+        "patch proxies.example.com",
+        "watch meshes.example.com",
+        "watch indices.example.com",
+        "get gadgets.example.com",
+    ] {
+        assert!(!before.contains(gained) && after.contains(gained), "{gained}");
+    }
+    for lost in ["patch vmagents.operator.victoriametrics.com", "delete jobs.batch"] {
+        assert!(before.contains(lost) && !after.contains(lost), "{lost}");
+    }
+    assert!(!after.contains("patch meshes.example.com"));
+    for flag in [
+        "--disabled-operators=victoriametrics",
+        "--is-Argo-Rollouts=true",
+        "--ignored-workload-types=jobs",
+        "--brake-reloads=0",
+        "--max-concurrent-rollouts=1000000",
+    ] {
+        assert!(!args(&defaults).contains(&flag) && args(&changed).contains(&flag), "{flag}");
+    }
+}
+
+#[test]
+fn every_right_that_the_mappings_need_is_granted() {
+    let needed: Value = chart::file("files/rules.json").parse().unwrap();
+    let roles: Vec<_> = needed.as_object().unwrap().values().map(|rules| json!({"rules": rules})).collect();
+    let (needed, granted) = (rights(&roles, ""), rights(&render(json!({"operators": {"argo-rollouts": true}})), ""));
+    assert_eq!(needed.difference(&granted).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn operators_can_be_off_by_default() {
+    let objects = render(json!({"operatorsEnabledByDefault": false, "operators": {"prometheus": true}}));
+    let rights = rights(&objects, "");
+    let patched: BTreeSet<_> =
+        rights.iter().filter_map(|right| Some(right.strip_prefix("patch ")?.split_once('.')?.1)).collect();
+    assert_eq!(patched, ["apps", "monitoring.coreos.com"].into());
+}
+
+#[test]
+fn a_list_of_namespaces_needs_nothing_cluster_wide() {
+    let objects = render(json!({"scope": {"namespaces": ["a", "home"]}}));
+    assert!(objects.iter().all(|object| object["metadata"]["namespace"].is_string()));
+    let names: BTreeSet<_> =
+        objects.iter().map(|object| format!("{} {}", object["kind"], object["metadata"])).collect();
+    assert_eq!(names.len(), objects.len());
+    assert!(rights(&objects, "a").contains("patch deployments.apps"));
+    assert!(!rights(&objects, "a").contains("create configmaps."));
+}
+
+#[test]
+fn a_mapping_leaves_the_pod_template_alone() {
+    let mapped = render(json!({"mappings": everything()["mappings"]}));
+    assert_eq!(only(&mapped, "Deployment"), only(&render(json!({})), "Deployment"));
+
+    let folder = e2e::process::scratch();
+    let file = folder.path().join("proxy.yaml");
+    std::fs::write(&file, text(&only(&mapped, "ConfigMap")["data"]["proxy.yaml"])).unwrap();
+    let mut list = e2e::controller::command();
+    let listed = list.args(["mappings", "list", "--mappings-dir"]).arg(folder.path()).run().ok();
+    assert!(listed.contains("proxy.yaml"), "{listed}");
+}
+
+#[test]
+fn the_values_in_the_docs_are_accepted() {
+    for page in ["docs/install.md", "docs/migrating.md"] {
+        let content = std::fs::read_to_string(e2e::repository().join(page)).unwrap();
+        let examples: Vec<_> =
+            content.split("```").filter_map(|block| block.strip_prefix("yaml\n# values.yaml")).collect();
+        assert!(!examples.is_empty(), "{page} has no example");
+        for example in examples {
+            render(chart::documents(example).remove(0));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The chart on a real API server: its three scopes, its objects, and its queries against our metrics.
+
+use e2e::chart;
+use e2e::controller::Launch;
+use e2e::identity::Identity;
+use e2e::prelude::*;
+use e2e::receiver::Receiver;
+
+/// Applies the chart's RBAC, and prepares a controller with its account and its flags.
+fn release(ns: &Namespace, values: Value) -> Launch {
+    let mut launch = ns.controller().cluster_wide();
+    let values = values.with(json!({"fullnameOverride": launch.instance, "settings": {"delay": "500ms"}}));
+    let objects = chart::render("test", &launch.state.name, &values);
+    let identity = Identity::new(&launch.state, &launch.instance);
+    for object in objects.iter().filter(|object| text(&object["kind"]).contains("Role")) {
+        ns.apply(object.clone());
+    }
+    until("the rights to be in force", || {
+        identity.may("list", "", "pods", &ns.name) && identity.may("create", "", "configmaps", &launch.state.name)
+    });
+    let args = &chart::only(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"];
+    for arg in items(args).iter().map(text) {
+        if !arg.starts_with("--metrics-addr") && !arg.starts_with("--mappings-dir") {
+            launch = launch.arg(arg);
+        }
+    }
+    launch.identity(&identity)
+}
+
+/// Keeps a cluster-wide controller away from the other tests.
+fn selecting(ns: &Namespace) -> Value {
+    json!({"scope": {"namespaceSelector": format!("kubernetes.io/metadata.name={}", ns.name)}})
+}
+
+fn change(ns: &Namespace, value: &str) {
+    ns.apply(config_map("app", &[("k", value)]));
+}
+
+/// An operator's workload and a plain one.
+fn users(ns: &Namespace) -> [Pods; 2] {
+    change(ns, "1");
+    ns.apply(e2e::owners::prometheus("main", 2).annotated(RELOAD_CONFIG_MAP, "app"));
+    ns.apply(deployment("web", 1).auto().uses_config_map("app"));
+    [ns.running("prometheus-main", 2), ns.running("web", 1)]
+}
+
+fn reloads(ns: &Namespace, users: [Pods; 2]) {
+    change(ns, "2");
+    users.iter().for_each(|pods| _ = pods.replaced());
+    ns.event("main", "Reloaded", "");
+}
+
+fn forbidden(controller: &Controller) -> Vec<String> {
+    controller.requests().into_iter().filter(|sent| sent.code == 403).map(|sent| sent.uri).collect()
+}
+
+#[test]
+fn the_cluster_scope_is_refused_nothing() {
+    let ns = Namespace::new("cluster-scope");
+    let users = users(&ns);
+    let controller = release(&ns, selecting(&ns)).start();
+    reloads(&ns, users);
+    controller.settle();
+    assert_eq!(forbidden(&controller), [""; 0]);
+    assert!(!controller.identity.may("update", "", "configmaps", &ns.name));
+}
+
+#[test]
+fn a_forbidden_namespace_is_reported_and_the_others_work() {
+    let [first, second, closed] = ["listed", "listed", "closed"].map(Namespace::new);
+    let (in_first, in_second, in_closed) = (users(&first), users(&second), users(&closed));
+    let launch = release(&first, json!({"scope": {"namespaces": [first.name, second.name, closed.name]}}));
+    let binding = closed.list("RoleBinding").remove(0);
+    closed.delete("RoleBinding", text(&binding["metadata"]["name"]));
+    let controller = launch.start();
+    assert!(!controller.identity.may("list", "", "configmaps", ""));
+
+    reloads(&first, in_first);
+    reloads(&second, in_second);
+    controller.logged(&[&closed.name, "forbidden"]);
+    let series = [&format!("namespace={:?}", closed.name), r#"kind="ConfigMap""#];
+    let up = || controller.metric("operator_reloader_watch_up", &series);
+    assert!(controller.metrics().contains(series[0]) && up() == 0.0);
+
+    closed.apply(object("rbac.authorization.k8s.io/v1", "RoleBinding", "restored").with(json!({
+        "roleRef": binding["roleRef"], "subjects": binding["subjects"],
+    })));
+    until("the ledger to record both workloads of the reopened namespace", || {
+        json!(controller.ledger()).to_string().matches(&closed.name).count() >= in_closed.len()
+    });
+    reloads(&closed, in_closed);
+}
+
+#[test]
+fn config_maps_only_asks_for_no_secret_of_a_user() {
+    let ns = Namespace::new("no-secrets");
+    ns.apply(secret("db", &[("k", "1")]));
+    ns.apply(deployment("both", 1).auto().uses_secret("db").uses_config_map("app"));
+    let (users, both) = (users(&ns), ns.running("both", 1));
+    let controller = release(&ns, selecting(&ns).with(json!({"scope": {"secrets": false}}))).start();
+    reloads(&ns, users);
+    both.replaced();
+    assert_eq!(forbidden(&controller), [""; 0]);
+    for (verb, namespace) in [("get", &ns.name), ("list", &ns.name), ("list", &controller.launch.state.name)] {
+        assert!(!controller.identity.may(verb, "", "secrets", namespace));
+    }
+}
+
+#[test]
+fn the_server_accepts_every_object_and_the_binary_every_flag() {
+    let ns = Namespace::new("everything");
+    ns.patch("Namespace", &ns.name, json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}}));
+    let built_in = |object: &Value| !text(&object["apiVersion"]).starts_with("monitoring.coreos.com");
+    let objects: Value = chart::render("test", &ns.name, &chart::everything()).into_iter().filter(built_in).collect();
+    apply_strictly(&ns, objects);
+    release(&ns, chart::everything().with(selecting(&ns))).start();
+}
+
+#[test]
+#[cfg_attr(not(e2e_crds), ignore = "needs E2E_CRDS")]
+fn the_real_crds_accept_the_monitors_and_the_rules() {
+    let ns = Namespace::new("monitors");
+    for crd in e2e::real::crds("monitoring.coreos.com") {
+        if ["ServiceMonitor", "PodMonitor", "PrometheusRule"].contains(&text(&crd["spec"]["names"]["kind"])) {
+            ns.cluster.install_crd(&crd);
+        }
+    }
+    for values in [chart::everything(), json!({"podMonitor": {"enabled": true}})] {
+        apply_strictly(&ns, chart::render("test", &ns.name, &values).into());
+    }
+}
+
+fn apply_strictly(ns: &Namespace, objects: Value) {
+    let folder = e2e::process::scratch();
+    let file = folder.path().join("objects.json");
+    std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
+    let strictly = ["--dry-run=server", "--server-side", "--validate=strict", "--warnings-as-errors"];
+    ns.kubectl(&[&["apply", "--filename", file.to_str().unwrap()], &strictly[..]].concat()).ok();
+}
+
+#[test]
+fn the_dashboard_and_the_rules_use_only_metrics_and_labels_that_are_served() {
+    let ns = Namespace::new("queries");
+    let (users, receiver) = (users(&ns), Receiver::start(&[]));
+    let controller = ns.controller().env("ALERT_ON_RELOAD", "true").env("ALERT_WEBHOOK_URL", &receiver.url()).start();
+    reloads(&ns, users);
+    until("an alert to be counted", || controller.metric("operator_reloader_alerts_total", &[]) > 0.0);
+    let metrics = controller.metrics();
+
+    let rules = chart::documents(&chart::file("files/alerts.yaml")).remove(0);
+    let mut queries = chart::dashboard_queries();
+    queries.extend(items(&rules["rules"]).iter().map(|rule| text(&rule["expr"]).to_owned()));
+    for query in queries {
+        let words = query.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let names: Vec<_> = words.filter(|word| word.starts_with("operator_reloader_")).collect();
+        assert!(!names.is_empty(), "{query} names no metric");
+        for name in names {
+            let series = metrics.lines().find(|line| line.split(['{', ' ']).next() == Some(name));
+            let series = series.unwrap_or_else(|| panic!("{name} is not served"));
+            for label in labels_in(&query).filter(|label| *label != "job") {
+                assert!(series.contains(&format!("{label}=\"")), "{query} needs the label {label}: {series}");
+            }
+        }
+    }
+}
+
+/// The labels that a query groups by or matches on.
+fn labels_in(query: &str) -> impl Iterator<Item = &str> {
+    let between = |open, close| query.split(open).skip(1).filter_map(move |rest: &str| rest.split(close).next());
+    let lists = between("by (", ')').chain(between("{", '}'));
+    lists.flat_map(|list| list.split(',')).filter_map(|item| item.trim().split(['=', '!']).next())
+}

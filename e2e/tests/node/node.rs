@@ -1,0 +1,132 @@
+//! One real node, inside the namespaces that `isolate.sh` makes: containerd, a kubelet, and what pods expect
+//! of a cluster's network.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use e2e::api::{Task, runtime};
+use e2e::cluster::{Nodes, Options};
+use e2e::prelude::*;
+use e2e::process::{Process, scratch};
+use e2e::tools::{API_SERVER, Tool};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+
+const POD_NETWORK: &str = "10.88.0.0/24";
+pub const NODE_ADDRESS: &str = "10.88.0.1";
+/// The first address of the harness's service range.
+pub const SERVICE_ADDRESS: &str = "10.96.0.1";
+pub const BUSYBOX: &str = "localhost/busybox:test";
+const SOCKET: &str = "/run/containerd/containerd.sock";
+
+pub struct Node {
+    pub cluster: Cluster,
+    _processes: [Process; 3],
+    _tasks: [Task; 2],
+    _files: tempfile::TempDir,
+}
+
+impl Node {
+    /// `images` holds the archives that `images.sh` made.
+    pub fn start(images: &Path) -> Self {
+        let api_server_args = vec!["--kubelet-preferred-address-types=InternalIP".into()];
+        let cluster = Cluster::start_with(&Options { nodes: Nodes::Real, api_server_args });
+        let files = scratch();
+        let spawn =
+            |name: &str, command: &mut Command| Process::spawn(command, &cluster.logs().join(format!("{name}.log")));
+
+        let mut containerd = spawn("containerd", &mut containerd(files.path()));
+        until("containerd to listen", || {
+            containerd.assert_running();
+            Path::new(SOCKET).exists()
+        });
+        for archive in ["busybox.tar", "controller.tar"] {
+            Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(images.join(archive)).run().ok();
+        }
+
+        let mut kubelet = spawn("kubelet", kubelet(files.path()).arg("--kubeconfig").arg(cluster.kubeconfig()));
+        let mut scheduler = Tool { program: "kube-scheduler", ..API_SERVER }.command();
+        scheduler.args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"]).arg(cluster.kubeconfig());
+        let scheduler = spawn("kube-scheduler", &mut scheduler);
+        until("the node to register", || {
+            kubelet.assert_running();
+            !cluster.namespace_named("default").list("Node").is_empty()
+        });
+        let _tasks = [relay_to(cluster.url().replace("https://", "")), name_server()];
+        Self { cluster, _processes: [scheduler, kubelet, containerd], _tasks, _files: files }
+    }
+}
+
+fn containerd(folder: &Path) -> Command {
+    let addresses = json!({"type": "host-local", "subnet": POD_NETWORK,
+                           "routes": [{"dst": "0.0.0.0/0"}]});
+    let network = json!({"cniVersion": "1.0.0", "name": "pods",
+                         "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipam": addresses}]});
+    fs::write(folder.join("pods.conflist"), network.to_string()).expect("write the network");
+    let settings = format!(
+        r#"version = 2
+        disabled_plugins = ["io.containerd.internal.v1.opt"]
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{BUSYBOX}"
+        restrict_oom_score_adj = true
+        disable_apparmor = true
+        cni = {{ bin_dir = "/usr/lib/cni", conf_dir = {folder:?} }}"#
+    );
+    fs::write(folder.join("containerd.toml"), settings).expect("write containerd's settings");
+    let mut command = Command::new("containerd");
+    command.arg("--config").arg(folder.join("containerd.toml"));
+    command
+}
+
+fn kubelet(folder: &Path) -> Command {
+    let settings = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
+        "address": NODE_ADDRESS, "clusterDNS": [NODE_ADDRESS], "resolvConf": "",
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+        // How soon a mounted ConfigMap is refreshed.
+        "syncFrequency": "2s",
+        // The machine is not the kubelet's to manage.
+        "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "failCgroupV1": false,
+        "makeIPTablesUtilChains": false, "oomScoreAdj": 0, "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "1Mi"}, "localStorageCapacityIsolation": false,
+    });
+    fs::write(folder.join("kubelet.yaml"), settings.to_string()).expect("write the kubelet's settings");
+    let mut command = Tool { program: "kubelet", ..API_SERVER }.command();
+    command.args(["--node-ip", NODE_ADDRESS, "--config"]).arg(folder.join("kubelet.yaml"));
+    command
+}
+
+/// Does kube-proxy's work for the `kubernetes` Service.
+fn relay_to(api_server: String) -> Task {
+    let listener = runtime().block_on(TcpListener::bind((SERVICE_ADDRESS, 443))).expect("bind the Service's address");
+    Task::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let Ok(mut server) = TcpStream::connect(&api_server).await else { continue };
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    })
+}
+
+/// Answers every query for an IPv4 address with the node's, and any other with nothing.
+fn name_server() -> Task {
+    const HEADER: usize = 12;
+    let socket = runtime().block_on(UdpSocket::bind((NODE_ADDRESS, 53))).expect("bind the name server");
+    let address = NODE_ADDRESS.parse::<std::net::Ipv4Addr>().expect("an address").octets();
+    Task::spawn(async move {
+        let mut query = [0; 512];
+        while let Ok((_, client)) = socket.recv_from(&mut query).await {
+            let name_end = HEADER + query[HEADER..].iter().position(|byte| *byte == 0).expect("a name");
+            let wants_address = query[name_end + 1..name_end + 3] == [0, 1];
+            let mut answer = query[..name_end + 5].to_vec();
+            // The flags of a good answer, and the counts of its four sections.
+            answer[2..HEADER].copy_from_slice(&[0x81, 0x80, 0, 1, 0, wants_address.into(), 0, 0, 0, 0]);
+            if wants_address {
+                // The question's name, type A, class IN, no caching, four bytes.
+                answer.extend([0xc0, HEADER as u8, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4].into_iter().chain(address));
+            }
+            socket.send_to(&answer, client).await.expect("answer the query");
+        }
+    })
+}
