@@ -1,5 +1,17 @@
 //! Restarts pods when their ConfigMaps or Secrets change. Internal: this library promises nothing.
+//!
+//! Each module imports only those listed before it in `docs/architecture.md`.
 
+pub mod annotation;
+pub mod api;
 pub mod cli;
+pub mod controller;
+pub mod decide;
+pub mod engine;
+pub mod index;
+pub mod ledger;
 pub mod mapping;
+pub mod metrics;
 pub mod model;
+pub mod resolve;
+pub mod settings;

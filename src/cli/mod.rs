@@ -1,1 +1,134 @@
+//! The command line: with no subcommand it runs the controller.
+
+mod explain;
+mod logging;
 pub mod mappings;
+mod onlooker;
+mod status;
+mod terminal;
+
+use std::{path::Path, process::ExitCode};
+
+use anyhow::{Result, bail};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::{
+    api, controller,
+    mapping::{Catalog, Folders},
+    settings::{Common, List, Settings, layers::Given},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  operator-reloader --dry-run                 Log what would be restarted, and write nothing
+  operator-reloader status -A                 Show every target and its state
+  operator-reloader explain prometheus/main   Say why it did, or did not, restart
+  operator-reloader mappings suggest MyKind   Print a mapping for another operator
+
+Each flag is also a variable (--delay is OPERATOR_RELOADER_DELAY) and a key in the --config file.";
+
+/// Restarts pods when a ConfigMap or Secret changes, through the custom resource that owns them.
+///
+/// With no command it runs the controller.
+#[derive(Parser)]
+#[command(version, args_override_self = true, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows each target's state
+    Status(status::Args),
+    /// Says why a workload, owner or source does or does not cause a restart
+    Explain(explain::Args),
+    /// Lists, checks and suggests mappings
+    #[command(subcommand)]
+    Mappings(mappings::Command),
+    /// Prints a shell's completion script
+    #[command(after_help = "Example:\n  source <(operator-reloader completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The definition of every command and flag.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+pub fn main() -> ExitCode {
+    // One thread does it all: the work is waiting for the API server, and more threads cost memory.
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = runtime.block_on(run());
+            runtime.shutdown_background();
+            result
+        });
+    result.unwrap_or_else(|error| {
+        logging::fatal(&error);
+        ExitCode::FAILURE
+    })
+}
+
+async fn run() -> Result<ExitCode> {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let plugin = Path::new(&program).file_name().and_then(|name| name.to_str()?.strip_prefix("kubectl-"));
+    // A bare `kubectl reloader` should not start a controller on someone's laptop.
+    let matches = match plugin {
+        Some(plugin) => command()
+            .bin_name(format!("kubectl {}", plugin.replace('_', "-")))
+            .subcommand_required(true)
+            .arg_required_else_help(true),
+        None => command(),
+    }
+    .get_matches();
+    let environment =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let given = Given::gather(&matches, &environment.collect())?;
+    let settings = given.parse()?;
+    check_operators(&settings.common)?;
+    match Cli::from_arg_matches(&matches)?.command {
+        None => {
+            logging::start(&settings.process);
+            controller::run(settings, &given).await.map(|()| ExitCode::SUCCESS)
+        }
+        Some(Command::Status(args)) => status::run(args, settings).await,
+        Some(Command::Explain(args)) => explain::run(args, settings).await,
+        Some(Command::Mappings(command)) => {
+            let (catalog, is_sound) = local_catalog(&settings.common);
+            let is_check = matches!(command, mappings::Command::Check(_));
+            let code = mappings::run(command, catalog, async || api::client(&settings.common).await).await?;
+            Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
+        }
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
+            terminal::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn check_operators(common: &Common) -> Result<()> {
+    for name in List::items(&common.disabled_operators) {
+        if !Catalog::builtin().iter().any(|mapping| mapping.operator() == Some(name)) {
+            bail!(
+                "--disabled-operators names {name:?}, which is no built-in operator; `operator-reloader mappings list` has them"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The built-in mappings and those of `--mappings-dir`, and whether every file could be read.
+fn local_catalog(common: &Common) -> (Catalog, bool) {
+    let loaded = Folders::new(Catalog::builtin(), common.mappings_dir.clone()).reread();
+    let (mut catalog, problems) = loaded.map(|loaded| (loaded.catalog, loaded.problems)).unwrap_or_default();
+    for problem in &problems {
+        eprintln!("error: {problem}");
+    }
+    catalog
+        .retain(|mapping| mapping.operator().is_none_or(|operator| !List::has(&common.disabled_operators, operator)));
+    (catalog, problems.is_empty())
+}

@@ -2,6 +2,10 @@
 
 mod labels;
 mod names;
+mod status;
+mod time;
 
 pub use labels::Labels;
 pub use names::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef};
+pub use status::{Reason, State, Status, listed};
+pub use time::{Moment, back_off, later, parse_duration, show_duration};

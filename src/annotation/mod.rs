@@ -1,0 +1,86 @@
+//! What users write on their objects, and how each value is read.
+
+mod keys;
+mod pattern;
+mod window;
+
+pub use keys::{KeyFilter, KeySet};
+pub use pattern::{MAX_NAMES, Pattern};
+pub use window::Window;
+
+use crate::settings::AnnotationKeys;
+
+pub const DELAY: &str = "operator-reloader.io/delay";
+pub const RELOADER_DELAY: &str = "reloader.stakater.com/delay";
+pub const STRATEGY: &str = "operator-reloader.io/strategy";
+pub const HOLD: &str = "operator-reloader.io/hold";
+pub const WINDOW: &str = "operator-reloader.io/window";
+pub const KEYS: &str = "operator-reloader.io/keys";
+pub const REVISION: &str = "operator-reloader.io/revision";
+pub const RELEASE: &str = "operator-reloader.io/release";
+/// Ours, on the suspended copy that keeps a Job safe while it is recreated.
+pub const REPLACES: &str = "operator-reloader.io/replaces";
+
+/// The keys above that users write.
+pub const OWN: [&str; 8] = [DELAY, RELOADER_DELAY, STRATEGY, HOLD, WINDOW, KEYS, REVISION, RELEASE];
+
+/// The annotations that concern us. The rest are never kept: some of them hold Secret values.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Annotations(Box<[(Box<str>, Box<str>)]>);
+
+impl Annotations {
+    /// Keeps likely misspellings too, for `explain` to point out.
+    pub fn keep<'a>(all: impl Iterator<Item = (&'a str, &'a str)>, keys: &AnnotationKeys) -> Self {
+        let concerns_us = |key: &str| {
+            let lower = key.to_lowercase();
+            ["reload", "stakater", "operator-r"].iter().any(|part| lower.contains(part))
+                || keys.all().any(|ours| ours == key)
+        };
+        Self(all.filter(|(key, _)| concerns_us(key)).map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strategy {
+    #[default]
+    Stamp,
+    Evict,
+    Notify,
+}
+
+pub fn parse_strategy(text: &str) -> Result<Strategy, String> {
+    match text.trim().to_lowercase().as_str() {
+        "stamp" => Ok(Strategy::Stamp),
+        "evict" => Ok(Strategy::Evict),
+        "notify" => Ok(Strategy::Notify),
+        _ => Err("use stamp, evict or notify".into()),
+    }
+}
+
+pub fn parse_hold(text: &str) -> Result<bool, String> {
+    text.trim().to_lowercase().parse().map_err(|_| "use \"true\" or \"false\"".into())
+}
+
+/// Go's spellings of true, as Reloader reads `auto`.
+pub fn is_true(text: &str) -> bool {
+    matches!(text, "1" | "t" | "T" | "true" | "TRUE" | "True")
+}
+
+/// The items of a comma-separated value.
+pub fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A user's text, quoted, escaped and cut short for a message.
+pub fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(80).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}

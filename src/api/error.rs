@@ -1,0 +1,110 @@
+//! Why a request failed. No variant holds any part of a successful answer, which could be a Secret.
+
+use std::time::Duration;
+
+use http::{header, response::Parts};
+use serde::Deserialize;
+
+use crate::{engine::Refusal, model::show_duration};
+
+const LONGEST_MESSAGE: usize = 600;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{message}{}", remedy(*.code, .message))]
+    Status { code: u16, message: String, retry_after: Option<Duration> },
+    #[error("cannot reach the API server: {0}")]
+    Transport(String),
+    #[error("the API server did not answer within {}", show_duration(*.0))]
+    Timeout(Duration),
+    #[error("the API server's answer cannot be read")]
+    Undecodable,
+    #[error("this replica no longer holds the Lease")]
+    NotLeading,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Status {
+    code: u16,
+    message: String,
+}
+
+fn remedy(code: u16, message: &str) -> &'static str {
+    match code {
+        401 => "; check the credentials in the kubeconfig",
+        403 if message.contains(" cannot ") => {
+            "; grant that permission with RBAC (`operator-reloader mappings rbac` prints the rules for mappings)"
+        }
+        _ => "",
+    }
+}
+
+impl Error {
+    pub(super) fn from_answer(head: &Parts, body: &[u8]) -> Self {
+        let message =
+            serde_json::from_slice::<Status>(body).ok().map(|status| status.message).filter(|text| !text.is_empty());
+        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let message = message.unwrap_or_else(|| format!("the API server answered {}", head.status));
+        Self::status(
+            head.status.as_u16(),
+            &message,
+            seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)),
+        )
+    }
+
+    pub(super) fn in_stream(status: &Status) -> Self {
+        Self::status(status.code, &status.message, None)
+    }
+
+    /// Admission policies write these messages, so each is kept to one bounded line.
+    pub(super) fn status(code: u16, message: &str, retry_after: Option<Duration>) -> Self {
+        let message = message.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_MESSAGE).collect();
+        Self::Status { code, message, retry_after }
+    }
+
+    /// The innermost cause is the one that says something.
+    pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Transport(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string())
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Status { retry_after: Some(wait), .. } => *wait,
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+/// For a request whose answer may well be one of these codes.
+pub(super) trait Tolerate<T> {
+    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error>;
+}
+
+impl<T> Tolerate<T> for Result<T, Error> {
+    fn unless(self, codes: &[u16]) -> Result<Option<T>, Error> {
+        match self {
+            Err(error) if error.code().is_some_and(|code| codes.contains(&code)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let outdated = match &error {
+            // A failed `test` and a wrong UID answer 422, but so does an admission policy.
+            Error::Status { code: 422, message, .. } => !message.contains("denied"),
+            other => matches!(other.code(), Some(404 | 409)),
+        };
+        Self { message: error.to_string(), retry_after: error.retry_after(), outdated }
+    }
+}

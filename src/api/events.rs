@@ -1,0 +1,44 @@
+//! Events. Each is created on its own: kube's recorder merges repeats and keeps the first one's text.
+
+use serde_json::json;
+
+use super::{Api, Error, discovery::collection, encode, error::Tolerate, metadata_only, writes::post_params};
+use crate::{engine::Report, index::MANAGER};
+
+const LONGEST_NOTE: usize = 1024;
+
+impl Api {
+    /// A repeat with the same `suffix` adds nothing.
+    pub async fn record(&self, report: &Report, identity: &str, suffix: u64) -> Result<(), Error> {
+        let object = &report.object;
+        let Some(resource) = self.known(&object.kind) else { return Ok(()) };
+        let note = format!("{}: {}", report.status.reason, report.status.message);
+        let event = json!({
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"name": format!("{}.{:016x}", object.name[..object.name.floor_char_boundary(200)].trim_end_matches(['-', '.']), suffix)},
+            "eventTime": format!("{:.6}", self.now()),
+            "reportingController": MANAGER,
+            "reportingInstance": &identity[..identity.floor_char_boundary(128)],
+            "action": "Reload",
+            "reason": report.news.name(),
+            "type": if report.is_warning() { "Warning" } else { "Normal" },
+            "note": &note[..note.floor_char_boundary(LONGEST_NOTE)],
+            "regarding": {
+                "apiVersion": resource.api_version,
+                "kind": object.kind.kind,
+                "namespace": object.namespace,
+                "name": object.name,
+                "uid": report.uid,
+            },
+        });
+        // That is where the API server wants the Events of a cluster-scoped object.
+        let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+        self.write(metadata_only(
+            collection("events.k8s.io/v1", namespace, "events").create(&post_params(), encode(&event)),
+        ))
+        .await
+        .unless(&[409])
+        .map(drop)
+    }
+}

@@ -1,0 +1,208 @@
+//! Leader election. Every update is conditional, and expiry is measured on the local monotonic clock alone.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{api::GetParams, core::Request};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Error, State, decode, discovery::collection, encode, error::Tolerate, lock, writes::post_params};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leadership {
+    /// With the time at which a leader last ran.
+    Won(Option<Timestamp>),
+    Standby,
+}
+
+pub struct Elector {
+    state: Arc<State>,
+    identity: String,
+    duration: Duration,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+    announced: Option<Leadership>,
+    has_warned: bool,
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+fn renewed(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
+}
+
+fn stated_duration(lease: &Lease) -> Option<Duration> {
+    Some(Duration::from_secs(lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok()?))
+}
+
+impl State {
+    fn leases(&self) -> Request {
+        collection("coordination.k8s.io/v1", &self.namespace, "leases")
+    }
+
+    async fn lease(&self, deadline: Duration) -> Result<Option<Lease>, Error> {
+        let body = self
+            .api
+            .send_within(self.leases().get(&self.instance, &GetParams::default()), deadline)
+            .await
+            .unless(&[404])?;
+        body.map(|body| decode(&body)).transpose()
+    }
+
+    /// When a leader last ran, and whether one seems to be running now.
+    pub async fn last_led(&self) -> Result<(Option<Timestamp>, bool), Error> {
+        let Some(lease) = self.lease(self.api.timeout).await? else { return Ok((None, false)) };
+        let expires = renewed(&lease)
+            .zip(stated_duration(&lease))
+            .map(|(renewed, duration)| crate::model::later(renewed, duration));
+        Ok((renewed(&lease), !holder(&lease).is_empty() && expires.is_some_and(|expires| expires > self.api.now())))
+    }
+}
+
+impl Elector {
+    pub fn new(state: Arc<State>, identity: String, duration: Duration) -> Self {
+        Self { state, identity, duration, seen: None, announced: None, has_warned: false }
+    }
+
+    /// Sends each change of leadership, until told to stop; then releases the Lease.
+    pub async fn run(mut self, changes: mpsc::UnboundedSender<Leadership>, mut stop: oneshot::Receiver<()>) {
+        loop {
+            let round = async {
+                let started = Instant::now();
+                let leadership = self.round().await;
+                if let Some(leadership) = leadership.filter(|new| {
+                    self.announced.is_none_or(|old| (old == Leadership::Standby) != (*new == Leadership::Standby))
+                }) {
+                    self.announced = Some(leadership);
+                    let _ = changes.send(leadership);
+                }
+                tokio::time::sleep((self.duration * 2 / 15).saturating_sub(started.elapsed())).await;
+            };
+            tokio::select! {
+                () = round => {}
+                _ = &mut stop => return self.release().await,
+            }
+        }
+    }
+
+    fn is_leading(&self) -> bool {
+        lock(&self.state.api.leading_until).is_some_and(|until| until > Instant::now())
+    }
+
+    /// `None` when a failure leaves things as they were.
+    async fn round(&mut self) -> Option<Leadership> {
+        // A term that has lapsed ends, even if this round would win the Lease back.
+        if !self.is_leading() && lock(&self.state.api.leading_until).take().is_some() {
+            tracing::warn!("cannot renew the Lease in time; writing nothing until it is held again");
+            return Some(Leadership::Standby);
+        }
+        let started = Instant::now();
+        match self.try_to_hold().await {
+            Ok(leadership) => {
+                // The last third is the margin for clocks that run at different speeds, and for requests in flight.
+                *lock(&self.state.api.leading_until) =
+                    (leadership != Leadership::Standby).then(|| started + self.duration * 2 / 3);
+                self.has_warned = false;
+                Some(leadership)
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    let State { namespace, instance, .. } = &*self.state;
+                    let remedy = if error.code() == Some(404) {
+                        "; create that namespace, or set --state-namespace"
+                    } else {
+                        ""
+                    };
+                    tracing::warn!(
+                        "cannot hold the Lease {namespace}/{instance}, and will keep trying: {error}{remedy}"
+                    );
+                }
+                tokio::time::sleep(error.retry_after().min(self.duration / 5)).await;
+                None
+            }
+        }
+    }
+
+    fn deadline(&self) -> Duration {
+        self.state.api.timeout.min(self.duration / 5).max(Duration::from_secs(1))
+    }
+
+    async fn try_to_hold(&mut self) -> Result<Leadership, Error> {
+        if self.is_leading() && self.update(&self.identity.clone()).await.unless(&[404, 409])?.is_some() {
+            return Ok(Leadership::Won(None));
+        }
+        let found = self.state.lease(self.deadline()).await?;
+        let last_led = found.as_ref().and_then(renewed);
+        let since = self
+            .seen
+            .take()
+            .filter(|(seen, _)| Some(&seen.spec) == found.as_ref().map(|found| &found.spec))
+            .map(|(_, since)| since);
+        self.seen = found.map(|lease| (lease, since.unwrap_or_else(Instant::now)));
+        let is_taken = self.seen.as_ref().is_some_and(|(lease, since)| {
+            !["", &self.identity].contains(&holder(lease))
+                && since.elapsed() < stated_duration(lease).unwrap_or(self.duration)
+        });
+        if is_taken || self.update(&self.identity.clone()).await.unless(&[409])?.is_none() {
+            return Ok(Leadership::Standby);
+        }
+        Ok(Leadership::Won(last_led))
+    }
+
+    /// Fails with 409 unless the Lease is as we last saw it.
+    async fn update(&mut self, new_holder: &str) -> Result<(), Error> {
+        let (state, now) = (&self.state, Some(MicroTime(self.state.api.now())));
+        let old = self.seen.as_ref().map(|(lease, _)| lease);
+        let is_same = old.is_some_and(|old| holder(old) == new_holder);
+        let spec = old.and_then(|old| old.spec.clone()).unwrap_or_default();
+        let lease = Lease {
+            metadata: old.map_or_else(|| state.metadata(&state.instance, "lease"), |old| old.metadata.clone()),
+            spec: Some(LeaseSpec {
+                holder_identity: Some(new_holder.into()),
+                lease_duration_seconds: Some(
+                    i32::try_from(self.duration.as_millis().div_ceil(1000)).unwrap_or(i32::MAX),
+                ),
+                acquire_time: if is_same { spec.acquire_time.clone() } else { now.clone() },
+                lease_transitions: Some(
+                    spec.lease_transitions
+                        .map_or(0, |count| count.saturating_add(i32::from(!is_same && !new_holder.is_empty()))),
+                ),
+                renew_time: now,
+                ..spec
+            }),
+        };
+        let request = match old {
+            Some(_) => state.leases().replace(&state.instance, &post_params(), encode(&lease)),
+            None => state.leases().create(&post_params(), encode(&lease)),
+        };
+        self.seen = Some((decode(&state.api.send_within(request, self.deadline()).await?)?, Instant::now()));
+        Ok(())
+    }
+
+    /// It is read once more, since stopping may have cut a renewal short.
+    async fn release(&mut self) {
+        if lock(&self.state.api.leading_until).take().is_none() {
+            return;
+        }
+        let released = async {
+            let Some(lease) = self.state.lease(self.deadline()).await?.filter(|lease| holder(lease) == self.identity)
+            else {
+                return Ok(());
+            };
+            self.seen = Some((lease, Instant::now()));
+            self.update("").await
+        };
+        if let Err(error) = released.await {
+            tracing::warn!("cannot release the Lease, so a standby waits for it to expire: {error}");
+        }
+    }
+}

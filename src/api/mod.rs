@@ -1,0 +1,131 @@
+//! Everything that talks to the API server.
+//!
+//! kube connects, authenticates and builds the requests. Answers are read here, because kube logs a body that it
+//! cannot decode, buffers whole lists, and retries without a deadline.
+
+mod clock;
+mod connect;
+mod discovery;
+mod error;
+mod events;
+mod jobs;
+mod lease;
+mod list;
+mod reads;
+mod state;
+mod variable;
+mod watch;
+mod writes;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+pub use connect::client;
+pub use discovery::Resource;
+pub use error::Error;
+use http::{Method, Request, Response, header};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use jiff::Timestamp;
+use kube::client::Body;
+pub use lease::{Elector, Leadership};
+use serde::de::DeserializeOwned;
+pub use state::{OpenError, Published, State};
+pub use watch::{Definitions, Watch};
+
+use crate::{metrics::Metrics, model::GroupKind};
+
+/// Asks for an answer without spec or data.
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+
+pub struct Api {
+    client: kube::Client,
+    host: String,
+    timeout: Duration,
+    clock: clock::Clock,
+    pub metrics: Arc<Metrics>,
+    resources: Mutex<HashMap<GroupKind, Arc<Resource>>>,
+    /// Until when the Lease is surely ours.
+    leading_until: Mutex<Option<Instant>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(|_| Error::Undecodable)
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("JSON values and Kubernetes types always serialize")
+}
+
+fn metadata_only(request: Built) -> Built {
+    request.map(|mut request| {
+        request.headers_mut().insert(header::ACCEPT, header::HeaderValue::from_static(METADATA_ONLY));
+        request
+    })
+}
+
+impl Api {
+    /// On the API server's clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// The head of a successful answer. The caller sets the deadline for its body.
+    async fn open(&self, verb: &'static str, request: Built, deadline: Duration) -> Result<Response<Body>, Error> {
+        let request = request.map_err(|error| Error::Transport(error.to_string()))?;
+        let (method, started, sent) = (request.method().clone(), Instant::now(), Timestamp::now());
+        let exchange = async {
+            let response = self.client.send(request.map(Body::from)).await.map_err(|error| Error::transport(&error))?;
+            self.clock.adjust(response.headers(), sent);
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let (head, body) = response.into_parts();
+            Err(Error::from_answer(&head, &body.collect_bytes().await.unwrap_or_default()))
+        };
+        let result = tokio::time::timeout(deadline, exchange).await.unwrap_or(Err(Error::Timeout(deadline)));
+        let code = result.as_ref().map_or_else(Error::code, |response| Some(response.status().as_u16()));
+        let code = code.map_or_else(|| "error".into(), |code| code.to_string());
+        self.metrics.count_request(verb, method.as_str(), &self.host, &code, started.elapsed());
+        result
+    }
+
+    async fn send_within(&self, request: Built, deadline: Duration) -> Result<Bytes, Error> {
+        let verb = match request.as_ref().map(Request::method) {
+            Ok(&Method::POST) => "create",
+            Ok(&Method::PUT) => "update",
+            Ok(&Method::PATCH) => "patch",
+            Ok(&Method::DELETE) => "delete",
+            _ => "get",
+        };
+        let ends = tokio::time::Instant::now() + deadline;
+        let body = self.open(verb, request, deadline).await?.into_body().collect();
+        let body = tokio::time::timeout_at(ends, body).await.map_err(|_| Error::Timeout(deadline))?;
+        Ok(body.map_err(|error| Error::transport(&error))?.to_bytes())
+    }
+
+    async fn read(&self, request: Built) -> Result<Bytes, Error> {
+        self.send_within(request, self.timeout).await
+    }
+
+    /// Every write but the Lease's own goes through here, so none outlives the Lease.
+    async fn write(&self, request: Built) -> Result<Bytes, Error> {
+        if lock(&self.leading_until).is_none_or(|until| until <= Instant::now()) {
+            return Err(Error::NotLeading);
+        }
+        self.send_within(request, self.timeout).await
+    }
+}

@@ -1,0 +1,292 @@
+//! One kind's list and watch, kept going through every failure.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use kube::{
+    api::{ListParams, WatchParams},
+    core::Request,
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    Api, Error, decode,
+    list::{Listing, next_chunk},
+};
+use crate::{
+    index::{Failure, Headed, WatchEvent, WatchId},
+    metrics::labels,
+    model::{GroupKind, back_off},
+};
+
+/// The server ends each watch after this many seconds. One that outlives that by the margin is dead.
+const WATCH_SECONDS: std::ops::Range<u32> = 35..45;
+const MARGIN: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// For what we may simply not be meant to see.
+const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(300);
+/// How often an absent kind is looked for when CRDs cannot be watched.
+const POLL: Duration = Duration::from_secs(15);
+
+type Read<T> = Box<dyn Fn(&[u8], Timestamp) -> serde_json::Result<T> + Send + Sync>;
+
+pub struct Watch<T> {
+    pub id: WatchId,
+    pub version: Option<String>,
+    pub metadata_only: bool,
+    /// A source's first list comes from the server's cache. That is far cheaper, and harmless where it lags, since
+    /// data is read apart.
+    pub is_source: bool,
+    /// A refusal is expected in some installations.
+    pub optional: bool,
+    pub read: Read<T>,
+    /// Sent with each event, to tell this watch from one that it replaced.
+    pub serial: u64,
+    pub events: mpsc::Sender<(u64, WatchEvent<T>)>,
+}
+
+/// How many times a CRD of each group has changed; `None` while CRDs cannot be watched.
+#[derive(Clone)]
+pub struct Definitions(watch::Receiver<Option<HashMap<String, u64>>>);
+
+#[derive(Default)]
+struct Progress {
+    resume_from: Option<String>,
+    has_listed: bool,
+    failures: u32,
+    /// Whether the failure that was last logged was a refusal.
+    logged: Option<bool>,
+}
+
+impl<T: Send> Watch<T> {
+    pub async fn run(self, api: Arc<Api>, mut definitions: Definitions) {
+        let mut progress = Progress::default();
+        let mut resource =
+            api.known(&self.id.kind).filter(|_| self.version.is_none() || !self.id.kind.group.contains('.'));
+        // Discovery lags a CRD's arrival, so a kind is looked for a few times after each change.
+        let mut looks_left = 0;
+        loop {
+            let seen = definitions.count(&self.id.kind);
+            let result = match &resource {
+                Some(resource) => {
+                    let request = resource.within(self.id.namespace.as_deref().unwrap_or_default());
+                    self.follow(&api, request, &mut progress).await
+                }
+                None => api.discover(&self.id.kind, self.version.as_deref()).await.map(|found| resource = found),
+            };
+            match result {
+                Ok(()) if resource.is_some() => {}
+                Ok(()) => {
+                    (progress.resume_from, progress.logged, progress.failures) = (None, None, 0);
+                    self.send(WatchEvent::Absent).await;
+                    if looks_left == 0 {
+                        looks_left = if definitions.changed(&self.id.kind, seen).await { 4 } else { 1 };
+                    }
+                    tokio::time::sleep(back_off(5 - looks_left, LONGEST_WAIT)).await;
+                    looks_left -= 1;
+                }
+                Err(error) => {
+                    resource = resource.filter(|_| error.code() != Some(404));
+                    self.fail(&api, &error, &mut progress).await;
+                }
+            }
+        }
+    }
+
+    async fn send(&self, event: WatchEvent<T>) {
+        // The receiver goes only when this task is about to be dropped too.
+        let _ = self.events.send((self.serial, event)).await;
+    }
+
+    async fn fail(&self, api: &Api, error: &Error, progress: &mut Progress) {
+        let forbidden = error.code() == Some(403);
+        let id = labels([
+            ("kind", &self.id.kind.to_string()),
+            ("namespace", self.id.namespace.as_deref().unwrap_or_default()),
+        ]);
+        api.metrics.watch_restarts.get_or_create(&id).inc();
+        progress.failures += 1;
+        // An expired version or a removed CRD is ordinary, the first time.
+        if !matches!(error.code(), Some(404 | 410)) || progress.failures > 1 {
+            match progress.logged.replace(forbidden) {
+                Some(logged) if logged == forbidden => {}
+                _ if forbidden && self.optional => tracing::info!("going without {}: {error}", self.id),
+                _ => tracing::warn!("cannot watch {}, and will keep trying: {error}", self.id),
+            }
+            self.send(WatchEvent::Failed(Failure { forbidden, message: error.to_string() })).await;
+        }
+        let wait = match forbidden && self.optional {
+            true => back_off(progress.failures + 4, LONGEST_OPTIONAL_WAIT),
+            false => back_off(progress.failures, LONGEST_WAIT),
+        };
+        tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64() / 2.0).max(error.retry_after())).await;
+    }
+
+    /// Lists if it must, then watches until the server ends that.
+    async fn follow(&self, api: &Api, request: Request, progress: &mut Progress) -> Result<(), Error> {
+        if progress.resume_from.is_none() {
+            progress.resume_from = Some(self.list(api, request.clone(), self.is_source && !progress.has_listed).await?);
+            progress.has_listed = true;
+        }
+        let started = Instant::now();
+        let result = self.stream(api, &request, progress).await;
+        if result.as_ref().is_err_and(|error| matches!(error.code(), Some(404 | 410 | 504))) {
+            progress.resume_from = None;
+        }
+        if started.elapsed() > Duration::from_secs(1) && !matches!(result, Err(Error::Timeout(_))) {
+            progress.failures = 0;
+        } else if result.is_ok() {
+            // A server that is shutting down ends every watch at once.
+            progress.failures += 1;
+            tokio::time::sleep(back_off(progress.failures, LONGEST_WAIT)).await;
+        }
+        result
+    }
+
+    async fn list(&self, api: &Api, request: Request, from_cache: bool) -> Result<String, Error> {
+        self.send(WatchEvent::Listing).await;
+        let params = if from_cache { ListParams::default().match_any() } else { ListParams::default() };
+        let mut listing = Listing::new(api, request, params, self.metadata_only);
+        while let Some(json) = listing.next().await? {
+            if let Some(item) = self.decode(api, json) {
+                self.send(WatchEvent::Applied(item)).await;
+            }
+        }
+        self.send(WatchEvent::Listed).await;
+        Ok(listing.version.unwrap_or_default())
+    }
+
+    fn decode(&self, api: &Api, json: &[u8]) -> Option<T> {
+        let item = (self.read)(json, api.now()).ok();
+        if item.is_none() {
+            let metadata = decode::<Headed>(json).unwrap_or_default().metadata;
+            tracing::warn!(
+                "skipping {} {:?} in {:?}, which cannot be decoded",
+                self.id.kind,
+                metadata.name,
+                metadata.namespace
+            );
+        }
+        item
+    }
+
+    async fn stream(&self, api: &Api, request: &Request, progress: &mut Progress) -> Result<(), Error> {
+        let seconds = fastrand::u32(WATCH_SECONDS);
+        let (params, from) =
+            (WatchParams::default().timeout(seconds), progress.resume_from.as_deref().unwrap_or_default());
+        let request =
+            if self.metadata_only { request.watch_metadata(&params, from) } else { request.watch(&params, from) };
+        let lifetime = Duration::from_secs(seconds.into()) + MARGIN;
+        let ends = Instant::now() + lifetime;
+        let mut body = api.open("watch", request, api.timeout).await?.into_body();
+        if progress.logged.take().is_some() {
+            tracing::info!("watching {} again", self.id);
+            self.send(WatchEvent::Resumed).await;
+        }
+        let mut line = Vec::new();
+        let silent = |error| if matches!(error, Error::Timeout(_)) { Error::Timeout(lifetime) } else { error };
+        while let Some(chunk) =
+            next_chunk(&mut body, ends.saturating_duration_since(Instant::now())).await.map_err(silent)?
+        {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.ends_with(b"\n") {
+                    self.event(api, &std::mem::take(&mut line), progress).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn event(&self, api: &Api, line: &[u8], progress: &mut Progress) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Event<'a> {
+            r#type: &'a str,
+            object: &'a RawValue,
+        }
+        #[derive(Deserialize)]
+        struct Versioned {
+            metadata: kube::core::ListMeta,
+        }
+        // Only a list can make up for an event that was not understood.
+        let resume_from = progress.resume_from.take();
+        let event: Event<'_> = serde_json::from_slice(line).map_err(|_| Error::Undecodable)?;
+        let json = event.object.get().as_bytes();
+        if event.r#type == "ERROR" {
+            return Err(Error::in_stream(&decode(json)?));
+        }
+        progress.resume_from =
+            decode::<Versioned>(json).ok().and_then(|versioned| versioned.metadata.resource_version).or(resume_from);
+        let (name, wrap): (&str, fn(T) -> WatchEvent<T>) = match event.r#type {
+            "ADDED" => ("add", WatchEvent::Applied),
+            "MODIFIED" => ("update", WatchEvent::Applied),
+            "DELETED" => ("delete", WatchEvent::Deleted),
+            _ => return Ok(()),
+        };
+        if let Some(resource) = api.known(&self.id.kind).filter(|_| self.is_source) {
+            api.metrics
+                .reloader
+                .events
+                .get_or_create(&labels([("event_type", name), ("resource_type", &resource.plural)]))
+                .inc();
+        }
+        if let Some(item) = self.decode(api, json) {
+            self.send(wrap(item)).await;
+        }
+        Ok(())
+    }
+}
+
+impl Definitions {
+    /// Absent kinds are then looked for at intervals.
+    pub fn unwatched() -> Self {
+        Self(watch::channel(None).1)
+    }
+
+    /// Watches CRDs for as long as the process runs, so that an absent kind costs no request until it may have come.
+    pub fn watch(api: &Arc<Api>) -> Self {
+        let (counts, receiver) = watch::channel(Some(HashMap::new()));
+        let (events, mut inbox) = mpsc::channel(16);
+        let id = WatchId { kind: GroupKind::new("apiextensions.k8s.io", "CustomResourceDefinition"), namespace: None };
+        let read: Read<String> =
+            Box::new(|json, _| serde_json::from_slice::<Headed>(json).map(|headed| headed.metadata.name));
+        let watch =
+            Watch { id, version: None, metadata_only: true, is_source: false, optional: true, read, serial: 0, events };
+        tokio::spawn(watch.run(api.clone(), Self::unwatched()));
+        tokio::spawn(async move {
+            let mut all: HashMap<String, u64> = HashMap::new();
+            while let Some((_, event)) = inbox.recv().await {
+                if let WatchEvent::Applied(name) = &event {
+                    *all.entry(name.split_once('.').unwrap_or_default().1.into()).or_default() += 1;
+                }
+                if !matches!(event, WatchEvent::Listing) {
+                    counts.send_replace((!matches!(event, WatchEvent::Failed(_))).then(|| all.clone()));
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    fn count(&self, kind: &GroupKind) -> Option<u64> {
+        count(&self.0.borrow(), kind)
+    }
+
+    /// Waits until the kind may have come, and says whether a CRD suggests so.
+    async fn changed(&mut self, kind: &GroupKind, seen: Option<u64>) -> bool {
+        if seen.is_none() {
+            tokio::time::sleep(POLL).await;
+            return false;
+        }
+        self.0.wait_for(|counts| count(counts, kind) != seen).await.is_ok_and(|counts| counts.is_some())
+    }
+}
+
+fn count(counts: &Option<HashMap<String, u64>>, kind: &GroupKind) -> Option<u64> {
+    counts.as_ref().map(|counts| counts.get(&*kind.group).copied().unwrap_or(0))
+}

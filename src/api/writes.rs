@@ -1,0 +1,96 @@
+//! The writes to users' objects. Each may be repeated, since an answer can be lost.
+
+use kube::{
+    api::{GetParams, Patch, PatchParams, PostParams},
+    core::Request,
+};
+use serde_json::{Value, json};
+
+use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, variable};
+use crate::{
+    engine::{Operation, Order},
+    index::{Headed, MANAGER, Metadata, Pod},
+    mapping::SlotPatch,
+};
+
+/// Strict, because a CRD would otherwise prune a wrong path and report success.
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }.validation_strict()
+}
+
+pub(super) fn post_params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
+
+impl Api {
+    /// Gives the target's new resource version, or zero where it is not patched.
+    pub async fn carry_out(&self, order: &Order) -> Result<u64, Error> {
+        let key = &order.target.object;
+        let objects = self.collection_of(key)?;
+        match &order.operation {
+            Operation::Patch { patch, disown } => {
+                let metadata = self.patch(&objects, &key.name, patch).await?;
+                if *disown {
+                    self.disown(&objects, &metadata).await?;
+                }
+                Ok(metadata.version())
+            }
+            Operation::SetVariable { template, stamp } => {
+                let object: Value = decode(&self.read(objects.get(&key.name, &GetParams::default())).await?)?;
+                let cause = order.cause.as_ref().map(|cause| &cause.source);
+                let patch = variable::patch(&object, &order.uid, template, cause, stamp).ok_or(Error::Undecodable)?;
+                Ok(self.patch(&objects, &key.name, &SlotPatch::Json(patch)).await?.version())
+            }
+            Operation::Evict { namespace, pod } => self.evict(namespace, pod).await.map(|()| 0),
+            Operation::RunJob { stamp } => self.run_job(key, stamp).await.map(|()| 0),
+            Operation::RecreateJob { stamp } => self.recreate_job(key, &order.uid, stamp).await.map(|()| 0),
+            Operation::Announce { .. } => Ok(0),
+        }
+    }
+
+    async fn patch(&self, objects: &Request, name: &str, patch: &SlotPatch) -> Result<Metadata, Error> {
+        let patch = match patch {
+            SlotPatch::Merge(value) => Patch::Merge(value),
+            SlotPatch::Json(operations) => Patch::Json(operations.clone()),
+        };
+        let body = self.write(metadata_only(objects.patch(name, &patch_params(), &patch))).await?;
+        Ok(decode::<Headed>(&body)?.metadata)
+    }
+
+    /// Drops our `managedFields` entries, each guarded by its manager's name.
+    async fn disown(&self, objects: &Request, metadata: &Metadata) -> Result<(), Error> {
+        let managers = metadata.managed_fields.as_deref().unwrap_or_default();
+        let ours = managers.iter().enumerate().rev().filter(|(_, manager)| manager.manager == MANAGER);
+        let mut operations: Vec<Value> = ours
+            .flat_map(|(at, _)| {
+                let entry = format!("/metadata/managedFields/{at}");
+                [
+                    json!({"op": "test", "path": format!("{entry}/manager"), "value": MANAGER}),
+                    json!({"op": "remove", "path": entry}),
+                ]
+            })
+            .collect();
+        if operations.is_empty() {
+            return Ok(());
+        }
+        operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": metadata.uid}));
+        self.patch(objects, &metadata.name, &SlotPatch::Json(decode(&encode(&operations))?)).await.map(drop)
+    }
+
+    async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        });
+        let request = collection("v1", namespace, "pods").create_subresource(
+            "eviction",
+            &pod.name,
+            &post_params(),
+            encode(&eviction),
+        );
+        // Gone, or replaced under the same name: either way it is no longer stale.
+        self.write(request).await.unless(&[404, 409]).map(drop)
+    }
+}

@@ -1,0 +1,81 @@
+//! What was probably meant to opt something in, and does not.
+
+use crate::{
+    annotation::{self, Annotations, quoted},
+    index::Object,
+    model::{ObjectKey, SourceKind},
+    resolve::{Cluster, Plan},
+};
+
+/// Keys that Reloader or we write, and those that only a mapping reads.
+const NOT_MISSPELT: [&str; 5] = ["last-reloaded-from", "paused-at", "rollout-strategy", "/stamp", "/recreated"];
+
+fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>, within: usize) -> Option<&'a str> {
+    let distances = known.map(|known| (strsim::damerau_levenshtein(&text.to_lowercase(), known), known));
+    distances.min().filter(|(distance, _)| *distance <= within).map(|(_, known)| known)
+}
+
+/// `place` says where the annotations are.
+pub fn in_annotations(cluster: &Cluster<'_>, place: &str, annotations: &Annotations, on_source: bool) -> Vec<String> {
+    let keys = &cluster.settings.keys;
+    let known = || keys.all().chain(annotation::OWN);
+    let for_sources =
+        [&*keys.search_match_annotation, &keys.ignore_annotation, annotation::REVISION, annotation::RELEASE];
+    let is_auto =
+        |key: &str| key == keys.auto_annotation || SourceKind::ALL.into_iter().any(|kind| keys.typed(kind)[0] == key);
+    let is_exact = |key: &str| {
+        [&keys.auto_search_annotation, &keys.search_match_annotation, &keys.ignore_annotation]
+            .iter()
+            .any(|exact| *exact == key)
+    };
+    let miss = |(key, value): (&str, &str)| {
+        if !known().any(|known| known == key) {
+            let is_written =
+                key == cluster.settings.reloads.stamp_key || NOT_MISSPELT.iter().any(|end| key.ends_with(end));
+            let meant = nearest(key, known(), 8).filter(|_| !is_written)?;
+            Some(format!("{place} carries {}, which means nothing; did you mean {meant}?", quoted(key)))
+        } else if for_sources.contains(&key) != on_source {
+            Some(format!(
+                "{key} on {place} has no effect; put it on {}",
+                if on_source { "the workload or its owner" } else { "the source" }
+            ))
+        } else {
+            let is_false = value.is_empty() || ["false", "f", "0"].contains(&value.to_lowercase().as_str());
+            let is_unread = is_auto(key) && !annotation::is_true(value) || is_exact(key) && value != "true";
+            (is_unread && !is_false)
+                .then(|| format!("{key} on {place} is {}, which counts as false; write \"true\"", quoted(value)))
+        }
+    };
+    annotations.iter().filter_map(miss).collect()
+}
+
+pub fn in_labels(cluster: &Cluster<'_>, object: &Object) -> Vec<String> {
+    let is_ours = |key: &&str| cluster.settings.keys.all().chain(annotation::OWN).any(|known| known == *key);
+    let keys = object.labels.iter().map(|(key, _)| key).filter(is_ours);
+    keys.map(|key| format!("{} has {key} as a label; make it an annotation", object.key.short())).collect()
+}
+
+pub fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
+    let existing = |kind| cluster.index.source_names(&workload.namespace, kind).map(|source| &*source.name);
+    let mut misses = Vec::new();
+    for opt_in in plan.opt_ins.iter().filter(|opt_in| {
+        cluster.index.health(&opt_in.kind.group_kind(), &workload.namespace).is_some_and(|health| health.listed)
+    }) {
+        for pattern in opt_in.names.iter().filter(|pattern| !existing(opt_in.kind).any(|name| pattern.matches(name))) {
+            let other_kind = SourceKind::ALL.into_iter().find(|kind| existing(*kind).any(|name| pattern.matches(name)));
+            let hint = match (other_kind, nearest(pattern.text(), existing(opt_in.kind), 3)) {
+                (Some(kind), _) => format!("a {kind} does, so use {}", cluster.settings.keys.typed(kind)[1]),
+                (None, Some(name)) => format!("did you mean {name}?"),
+                (None, None) => "correct the name, or create it".into(),
+            };
+            misses.push(format!("no {} matches {}; {hint}", opt_in.kind, quoted(pattern.text())));
+        }
+    }
+    let is_unused =
+        |name: &&str| !name.contains('*') && !plan.candidates.iter().any(|candidate| *candidate.source.name == **name);
+    let unused = plan.filter.sources().filter(is_unused);
+    misses.extend(
+        unused.map(|name| format!("{} names {}, which is not among its sources", annotation::KEYS, quoted(name))),
+    );
+    misses
+}

@@ -1,0 +1,295 @@
+//! The text of an explanation. Pure.
+
+use std::collections::BTreeSet;
+
+use super::{near_misses, subject::Subject};
+use crate::{
+    cli::terminal::{Palette, columns},
+    engine::{Engine, Summary},
+    index::{Object, TemplateAt},
+    model::{ObjectKey, SourceKey, State, Status, listed},
+    resolve::{Candidate, Chain, End, Means, Outcome, Plan, TargetKey, Verdict, climb, resolve},
+};
+
+pub struct Page<'a> {
+    pub engine: &'a Engine,
+    /// `None` when the ledger cannot be read.
+    pub status: &'a dyn Fn(&Summary<'_>) -> Option<Status>,
+    pub warnings: &'a [String],
+    pub palette: Palette,
+}
+
+/// Labels, each with its lines.
+type Fields = Vec<(&'static str, Vec<String>)>;
+
+impl Page<'_> {
+    pub fn render(&self, subject: &Subject) -> String {
+        let mut sections = match subject {
+            Subject::Source(source) => vec![self.source(source)],
+            Subject::Object(key) => self.object(key),
+        };
+        sections.extend((!self.warnings.is_empty()).then(|| self.fields(vec![("Warnings", self.warnings.to_vec())])));
+        sections.join("\n")
+    }
+
+    fn fields(&self, fields: Fields) -> String {
+        let lines = fields.into_iter().flat_map(|(label, lines)| {
+            lines
+                .into_iter()
+                .enumerate()
+                .map(move |(at, line)| (if at == 0 { format!("{label}:") } else { String::new() }, line))
+        });
+        lines
+            .map(|(label, line)| format!("{}{}\n", self.palette.bold(&format!("{label:<13}")), line.trim_end()))
+            .collect()
+    }
+
+    fn summary(&self, target: &TargetKey) -> Option<(Summary<'_>, Status)> {
+        let summary = self.engine.summaries().find(|summary| summary.target == target)?;
+        (self.status)(&summary).map(|status| (summary, status))
+    }
+
+    fn object(&self, key: &ObjectKey) -> Vec<String> {
+        let cluster = self.engine.cluster();
+        let workloads =
+            self.engine.outcomes().filter_map(|(workload, outcome)| Some((cluster.index.object(workload)?, outcome)));
+        let chains = workloads.map(|(workload, outcome)| (workload, outcome, climb(&cluster, workload)));
+        let below = chains.filter(|(workload, _, chain)| {
+            workload.key == *key || chain.owners.iter().any(|(owner, _)| owner.key == *key)
+        });
+        let sections: Vec<String> =
+            below.map(|(workload, outcome, chain)| self.workload(workload, outcome, &chain)).collect();
+        if sections.is_empty() {
+            return vec![format!(
+                "{key} owns no workload that the controller watches, so it has no pods to restart.\n"
+            )];
+        }
+        sections
+    }
+
+    fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
+        let mut misses = self.misses(workload, chain);
+        let mut fields: Fields = Vec::new();
+        let next = match outcome {
+            Outcome::Planned(plan) => {
+                misses.extend(near_misses::in_names(&self.engine.cluster(), &workload.key, plan));
+                self.planned(workload, plan, &mut fields)
+            }
+            Outcome::Blocked(_, status, _) => {
+                fields.push(("State", vec![self.state(status)]));
+                status.message.clone()
+            }
+            Outcome::Ignored(why) => {
+                fields.push(("State", vec![format!("not reloaded: {why}")]));
+                let carrier = chain.target().map_or(workload, |(owner, _)| owner);
+                let (key, auto) = (&carrier.key, &self.engine.cluster().settings.keys.auto_annotation);
+                let opt_in = format!(
+                    "kubectl annotate -n {} {}/{} {auto}=true",
+                    workload.key.namespace,
+                    key.kind.to_string().to_lowercase(),
+                    key.name
+                );
+                if *why == crate::resolve::NOT_OPTED_IN {
+                    format!("to opt in: {opt_in}")
+                } else {
+                    "none while that is so".into()
+                }
+            }
+            Outcome::NeedsPods => "none until it has a pod, from which its sources are read".into(),
+            Outcome::Waiting(_) => {
+                "its owner, template or Namespace is not known yet, or it is being deleted; try again".into()
+            }
+        };
+        let next =
+            if misses.is_empty() || self.is_troubled(outcome) { next } else { "correct the near misses above".into() };
+        fields.extend([("Near misses", misses), ("Next step", vec![next])]);
+        format!("{}\n{}", self.tree(workload, outcome, chain), self.fields(fields))
+    }
+
+    fn is_troubled(&self, outcome: &Outcome) -> bool {
+        match outcome {
+            Outcome::Planned(plan) => {
+                self.summary(&plan.target).is_some_and(|(_, status)| status.reason.state() != State::Current)
+            }
+            other => matches!(other, Outcome::Blocked(..)),
+        }
+    }
+
+    fn state(&self, status: &Status) -> String {
+        format!("{} ({})", self.palette.state(status.reason.state()), status.reason)
+    }
+
+    fn tree(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
+        let target = if let Outcome::Planned(plan) = outcome { Some(&plan.target.object) } else { None };
+        let unseen = match &chain.end {
+            End::Unseen(owner) => Some((owner, "no mapping, and not readable")),
+            End::Failed(owner, _) if *owner != workload.key => Some((owner, "not readable")),
+            _ => None,
+        };
+        let owners = chain
+            .owners
+            .iter()
+            .rev()
+            .map(|(owner, mapping)| (&owner.key, if mapping.is_some() { "" } else { "no mapping" }));
+        let line = |(depth, (key, note)): (usize, (&ObjectKey, &str))| {
+            let note = if Some(key) == target { "target" } else { note };
+            let name = if depth == 0 {
+                self.palette.bold(&key.to_string())
+            } else {
+                format!("{}└─ {}", "   ".repeat(depth - 1), key.short())
+            };
+            if note.is_empty() { format!("{name}\n") } else { format!("{name}  ({note})\n") }
+        };
+        unseen.into_iter().chain(owners).chain([(&workload.key, "")]).enumerate().map(line).collect()
+    }
+
+    /// Adds the plan's fields, and gives the next step.
+    fn planned(&self, workload: &Object, plan: &Plan, fields: &mut Fields) -> String {
+        let cluster = self.engine.cluster();
+        let summary = self.summary(&plan.target);
+        let mapping = cluster
+            .catalog
+            .get(&plan.target.object.kind)
+            .map(|mapping| format!("{} ({})", mapping.kind(), mapping.origin()));
+        let (label, way) = match &plan.means {
+            Ok(Means::Patch(slot)) => ("Path", slot.id().to_owned()),
+            Ok(other) => ("Restart by", other.to_string()),
+            Err(_) => ("Path", "none".into()),
+        };
+        let opt_ins = plan.opt_ins.iter().map(|opt_in| {
+            let names = (!opt_in.names.is_empty())
+                .then(|| format!("reload {}", listed(opt_in.names.iter().map(|name| name.text()))));
+            let ways = [opt_in.auto.then(|| "auto".into()), opt_in.search.then(|| "search".into()), names];
+            let from = match &opt_in.object {
+                Some(object) if opt_in.on_template => format!("the pod template of {}", object.short()),
+                Some(object) => object.short(),
+                None => "--auto-reload-all".into(),
+            };
+            format!("{}: {}, from {from}", opt_in.kind, listed(ways.into_iter().flatten()))
+        });
+        let sources: Vec<Vec<String>> = plan
+            .candidates
+            .iter()
+            .map(|candidate| self.candidate(&workload.key, candidate, candidate.source.to_string()))
+            .collect();
+        fields.extend([
+            ("State", summary.iter().map(|(_, status)| self.state(status)).collect()),
+            ("Mapping", mapping.into_iter().collect()),
+            (label, vec![way]),
+            ("Opted in", opt_ins.collect()),
+            ("Sources", if sources.is_empty() { vec!["none".into()] } else { columns(&sources) }),
+            ("Changed", summary.iter().flat_map(|(summary, _)| &summary.causes).map(ToString::to_string).collect()),
+            (
+                "Stale pods",
+                summary.iter().flat_map(|(summary, _)| summary.stale_pods).map(ToString::to_string).collect(),
+            ),
+        ]);
+        match (summary.map(|(_, status)| status).or(plan.means.clone().err()), &plan.unmapped_owner) {
+            (Some(status), _) if status.reason.state() != State::Current => status.message,
+            (_, Some(owner))
+                if matches!(plan.means, Ok(Means::Patch(_) | Means::Variable(_)))
+                    && plan.target.object == workload.key =>
+            {
+                format!(
+                    "{} has no mapping, so its operator may revert the stamp; add the one from `operator-reloader mappings suggest {}` to --mappings-dir, or set {}: evict",
+                    owner.short(),
+                    owner.kind,
+                    crate::annotation::STRATEGY
+                )
+            }
+            _ if !plan.candidates.iter().any(|candidate| candidate.verdict.is_tracked()) => {
+                "no source is tracked, so nothing restarts it; name one in a reload annotation".into()
+            }
+            _ if !self.warnings.is_empty() => "see the warnings below".into(),
+            _ => "none: it reloads when a tracked source changes".into(),
+        }
+    }
+
+    fn candidate(&self, workload: &ObjectKey, candidate: &Candidate, name: String) -> Vec<String> {
+        let (index, source) = (self.engine.cluster().index, candidate.source.within(&workload.namespace));
+        let is_listed =
+            index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.listed);
+        let missing = if is_listed && index.source(&source).is_none() { "; it does not exist" } else { "" };
+        let (verdict, keys) = match (candidate.verdict.is_tracked(), candidate.keys.is_all()) {
+            (false, _) => ("skipped", String::new()),
+            (true, true) => ("tracked", ", every key".into()),
+            (true, false) => ("tracked", format!(", only {}", listed(candidate.keys.iter()))),
+        };
+        vec![name, verdict.into(), format!("{}{keys}{missing}", candidate.verdict)]
+    }
+
+    fn misses(&self, workload: &Object, chain: &Chain<'_>) -> Vec<String> {
+        let cluster = self.engine.cluster();
+        let mut misses: Vec<String> = resolve(&cluster, workload)
+            .invalid
+            .iter()
+            .map(|invalid| format!("{}: {}", invalid.object.short(), invalid.message))
+            .collect();
+        // Such an operator copies its resource's annotations down, and leaves them there.
+        let ignoring = chain
+            .owners
+            .iter()
+            .find(|(_, mapping)| mapping.is_some_and(|mapping| !mapping.workload_annotations_count()));
+        for object in chain.owners.iter().map(|(owner, _)| *owner).chain(ignoring.is_none().then_some(workload)) {
+            misses.extend(near_misses::in_annotations(&cluster, &object.key.short(), &object.annotations, false));
+            misses.extend(near_misses::in_labels(&cluster, object));
+        }
+        if let Some((owner, _)) = ignoring {
+            let own = workload.annotations.iter().filter(|(key, _)| owner.annotations.get(key).is_none());
+            misses.extend(own.map(|(key, _)| {
+                format!("{key} does not count on {}; put it on {}", workload.key.short(), owner.key.short())
+            }));
+        }
+        if let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) {
+            misses.extend(near_misses::in_annotations(&cluster, "the pod template", &template.annotations, false));
+        }
+        misses
+    }
+
+    fn source(&self, source: &SourceKey) -> String {
+        let cluster = self.engine.cluster();
+        let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());
+        for (key, outcome) in self.engine.outcomes().filter(|(key, _)| key.namespace == source.namespace) {
+            let workload = cluster.index.object(key).and_then(|object| object.workload.as_ref());
+            let is_used = matches!(workload.map(|workload| &workload.template), Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == source.source));
+            match outcome {
+                Outcome::Planned(plan) => {
+                    let Some(candidate) = plan.candidates.iter().find(|candidate| candidate.source == source.source)
+                    else {
+                        continue;
+                    };
+                    let [name, _, why] =
+                        <[String; 3]>::try_from(self.candidate(key, candidate, key.short())).unwrap_or_default();
+                    if candidate.verdict.is_tracked() {
+                        let through =
+                            (plan.target.object != *key).then(|| format!(" through {}", plan.target.object.short()));
+                        let state = self.summary(&plan.target).map(|(_, status)| self.state(&status));
+                        restarts.insert(
+                            [name + &through.unwrap_or_default(), why].into_iter().chain(state).collect::<Vec<_>>(),
+                        );
+                    } else {
+                        spared.insert(vec![name, why]);
+                    }
+                }
+                Outcome::Ignored(why) if is_used => drop(spared.insert(vec![key.short(), (*why).into()])),
+                Outcome::Blocked(_, status, _) if is_used => {
+                    drop(spared.insert(vec![key.short(), status.message.clone()]))
+                }
+                _ => {}
+            }
+        }
+        let note = match cluster.index.source(source) {
+            _ if !cluster.settings.scope.watches(source.source.kind) => format!("  ({})", Verdict::Unwatched),
+            None => "  (it does not exist)".into(),
+            _ => String::new(),
+        };
+        let lines = |rows: BTreeSet<Vec<String>>| columns(&rows.into_iter().collect::<Vec<_>>());
+        let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
+        let annotations = cluster.index.source(source).and_then(|found| found.annotations.as_deref());
+        let misses = annotations
+            .map(|annotations| near_misses::in_annotations(&cluster, &source.source.to_string(), annotations, true));
+        let fields =
+            vec![("Restarts", restarts), ("Leaves", lines(spared)), ("Near misses", misses.unwrap_or_default())];
+        format!("{}{note}\n\n{}", self.palette.bold(&source.to_string()), self.fields(fields))
+    }
+}

@@ -1,0 +1,272 @@
+//! `status`: a table of targets.
+
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    onlooker::{self, Onlooker},
+    terminal::{self, Palette},
+};
+use crate::{
+    model::{GroupKind, Reason, State, listed, parse_duration, show_duration},
+    settings::{Settings, parse_name},
+};
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None, after_help = "\
+Examples:
+  operator-reloader status -A -o wide
+  kubectl apply -f secret.yaml && operator-reloader status -n shop --wait --timeout 10m")]
+pub struct Args {
+    /// Else the context's
+    #[arg(short, long, value_parser = parse_name)]
+    namespace: Option<String>,
+    /// Every namespace that the controller watches
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// wide adds the path, the stale pods and the message
+    #[arg(short, long, value_enum)]
+    output: Option<Format>,
+    /// Keep running, and print each target that changes
+    #[arg(short, long, conflicts_with = "wait")]
+    watch: bool,
+    /// Show progress until every target is current; fail if one stalls or is reverted, or the time runs out
+    #[arg(long)]
+    wait: bool,
+    /// For --wait
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    namespace: String,
+    #[serde(flatten)]
+    kind: GroupKind,
+    name: String,
+    path: String,
+    workloads: Vec<String>,
+    state: State,
+    reason: Reason,
+    message: String,
+    cause: Vec<String>,
+    stale_pods: Vec<String>,
+    /// Since when its pods may be stale.
+    since: Option<Timestamp>,
+}
+
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let started = Instant::now();
+    let api = onlooker::connect(&settings.common).await?;
+    let namespace =
+        (!args.all_namespaces).then(|| args.namespace.clone().unwrap_or_else(|| api.default_namespace().into()));
+    let mut onlooker = Onlooker::start(api.clone(), settings, namespace.as_deref()).await?;
+    let is_table = matches!(args.output, None | Some(Format::Wide));
+    let (mut shown, mut warned): (Option<Vec<Row>>, Vec<String>) = (None, Vec::new());
+    loop {
+        if let Err(error) = onlooker.refresh().await {
+            // A wait outlasts a hiccup of the API server.
+            if shown.is_none() || args.wait && started.elapsed() >= args.timeout {
+                return Err(error);
+            }
+            onlooker.idle(REFRESH).await;
+            continue;
+        }
+        let (rows, warnings) = (rows(&onlooker), onlooker.warnings());
+        warnings.iter().filter(|warning| !warned.contains(warning)).for_each(|warning| eprintln!("warning: {warning}"));
+        if rows.is_empty() && shown.is_none() && is_table {
+            let place = namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
+            eprintln!("No targets{place}. `operator-reloader explain KIND/NAME` says why a workload is none.");
+        }
+        let verdict = match args.wait {
+            true => verdict(&rows, onlooker.is_blind(), started.elapsed() >= args.timeout),
+            false => (!args.watch).then_some(Ok(())),
+        };
+        // A program that waits gets one document: the last.
+        if is_table || !args.wait || verdict.is_some() {
+            terminal::print(&render(
+                &rows,
+                shown.as_deref().filter(|_| is_table || !args.wait),
+                &args,
+                Palette::for_stdout(),
+                api.now(),
+            )?)?;
+        }
+        if let Some(verdict) = verdict {
+            return verdict.map(|()| ExitCode::SUCCESS);
+        }
+        (shown, warned) = (Some(rows), warnings);
+        onlooker.idle(REFRESH).await;
+    }
+}
+
+fn rows(onlooker: &Onlooker) -> Vec<Row> {
+    let row = |summary: crate::engine::Summary<'_>| {
+        let (object, status) = (&summary.target.object, onlooker.status_of(&summary));
+        Row {
+            namespace: object.namespace.to_string(),
+            kind: object.kind.clone(),
+            name: object.name.to_string(),
+            path: summary.target.path.to_string(),
+            workloads: summary.workloads.iter().map(|workload| workload.short()).collect(),
+            state: status.reason.state(),
+            reason: status.reason,
+            message: status.message,
+            cause: summary.causes.iter().map(ToString::to_string).collect(),
+            stale_pods: summary.stale_pods.iter().map(ToString::to_string).collect(),
+            since: summary.stale_since,
+        }
+    };
+    onlooker.engine().summaries().map(row).collect()
+}
+
+/// `None` while it is worth waiting.
+fn verdict(rows: &[Row], is_blind: bool, is_late: bool) -> Option<Result<()>> {
+    let behind: Vec<&Row> = rows.iter().filter(|row| row.state != State::Current).collect();
+    let is_hopeless = behind.iter().any(|row| matches!(row.state, State::Stalled | State::Reverted));
+    let fail = || {
+        if behind.is_empty() {
+            bail!("cannot tell whether every target is current, since a watch has failed");
+        }
+        let each = behind.iter().map(|row| format!("{}/{} is {} ({})", row.kind.kind, row.name, row.state, row.reason));
+        bail!("not current: {}; `operator-reloader explain KIND/NAME` gives the next step", listed(each))
+    };
+    if behind.is_empty() && !is_blind { Some(Ok(())) } else { (is_hopeless || is_late).then(fail) }
+}
+
+/// After the first time, only what has changed.
+fn render(rows: &[Row], before: Option<&[Row]>, args: &Args, palette: Palette, now: Timestamp) -> Result<String> {
+    let essence = |row: &Row| Row { message: String::new(), since: None, ..row.clone() };
+    let before: Option<Vec<Row>> = before.map(|before| before.iter().map(essence).collect());
+    let is_news = |row: &Row| before.as_ref().is_none_or(|before| !before.contains(&essence(row)));
+    if before.as_ref().is_some_and(|before| before.len() == rows.len()) && !rows.iter().any(is_news) {
+        return Ok(String::new());
+    }
+    match args.output {
+        Some(Format::Json) => return Ok(format!("{}\n", serde_json::to_string_pretty(rows)?)),
+        Some(Format::Yaml) => {
+            return Ok(format!("{}{}", if args.watch { "---\n" } else { "" }, serde_saphyr::to_string(&rows)?));
+        }
+        None | Some(Format::Wide) => {}
+    }
+    let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
+    let cells = |row: &Row| {
+        let age = row
+            .since
+            .map(|since| show_duration(Duration::from_secs(now.duration_since(since).as_secs().max(0).unsigned_abs())));
+        let target = format!("{}/{}", row.kind.kind.to_lowercase(), row.name);
+        let (state, reason, cause) = (palette.state(row.state), row.reason.to_string(), listed(&row.cause));
+        [
+            row.namespace.clone(),
+            target,
+            state,
+            reason,
+            cause,
+            age.unwrap_or_default(),
+            row.path.clone(),
+            listed(&row.stale_pods),
+            row.message.clone(),
+        ]
+        .map(or_dash)
+    };
+    let heading =
+        ["NAMESPACE", "TARGET", "STATE", "REASON", "CAUSE", "AGE", "PATH", "STALE PODS", "MESSAGE"].map(String::from);
+    let wanted = usize::from(!args.all_namespaces)..if args.output.is_some() { heading.len() } else { 6 };
+    let table: Vec<Vec<String>> =
+        [heading].into_iter().chain(rows.iter().map(cells)).map(|cells| cells[wanted.clone()].to_vec()).collect();
+    let has_heading = before.as_ref().is_none_or(Vec::is_empty) && !rows.is_empty();
+    let is_shown = [has_heading].into_iter().chain(rows.iter().map(is_news));
+    Ok(terminal::columns(&table)
+        .into_iter()
+        .zip(is_shown)
+        .filter_map(|(line, is_shown)| is_shown.then_some(line))
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn sample() -> Vec<Row> {
+        let current = Row {
+            namespace: "shop".into(),
+            kind: GroupKind::new("apps", "Deployment"),
+            name: "web".into(),
+            path: "spec.template.metadata.annotations".into(),
+            workloads: vec!["Deployment/web".into()],
+            state: State::Current,
+            reason: Reason::UpToDate,
+            message: String::new(),
+            cause: Vec::new(),
+            stale_pods: Vec::new(),
+            since: None,
+        };
+        let held = Row {
+            name: "checkout".into(),
+            workloads: vec!["Deployment/checkout".into()],
+            state: State::Held,
+            reason: Reason::Window,
+            message: "its window is closed until 1970-01-01T22:00:00Z".into(),
+            cause: vec!["Secret/db".into()],
+            stale_pods: vec!["checkout-a".into(), "checkout-b".into()],
+            since: Some(Timestamp::UNIX_EPOCH),
+            ..current.clone()
+        };
+        vec![held, current]
+    }
+
+    fn shown(flags: &[&str], rows: &[Row], before: Option<&[Row]>) -> String {
+        let args = Flags::parse_from(["status"].iter().chain(flags)).args;
+        render(rows, before, &args, Palette { colour: false }, Timestamp::from_second(330).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn formats() {
+        let all = [&[][..], &["-A", "-o", "wide"], &["-o", "json"], &["-o", "yaml"]]
+            .map(|flags| shown(flags, &sample(), None));
+        insta::assert_snapshot!(all.join("\n"));
+    }
+
+    #[test]
+    fn a_watch_prints_only_what_has_changed() {
+        let mut rows = sample();
+        assert_eq!(shown(&["-w"], &rows, Some(&sample())), "");
+        (rows[1].state, rows[1].reason) = (State::Pending, Reason::Delay);
+        assert_eq!(shown(&["-w"], &rows, Some(&sample())), "deployment/web        Pending   Delay    -           -\n");
+    }
+
+    #[test]
+    fn a_wait_succeeds_only_when_all_is_seen_and_current() {
+        let rows = sample();
+        assert!(verdict(&rows[1..], false, false).unwrap().is_ok());
+        assert!(verdict(&rows[1..], true, false).is_none());
+        assert!(verdict(&rows[1..], true, true).unwrap().is_err());
+        assert!(verdict(&rows, false, false).is_none());
+        assert!(verdict(&rows, false, true).unwrap().unwrap_err().to_string().contains("Deployment/checkout is Held"));
+    }
+}

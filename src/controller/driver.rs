@@ -1,0 +1,176 @@
+//! Connects the engine to a cluster: starts the watches and requests that it asks for, and feeds their results back.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+};
+
+use super::{reports::Reporter, requests::Requests};
+use crate::{
+    api::{Api, Definitions, Published, State, Watch},
+    engine::{Answer, Effect, Engine},
+    index::{Failure, Role, WatchEvent, WatchId},
+    mapping::Catalog,
+    settings::Settings,
+};
+
+/// A list waits for the engine rather than pile up here.
+const WAITING_EVENTS: usize = 128;
+
+/// What the process is to the cluster.
+pub enum Part {
+    Controller {
+        identity: Arc<str>,
+    },
+    /// It sees the cluster as the controller that published this does, and tells nobody.
+    Onlooker(Box<Published>),
+}
+
+pub struct Driver {
+    pub engine: Engine,
+    pub requests: Requests,
+    api: Arc<Api>,
+    settings: Arc<Settings>,
+    reporter: Option<Reporter>,
+    published: Published,
+    definitions: Definitions,
+    /// By serial number.
+    watches: BTreeMap<u64, (WatchId, AbortHandle)>,
+    tasks: JoinSet<()>,
+    serial: u64,
+    sender: mpsc::Sender<(u64, WatchEvent)>,
+    events: mpsc::Receiver<(u64, WatchEvent)>,
+}
+
+impl Driver {
+    pub fn new(state: Arc<State>, settings: Arc<Settings>, catalog: Catalog, part: Part) -> Self {
+        let api = state.api.clone();
+        let (sender, events) = mpsc::channel(WAITING_EVENTS);
+        let (identity, reporter, definitions, published) = match part {
+            Part::Controller { identity } => (
+                identity,
+                Some(Reporter::new(settings.clone(), api.metrics.clone())),
+                Definitions::watch(&api),
+                Published::default(),
+            ),
+            Part::Onlooker(published) => ("".into(), None, Definitions::unwatched(), *published),
+        };
+        let seed = getrandom::u64().expect("the operating system gives random numbers");
+        Self {
+            engine: Engine::new(settings.clone(), catalog, seed, api.now()),
+            requests: Requests::new(state, settings.clone(), identity),
+            watches: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            serial: 0,
+            api,
+            settings,
+            reporter,
+            published,
+            definitions,
+            sender,
+            events,
+        }
+    }
+
+    /// Lets the engine work, and sets its effects going.
+    pub fn step(&mut self) {
+        for effect in self.engine.step(self.api.now()) {
+            match effect {
+                Effect::Watch(id, role) => self.watch(id, role),
+                Effect::Unwatch(id) => self.unwatch(&id),
+                Effect::Read(source, key) => self.requests.read(source, key),
+                Effect::ListPods(query) => self.requests.list_pods(query),
+                Effect::Store(flush) => self.requests.store(flush),
+                Effect::Write(order) => self.requests.write(order),
+                Effect::FinishJob(copy) => self.requests.finish_job(copy),
+                Effect::Report(report) => {
+                    if let Some(reporter) = &self.reporter {
+                        reporter.report(&report);
+                        self.requests.record(report);
+                    }
+                }
+            }
+        }
+        self.requests.dispatch();
+    }
+
+    /// Waits until the engine has something new to work on. Safe to cancel.
+    pub async fn wait(&mut self) {
+        let until_due =
+            |due: jiff::Timestamp| Duration::try_from(due.duration_since(self.api.now())).unwrap_or_default();
+        // The estimate of the server's clock moves, so a far deadline is looked at again.
+        let sleep = self.engine.next_step().map_or(Duration::MAX, until_due).min(Duration::from_secs(60));
+        tokio::select! {
+            Some(event) = self.events.recv() => self.watched(event),
+            answer = self.requests.next() => self.answered(answer),
+            Some(Err(error)) = self.tasks.join_next() => {
+                if error.is_panic() {
+                    std::panic::resume_unwind(error.into_panic());
+                }
+            }
+            () = tokio::time::sleep(sleep) => {}
+        }
+        // A decision should see every event that has arrived.
+        while let Ok(event) = self.events.try_recv() {
+            self.watched(event);
+        }
+    }
+
+    fn watched(&mut self, (serial, event): (u64, WatchEvent)) {
+        if let Some((id, _)) = self.watches.get(&serial) {
+            self.engine.watched(id, event, self.api.now());
+        }
+    }
+
+    pub fn answered(&mut self, answer: Option<Answer>) {
+        match (&answer, self.engine.is_ledger_writable()) {
+            (Some(Answer::Stored(_, Err(refusal))), true) => {
+                tracing::error!(
+                    "cannot store the ledger, so no reload can start until it works again: {}",
+                    refusal.message
+                );
+            }
+            (Some(Answer::Stored(_, Ok(()))), false) => tracing::info!("the ledger is stored again"),
+            _ => {}
+        }
+        if let Some(answer) = answer {
+            self.engine.answered(answer, self.api.now());
+        }
+    }
+
+    fn unwatch(&mut self, id: &WatchId) {
+        self.watches.extract_if(.., |_, (running, _)| running == id).for_each(|(_, (_, task))| task.abort());
+    }
+
+    fn watch(&mut self, id: WatchId, role: Role) {
+        self.unwatch(&id);
+        self.serial += 1;
+        let (serial, events) = (self.serial, self.sender.clone());
+        let mut refused = self.published.refused.iter();
+        let task = match refused
+            .find(|(kind, namespace, _)| *kind == id.kind && (namespace.is_none() || *namespace == id.namespace))
+        {
+            Some((.., message)) => {
+                let failure = Failure { forbidden: true, message: format!("the controller is refused: {message}") };
+                self.tasks.spawn(async move { drop(events.send((serial, WatchEvent::Failed(failure))).await) })
+            }
+            None => {
+                let (kind, settings) = (id.kind.clone(), self.settings.clone());
+                let watch = Watch {
+                    id: id.clone(),
+                    version: if let Role::Mapped(mapping) = &role { mapping.version().map(Into::into) } else { None },
+                    metadata_only: role.is_metadata_only(),
+                    is_source: matches!(role, Role::Source(_)),
+                    optional: self.engine.is_optional(&id),
+                    read: Box::new(move |json, now| role.read(&kind, json, &settings.keys, now)),
+                    serial,
+                    events,
+                };
+                self.tasks.spawn(watch.run(self.api.clone(), self.definitions.clone()))
+            }
+        };
+        self.watches.insert(serial, (id, task));
+    }
+}

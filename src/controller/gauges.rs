@@ -1,0 +1,30 @@
+//! The metrics that describe the present, taken from the engine when they are scraped.
+
+use jiff::Timestamp;
+
+use crate::{
+    engine::Engine,
+    metrics::{Metrics, labels},
+};
+
+pub fn gauge(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}
+
+pub fn update(metrics: &Metrics, engine: &Engine, now: Timestamp) {
+    metrics.count_targets(engine.summaries().map(|summary| summary.status.reason));
+    let oldest = engine.summaries().filter_map(|summary| summary.stale_since).min();
+    metrics.oldest_stale.set(oldest.map_or(0.0, |oldest| now.duration_since(oldest).as_secs_f64().max(0.0)));
+    metrics.watch_up.clear();
+    for (id, _, health) in engine.cluster().index.watches() {
+        let is_expected = engine.is_optional(id) && health.failure.as_ref().is_some_and(|failure| failure.forbidden);
+        if !is_expected {
+            let id =
+                labels([("kind", &id.kind.to_string()), ("namespace", id.namespace.as_deref().unwrap_or_default())]);
+            metrics.watch_up.get_or_create(&id).set(health.is_up().into());
+        }
+    }
+    let (shards, bytes) = engine.ledger().map(crate::ledger::Ledger::size).unwrap_or_default();
+    metrics.ledger_shards.set(gauge(shards));
+    metrics.ledger_bytes.set(gauge(bytes));
+}

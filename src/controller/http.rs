@@ -1,0 +1,78 @@
+//! `/metrics`, `/live` and `/readyz`. Each asks the main loop, so an answer also proves that the loop runs.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::get,
+};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, oneshot},
+};
+
+use crate::metrics::Metrics;
+
+pub struct Probe {
+    /// The gauges are to be brought up to date first.
+    pub for_metrics: bool,
+    pub is_ready: oneshot::Sender<bool>,
+}
+
+#[derive(Clone)]
+struct Server {
+    probes: mpsc::Sender<Probe>,
+    metrics: Arc<Metrics>,
+}
+
+pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<mpsc::Receiver<Probe>> {
+    let listener = match TcpListener::bind(address).await {
+        // A node may have no IPv6.
+        Err(_) if address.ip().is_unspecified() => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await,
+        other => other,
+    };
+    let listener =
+        listener.map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another --metrics-addr"))?;
+    tracing::info!("serving /metrics, /live and /readyz on {}", listener.local_addr()?);
+    let (probes, inbox) = mpsc::channel(16);
+    let routes = Router::new().route("/metrics", get(scrape)).route("/live", get(live)).route("/readyz", get(ready));
+    tokio::spawn(axum::serve(listener, routes.with_state(Server { probes, metrics })).into_future());
+    Ok(inbox)
+}
+
+impl Server {
+    async fn ask(&self, for_metrics: bool) -> Result<bool, StatusCode> {
+        let (is_ready, answer) = oneshot::channel();
+        self.probes.send(Probe { for_metrics, is_ready }).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        answer.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+    }
+}
+
+async fn scrape(State(server): State<Server>) -> Result<impl IntoResponse, StatusCode> {
+    server.ask(true).await?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        server.metrics.encode(),
+    ))
+}
+
+async fn live(State(server): State<Server>) -> Result<&'static str, StatusCode> {
+    server.ask(false).await.map(|_| "alive")
+}
+
+async fn ready(State(server): State<Server>) -> Result<(StatusCode, &'static str), StatusCode> {
+    Ok(match server.ask(false).await? {
+        true => (StatusCode::OK, "ready"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not ready: a watch has not listed, or the ledger is not stored; see the log",
+        ),
+    })
+}

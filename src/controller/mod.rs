@@ -1,0 +1,244 @@
+//! The running process: the engine, its I/O, leadership, mapping folders and a clean stop.
+
+mod alerts;
+mod driver;
+mod gauges;
+mod http;
+mod publisher;
+mod queue;
+mod reports;
+mod requests;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+pub use driver::{Driver, Part};
+use jiff::Timestamp;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+};
+
+use self::{http::Probe, publisher::Publisher};
+use crate::{
+    api::{Api, Elector, Leadership, OpenError, State},
+    ledger::{Key, Ledger, Loss},
+    mapping::{Catalog, Folders},
+    metrics::Metrics,
+    model::{back_off, listed},
+    settings::{Settings, layers::Given},
+};
+
+/// How often the mapping folders are read, and the published settings compared.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a stop waits for the writes under way, and then for the ledger.
+const STOP_WITHIN: Duration = Duration::from_secs(5);
+
+struct Controller {
+    state: Arc<State>,
+    driver: Driver,
+    folders: Folders,
+    publisher: Publisher,
+    /// `None` until the first round of the election has ended.
+    leadership: Option<Leadership>,
+    opening: JoinSet<Result<(Ledger, Option<Timestamp>), OpenError>>,
+    dry_run: bool,
+}
+
+pub async fn run(settings: Settings, given: &Given) -> Result<()> {
+    let settings = Arc::new(settings);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let metrics = Arc::new(Metrics::new(settings.process.metrics_count_by_namespace));
+    let api = Api::connect(&settings.common, metrics.clone()).await?;
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let namespace = settings.common.state_namespace.clone().or_else(|| variable("POD_NAMESPACE"));
+    let state = Arc::new(State::new(
+        api.clone(),
+        namespace.as_deref().unwrap_or(api.default_namespace()),
+        settings.common.instance(),
+    ));
+    let identity = variable("POD_NAME")
+        .unwrap_or_else(|| format!("{}-{:08x}", variable("HOSTNAME").unwrap_or("replica".into()), fastrand::u32(..)));
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        namespace = state.namespace,
+        instance = state.instance,
+        identity,
+        "starting"
+    );
+    for (flag, why) in settings.obsolete.given() {
+        tracing::info!("{flag} is accepted and not needed: {why}");
+    }
+    let mut probes = http::serve(settings.process.metrics_addr, metrics).await?;
+    let mut controller = Controller::new(state.clone(), &settings, given, &identity);
+
+    let ((changes, mut elections), (stop_electing, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let elector = if settings.reloads.dry_run {
+        tracing::info!("dry run: nothing is written, and what has changed before now is taken as delivered");
+        controller.driver.engine.lead(Ledger::empty(Key::new(&Key::random_bytes())), None, api.now());
+        None
+    } else {
+        Some(tokio::spawn(Elector::new(state, identity, settings.process.lease_duration).run(changes, stopped)))
+    };
+    let mut tick = tokio::time::interval(TICK);
+    tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let outcome = loop {
+        controller.driver.step();
+        tokio::select! {
+            () = controller.driver.wait() => {}
+            Some(leadership) = elections.recv() => controller.elected(leadership),
+            Some(opened) = controller.opening.join_next() => match opened? {
+                Ok((ledger, last_led)) => controller.lead(ledger, last_led),
+                Err(error) => break Err(error.into()),
+            },
+            Some(probe) = probes.recv() => controller.answer(probe),
+            _ = tick.tick() => controller.tick(),
+            _ = terminate.recv() => break Ok(()),
+            _ = interrupt.recv() => break Ok(()),
+        }
+    };
+    controller.stop().await;
+    drop(stop_electing);
+    if let Some(elector) = elector {
+        elector.await?;
+    }
+    outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+impl Controller {
+    fn new(state: Arc<State>, settings: &Arc<Settings>, given: &Given, identity: &str) -> Self {
+        let mut folders = Folders::new(Catalog::builtin(), settings.common.mappings_dir.clone());
+        let catalog = reread(&mut folders, &state.api.metrics).unwrap_or_default();
+        Self {
+            driver: Driver::new(
+                state.clone(),
+                settings.clone(),
+                catalog,
+                Part::Controller { identity: identity.into() },
+            ),
+            publisher: Publisher::new(state.clone(), given),
+            leadership: None,
+            opening: JoinSet::new(),
+            dry_run: settings.reloads.dry_run,
+            folders,
+            state,
+        }
+    }
+
+    fn elected(&mut self, leadership: Leadership) {
+        self.leadership = Some(leadership);
+        self.driver.engine.stand_by();
+        self.driver.requests.cancel();
+        self.publisher.stop();
+        self.opening = JoinSet::new();
+        self.state.api.metrics.ledger_writable.set(1);
+        match leadership {
+            Leadership::Won(last_led) => {
+                tracing::info!("leading");
+                let state = self.state.clone();
+                self.opening.spawn(async move { Ok((open(&state).await?, last_led)) });
+            }
+            Leadership::Standby => tracing::info!("standing by"),
+        }
+    }
+
+    fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>) {
+        let lost = |loss| {
+            listed(
+                ledger.losses().iter().filter(|(_, its)| *its == loss).map(|(prefix, _)| self.state.shard_name(prefix)),
+            )
+        };
+        for (loss, what) in
+            [(Loss::Missing, "missing"), (Loss::Corrupt, "corrupt"), (Loss::OtherKey, "made with another key")]
+        {
+            match lost(loss) {
+                shards if shards.is_empty() => {}
+                _ if loss == Loss::Missing && last_led.is_none() && ledger.size().0 == 1 => {
+                    tracing::info!("there is no ledger yet; recording the workloads, which restarts nothing");
+                }
+                shards => tracing::warn!(
+                    "ledger shard {shards} is {what}; recording its workloads afresh, which restarts nothing"
+                ),
+            }
+        }
+        self.driver.engine.lead(ledger, last_led, self.state.api.now());
+        self.publisher.update(&self.driver.engine);
+    }
+
+    fn tick(&mut self) {
+        if let Some(catalog) = reread(&mut self.folders, &self.state.api.metrics) {
+            self.driver.engine.set_catalog(catalog);
+        }
+        if !self.dry_run && self.driver.engine.ledger().is_some() {
+            self.publisher.update(&self.driver.engine);
+        }
+    }
+
+    fn answer(&self, probe: Probe) {
+        let (engine, metrics) = (&self.driver.engine, &self.state.api.metrics);
+        if probe.for_metrics {
+            gauges::update(metrics, engine, self.state.api.now());
+            metrics.leader.set(matches!(self.leadership, Some(Leadership::Won(_))).into());
+            metrics.reloader.queue_depth.set(gauges::gauge(self.driver.requests.waiting_writes()));
+            if self.opening.is_empty() {
+                metrics.ledger_writable.set(engine.is_ledger_writable().into());
+            }
+        }
+        let knows_its_part = self.dry_run || self.leadership.is_some() && self.opening.is_empty();
+        // The prober may have given up.
+        let _ = probe.is_ready.send(knows_its_part && engine.is_ready());
+    }
+
+    /// Nothing here is needed for safety. It spares the next leader repeated work and reports.
+    async fn stop(&mut self) {
+        let driver = &mut self.driver;
+        let finish = async {
+            while !driver.requests.has_written_all() {
+                let answer = driver.requests.next().await;
+                driver.answered(answer);
+                driver.requests.dispatch();
+            }
+        };
+        let _ = tokio::time::timeout(STOP_WITHIN, finish).await;
+        driver.requests.cancel();
+        if let Some(flush) = driver.engine.last_flush().filter(|_| !self.dry_run)
+            && !matches!(tokio::time::timeout(STOP_WITHIN, self.state.store(flush)).await, Ok(Ok(())))
+        {
+            tracing::warn!("cannot store the ledger's last edits; the next leader works them out again");
+        }
+    }
+}
+
+fn reread(folders: &mut Folders, metrics: &Metrics) -> Option<Catalog> {
+    let loaded = folders.reread()?;
+    for problem in &loaded.problems {
+        tracing::error!("{problem}");
+    }
+    metrics.mapping_errors.set(gauges::gauge(loaded.problems.len()));
+    tracing::info!(
+        "{} kinds are mapped, {} of them by files",
+        loaded.catalog.iter().count(),
+        loaded.catalog.custom_documents().len()
+    );
+    Some(loaded.catalog)
+}
+
+/// Tries until it works, or until the ledger proves to be a later version's.
+async fn open(state: &State) -> Result<Ledger, OpenError> {
+    let mut failures = 0;
+    loop {
+        match state.open(true).await {
+            result @ (Ok(_) | Err(OpenError::Newer(..))) => return result,
+            Err(error) => {
+                failures += 1;
+                if failures == 1 {
+                    state.api.metrics.ledger_writable.set(0);
+                    tracing::error!("cannot open the ledger in {}, and will keep trying: {error}", state.namespace);
+                }
+                let asked = if let OpenError::Api(error) = &error { error.retry_after() } else { Duration::ZERO };
+                tokio::time::sleep(back_off(failures, Duration::from_secs(10)).max(asked)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Keeps the settings ConfigMap up to date, so that `status` and `explain` see the cluster as the controller does.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::task::JoinSet;
+
+use crate::{
+    api::{Published, State},
+    engine::Engine,
+    model::{Reason, back_off},
+    settings::layers::Given,
+};
+
+/// Of refusals and of failures: one missing permission shows in all of them alike.
+const MOST: usize = 200;
+
+pub struct Publisher {
+    state: Arc<State>,
+    settings: Given,
+    last: Option<Published>,
+    task: JoinSet<()>,
+}
+
+impl Publisher {
+    pub fn new(state: Arc<State>, settings: &Given) -> Self {
+        Self { state, settings: settings.public(), last: None, task: JoinSet::new() }
+    }
+
+    pub fn stop(&mut self) {
+        (self.last, self.task) = (None, JoinSet::new());
+    }
+
+    /// Makes a request only if something is new.
+    pub fn update(&mut self, engine: &Engine) {
+        let cluster = engine.cluster();
+        let refused = cluster.index.watches().filter_map(|(id, _, health)| {
+            let failure = health.failure.as_ref().filter(|failure| failure.forbidden)?;
+            Some((id.kind.clone(), id.namespace.clone(), failure.message.clone()))
+        });
+        let unseen = [Reason::SourceUnreadable, Reason::PodsUnreadable, Reason::LedgerFailed];
+        let failures = engine.statuses().filter(|(_, status)| unseen.contains(&status.reason));
+        let published = Published {
+            version: env!("CARGO_PKG_VERSION").into(),
+            settings: self.settings.clone(),
+            mappings: cluster.catalog.custom_documents(),
+            refused: refused.take(MOST).collect(),
+            failures: failures
+                .take(MOST)
+                .map(|(key, status)| (key.object.clone(), status.reason, status.message.clone()))
+                .collect(),
+        };
+        if self.last.as_ref() != Some(&published) {
+            self.stop();
+            self.last = Some(published.clone());
+            self.task.spawn(publish(self.state.clone(), published));
+        }
+    }
+}
+
+async fn publish(state: Arc<State>, published: Published) {
+    for failures in 1.. {
+        match state.publish(&published).await {
+            Ok(()) => return,
+            Err(error) if failures == 1 => {
+                tracing::warn!("cannot publish the settings for status and explain: {error}")
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(back_off(failures, Duration::from_secs(60))).await;
+    }
+}

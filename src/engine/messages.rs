@@ -1,0 +1,143 @@
+//! What goes into the engine, and what comes out.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    decide::Step,
+    index::{Content, Pod, PodList, PodQuery, Role, WatchId},
+    ledger::{Flush, Key},
+    mapping::SlotPatch,
+    model::{ObjectKey, SourceKey, SourceRef, Status},
+    resolve::TargetKey,
+};
+
+/// Why a request failed, in words that are safe to log and to store.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub message: String,
+    pub retry_after: Duration,
+    /// The object had changed, which is no news to anyone: read again and retry.
+    pub outdated: bool,
+}
+
+impl Refusal {
+    pub fn new(message: String) -> Self {
+        Self { message, retry_after: Duration::ZERO, outdated: false }
+    }
+}
+
+/// The answer to an [`Effect`].
+#[derive(Debug)]
+pub enum Answer {
+    Read(SourceKey, Result<Option<Content>, Refusal>),
+    Pods(ObjectKey, Result<PodList, Refusal>),
+    Stored(u64, Result<(), Refusal>),
+    /// With the target's new resource version.
+    Written(TargetKey, Result<u64, Refusal>),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Starts a watch, replacing any with the same id.
+    Watch(WatchId, Role),
+    Unwatch(WatchId),
+    Read(SourceKey, Key),
+    ListPods(PodQuery),
+    Store(Flush),
+    Write(Box<Order>),
+    /// Completes a Job's recreation that a crash cut short, from its suspended copy.
+    FinishJob(ObjectKey),
+    Report(Box<Report>),
+}
+
+#[derive(Debug)]
+pub struct Order {
+    pub target: TargetKey,
+    pub uid: Box<str>,
+    /// Orders with different causes take turns.
+    pub cause: Option<SourceKey>,
+    pub operation: Operation,
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    Patch {
+        patch: SlotPatch,
+        disown: bool,
+    },
+    SetVariable {
+        template: String,
+        stamp: Value,
+    },
+    Evict {
+        namespace: Arc<str>,
+        pod: Pod,
+    },
+    RunJob {
+        stamp: Value,
+    },
+    RecreateJob {
+        stamp: Value,
+    },
+    /// `change` is the same for every user of one change of a source.
+    Announce {
+        change: u64,
+    },
+}
+
+/// Something to tell people, by Event, log, metric and alert.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub object: ObjectKey,
+    pub uid: Box<str>,
+    pub news: News,
+    pub status: Status,
+    pub causes: Vec<SourceKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum News {
+    Step(Step),
+    Held,
+    Failed,
+    Invalid,
+}
+
+impl News {
+    /// The Event's reason.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Step(Step::Started) => "Reloading",
+            Self::Step(Step::Done(_)) => "Reloaded",
+            Self::Step(Step::Stalled) => "ReloadStalled",
+            Self::Step(Step::Reverted) => "ReloadReverted",
+            Self::Held => "ReloadHeld",
+            Self::Failed => "ReloadFail",
+            Self::Invalid => "InvalidAnnotation",
+        }
+    }
+}
+
+impl Report {
+    pub fn is_warning(&self) -> bool {
+        use crate::model::Reason::{Hold, Notify, Paused, Queued, Window};
+        match self.news {
+            News::Step(Step::Started | Step::Done(_)) => false,
+            News::Held => ![Hold, Window, Paused, Notify, Queued].contains(&self.status.reason),
+            _ => true,
+        }
+    }
+}
+
+/// A target as people see it.
+#[derive(Clone, Debug)]
+pub struct Summary<'a> {
+    pub target: &'a TargetKey,
+    pub workloads: Vec<&'a ObjectKey>,
+    pub status: &'a Status,
+    pub causes: Vec<&'a SourceRef>,
+    pub stale_pods: &'a [Box<str>],
+    pub stale_since: Option<jiff::Timestamp>,
+}

@@ -1,0 +1,322 @@
+//! Gathers the facts about one target, asks for the decision, and carries it out.
+
+use std::time::Duration;
+
+use super::{Effect, Engine, News, Operation, Order, Reading, Refusal, Report, Summary, Term, Timer};
+use crate::{
+    decide::{self, Admission, Attempt, Decision, Facts, Member, Write, decide},
+    index::{TemplateAt, report_kind},
+    ledger::Entry,
+    model::{Moment, ObjectKey, Reason, SourceKey, SourceKind, State, Status, back_off, later},
+    resolve::{Means, Outcome, TargetKey},
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// Conflicts are retried this often before they count as a failure.
+const QUIET_CONFLICTS: u32 = 4;
+/// An entry must fit into one ConfigMap, with room for a change to hold it twice.
+const MAX_ENTRY_BYTES: usize = 384 * 1024;
+
+#[derive(Debug, Default)]
+pub(super) struct Target {
+    pub members: Vec<ObjectKey>,
+    pub attempt: Attempt,
+    failures: u32,
+    conflicts: u32,
+    status: Option<Status>,
+    stale_pods: Vec<Box<str>>,
+    /// What has been reported since it was last current. Two states that alternate are no news.
+    reported: Vec<Reason>,
+}
+
+impl Target {
+    pub fn forget(&mut self) {
+        *self = Self { members: std::mem::take(&mut self.members), ..Self::default() };
+    }
+}
+
+impl Engine {
+    pub(super) fn decide(&mut self, key: &TargetKey) {
+        let Some(target) = self.targets.get(key) else { return };
+        if target.members.is_empty() && target.attempt != Attempt::InFlight {
+            self.targets.remove(key);
+            self.timers.set(Timer::Decide(key.clone()), None);
+            self.note_admission(key, None, false);
+            return self.reconsider_halted();
+        }
+        let random = self.random.u128(..);
+        let (Some(term), Some(target)) = (&self.term, self.targets.get(key)) else { return };
+        if let Some(status) = self.blockage(term, target) {
+            self.note_admission(key, None, false);
+            return self.show(key, status);
+        }
+        let Some(facts) = self.gather(term, key, target, random) else { return };
+        let (decision, admitted) = (decide(&facts), facts.admission == Admission::Granted);
+        let order = decision.write.clone().and_then(|write| order(&facts, write));
+        match decision.entries.iter().zip(&target.members).find(|(entry, _)| size(entry) > MAX_ENTRY_BYTES) {
+            Some((_, member)) => {
+                let message = format!(
+                    "{} tracks too many keys for the ledger; narrow them with the keys annotation",
+                    member.short()
+                );
+                self.show(key, Some(Status::new(Reason::LimitExceeded, message)));
+            }
+            None => self.carry_out(key, decision, order, admitted),
+        }
+    }
+
+    /// Some status, or none, for a target that no member has a plan for.
+    fn blockage(&self, term: &Term, target: &Target) -> Option<Option<Status>> {
+        let outcomes = || target.members.iter().filter_map(|member| Some((member, self.outcome(member)?)));
+        let concerning = outcomes().find_map(|(member, outcome)| match outcome {
+            Outcome::Blocked(_, status, opted_in) if *opted_in || term.ledger.get(member).is_some() => {
+                Some(status.clone())
+            }
+            _ => None,
+        });
+        outcomes().any(|(_, outcome)| matches!(outcome, Outcome::Blocked(..))).then_some(concerning)
+    }
+
+    /// `None` until every tracked source has been read once.
+    fn gather<'a>(&'a self, term: &'a Term, key: &'a TargetKey, target: &'a Target, random: u128) -> Option<Facts<'a>> {
+        let members: Vec<Member<'a>> =
+            target.members.iter().map(|member| self.member(term, member)).collect::<Option<_>>()?;
+        let is_stored = target.members.iter().all(|member| term.ledger.has_stored_stamp(member));
+        Some(Facts {
+            now: self.now,
+            settings: &self.settings.reloads,
+            key,
+            target: self.index.object(&key.object)?,
+            means: members.first()?.plan.means.as_ref(),
+            attempt: &target.attempt,
+            stored: term.storage.error.as_deref().filter(|_| !is_stored).map_or(Ok(is_stored), Err),
+            admission: self.admission(term, key, &members),
+            members,
+            random,
+        })
+    }
+
+    fn member<'a>(&'a self, term: &'a Term, key: &'a ObjectKey) -> Option<Member<'a>> {
+        let (node, object) = (self.nodes.get(key)?, self.index.object(key)?);
+        let (Outcome::Planned(plan), Some(workload)) = (&node.outcome, object.workload.as_deref()) else { return None };
+        let blind = self.blind_kinds(key);
+        let mut sources = Vec::with_capacity(plan.candidates.len());
+        for candidate in &plan.candidates {
+            let source = candidate.source.within(&key.namespace);
+            let reading = term.readings.get(&source).filter(|_| candidate.verdict.is_tracked());
+            if reading.is_some_and(Reading::is_first_under_way) {
+                return None;
+            }
+            let view = match blind.iter().find(|(kind, _)| *kind == source.source.kind) {
+                Some((_, cause)) => decide::Reading::Unreadable(cause),
+                None if !self.settings.scope.watches(source.source.kind) => decide::Reading::Unknown,
+                None => Reading::view(reading, &source, &self.index),
+            };
+            sources.push((candidate, view));
+        }
+        let templated = match &workload.template {
+            TemplateAt::Other(other) => self.index.object(other)?.workload.as_deref()?,
+            _ => workload,
+        };
+        let since =
+            if term.ledger.has_lost(key) { later(term.began, Duration::from_secs(1)) } else { term.unwatched_since };
+        let look = term.looks.get(key);
+        Some(Member {
+            object,
+            workload,
+            plan,
+            entry: term.ledger.get(key),
+            sources,
+            blind,
+            newcomer: !node.judged && object.created.as_second() >= since.as_second(),
+            template_changed: templated.template_changed,
+            pods: look.and_then(|look| look.snapshot.as_ref()),
+            pods_error: look.and_then(|look| look.error.as_deref()),
+        })
+    }
+
+    fn blind_kinds(&self, key: &ObjectKey) -> Vec<(SourceKind, &str)> {
+        let watched = SourceKind::ALL
+            .map(|kind| (kind, kind.group_kind()))
+            .into_iter()
+            .chain([(SourceKind::SecretProviderClass, report_kind())]);
+        let unlisted = watched.filter_map(|(kind, watched)| {
+            Some((kind, self.index.health(&watched, &key.namespace).filter(|health| !health.listed)?))
+        });
+        unlisted
+            .map(|(kind, health)| (kind, health.failure.as_ref().map_or("not listed yet", |failure| &*failure.message)))
+            .collect()
+    }
+
+    fn carry_out(&mut self, key: &TargetKey, decision: Decision, order: Option<Order>, admitted: bool) {
+        let (Some(term), Some(target)) = (&mut self.term, self.targets.get_mut(key)) else { return };
+        let members = target.members.clone();
+        let standing =
+            |term: &Term| members.iter().find_map(|member| Some(term.ledger.get(member)?.reload.as_ref()?.trouble));
+        let before = standing(term);
+        let is_busy = decision.entries.iter().any(|entry| entry.change.is_some() || entry.reload.is_some());
+        let mut has_new_stamp = false;
+        for (member, entry) in members.iter().zip(decision.entries) {
+            has_new_stamp |= term.ledger.put(member, entry);
+            self.nodes.entry(member.clone()).and_modify(|node| node.judged = true);
+        }
+        if has_new_stamp {
+            term.storage.hurry();
+            term.queue.serve(key);
+            if target.attempt != Attempt::InFlight {
+                (target.attempt, target.failures) = (Attempt::Untried, 0);
+            }
+        }
+        let is_rolling = order.is_some();
+        if let Some(order) = order {
+            target.attempt = Attempt::InFlight;
+            self.effects.push(Effect::Write(order.into()));
+        }
+        target.stale_pods = decision.stale_pods;
+        if standing(term) != before {
+            self.reconsider_halted();
+        }
+        // It keeps a slot that it was given while it asks the pods once more.
+        let reason = decision.status.reason;
+        let is_imminent = reason == Reason::Due || reason == Reason::WriteFailed && !decision.looks.is_empty();
+        self.note_admission(key, Some(reason), admitted && is_imminent && !is_rolling);
+        self.timers.set(Timer::Decide(key.clone()), decision.wake);
+        for (position, member) in members.iter().enumerate() {
+            match decision.looks.get(&position) {
+                Some(since) => self.want_pods(member, *since),
+                None if !is_busy && !self.has_bare_pods(member) => self.forget_pods(member),
+                None => {}
+            }
+        }
+        for milestone in decision.milestones {
+            let causes = milestone.causes.iter().map(|cause| cause.within(&members[0].namespace)).collect();
+            self.report(key, News::Step(milestone.step), milestone.status, causes);
+        }
+        self.show(key, Some(decision.status));
+    }
+
+    fn has_bare_pods(&self, key: &ObjectKey) -> bool {
+        self.index
+            .object(key)
+            .and_then(|object| object.workload.as_ref())
+            .is_some_and(|workload| workload.has_bare_pods())
+    }
+
+    fn note_admission(&mut self, key: &TargetKey, reason: Option<Reason>, needs_slot: bool) {
+        if let Some(term) = &mut self.term {
+            term.queue.note(key, reason, needs_slot && self.settings.reloads.max_concurrent_rollouts > 0);
+        }
+    }
+
+    fn reconsider_halted(&mut self) {
+        self.undecided.extend(self.term.iter_mut().flat_map(|term| term.queue.take_halted()));
+    }
+
+    fn show(&mut self, key: &TargetKey, status: Option<Status>) {
+        let Some(target) = self.targets.get_mut(key) else { return };
+        target.status.clone_from(&status);
+        let Some(status) = status else { return };
+        let news = match status.reason.state() {
+            State::Current => return target.reported = Vec::new(),
+            State::Failed if status.reason == Reason::WriteFailed && target.failures == 0 => return,
+            State::Failed => News::Failed,
+            State::Held => News::Held,
+            _ => return,
+        };
+        if !target.reported.contains(&status.reason) {
+            target.reported.push(status.reason);
+            self.report(key, news, status, Vec::new());
+        }
+    }
+
+    fn report(&mut self, key: &TargetKey, news: News, status: Status, causes: Vec<SourceKey>) {
+        // An owner that cannot be read has no UID for an Event, so its workload stands in.
+        let members = self.targets.get(key).into_iter().flat_map(|target| &target.members);
+        if let Some(object) = [&key.object].into_iter().chain(members).find_map(|key| self.index.object(key)) {
+            let report = Report { object: object.key.clone(), uid: object.uid.clone(), news, status, causes };
+            self.effects.push(Effect::Report(report.into()));
+        }
+    }
+
+    pub(super) fn write_answered(&mut self, key: &TargetKey, result: Result<u64, Refusal>) {
+        let Some(target) = self.targets.get_mut(key).filter(|target| target.attempt == Attempt::InFlight) else {
+            return;
+        };
+        target.attempt = match result {
+            Ok(version) => {
+                (target.failures, target.conflicts) = (0, 0);
+                Attempt::Succeeded(Moment { at: self.now, version })
+            }
+            Err(refusal) => {
+                let is_quiet = refusal.outdated && target.conflicts < QUIET_CONFLICTS;
+                *(if is_quiet { &mut target.conflicts } else { &mut target.failures }) += 1;
+                let wait = back_off(target.failures, LONGEST_WAIT).max(refusal.retry_after);
+                let wait = wait.mul_f64(1.0 + self.random.f64() / 4.0);
+                Attempt::Failed { at: self.now, retry: later(self.now, wait), error: refusal.message }
+            }
+        };
+        self.undecided.insert(key.clone());
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = (&TargetKey, &Status)> {
+        self.targets.iter().filter_map(|(key, target)| Some((key, target.status.as_ref()?)))
+    }
+
+    /// Every target that has a state. A standby has none.
+    pub fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
+        self.targets.iter().filter_map(|(key, target)| {
+            let entries = || target.members.iter().filter_map(|member| self.ledger()?.get(member));
+            let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
+            causes.sort();
+            causes.dedup();
+            Some(Summary {
+                target: key,
+                workloads: target.members.iter().collect(),
+                status: target.status.as_ref().filter(|_| !target.members.is_empty())?,
+                causes,
+                stale_pods: &target.stale_pods,
+                stale_since: entries().filter_map(Entry::stale_since).min(),
+            })
+        })
+    }
+}
+
+fn order(facts: &Facts<'_>, write: Write) -> Option<Order> {
+    let (target, member) = (facts.target, facts.members.first()?);
+    let (operation, cause) = match write {
+        Write::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace, pod }, None),
+        Write::Stamp { stamp, cause } => {
+            let operation = match facts.means.ok()? {
+                Means::Patch(slot) => {
+                    let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
+                    Operation::Patch { patch, disown: slot.must_disown() }
+                }
+                Means::Variable(template) => Operation::SetVariable { template: template.clone(), stamp },
+                Means::RunJob => Operation::RunJob { stamp },
+                Means::RecreateJob => Operation::RecreateJob { stamp },
+                Means::Webhook => {
+                    let change = member.sources.iter().find_map(|(candidate, reading)| match reading {
+                        decide::Reading::Present(content) if Some(&candidate.source) == cause.as_ref() => {
+                            Some(content.changed.version)
+                        }
+                        _ => None,
+                    });
+                    Operation::Announce { change: change.unwrap_or(0) }
+                }
+                Means::Evict | Means::Notify => return None,
+            };
+            (operation, cause.map(|cause| cause.within(&member.object.key.namespace)))
+        }
+    };
+    Some(Order { target: facts.key.clone(), uid: target.uid.clone(), cause, operation })
+}
+
+/// Roughly its stored size.
+fn size(entry: &Entry) -> usize {
+    let keys = |digests: &crate::ledger::Digests| digests.keys().map(|key| key.len() + 22).sum::<usize>();
+    entry
+        .sources
+        .iter()
+        .map(|(source, record)| source.name.len() + 48 + record.digests.as_deref().map_or(0, keys))
+        .sum()
+}

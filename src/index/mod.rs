@@ -1,0 +1,242 @@
+//! The cluster as the watches show it, cut down to what decisions need. It does no I/O.
+
+mod object;
+mod pod;
+mod rotation;
+mod source;
+pub mod template;
+mod watch;
+mod wire;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+pub use object::{Object, TemplateAt, Workload};
+pub use pod::{Pod, PodList, PodQuery};
+pub use rotation::{Report, Rotations, report_kind};
+pub use source::{Content, Source};
+pub use template::{Template, Use};
+pub use watch::{Failure, Health, Item, Namespace, Role, WatchEvent, WatchId};
+pub use wire::{Headed, MANAGER, Metadata, OwnerRef};
+
+use crate::model::{GroupKind, Moment, ObjectKey, SourceKey, SourceKind, SourceRef};
+
+/// Something in the index that an event changed, and that a resolution can depend on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Topic {
+    Source(SourceKey),
+    /// Which sources a namespace has.
+    SourceNames(Arc<str>),
+    Object(ObjectKey),
+    Namespace(Arc<str>),
+    /// Whether a watch can be relied on.
+    Watch(WatchId),
+}
+
+/// Each item carries the epoch in which it was last seen, so that a relist can tell what was deleted.
+#[derive(Debug, Default)]
+pub struct Index {
+    sources: BTreeMap<SourceKey, (u32, Source)>,
+    objects: BTreeMap<ObjectKey, (u32, Box<Object>)>,
+    namespaces: BTreeMap<Arc<str>, (u32, Namespace)>,
+    rotations: HashMap<SourceKey, Rotations>,
+    watches: BTreeMap<WatchId, (Role, Health)>,
+    epoch: u32,
+}
+
+pub fn namespace_kind() -> GroupKind {
+    GroupKind::new("", "Namespace")
+}
+
+impl Index {
+    pub fn source(&self, key: &SourceKey) -> Option<&Source> {
+        self.sources.get(key).map(|(_, source)| source)
+    }
+
+    pub fn source_names<'a>(
+        &'a self,
+        namespace: &'a Arc<str>,
+        kind: SourceKind,
+    ) -> impl Iterator<Item = &'a SourceRef> {
+        let keys = self.sources.range(SourceRef::new(kind, "").within(namespace)..).map(|(key, _)| key);
+        keys.take_while(move |key| key.namespace == *namespace && key.source.kind == kind).map(|key| &key.source)
+    }
+
+    pub fn rotations(&self, key: &SourceKey) -> Option<&Rotations> {
+        self.rotations.get(key)
+    }
+
+    pub fn object(&self, key: &ObjectKey) -> Option<&Object> {
+        self.objects.get(key).map(|(_, object)| &**object)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(|(_, object)| &**object)
+    }
+
+    pub fn objects_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Object> {
+        let objects = self.objects.range(ObjectKey::new(&GroupKind::new("", ""), namespace, "")..);
+        objects.map(|(_, (_, object))| &**object).take_while(move |object| &*object.key.namespace == namespace)
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.get(name).map(|(_, namespace)| namespace)
+    }
+
+    pub fn watches(&self) -> impl Iterator<Item = (&WatchId, &Role, &Health)> {
+        self.watches.iter().map(|(id, (role, health))| (id, role, health))
+    }
+
+    pub fn watch(&self, id: &WatchId) -> Option<&(Role, Health)> {
+        self.watches.get(id)
+    }
+
+    /// Of the watch that covers this kind in this namespace.
+    pub fn health(&self, kind: &GroupKind, namespace: &Arc<str>) -> Option<&Health> {
+        let of = |namespace| self.watches.get(&WatchId { kind: kind.clone(), namespace }).map(|(_, health)| health);
+        of(None).or_else(|| of(Some(namespace.clone())))
+    }
+
+    /// Starts a watch, or starts it afresh in another role.
+    pub fn add_watch(&mut self, id: WatchId, role: Role) {
+        self.watches.insert(id, (role, Health::default()));
+    }
+
+    pub fn remove_watch(&mut self, id: &WatchId) -> Vec<Topic> {
+        let changed = self.forget_older(id, u32::MAX);
+        self.watches.remove(id);
+        changed
+    }
+
+    /// Gives a workload with bare pods the template of its newest one.
+    pub fn learn_template(&mut self, key: &ObjectKey, template: Template) {
+        let workload = self.objects.get_mut(key).and_then(|(_, object)| object.workload.as_mut());
+        if let Some(TemplateAt::Pods(known)) = workload.map(|workload| &mut workload.template) {
+            *known = Some(template);
+        }
+    }
+
+    pub fn apply(&mut self, id: &WatchId, event: WatchEvent) -> Vec<Topic> {
+        let Some((_, health)) = self.watches.get_mut(id) else { return Vec::new() };
+        let before = (health.listed, health.failure.as_ref().map(|failure| failure.forbidden));
+        let mut deleted_before = None;
+        match event {
+            WatchEvent::Applied(item) => {
+                let live = health.listing.is_none();
+                return self.insert(item, live);
+            }
+            WatchEvent::Deleted(item) => return self.delete(item),
+            WatchEvent::Listing => {
+                self.epoch += 1;
+                health.listing = Some(self.epoch);
+            }
+            WatchEvent::Listed | WatchEvent::Absent => {
+                deleted_before =
+                    health.listing.take().filter(|_| matches!(event, WatchEvent::Listed)).or(Some(u32::MAX));
+                (health.listed, health.failure) = (true, None);
+            }
+            WatchEvent::Failed(failure) => health.failure = Some(failure),
+            WatchEvent::Resumed => health.failure = None,
+        }
+        let matters = before != (health.listed, health.failure.as_ref().map(|failure| failure.forbidden));
+        let mut changed = deleted_before.map(|epoch| self.forget_older(id, epoch)).unwrap_or_default();
+        changed.extend(matters.then(|| Topic::Watch(id.clone())));
+        changed
+    }
+
+    fn insert(&mut self, item: Item, live: bool) -> Vec<Topic> {
+        match item {
+            Item::Source(mut key, mut source) => {
+                if let Some((epoch, _)) = self.sources.get_mut(&key).filter(|(_, old)| is_same(old.seen, source.seen)) {
+                    *epoch = self.epoch;
+                    return Vec::new();
+                }
+                // One copy of a namespace's name serves all its sources.
+                let neighbour = self.sources.range(..&key).next_back().map(|(other, _)| &other.namespace);
+                key.namespace = neighbour.filter(|other| **other == key.namespace).unwrap_or(&key.namespace).clone();
+                source.missed = !live;
+                let is_new = self.sources.insert(key.clone(), (self.epoch, source)).is_none();
+                is_new
+                    .then(|| Topic::SourceNames(key.namespace.clone()))
+                    .into_iter()
+                    .chain([Topic::Source(key)])
+                    .collect()
+            }
+            Item::Object(mut object) => {
+                let key = object.key.clone();
+                object.succeed(self.objects.remove(&key).map(|(_, earlier)| *earlier), live);
+                self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
+                vec![Topic::Object(key)]
+            }
+            Item::Report(report) => {
+                let class = report.class.clone();
+                let rotated = self.rotations.entry(class.clone()).or_default().take(report, live, self.epoch);
+                rotated.then_some(Topic::Source(class)).into_iter().collect()
+            }
+            Item::Namespace(name, namespace) => {
+                let old = self.namespaces.insert(name.clone(), (self.epoch, namespace.clone()));
+                old.is_none_or(|(_, old)| old != namespace).then_some(Topic::Namespace(name)).into_iter().collect()
+            }
+        }
+    }
+
+    fn delete(&mut self, item: Item) -> Vec<Topic> {
+        let topic = match item {
+            Item::Source(key, _) => {
+                self.sources.remove(&key);
+                self.rotations.remove(&key);
+                Topic::Source(key)
+            }
+            Item::Object(object) => {
+                self.objects.remove(&object.key);
+                Topic::Object(object.key)
+            }
+            Item::Report(report) => {
+                self.rotations.entry(report.class).and_modify(|class| drop(class.reports.remove(&report.name)));
+                return Vec::new();
+            }
+            Item::Namespace(name, _) => {
+                self.namespaces.remove(&name);
+                Topic::Namespace(name)
+            }
+        };
+        vec![topic]
+    }
+
+    fn forget_older(&mut self, id: &WatchId, epoch: u32) -> Vec<Topic> {
+        let is_gone = |namespace: &str, seen: u32| {
+            seen < epoch && (namespace.is_empty() || id.namespace.as_deref().is_none_or(|ours| ours == namespace))
+        };
+        match self.watches.get(id).map(|(role, _)| role) {
+            Some(Role::Source(kind)) => {
+                let gone = self
+                    .sources
+                    .extract_if(.., |key, (seen, _)| key.source.kind == *kind && is_gone(&key.namespace, *seen));
+                gone.map(|(key, _)| Topic::Source(key)).collect()
+            }
+            Some(Role::Mapped(_) | Role::Unmapped) => {
+                let gone =
+                    self.objects.extract_if(.., |key, (seen, _)| key.kind == id.kind && is_gone(&key.namespace, *seen));
+                gone.map(|(key, _)| Topic::Object(key)).collect()
+            }
+            Some(Role::Namespaces) => self
+                .namespaces
+                .extract_if(.., |_, (seen, _)| *seen < epoch)
+                .map(|(name, _)| Topic::Namespace(name))
+                .collect(),
+            Some(Role::Reports) => {
+                for (class, rotations) in &mut self.rotations {
+                    rotations.reports.retain(|_, (seen, _)| !is_gone(&class.namespace, *seen));
+                }
+                Vec::new()
+            }
+            None => Vec::new(),
+        }
+    }
+}
+
+fn is_same(old: Moment, new: Moment) -> bool {
+    old.version == new.version && new.version != 0
+}

@@ -1,0 +1,168 @@
+//! What a pod spec takes from sources.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
+
+use serde_json::Value;
+
+use crate::{
+    annotation::{Annotations, KeySet},
+    model::{SourceKind, SourceRef},
+    settings::AnnotationKeys,
+};
+
+/// Reloader's prefix for the variables that `--reload-strategy=env-vars` writes.
+pub const VARIABLE_PREFIX: &str = "STAKATER_";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    /// Of the whole template, to notice a rollout that someone else started.
+    pub hash: u64,
+    pub annotations: Annotations,
+    pub uses: Box<[Use]>,
+    /// The values of the variables with [`VARIABLE_PREFIX`].
+    pub variables: Box<[Box<str>]>,
+}
+
+/// Every reference of one pod spec to one source, taken together.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Use {
+    pub source: SourceRef,
+    pub keys: KeySet,
+    /// A pod cannot start without the source, nor without `required_keys`.
+    pub required: bool,
+    pub required_keys: KeySet,
+}
+
+/// One place in a pod spec that names a source.
+pub struct Reference<'a> {
+    pub kind: SourceKind,
+    pub name: &'a str,
+    /// Empty for all of them.
+    keys: Vec<&'a str>,
+    optional: bool,
+}
+
+impl Template {
+    /// From a pod template, or a pod.
+    pub fn read(template: &Value, keys: &AnnotationKeys) -> Self {
+        let spec = &template["spec"];
+        let containers = || each(&spec["containers"]).chain(each(&spec["initContainers"]));
+        let annotations = template["metadata"]["annotations"].as_object().into_iter().flatten();
+        let is_ours =
+            |variable: &&Value| variable["name"].as_str().is_some_and(|name| name.starts_with(VARIABLE_PREFIX));
+        let variables = containers().flat_map(|container| each(&container["env"])).filter(is_ours);
+        Self {
+            hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(template),
+            annotations: Annotations::keep(
+                annotations.filter_map(|(key, value)| Some((&**key, value.as_str()?))),
+                keys,
+            ),
+            uses: merge(containers().flat_map(|container| mounted(spec, container).chain(in_environment(container)))),
+            variables: variables.filter_map(|variable| Some(variable["value"].as_str()?.into())).collect(),
+        }
+    }
+}
+
+pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The kubelet skips a volume that nothing mounts. It adds `kube-api-access-…` itself, and keeps it current.
+pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item = Reference<'a>> {
+    let is_mounted = |volume: &&Value| each(&container["volumeMounts"]).any(|mount| mount["name"] == volume["name"]);
+    let is_injected = |volume: &Value| volume["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"));
+    each(&spec["volumes"]).filter(is_mounted).filter(move |volume| !is_injected(volume)).flat_map(|volume| {
+        let direct = [
+            reference(SourceKind::ConfigMap, &volume["configMap"], "name"),
+            reference(SourceKind::Secret, &volume["secret"], "secretName"),
+            reference(SourceKind::SecretProviderClass, &volume["csi"]["volumeAttributes"], "secretProviderClass"),
+        ];
+        let projected = each(&volume["projected"]["sources"]).flat_map(|source| either(source, "configMap", "secret"));
+        direct.into_iter().flatten().chain(projected)
+    })
+}
+
+pub fn in_environment(container: &Value) -> impl Iterator<Item = Reference<'_>> {
+    let single = each(&container["env"]).flat_map(|env| either(&env["valueFrom"], "configMapKeyRef", "secretKeyRef"));
+    single.chain(each(&container["envFrom"]).flat_map(|from| either(from, "configMapRef", "secretRef")))
+}
+
+fn either<'a>(parent: &'a Value, config_map: &str, secret: &str) -> impl Iterator<Item = Reference<'a>> + use<'a> {
+    let both = [
+        reference(SourceKind::ConfigMap, &parent[config_map], "name"),
+        reference(SourceKind::Secret, &parent[secret], "name"),
+    ];
+    both.into_iter().flatten()
+}
+
+fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<Reference<'a>> {
+    Some(Reference {
+        kind,
+        name: node[name_field].as_str().filter(|name| !name.is_empty())?,
+        keys: each(&node["items"]).chain([node]).filter_map(|item| item["key"].as_str()).collect(),
+        optional: node["optional"] == true,
+    })
+}
+
+fn merge<'a>(references: impl Iterator<Item = Reference<'a>>) -> Box<[Use]> {
+    let mut merged: BTreeMap<(SourceKind, &str), (BTreeSet<&str>, bool, BTreeSet<&str>)> = BTreeMap::new();
+    for reference in references {
+        let (keys, required, required_keys) = merged.entry((reference.kind, reference.name)).or_default();
+        keys.extend(reference.keys.iter().copied().chain(reference.keys.is_empty().then_some("*")));
+        if !reference.optional {
+            *required = true;
+            required_keys.extend(reference.keys);
+        }
+    }
+    let uses = merged.into_iter().map(|((kind, name), (keys, required, required_keys))| Use {
+        source: SourceRef::new(kind, name),
+        keys: keys.into_iter().collect(),
+        required,
+        required_keys: required_keys.into_iter().collect(),
+    });
+    uses.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::settings::Settings;
+
+    #[test]
+    fn finds_what_containers_consume_and_nothing_else() {
+        let template = json!({"spec": {
+            "imagePullSecrets": [{"name": "pull"}],
+            "volumes": [
+                {"name": "unmounted", "secret": {"secretName": "tls"}},
+                {"name": "a", "secret": {"secretName": "tls", "items": [{"key": "crt"}]}},
+                {"name": "b", "projected": {"sources": [{"configMap": {"name": "extra", "optional": true}}]}},
+                {"name": "c", "csi": {"volumeAttributes": {"secretProviderClass": "vault"}}},
+            ],
+            "containers": [{
+                "volumeMounts": [{"name": "a"}, {"name": "c"}],
+                "env": [{"name": "K", "valueFrom": {"secretKeyRef": {"name": "tls", "key": "ca", "optional": true}}}],
+            }],
+            "initContainers": [{"volumeMounts": [{"name": "b"}], "envFrom": [{"configMapRef": {"name": "env"}}]}],
+        }});
+        let uses = Template::read(&template, &Settings::from_flags([]).unwrap().keys).uses;
+        let keys = |keys: &KeySet| keys.iter().collect::<Vec<_>>().join("+");
+        let shown: Vec<_> = uses
+            .iter()
+            .map(|u| format!("{} {} {} {}", u.source, keys(&u.keys), u.required, keys(&u.required_keys)))
+            .collect();
+        assert_eq!(
+            shown,
+            [
+                "ConfigMap/env * true ",
+                "ConfigMap/extra * false ",
+                "Secret/tls ca+crt true crt",
+                "SecretProviderClass/vault * true "
+            ]
+        );
+    }
+}

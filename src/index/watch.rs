@@ -1,0 +1,129 @@
+//! What is watched, how its objects are read, and how well the watch is doing.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Headed, Object, Report, Source};
+use crate::{
+    annotation::Annotations,
+    mapping::Mapping,
+    model::{GroupKind, Labels, SourceKey, SourceKind, SourceRef},
+    settings::AnnotationKeys,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WatchId {
+    pub kind: GroupKind,
+    /// `None` for the whole cluster.
+    pub namespace: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Source(SourceKind),
+    Reports,
+    Namespaces,
+    Mapped(Arc<Mapping>),
+    /// An owner that may carry annotations, or lead to a mapped one.
+    Unmapped,
+}
+
+#[derive(Debug)]
+pub enum Item {
+    Source(SourceKey, Source),
+    Object(Object),
+    Report(Report),
+    Namespace(Arc<str>, Namespace),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace {
+    pub uid: Box<str>,
+    pub labels: Labels,
+    pub annotations: Annotations,
+}
+
+#[derive(Debug)]
+pub enum WatchEvent<T = Item> {
+    /// What is not applied again before `Listed` has been deleted.
+    Listing,
+    Applied(T),
+    Deleted(T),
+    Listed,
+    /// The cluster does not serve this kind.
+    Absent,
+    Failed(Failure),
+    /// It runs again after a failure, and has missed nothing.
+    Resumed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub forbidden: bool,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    /// It has been listed whole, so what is not in the index did not exist when it last worked.
+    pub listed: bool,
+    pub failure: Option<Failure>,
+    /// The epoch in which the list under way began.
+    pub(super) listing: Option<u32>,
+}
+
+impl Health {
+    pub fn is_up(&self) -> bool {
+        self.listed && self.failure.is_none()
+    }
+
+    /// Its first attempt has ended, one way or the other.
+    pub fn is_settled(&self) -> bool {
+        self.listed || self.failure.is_some()
+    }
+}
+
+impl fmt::Display for WatchId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} in namespace {namespace}", self.kind),
+            None => write!(f, "{}", self.kind),
+        }
+    }
+}
+
+impl Role {
+    pub fn is_metadata_only(&self) -> bool {
+        matches!(self, Self::Source(_) | Self::Namespaces | Self::Unmapped)
+    }
+
+    pub fn is_workload(&self) -> bool {
+        matches!(self, Self::Mapped(mapping) if mapping.workload().is_some())
+    }
+
+    pub fn read(
+        &self,
+        kind: &GroupKind,
+        json: &[u8],
+        keys: &AnnotationKeys,
+        now: Timestamp,
+    ) -> serde_json::Result<Item> {
+        let object = |mapping| Object::read(kind, mapping, &serde_json::from_slice(json)?, keys, now).map(Item::Object);
+        let metadata = || serde_json::from_slice::<Headed>(json).map(|headed| headed.metadata);
+        match self {
+            Self::Mapped(mapping) => object(Some(mapping)),
+            Self::Unmapped => object(None),
+            Self::Reports => Report::read(json, now).map(Item::Report),
+            Self::Source(kind) => metadata().map(|metadata| {
+                let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());
+                Item::Source(key, Source::read(&metadata, keys, now))
+            }),
+            Self::Namespaces => metadata().map(|metadata| {
+                let annotations = Annotations::keep(metadata.annotations(), keys);
+                let namespace = Namespace { uid: metadata.uid.as_str().into(), labels: metadata.labels(), annotations };
+                Item::Namespace(metadata.name.into(), namespace)
+            }),
+        }
+    }
+}

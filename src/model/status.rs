@@ -1,0 +1,82 @@
+//! The one vocabulary that `status`, `explain`, Events, logs and metrics share.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum State {
+    Current,
+    Pending,
+    Held,
+    Rolling,
+    Stalled,
+    Reverted,
+    Failed,
+}
+
+macro_rules! reasons {
+    ($($state:ident: $($reason:ident),+;)+) => {
+        /// Why a target is in its state.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Reason { $($($reason),+),+ }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$($(Self::$reason),+),+];
+
+            pub fn state(self) -> State {
+                match self { $($(Self::$reason)|+ => State::$state),+ }
+            }
+        }
+    };
+}
+
+reasons! {
+    Current: UpToDate;
+    Pending: Delay, PausePeriod, Due;
+    Held: Hold, Window, Paused, MissingSource, RevisionMismatch, InvalidAnnotation, Notify, Flapping, Queued, Halted;
+    Rolling: Stamping, Stamped, TemplateChanged, Evicting;
+    Stalled: StalePods, PodsNotReady;
+    Reverted: StampRemoved;
+    Failed: WriteFailed, LedgerFailed, OwnerUnreadable, NoRule, UntrustedOwner, SourceUnreadable, PodsUnreadable,
+        LimitExceeded;
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A reason, and a sentence that gives the particulars and the next step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Status {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub fn current() -> Self {
+        Self::new(Reason::UpToDate, "")
+    }
+}
+
+/// The first few items, so that a message stays within an Event's size.
+pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(5).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,88 @@
+//! Order and durations. Every timestamp in the controller is on the API server's clock.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// When a write was seen on a watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub at: Timestamp,
+    /// Its resource version; zero where that is no number.
+    pub version: u64,
+}
+
+impl Moment {
+    /// Two watches can swap writes that are milliseconds apart, so close ones are ordered by version.
+    pub fn follows(self, other: Self) -> bool {
+        let close = self.at.duration_since(other.at).unsigned_abs() < Duration::from_secs(2);
+        if close && self.version != 0 && other.version != 0 { self.version > other.version } else { self.at > other.at }
+    }
+
+    /// The earliest moment that precedes neither.
+    pub fn max(self, other: Self) -> Self {
+        Self { at: self.at.max(other.at), version: self.version.max(other.version) }
+    }
+}
+
+/// Addition that cannot overflow, since users choose the durations.
+pub fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+/// The wait after so many failures in a row: a quarter of a second, doubling up to `most`.
+pub fn back_off(failures: u32, most: Duration) -> Duration {
+    (Duration::from_millis(125) * 2u32.pow(failures.min(20))).min(most)
+}
+
+/// A Go duration, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let bare = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let parsed = if bare { format!("{text}s") } else { text.to_owned() }.parse::<kube::core::Duration>();
+    match parsed {
+        Ok(duration) if !text.is_empty() && !duration.is_negative() => Ok(duration.into()),
+        _ => Err("not a duration; write it like 30s, 5m or 1h30m".into()),
+    }
+}
+
+/// The two largest units, as in `1h30m`.
+pub fn show_duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let pair = |size: u64, unit: &str, minor_size: u64, minor_unit: &str| match seconds % size / minor_size {
+        0 => format!("{}{unit}", seconds / size),
+        minor => format!("{}{unit}{minor}{minor_unit}", seconds / size),
+    };
+    match seconds {
+        0 if !duration.is_zero() => format!("{}ms", duration.as_millis()),
+        0..60 => format!("{seconds}s"),
+        60..3600 => pair(60, "m", 1, "s"),
+        3600..86400 => pair(3600, "h", 60, "m"),
+        _ => pair(86400, "d", 3600, "h"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_go_syntax_or_bare_seconds() {
+        for (text, millis) in [("6s", 6000), ("6", 6000), (" 1.5 ", 1500), ("1h30m", 5_400_000), ("0", 0)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "-5s", "1d", "soon", ".", "5 s", "99999999999999999999999999h"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn close_writes_are_ordered_by_version_and_distant_ones_by_time() {
+        let moment = |millis, version| Moment { at: Timestamp::from_millisecond(millis).unwrap(), version };
+        assert!(moment(1000, 8).follows(moment(1020, 7)));
+        assert!(!moment(1020, 7).follows(moment(1000, 8)));
+        assert!(moment(9000, 7).follows(moment(1000, 8)));
+        assert!(moment(1020, 0).follows(moment(1000, 8)));
+    }
+}

@@ -1,0 +1,149 @@
+//! Which of a workload's sources count, and which of their keys.
+
+use std::{collections::BTreeMap, fmt};
+
+use super::{Chain, Cluster, OptIn};
+use crate::{
+    annotation::{KeyFilter, KeySet, Pattern},
+    index::{Object, Source, Use},
+    model::{SourceKind, SourceRef},
+    settings::{Selector, Track},
+};
+
+/// A source that the pods use or an annotation names.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub source: SourceRef,
+    pub verdict: Verdict,
+    /// Empty where it is skipped.
+    pub keys: KeySet,
+    pub required: bool,
+    pub required_keys: KeySet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Named,
+    Search,
+    Auto,
+    Unwatched,
+    NotOptedIn,
+    Excluded,
+    Ignored,
+    NotSelected,
+    Unmatched,
+    Generated,
+}
+
+impl Verdict {
+    pub fn is_tracked(self) -> bool {
+        matches!(self, Self::Named | Self::Search | Self::Auto)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Named => "a reload annotation names it",
+            Self::Search => "search and match",
+            Self::Auto => "auto",
+            Self::Unwatched => "the controller is not set to watch this kind",
+            Self::NotOptedIn => "no annotation covers it",
+            Self::Excluded => "an exclude annotation names it",
+            Self::Ignored => "it carries the ignore annotation",
+            Self::NotSelected => "it does not match --resource-label-selector",
+            Self::Unmatched => "it lacks the match annotation",
+            Self::Generated => "the operator generates or reloads it",
+        })
+    }
+}
+
+pub struct Tracker<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub workload: &'a Object,
+    pub chain: &'a Chain<'a>,
+    pub opt_ins: &'a [OptIn],
+    pub filter: &'a KeyFilter,
+}
+
+impl Tracker<'_> {
+    pub fn candidates(&self, uses: &[Use]) -> Vec<Candidate> {
+        let mut all: BTreeMap<SourceRef, Option<&Use>> = BTreeMap::new();
+        for opt_in in self.opt_ins {
+            let spelt = opt_in.names.iter().filter_map(Pattern::name).map(|name| SourceRef::new(opt_in.kind, name));
+            all.extend(spelt.map(|source| (source, None)));
+            if opt_in.names.iter().any(Pattern::is_open) {
+                let existing = self.cluster.index.source_names(&self.workload.key.namespace, opt_in.kind);
+                all.extend(existing.filter(|source| opt_in.names_source(source)).map(|source| (source.clone(), None)));
+            }
+        }
+        all.extend(uses.iter().map(|used| (used.source.clone(), Some(used))));
+        all.into_iter().map(|(source, used)| self.candidate(source, used)).collect()
+    }
+
+    fn candidate(&self, source: SourceRef, used: Option<&Use>) -> Candidate {
+        let verdict = self.verdict(&source);
+        let by_key = self.cluster.settings.reloads.track == Track::Keys && verdict != Verdict::Named;
+        let keys = match self.filter.of(&source.name) {
+            _ if !verdict.is_tracked() => KeySet::default(),
+            Some(keys) => keys,
+            None => used.filter(|_| by_key).map_or_else(KeySet::all, |used| used.keys.clone()),
+        };
+        let required = used.is_some_and(|used| used.required);
+        Candidate {
+            source,
+            verdict,
+            keys,
+            required,
+            required_keys: used.map(|used| used.required_keys.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// A missing source gets the benefit of the doubt, so that its record is there when it returns.
+    fn verdict(&self, source: &SourceRef) -> Verdict {
+        let (scope, keys) = (&self.cluster.settings.scope, &self.cluster.settings.keys);
+        if !scope.watches(source.kind) {
+            return Verdict::Unwatched;
+        }
+        let Some(opt_in) = self.opt_ins.iter().find(|opt_in| opt_in.kind == source.kind) else {
+            return Verdict::NotOptedIn;
+        };
+        let found = self.cluster.index.source(&source.within(&self.workload.key.namespace));
+        if opt_in.excluded.iter().any(|name| **name == *source.name) {
+            Verdict::Excluded
+        } else if found.is_some_and(|found| found.is_marked(&keys.ignore_annotation)) {
+            Verdict::Ignored
+        } else if found.is_some_and(|found| !Selector::all_match(&scope.resource_label_selector, &found.labels)) {
+            Verdict::NotSelected
+        } else if opt_in.names_source(source) {
+            Verdict::Named
+        } else if !opt_in.auto && !opt_in.search {
+            Verdict::NotOptedIn
+        } else if found.is_some_and(|found| self.is_generated(source.kind, &source.name, found)) {
+            Verdict::Generated
+        } else if opt_in.auto {
+            Verdict::Auto
+        } else if found.is_none_or(|found| found.is_marked(&keys.search_match_annotation)) {
+            Verdict::Search
+        } else {
+            Verdict::Unmatched
+        }
+    }
+
+    fn is_generated(&self, kind: SourceKind, name: &str, source: &Source) -> bool {
+        let owners = self.chain.owners.iter().filter_map(|(owner, mapping)| Some((*owner, (*mapping)?)));
+        // An operator's own kind of workload generates sources too; a Deployment does not.
+        let own =
+            self.cluster.catalog.get(&self.workload.key.kind).filter(|mapping| mapping.kind().group.contains('.'));
+        owners.chain(own.map(|mapping| (self.workload, &**mapping))).any(|(owner, mapping)| {
+            source.owners.iter().any(|reference| reference.uid == owner.uid)
+                || mapping.generates(&owner.key.name, kind, name, &source.labels)
+        })
+    }
+}
+
+impl OptIn {
+    pub fn names_source(&self, source: &SourceRef) -> bool {
+        self.kind == source.kind && self.names.iter().any(|pattern| pattern.matches(&source.name))
+    }
+}
