@@ -22,7 +22,7 @@ pub(super) fn copy(from: &Value, into: &mut Value, steps: &[Step], keep: Keep<'_
     match (steps.split_first(), keep) {
         (None, Keep::Outline) => {}
         (None, Keep::Key(key)) => copy_member(from, into, key, &[], Keep::Outline),
-        (None, Keep::Whole) if from.is_array() => *into = from.clone(),
+        (None | Some((Step::Name(_), _)), Keep::Whole) if from.is_array() => *into = from.clone(),
         (None, Keep::Whole) => copy_members(from, into, &[], keep),
         (Some((Step::Name(name), rest)), _) if has_variable(name) => copy_members(from, into, rest, keep),
         (Some((Step::Name(name), rest)), _) => copy_member(from, into, name, rest, keep),

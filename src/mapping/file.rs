@@ -79,6 +79,12 @@ pub(super) fn explain(error: &Error, origin: &str, limits: &str) -> Problem {
             format!("unknown value {variant:?}; {}", advice(variant, expected))
         }
         Error::SerdeMissingField { field, .. } => format!("the field `{field}` is missing; add it"),
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected a map of fields here; write each as `name: value`, with a plain space".into()
+        }
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "expected a list here; start each entry with `- `".into()
+        }
         Error::Message { msg, .. } => msg.clone(),
         Error::Budget { .. } => {
             format!("the file is over the limit of {limits}; simplify or split it")

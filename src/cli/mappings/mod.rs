@@ -7,9 +7,12 @@ mod output;
 mod rbac;
 mod suggest;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use crate::mapping::{self, Catalog, Folders, Loaded};
+use crate::mapping::{self, Catalog, Folders, Loaded, Problem};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -43,15 +46,21 @@ pub async fn run(
 
 /// The mappings of each file or folder named, apart, so that two versions of one kind can both be checked.
 fn load(paths: &[PathBuf]) -> impl Iterator<Item = Loaded> {
-    paths.iter().filter_map(|path| {
-        if path.is_dir() {
-            return Folders::new(Catalog::default(), vec![path.clone()]).reread();
+    paths.iter().map(|path| {
+        let from_folder = path.is_dir().then(|| Folders::new(Catalog::default(), vec![path.clone()]).reread());
+        let mut loaded = from_folder.flatten().unwrap_or_else(|| load_file(path));
+        if loaded.problems.is_empty() && loaded.catalog.iter().next().is_none() {
+            loaded.problems.push(Problem::new(path.display(), "holds no mapping; `mappings suggest` writes one"));
         }
-        let mut loaded = Loaded { catalog: Catalog::default(), problems: Vec::new() };
-        match mapping::read(path) {
-            Ok(mappings) => loaded.catalog.extend(mappings),
-            Err(problem) => loaded.problems.push(problem),
-        }
-        Some(loaded)
+        loaded
     })
+}
+
+fn load_file(path: &Path) -> Loaded {
+    let mut loaded = Loaded { catalog: Catalog::default(), problems: Vec::new() };
+    match mapping::read(path) {
+        Ok(mappings) => loaded.catalog.extend(mappings),
+        Err(problem) => loaded.problems.push(problem),
+    }
+    loaded
 }

@@ -50,6 +50,7 @@ const NOT_ONLY_PODS: [&str; 11] = [
     "statefulset",
     "daemonset",
 ];
+const SHARED_PENALTY: i32 = 40;
 /// Fields that only a description of pods has.
 const POD_FIELDS: [&str; 5] = ["tolerations", "nodeSelector", "affinity", "containers", "priorityClassName"];
 
@@ -63,7 +64,7 @@ pub(super) enum Part {
 }
 
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub(super) struct Candidate {
     pub(super) parts: Vec<Part>,
     pub(super) score: i32,
     /// A live object has annotations here that its pods have too.
@@ -73,6 +74,11 @@ pub struct Candidate {
 impl Candidate {
     pub(super) fn seen(parts: Vec<Part>) -> Option<Self> {
         score(&parts, false).map(|score| Self { parts, score, is_seen: true })
+    }
+
+    /// Whether its name says that it is for more than the pods.
+    pub(super) fn is_doubtful(&self) -> bool {
+        self.score < -SHARED_PENALTY / 2
     }
 
     /// Whether a path in an object is an instance of this one.
@@ -155,12 +161,14 @@ fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
         names.iter().rev().find(|words| !matches!(&words[..], [word] if word == "annotations" || word == "metadata"));
     let subject = subject.map_or(&[][..], Vec::as_slice);
     let meaning = match () {
-        () if has_any(subject, &NOT_ONLY_PODS) => -40,
+        () if has_any(subject, &NOT_ONLY_PODS) => -SHARED_PENALTY,
         () if has_any(subject, &["pod", "pods"]) => 60,
         () if has_any(subject, &["template"]) => 40,
         () => 0,
     };
-    Some(meaning + if is_near_pods { 20 } else { 0 } - 3 * names.len() as i32)
+    // A list of pod descriptions is the operator's main business, and single ones beside it are helpers.
+    let company = if is_near_pods { 20 + i32::from(parts.contains(&Part::Entry)) } else { 0 };
+    Some(meaning + company - 3 * names.len() as i32)
 }
 
 /// `podTemplateSpec` gives pod, template, spec.

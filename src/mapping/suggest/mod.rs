@@ -4,7 +4,7 @@ mod candidate;
 mod evidence;
 mod text;
 
-pub use candidate::Candidate;
+use candidate::Candidate;
 pub use evidence::Evidence;
 
 use super::crd::Crd;
@@ -28,9 +28,5 @@ impl<'a> Suggestion<'a> {
         }
         candidates.sort_by_key(|candidate| std::cmp::Reverse((candidate.is_seen, candidate.score)));
         (!candidates.is_empty()).then_some(Self { crd, evidence, candidates })
-    }
-
-    pub fn candidates(&self) -> &[Candidate] {
-        &self.candidates
     }
 }

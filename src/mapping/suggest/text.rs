@@ -53,6 +53,9 @@ impl Suggestion<'_> {
         let (mut notes, mut lines) = (Vec::new(), Vec::new());
         if candidate.is_seen {
             notes.push("Annotations that an object has here were found on its pod template.");
+        } else if candidate.is_doubtful() {
+            notes
+                .push("A weak guess: such a field may reach only other objects, or running pods, and restart nothing.");
         }
         if let (true, [spec, component @ Part::Name(name), ..]) = (is_component, &candidate.parts[..]) {
             let label = self.evidence.iter().find_map(|evidence| evidence.label_with(name));

@@ -1,0 +1,111 @@
+//! The built-in mappings against the operators' real CRDs, and against some real operators.
+
+mod operators;
+mod sample;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use e2e::controller::command;
+use e2e::prelude::*;
+use sample::Sample;
+
+fn mappings(args: &[&str]) -> Output {
+    command().arg("mappings").args(args).run()
+}
+
+fn json_of(args: &[&str]) -> Vec<Value> {
+    serde_json::from_str(&mappings(&[args, &["-o", "json"]].concat()).ok()).unwrap()
+}
+
+fn folder() -> String {
+    std::path::absolute(e2e::path_from_env("E2E_CRDS").unwrap()).unwrap().display().to_string()
+}
+
+/// The entries of `mappings list` whose CRD is in the folder, each with that CRD.
+fn with_crds() -> Vec<(Value, Value)> {
+    let findings = json_of(&["check", "--crds", &folder()]);
+    let has_crd = |entry: &Value| {
+        let kind = format!("{}.{}", text(&entry["kind"]), text(&entry["group"]));
+        findings.iter().any(|finding| finding["kind"] == kind && finding["path"] != "")
+    };
+    let mut groups = BTreeMap::new();
+    let pair = |entry: Value| {
+        let group = text(&entry["group"]);
+        let crds: &Vec<Value> = groups.entry(group.to_owned()).or_insert_with(|| e2e::real::crds(group));
+        let crd = crds.iter().find(|crd| crd["spec"]["names"]["kind"] == entry["kind"]).unwrap().clone();
+        (entry, crd)
+    };
+    let pairs: Vec<_> = json_of(&["list"]).into_iter().filter(has_crd).map(pair).collect();
+    assert!(pairs.len() >= 50, "E2E_CRDS has the CRDs of only {} kinds", pairs.len());
+    pairs
+}
+
+#[test]
+#[cfg_attr(not(e2e_crds), ignore = "needs E2E_CRDS")]
+fn the_catalog_passes_check_with_no_warning_but_for_atomic_lists() {
+    let findings = json_of(&["check", "--crds", &folder()]);
+    let is_unexpected =
+        |finding: &&Value| finding["verdict"] == "warning" && !text(&finding["message"]).contains("atomic");
+    assert_eq!(findings.iter().find(is_unexpected), None);
+    assert!(findings.iter().filter(|finding| finding["verdict"] == "valid").count() >= 50);
+}
+
+/// A path without its brackets, so that any entry of a list is the same place.
+fn place(path: &str) -> String {
+    path.trim_start_matches("$.").split(['[', ']']).step_by(2).collect()
+}
+
+#[test]
+#[cfg_attr(not(e2e_crds), ignore = "needs E2E_CRDS")]
+fn suggest_ranks_the_catalogs_path_first_for_four_kinds_in_five() {
+    let (scratch, mut kinds, mut missed) = (e2e::process::scratch(), 0, Vec::new());
+    let file = scratch.path().join("crd.json");
+    for (entry, crd) in with_crds() {
+        // A restart trigger in the owner's own metadata is no pod annotation.
+        let known: BTreeSet<_> =
+            items(&entry["paths"]).iter().map(text).filter(|p| p.starts_with("spec")).map(place).collect();
+        if known.is_empty() {
+            continue;
+        }
+        kinds += 1;
+        std::fs::write(&file, crd.to_string()).unwrap();
+        let suggested = mappings(&["suggest", "--crd", file.to_str().unwrap()]).stdout;
+        let first = suggested.lines().find_map(|line| line.split_once("path: ")).map(|(_, path)| place(path));
+        if first.is_none_or(|first| !known.contains(&first)) {
+            missed.push(text(&entry["kind"]).to_owned());
+        }
+    }
+    eprintln!("right for {} of {kinds} kinds; missed {missed:?}", kinds - missed.len());
+    assert!(missed.len() * 5 <= kinds);
+}
+
+/// No operator runs here. Each rule gets an owner and an empty workload of its own, and all use one Secret.
+#[test]
+#[cfg_attr(not(e2e_crds), ignore = "needs E2E_CRDS")]
+fn each_rule_writes_its_value_under_the_real_crd_and_nothing_else() {
+    let ns = Cluster::start().namespace("catalog");
+    ns.apply(secret("db", &[("password", "1")]));
+    let (mut samples, mut refused) = (Vec::new(), Vec::new());
+    // All at once, because the API server delays each creation for a CRD that is only seconds old.
+    let kinds = with_crds();
+    kinds.iter().for_each(|(_, crd)| drop(ns.apply(crd.clone())));
+    for (entry, crd) in kinds {
+        for (position, rule) in items(&entry["mapping"]["rules"]).iter().enumerate() {
+            let name = format!("{}-{position}-{}", text(&entry["kind"]).to_lowercase(), samples.len());
+            match Sample::create(&ns, &name, &entry["mapping"], rule, &crd) {
+                Ok(sample) => samples.push(sample),
+                Err(refusal) => refused.push(format!("{name}: {refusal}")),
+            }
+        }
+    }
+    assert!(refused.is_empty(), "the API server refused samples: {refused:#?}");
+    let controller = ns.controller().cluster_wide().arg("--is-Argo-Rollouts=true").start();
+    samples.iter().for_each(|sample| controller.recorded(&sample.name));
+    ns.apply(secret("db", &[("password", "2")]));
+    eprintln!("{} rules", samples.len());
+    eventually("a value at the path of every rule", || {
+        samples.retain(|sample| !sample.assert_patched_if_changed(&ns));
+        let names: Vec<_> = samples.iter().map(|sample| &sample.name).collect();
+        if names.is_empty() { Ok(()) } else { Err(format!("none in {names:?}")) }
+    });
+}

@@ -1,0 +1,162 @@
+//! Replacing pods through the Eviction API, under an operator that has no mapping and reverts every edit.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use e2e::api::{Seen, Task};
+use e2e::kubelet::{BROKEN, START_MILLIS};
+use e2e::operator::OwnerKind;
+use e2e::prelude::*;
+
+const STRATEGY: &str = "operator-reloader.io/strategy";
+
+/// Three pods of `workload`, named `web`, that use the Secret `db` and take a moment to start.
+fn unmapped(hint: &str, workload: Value) -> (Namespace, Pods) {
+    let (ns, kind) = (Namespace::new(hint), OwnerKind::new("evict.e2e.test", "Unmapped"));
+    ns.cluster.operate(kind.clone());
+    change(&ns, "1");
+    ns.apply(kind.owning("owner", workload.auto().uses_secret("db").pod_annotated(START_MILLIS, "400")));
+    let pods = ns.running("web", 3);
+    (ns, pods)
+}
+
+fn evicting(workload: Value) -> Value {
+    workload.annotated(STRATEGY, "evict")
+}
+
+fn change(ns: &Namespace, value: &str) {
+    ns.apply(secret("db", &[("password", value)]));
+}
+
+/// Follows every change of the pods of `web`, and keeps the fewest that were ever available.
+struct Availability {
+    fewest: Arc<AtomicUsize>,
+    _watch: Task,
+}
+
+impl Availability {
+    fn watch(ns: &Namespace) -> Self {
+        let (fewest, ready) = (Arc::new(AtomicUsize::new(3)), Arc::new(Mutex::new(HashSet::new())));
+        let (seen_fewest, seen_ready, namespace) = (fewest.clone(), ready.clone(), ns.name.clone());
+        let watch = ns.api().watch(&ns.api().resource("Pod"), move |seen| {
+            let exists = matches!(seen, Seen::Applied(_));
+            let (Seen::Applied(pod) | Seen::Deleted(pod)) = seen else { return };
+            let metadata = &pod["metadata"];
+            if metadata["namespace"] != namespace || metadata["labels"]["app"] != "web" {
+                return;
+            }
+            let is_ready =
+                items(&pod["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True");
+            let (mut ready, uid) = (seen_ready.lock().unwrap(), text(&metadata["uid"]).to_owned());
+            if exists && is_ready && metadata["deletionTimestamp"].is_null() {
+                ready.insert(uid);
+            } else if ready.remove(&uid) {
+                seen_fewest.fetch_min(ready.len(), Ordering::SeqCst);
+            }
+        });
+        until("the watch to see three ready pods", || ready.lock().unwrap().len() == 3);
+        Self { fewest, _watch: watch }
+    }
+
+    #[track_caller]
+    fn assert_one_at_a_time(&self) {
+        assert_eq!(self.fewest.load(Ordering::SeqCst), 2, "the fewest available pods of three");
+    }
+}
+
+#[test]
+fn all_three_pods_are_replaced_one_at_a_time_and_no_spec_is_written() {
+    for workload in [deployment("web", 3), stateful_set("web", 3)] {
+        let (ns, web) = unmapped("evict", evicting(workload));
+        let (controller, availability) = (ns.controller().start(), Availability::watch(&ns));
+        change(&ns, "2");
+        let web = web.replaced();
+        controller.state("web", "Current");
+        controller.settle();
+        web.assert_data("db/password", "2").assert_kept();
+        availability.assert_one_at_a_time();
+        let writes = controller.writes();
+        assert!(writes.len() == 3 && writes.iter().all(|write| write.starts_with("pods")), "{writes:?}");
+    }
+}
+
+#[test]
+fn the_strategy_can_be_set_on_the_unmapped_owner() {
+    let (ns, web) = unmapped("evict-owner", deployment("web", 3));
+    ns.annotate("Unmapped", "owner", STRATEGY, "evict");
+    let controller = ns.controller().start();
+    change(&ns, "2");
+    web.replaced().assert_data("db/password", "2");
+    assert!(controller.writes().iter().all(|write| write.starts_with("pods")), "{:?}", controller.writes());
+}
+
+#[test]
+fn a_disruption_budget_holds_evictions_until_it_allows_them() {
+    let (ns, web) = unmapped("evict-budget", evicting(deployment("web", 3)));
+    let spec = json!({"minAvailable": 3, "selector": {"matchLabels": {"app": "web"}}});
+    ns.apply(object("policy/v1", "PodDisruptionBudget", "web").with(json!({"spec": spec})));
+    let controller = ns.controller().start();
+    change(&ns, "2");
+    until("a refused eviction", || controller.requests().iter().any(|r| r.uri.contains("/eviction") && r.code == 429));
+    controller.settle();
+    web.assert_kept();
+    ns.delete("PodDisruptionBudget", "web");
+    web.replaced().assert_data("db/password", "2");
+}
+
+#[test]
+fn a_replacement_that_is_not_ready_stops_it_until_the_source_is_mended() {
+    let (ns, web) = unmapped("evict-broken", evicting(deployment("web", 3)));
+    let (controller, availability) = (ns.controller().arg("--rollout-timeout=4s").start(), Availability::watch(&ns));
+    change(&ns, BROKEN);
+    controller.state("web", "Stalled");
+    assert_eq!((web.left(), web.created_since()), (2, 1));
+    change(&ns, "mended");
+    web.gone().assert_data("db/password", "mended");
+    availability.assert_one_at_a_time();
+}
+
+#[test]
+fn it_goes_on_after_a_crash_and_evicts_no_pod_twice() {
+    let (ns, web) = unmapped("evict-crash", evicting(stateful_set("web", 3)));
+    let (controller, availability) = (ns.controller().start(), Availability::watch(&ns));
+    change(&ns, "2");
+    until("the first eviction", || web.left() < 3);
+    let launch = controller.kill();
+    assert!(web.left() > 0, "the controller was killed too late to show anything");
+    let controller = launch.start();
+    let web = web.replaced();
+    controller.settle();
+    web.assert_data("db/password", "2").assert_kept();
+    availability.assert_one_at_a_time();
+}
+
+#[test]
+fn a_pod_that_nothing_would_recreate_is_never_evicted() {
+    let (ns, web) = unmapped("evict-stray", evicting(deployment("web", 3)));
+    let spec = &ns.get("Deployment", "web")["spec"]["template"]["spec"];
+    ns.apply(object("v1", "Pod", "stray").labelled("app", "web").with(json!({"spec": spec})));
+    let stray = ns.running("stray", 1);
+    let controller = ns.controller().start();
+    change(&ns, "2");
+    web.replaced();
+    controller.state("web", "Current");
+    stray.assert_kept();
+}
+
+#[test]
+fn a_reverted_stamp_leads_to_evictions_only_when_asked_for() {
+    let (ns, web) = unmapped("evict-revert", stateful_set("web", 3));
+    let controller = ns.controller().start();
+    change(&ns, "2");
+    controller.state("web", "Reverted");
+    assert!(web.left() > 0 && controller.requests().iter().all(|request| !request.uri.contains("/eviction")));
+
+    let (ns, web) = unmapped("evict-revert", stateful_set("web", 3));
+    let controller = ns.controller().arg("--on-revert=evict").start();
+    change(&ns, "2");
+    web.gone().assert_data("db/password", "2");
+    controller.state("web", "Current");
+    assert!(controller.requests().iter().any(|request| request.uri.contains("/eviction")));
+}

@@ -1,0 +1,159 @@
+//! The built-in mappings, and the documents that describe them.
+
+use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
+
+use operator_reloader::{
+    mapping::{self, Action, Catalog, Mapping, Shape},
+    model::{GroupKind, SourceKind},
+};
+use serde_json::{Value, json};
+
+use crate::{locate, slot, widget};
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
+
+fn builtin(name: &str) -> &'static Mapping {
+    let (kind, group) = name.split_once('.').unwrap();
+    CATALOG.get(&GroupKind::new(group, kind)).unwrap()
+}
+
+fn shape(name: &str) -> &'static Shape {
+    builtin(name).workload().unwrap()
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+#[test]
+fn every_file_is_embedded_and_no_kind_is_in_two() {
+    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("mappings")).unwrap();
+    let on_disk: Vec<Mapping> = files.flat_map(|file| mapping::read(&file.unwrap().path()).unwrap()).collect();
+    assert_eq!(on_disk.len(), CATALOG.iter().count(), "after adding a file, touch src/mapping/catalog.rs");
+    assert_eq!(mapping::rbac::assumed_plurals(&CATALOG).len(), 0, "RBAC needs each plural");
+}
+
+#[test]
+fn the_table_of_operators_is_the_catalog() {
+    let page = read("docs/operators.md");
+    let mut listed = BTreeSet::new();
+    for row in page.lines().filter(|line| line.starts_with("| `")) {
+        let cells: Vec<&str> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
+        assert!(["real operator", "CRD schema", "source only", "API server"].contains(&cells[4]), "{row}");
+        listed.extend(cells[3].split(", ").map(|kind| format!("{} {kind}.{}", cells[1], cells[2])));
+    }
+    let actual: BTreeSet<_> = CATALOG.iter().map(|m| format!("{} {}", m.operator().unwrap(), m.kind())).collect();
+    assert_eq!(listed.symmetric_difference(&actual).collect::<Vec<_>>(), [""; 0]);
+    assert!(page.contains(&format!("{} kinds", actual.len())));
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let published: Value = serde_json::from_str(&read("docs/mapping.schema.json")).unwrap();
+    assert!(published == mapping::json_schema(), "run: cargo run -- mappings schema > docs/mapping.schema.json");
+}
+
+#[test]
+fn the_manuals_examples_are_valid() {
+    let page = read("docs/mappings.md");
+    let examples: Vec<&str> = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert!(examples.len() > 3);
+    for example in examples {
+        let head = if example.contains("kind: Mapping") { "" } else { crate::HEAD };
+        let rules = if example.contains("rules:") { "" } else { "rules: [{path: spec.a}]" };
+        assert_eq!(mapping::parse(format!("{head}{example}{rules}").as_bytes(), example).unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn custom_mappings_survive_being_published() {
+    let mut catalog = CATALOG.clone();
+    catalog.extend([widget("through: [{group: example.com, kind: Part}]\nrules: [{path: spec.a}]")]);
+    assert_eq!(catalog.custom_documents().len(), 1);
+    assert_eq!(CATALOG.clone().with_documents(&catalog.custom_documents()).unwrap(), catalog);
+    assert!(catalog.passes_through(&GroupKind::new("example.com", "Part")));
+    assert!(!catalog.passes_through(&GroupKind::new("example.org", "Part")));
+    let all: Vec<Value> = CATALOG.iter().map(|mapping| mapping.to_value()).collect();
+    assert_eq!(Catalog::default().with_documents(&all).unwrap(), *CATALOG);
+}
+
+#[test]
+fn a_selector_is_read_in_each_form_and_is_never_empty() {
+    let expression = json!({"key": "tier", "operator": "In", "values": ["a", "b"]});
+    for (kind, object, expected) in [
+        ("Deployment.apps", json!({"spec": {"selector": {"matchLabels": {"app": "w"}}}}), Some("app=w")),
+        ("Deployment.apps", json!({"spec": {"selector": {"matchExpressions": [expression]}}}), Some("tier in (a,b)")),
+        ("Deployment.apps", json!({"spec": {"selector": {"matchLabels": {}}}}), None),
+        ("DeploymentConfig.apps.openshift.io", json!({"spec": {"selector": {"a": "1", "b": "2"}}}), Some("a=1,b=2")),
+        ("DeploymentConfig.apps.openshift.io", json!({"spec": {"selector": {"a": "1,b"}}}), None),
+        ("Rollout.argoproj.io", json!({"spec": {"selector": {}}, "status": {"selector": "app=w"}}), Some("app=w")),
+        (
+            "Cluster.postgresql.cnpg.io",
+            json!({"metadata": {"name": "db"}}),
+            Some("cnpg.io/cluster=db,cnpg.io/podRole=instance"),
+        ),
+        ("CronJob.batch", json!({"metadata": {"name": "c"}}), None),
+    ] {
+        assert_eq!(shape(kind).selector(&object).as_deref(), expected, "{object}");
+    }
+}
+
+#[test]
+fn a_rollout_is_restarted_when_it_asks_for_that_or_has_no_template() {
+    let rollout = builtin("Rollout.argoproj.io");
+    let asking = |word| json!({"metadata": {"annotations": {"reloader.stakater.com/rollout-strategy": word}}});
+    assert_eq!(slot(rollout, &asking("restart"), &[]).id(), "spec.restartAt");
+    assert_eq!(slot(rollout, &asking("other"), &[]).id(), "spec.template.metadata.annotations");
+    let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let borrowing = json!({"spec": {"workloadRef": reference, "template": {"metadata": {}}}});
+    assert_eq!(slot(rollout, &borrowing, &[]).id(), "spec.restartAt");
+    let shape = rollout.workload().unwrap();
+    assert_eq!(shape.template_ref(&borrowing), Some((GroupKind::new("apps", "Deployment"), "web".into())));
+    assert_eq!(shape.template(&borrowing), None);
+}
+
+#[test]
+fn only_a_job_that_runs_and_is_nobodys_is_run_again() {
+    let condition = |kind, status| json!({"status": {"conditions": [{"type": kind, "status": status}]}});
+    let owned_by = |kind| json!({"metadata": {"ownerReferences": [{"kind": kind}]}});
+    for (job, skipped) in [
+        (json!({"spec": {"suspend": false}}), false),
+        (json!({"spec": {"suspend": true}}), true),
+        (condition("Complete", "True"), true),
+        (condition("FailureTarget", "True"), true),
+        (condition("Failed", "False"), false),
+        (condition("Suspended", "False"), false),
+        (owned_by("CronJob"), true),
+        (owned_by("Workflow"), false),
+    ] {
+        assert_eq!(shape("Job.batch").is_skipped(&job), skipped, "{job}");
+    }
+    assert_eq!(locate(builtin("Job.batch"), &json!({}), &[]), Ok(Action::RecreateJob));
+    assert_eq!(locate(builtin("CronJob.batch"), &json!({}), &[]), Ok(Action::RunJob));
+    assert!(shape("CronJob.batch").needs_own_opt_in() && !shape("Deployment.apps").needs_own_opt_in());
+    assert_eq!(shape("CronJob.batch").template_pointer().unwrap(), "/spec/jobTemplate/spec/template");
+}
+
+#[test]
+fn the_traps_of_operators_are_avoided() {
+    let pool = builtin("KafkaNodePool.kafka.strimzi.io");
+    assert!(locate(pool, &json!({"spec": {"template": {}}}), &[]).is_err(), "it would discard the Kafka's template");
+
+    let postgres = builtin("PostgresCluster.postgres-operator.crunchydata.com");
+    let sets = json!({"spec": {"instances": [{"name": ""}, {"name": "big"}]}});
+    let path = |set| slot(postgres, &sets, &[("postgres-operator.crunchydata.com/instance-set", set)]).id().to_owned();
+    assert_eq!(
+        [path("00"), path("big")],
+        ["spec.metadata.annotations", "spec.instances[?@.name == 'big'].metadata.annotations"]
+    );
+
+    let labels =
+        [("eck.k8s.elastic.co/owner-kind", "Kibana"), ("eck.k8s.elastic.co/owner-name", "ui")].into_iter().collect();
+    let generates = |owner| builtin("Kibana.kibana.k8s.elastic.co").generates(owner, SourceKind::Secret, "s", &labels);
+    assert!(generates("ui") && !generates("other"));
+
+    let labelled = |value| json!({"metadata": {"labels": {"rabbitmq.com/pauseReconciliation": value}}});
+    let rabbit = builtin("RabbitmqCluster.rabbitmq.com");
+    assert!(rabbit.is_paused(&labelled("true")) && !rabbit.is_paused(&labelled("false")));
+    assert!(!builtin("Prometheus.monitoring.coreos.com").workload_annotations_count());
+}
