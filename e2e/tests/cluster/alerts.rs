@@ -9,8 +9,7 @@ const INFO: &str = r#"cluster "east" \ 1"#;
 
 fn web(ns: &Namespace) -> Pods {
     ns.apply(secret("db", &[("k", "first-value")]));
-    ns.apply(deployment("web", 1).auto().uses_secret("db"));
-    ns.running("web", 1)
+    ns.run(deployment("web", 1).auto().uses_secret("db"))
 }
 
 fn alerting(ns: &Namespace, url: &str, sink: &str) -> Launch {

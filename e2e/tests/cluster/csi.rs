@@ -45,8 +45,7 @@ fn report(ns: &Namespace, pods: &Pods, class: &str, version: &str) {
 fn a_rotation_reported_by_many_pods_reloads_once() {
     let ns = namespace();
     ns.apply(class("vault"));
-    ns.apply(mounting("web", 3, "vault").auto());
-    let mut web = ns.running("web", 3);
+    let mut web = ns.run(mounting("web", 3, "vault").auto());
     report(&ns, &web, "vault", "1");
     let controller = ns.controller().arg("--enable-csi-integration").start();
 

@@ -5,8 +5,7 @@ use e2e::prelude::*;
 /// A Deployment `name` that uses a Secret `name`.
 fn user(ns: &Namespace, name: &str, label: Value) -> Pods {
     ns.apply(secret(name, &[("k", "1")]).with(json!({"metadata": {"labels": label}})));
-    ns.apply(deployment(name, 1).auto().uses_secret(name));
-    ns.running(name, 1)
+    ns.run(deployment(name, 1).auto().uses_secret(name))
 }
 
 fn label(ns: &Namespace, kind: &str, name: &str, value: Option<&str>) {

@@ -50,8 +50,7 @@ fn a_deployment_config_reloads_unless_openshift_is_off() {
     let ns = Namespace::new("openshift");
     let _stand_in = StandIn::start(&ns, &open_rollout_crd());
     ns.apply(config_map("app", &[("k", "1")]));
-    ns.apply(deployment_config("web", 2).auto().uses_config_map("app"));
-    let web = ns.running("web", 2);
+    let web = ns.run(deployment_config("web", 2).auto().uses_config_map("app"));
     let controller = ns.controller().start();
 
     ns.apply(config_map("app", &[("k", "2")]));

@@ -67,8 +67,7 @@ fn env_vars_rewrites_reloaders_variable_and_owners_still_use_their_mapping() {
 fn the_stamp_can_take_reloaders_key() {
     let ns = Namespace::new("stamp-key");
     ns.apply(secret("db", &[("k", "1")]));
-    ns.apply(deployment("web", 1).auto().uses_secret("db").pod_annotated(LAST_RELOADED, "{}"));
-    let web = ns.running("web", 1);
+    let web = ns.run(deployment("web", 1).auto().uses_secret("db").pod_annotated(LAST_RELOADED, "{}"));
     let controller = ns.controller().arg(format!("--stamp-key={LAST_RELOADED}")).start();
     controller.settle();
     web.assert_kept();
@@ -100,17 +99,14 @@ fn a_pause_period_gathers_changes_into_one_rollout_and_survives_a_restart() {
 
     // Shortening the period brings its end into the test's time.
     ns.annotate("Deployment", "web", PERIOD, "5s");
-    let web = web.replaced();
-    controller.settle();
-    web.assert_data("db/k", "3").assert_kept();
+    web.replaced_once(&controller).assert_data("db/k", "3");
 }
 
 #[test]
 fn needless_flags_are_explained_and_reloaders_counters_count() {
     let ns = Namespace::new("flags");
     ns.apply(secret("db", &[("k", "1")]));
-    ns.apply(deployment("web", 1).auto().uses_secret("db"));
-    let web = ns.running("web", 1);
+    let web = ns.run(deployment("web", 1).auto().uses_secret("db"));
     let needless =
         ["--enable-ha", "--reload-on-create=true", "--sync-after-restart", "--enable-pprof", "--pprof-addr=:6060"];
     let launch = needless.iter().fold(ns.controller(), |launch, flag| launch.arg(*flag));
