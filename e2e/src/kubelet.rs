@@ -48,7 +48,7 @@ impl Kubelet {
             api.apply("", &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("node-{node}")}}));
         }
         let history = History::default();
-        let mut node = Node { api: api.clone(), history: history.clone(), starts: HashMap::new() };
+        let mut node = Node { api: api.clone(), history: history.clone(), work: HashMap::new() };
         Self { history, _watch: api.watch(&api.resource("Pod"), move |seen| node.observe(seen)) }
     }
 
@@ -62,8 +62,8 @@ impl Kubelet {
 struct Node {
     api: Api,
     history: History,
-    /// By UID. Dropping one abandons that pod's start.
-    starts: HashMap<String, Task>,
+    /// Each pod's start or termination, by UID. Dropping one abandons it.
+    work: HashMap<String, Task>,
 }
 
 impl Node {
@@ -76,18 +76,21 @@ impl Node {
                     record.running = pod["status"]["phase"] == "Running";
                     record.ready = conditions.iter().any(|c| c["type"] == "Ready" && c["status"] == "True");
                 });
-                if pod["status"]["phase"] == "Pending" {
-                    self.starts
+                if !pod["metadata"]["deletionTimestamp"].is_null() {
+                    remember(&self.history, &pod, |record| record.ready = false);
+                    self.work.insert(uid, Task::spawn(terminate(self.api.clone(), pod)));
+                } else if pod["status"]["phase"] == "Pending" {
+                    self.work
                         .entry(uid)
                         .or_insert_with(|| Task::spawn(start(self.api.clone(), self.history.clone(), pod)));
                 }
             }
             Seen::Deleted(pod) => {
-                self.starts.remove(text(&pod["metadata"]["uid"]));
+                self.work.remove(text(&pod["metadata"]["uid"]));
                 remember(&self.history, &pod, |record| record.gone = true);
             }
             Seen::Listed(uids) => {
-                self.starts.retain(|uid, _| uids.contains(uid));
+                self.work.retain(|uid, _| uids.contains(uid));
                 for pod in self.history.lock().unwrap().values_mut().flatten() {
                     pod.gone |= !uids.contains(&pod.uid);
                 }
@@ -121,7 +124,12 @@ fn workload_of(metadata: &Value) -> &str {
 async fn start(api: Api, history: History, pod: Value) {
     let metadata = &pod["metadata"];
     let namespace = text(&metadata["namespace"]);
-    let pause = |millis| tokio::time::sleep(Duration::from_millis(millis));
+    let path = path_of(&pod);
+    if metadata["ownerReferences"][0]["kind"] == "StatefulSet" {
+        let binding =
+            json!({"metadata": {"name": metadata["name"], "uid": metadata["uid"]}, "target": {"name": "node-0"}});
+        let _ = api.send(Verb::Create, &format!("{path}/binding"), &binding).await;
+    }
     pause(text(&metadata["annotations"][START_MILLIS]).parse().unwrap_or(0)).await;
     let data = loop {
         match read_sources(&api, namespace, &pod["spec"]).await {
@@ -131,11 +139,28 @@ async fn start(api: Api, history: History, pod: Value) {
     };
     let ready = metadata["annotations"][UNREADY].is_null() && !data.values().any(|value| value == BROKEN);
     remember(&history, &pod, |record| record.data = data);
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{}/status", text(&metadata["name"]));
     let patch = json!({"metadata": {"uid": metadata["uid"]}, "status": running_status(&pod["spec"], ready)});
-    while api.send(Verb::MergePatch, &path, &patch).await.is_err() {
+    while api.send(Verb::MergePatch, &format!("{path}/status"), &patch).await.is_err() {
         pause(300).await;
     }
+}
+
+/// Only a StatefulSet's pods are bound to a node and so take time to end; others vanish at once, which is cheaper.
+/// The StatefulSet controller needs that time to store its status, or it may recreate a pod from the old template.
+async fn terminate(api: Api, pod: Value) {
+    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
+    pause(700).await;
+    while api.send(Verb::Delete, &path_of(&pod), &options).await.is_err() {
+        pause(300).await;
+    }
+}
+
+async fn pause(millis: u64) {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+}
+
+fn path_of(pod: &Value) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]))
 }
 
 /// The status of a pod that starts now.

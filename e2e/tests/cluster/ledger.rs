@@ -70,7 +70,8 @@ fn split_the_ledger(controller: &Controller) {
 
 /// Damages the shard of one workload while a change is missed. The other shards must still catch that change.
 fn a_damaged_shard_costs_only_its_own_workloads(hint: &str, damage: impl Fn(&Namespace, &str)) {
-    let ns = Namespace::new(hint);
+    // With a fixed name, the probes fall into the same shards on every run.
+    let ns = Cluster::shared().namespace_named(hint);
     rotate(&ns, "old");
     let probes: Vec<_> =
         (0..8).map(|index| ns.run(deployment(&format!("probe-{index}"), 1).auto().uses_secret("db"))).collect();
