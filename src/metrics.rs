@@ -13,7 +13,10 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::model::{ObjectKey, Reason};
+use crate::{
+    index::WatchId,
+    model::{ObjectKey, Reason},
+};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -57,6 +60,10 @@ pub struct Reloader {
 
 pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+pub fn watch_labels(id: &WatchId) -> Labels {
+    labels([("kind", &id.kind.to_string()), ("namespace", id.namespace.as_deref().unwrap_or_default())])
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     index::{Failure, Headed, WatchEvent, WatchId},
-    metrics::labels,
+    metrics::{labels, watch_labels},
     model::{GroupKind, back_off},
 };
 
@@ -67,6 +67,7 @@ struct Progress {
 impl<T: Send> Watch<T> {
     pub async fn run(self, api: Arc<Api>, mut definitions: Definitions) {
         let mut progress = Progress::default();
+        api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc_by(0);
         let mut resource =
             api.known(&self.id.kind).filter(|_| self.version.is_none() || !self.id.kind.group.contains('.'));
         // Discovery lags a CRD's arrival, so a kind is looked for a few times after each change.
@@ -106,11 +107,7 @@ impl<T: Send> Watch<T> {
 
     async fn fail(&self, api: &Api, error: &Error, progress: &mut Progress) {
         let forbidden = error.code() == Some(403);
-        let id = labels([
-            ("kind", &self.id.kind.to_string()),
-            ("namespace", self.id.namespace.as_deref().unwrap_or_default()),
-        ]);
-        api.metrics.watch_restarts.get_or_create(&id).inc();
+        api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc();
         progress.failures += 1;
         // An expired version or a removed CRD is ordinary, the first time.
         if !matches!(error.code(), Some(404 | 410)) || progress.failures > 1 {

@@ -37,8 +37,8 @@ struct Post {
 impl Endpoint {
     fn new(url: &Option<Url>, proxy: &Option<Url>, timeout: Duration) -> Option<Self> {
         let url = Url::reveal(url)?.into();
-        // The provider that kube uses, so that the binary holds only one.
-        let provider = rustls::ClientConfig::builder().crypto_provider().clone();
+        #[expect(deprecated, reason = "kube uses this provider, and the binary should hold only one")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(provider)

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     engine::Engine,
-    metrics::{Metrics, labels},
+    metrics::{Metrics, watch_labels},
 };
 
 pub fn gauge(count: usize) -> i64 {
@@ -19,9 +19,7 @@ pub fn update(metrics: &Metrics, engine: &Engine, now: Timestamp) {
     for (id, _, health) in engine.cluster().index.watches() {
         let is_expected = engine.is_optional(id) && health.failure.as_ref().is_some_and(|failure| failure.forbidden);
         if !is_expected {
-            let id =
-                labels([("kind", &id.kind.to_string()), ("namespace", id.namespace.as_deref().unwrap_or_default())]);
-            metrics.watch_up.get_or_create(&id).set(health.is_up().into());
+            metrics.watch_up.get_or_create(&watch_labels(id)).set(health.is_up().into());
         }
     }
     let (shards, bytes) = engine.ledger().map(crate::ledger::Ledger::size).unwrap_or_default();

@@ -30,7 +30,7 @@ impl Reporter {
             tracing::info!(event, %reason, kind, namespace, name, "{}", status.message);
         }
         match *news {
-            News::Step(Step::Started) => drop(self.metrics.stamps.inc()),
+            News::Step(Step::Started) => _ = self.metrics.stamps.inc(),
             News::Step(Step::Done(took)) => self.metrics.count_reload(object, "done", Some(took)),
             News::Step(Step::Stalled) => self.metrics.count_reload(object, "stalled", None),
             News::Step(Step::Reverted) => self.metrics.count_reload(object, "reverted", None),

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    index::{Content, Object, Pod, Workload},
+    index::{Content, Object, Pod, Revisions, Workload},
     ledger::Entry,
-    model::{Moment, ObjectKey, SourceKind, SourceRef, Status},
+    model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status},
     resolve::{Candidate, Means, Plan, TargetKey},
     settings::Reloads,
 };
@@ -39,7 +39,7 @@ pub struct Member<'a> {
     pub blind: Vec<(SourceKind, &'a str)>,
     /// It was created when no controller was there to record it.
     pub newcomer: bool,
-    pub template_changed: Option<Moment>,
+    pub revisions: Revisions,
     pub pods: Option<&'a Snapshot>,
     pub pods_error: Option<&'a str>,
 }
@@ -107,6 +107,8 @@ pub struct Decision {
     /// In the order of the members.
     pub entries: Vec<Entry>,
     pub status: Status,
+    /// What the next step waits for. The status may show more pressing news.
+    pub waiting_for: Reason,
     pub write: Option<Write>,
     /// Decide again then, if nothing happens earlier.
     pub wake: Option<Timestamp>,

@@ -37,6 +37,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let out = Decision {
         entries,
         status: Status::current(),
+        waiting_for: Reason::UpToDate,
         write: None,
         wake: None,
         looks: BTreeMap::new(),
@@ -62,6 +63,9 @@ impl<'a> Draft<'a> {
         self.drop_delivered_changes();
         let waiting = self.start(means);
         let under_way = self.progress(means);
+        let reasons = [&under_way, &waiting].into_iter().flatten().map(|status| status.reason);
+        let is_for_others = |reason: &Reason| matches!(reason, Reason::Queued | Reason::Halted | Reason::Due);
+        self.out.waiting_for = reasons.max_by_key(is_for_others).unwrap_or(Reason::UpToDate);
         let status = match (waiting, under_way) {
             // Trouble with the reload under way is the news, unless the next is about to supersede it.
             (Some(next), Some(current))

@@ -47,9 +47,9 @@ pub fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> Entry
         entry.sources.extend(record.map(|record| (candidate.source.clone(), record)));
     }
     observer.keep_unlisted(old, &mut entry);
-    entry.patterns = observer.patterns();
+    (entry.patterns, entry.unrecorded) = (observer.patterns(), None);
     entry.history.retain(|started| later(*started, settings.brake_window) > now);
-    if let (Some(change), Some(template)) = (&mut entry.change, member.template_changed)
+    if let (Some(change), Some(template)) = (&mut entry.change, member.revisions.changed)
         && change.carried.is_none()
         && template.follows(change.last)
     {
@@ -144,12 +144,22 @@ impl Observer<'_> {
         Some(Seen { from: gone, ..self.seen(Effect::Undone, content, false) })
     }
 
-    /// Rule 10: nothing says what the pods of a workload that nobody recorded started with, except the dates.
+    /// Rule 10: nothing says what the pods of a workload that could not be recorded started with, except the dates.
     fn before_first_record(&self, candidate: &Candidate, content: &Content) -> Option<Seen> {
-        let written = content.written.filter(|_| self.member.newcomer && self.member.entry.is_none())?;
-        let awaited = candidate.required && written == content.created;
-        let seen = Seen { until: written, dated: written, ..self.seen(Effect::Doubtful, content, false) };
-        (written > self.member.object.created && !awaited).then_some(seen)
+        let written = content.written?;
+        let is_later = match self.member.entry {
+            None => self.member.newcomer && written > self.member.object.created,
+            Some(entry) => entry.unrecorded.is_some_and(|since| {
+                written > since
+                    || written.as_second() == since.as_second() && !content.missed && content.changed.at > since
+            }),
+        };
+        let awaited = candidate.required && written == content.created && content.created > self.member.object.created;
+        (is_later && !awaited).then(|| Seen {
+            until: written,
+            dated: written,
+            ..self.seen(Effect::Doubtful, content, false)
+        })
     }
 
     fn seen(&self, effect: Effect, content: &Content, key_removed: bool) -> Seen {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Snapshot;
+use super::{Member, Snapshot};
 use crate::{
     index::Pod,
     ledger::{Change, Reload, Span},
@@ -20,12 +20,17 @@ fn is_within(span: Span, pod: &Pod) -> bool {
     span.from.is_none_or(|from| created >= from.as_second()) && created <= span.until.as_second()
 }
 
-/// Terminating pods are left out, since no reload could hurry them. A pod in doubt is stale, unless the template
-/// changed after the source: then it is either new, or being replaced.
-pub fn stale_by_change<'a>(change: &Change, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    let (span, carried) = (change.span(), change.carried.is_some());
-    let is_carried = move |pod: &Pod| carried && pod.created.as_second() == span.until.as_second();
-    snapshot.pods.iter().filter(move |pod| !pod.terminating && is_within(span, pod) && !is_carried(pod))
+/// Terminating pods are left out, since no reload could hurry them. A pod in doubt is stale, unless it has outlived a
+/// whole rollout of a template that did not exist before the change.
+pub fn stale_by_change<'a>(change: &Change, member: &Member<'_>, snapshot: &'a Snapshot) -> Vec<&'a Pod> {
+    let span = change.span();
+    let is_new_template = member.revisions.changed.is_some() && !member.revisions.may_repeat;
+    let has_rolled = change.carried.is_some()
+        && is_new_template
+        && !member.workload.rolling
+        && snapshot.asked >= member.object.seen.at;
+    let is_cleared = |pod: &Pod| has_rolled && pod.created.as_second() == span.until.as_second();
+    snapshot.pods.iter().filter(|pod| !pod.terminating && is_within(span, pod) && !is_cleared(pod)).collect()
 }
 
 /// The stamp only settles the doubt: some operators copy annotations to running pods.

@@ -119,12 +119,9 @@ impl<'a> Draft<'a> {
             }
         }
         let waiting = self.reload().and_then(|reload| self.failure(reload));
-        let has_slot = waiting.is_none() && reload.trouble.is_none();
         let waiting = waiting.unwrap_or_else(|| self.stamping(reload));
-        let hold = holds::on_starting(facts).or_else(|| match facts.admission {
-            Admission::Queued | Admission::Halted { .. } if has_slot => None,
-            _ => holds::not_admitted(facts).filter(|_| facts.admission != Admission::Watching),
-        });
+        let hold = holds::on_starting(facts)
+            .or_else(|| holds::not_admitted(facts).filter(|_| facts.admission != Admission::Watching));
         let reason = hold.as_ref().map(|hold| hold.status.reason);
         self.update_reload(|reload| reload.trouble = reason);
         match (hold, facts.stored) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Admission, Attempt, Draft, RECENT, Reading, holds, pods};
+use super::{Attempt, Draft, RECENT, Reading, holds, pods};
 use crate::{
     ledger::{Cause, Change, Digest, Effect, Entry, Reload, Span},
     model::{Moment, Reason, SourceRef, Status, later, listed},
@@ -45,7 +45,8 @@ impl Draft<'_> {
         for (member, entry) in self.facts.members.iter().zip(&mut self.out.entries) {
             let Some(change) = &entry.change else { continue };
             let Some(snapshot) = member.pods.filter(|snapshot| snapshot.asked >= change.last.at) else { continue };
-            let stale: Vec<Box<str>> = pods::stale_by_change(change, snapshot).map(|pod| pod.name.clone()).collect();
+            let stale: Vec<Box<str>> =
+                pods::stale_by_change(change, member, snapshot).iter().map(|pod| pod.name.clone()).collect();
             let stamps_anyway = snapshot.pods.is_empty()
                 && change.effect() == Effect::Certain
                 && change.carried.is_none()
@@ -77,10 +78,7 @@ impl Draft<'_> {
         }
         let facts = self.facts;
         let hold = holds::on_starting(facts).or_else(|| holds::flapping(facts, &self.out.entries));
-        let is_rolling = self.reload().is_some_and(|reload| reload.trouble.is_none() && reload.error.is_none());
-        // A target that is rolling has its slot already.
-        let hold = hold
-            .or_else(|| holds::not_admitted(facts).filter(|_| !(is_rolling && facts.admission == Admission::Queued)));
+        let hold = hold.or_else(|| holds::not_admitted(facts));
         if let Some(hold) = hold {
             self.follow_changed_pods();
             return Some(self.wait_for(hold));
@@ -174,10 +172,13 @@ impl Draft<'_> {
         let changed = self.changes().flat_map(|(_, change)| change.causes.keys());
         let mut causes = self.reload().map(|reload| reload.causes.clone()).unwrap_or_default();
         causes.extend(changed.map(|source| (source.clone(), self.fingerprint(source))));
+        let failures: Vec<Digest> = self.reload().into_iter().flat_map(Reload::failures).collect();
+        let failed_on = causes.values().flatten().copied().filter(|change| failures.contains(change)).collect();
         let reload = Reload {
             stamp: self.new_stamp(means),
             place: self.place(),
             causes,
+            failed_on,
             changed: self.out.entries.iter().filter_map(Entry::stale_since).min().unwrap_or(now),
             started: now,
             stale: None,

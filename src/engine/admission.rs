@@ -7,13 +7,16 @@ use std::{
     sync::Arc,
 };
 
-use super::{Engine, Term};
+use super::{Engine, Target, Term};
 use crate::{
     decide::{Admission, Attempt, Member, Reading},
     ledger::Reload,
-    model::{Reason, State},
+    model::Reason,
     resolve::TargetKey,
 };
+
+/// About eight seconds of back-off.
+const FAILURES_IN_DOUBT: u32 = 5;
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
@@ -61,10 +64,14 @@ impl Engine {
         term.ledger.reloads().filter_map(|(key, reload)| Some((self.nodes.get(key)?.target()?, reload))).collect()
     }
 
-    /// A write that keeps failing gives its slot up between attempts, so that it delays no other.
+    /// A failed write may have landed all the same, so it keeps its slot for a while. One that goes on failing gives
+    /// it up between attempts, and delays no other.
     fn is_rolling(&self, key: &TargetKey, reload: &Reload) -> bool {
-        let in_flight = self.targets.get(key).is_some_and(|target| target.attempt == Attempt::InFlight);
-        reload.trouble.is_none() && (reload.error.is_none() || in_flight)
+        let may_land = |target: &Target| match target.attempt {
+            Attempt::Failed { .. } => target.failures <= FAILURES_IN_DOUBT,
+            _ => target.attempt == Attempt::InFlight,
+        };
+        reload.trouble.is_none() && (reload.error.is_none() || self.targets.get(key).is_some_and(may_land))
     }
 
     fn has_free_slot(&self, term: &Term) -> bool {
@@ -81,14 +88,16 @@ impl Engine {
     }
 
     pub(super) fn admission(&self, term: &Term, key: &TargetKey, members: &[Member<'_>]) -> Admission {
-        if let Some(halted) = self.halt(term, key, members) {
+        let own = members.iter().find_map(|member| member.entry?.reload.as_deref());
+        // One that has broken already has nothing to lose, and its next change may be the fix.
+        if own.is_none_or(|own| own.failures().next().is_none())
+            && let Some(halted) = self.halt(term, key, members)
+        {
             return halted;
         }
         let is_capped = self.settings.reloads.max_concurrent_rollouts > 0;
-        let is_turn = || {
-            term.queue.granted.contains(key)
-                || (term.watching || term.queue.waiting.is_empty()) && self.has_free_slot(term)
-        };
+        let has_slot = || own.is_some_and(|own| self.is_rolling(key, own)) || term.queue.granted.contains(key);
+        let is_turn = || has_slot() || (term.watching || term.queue.waiting.is_empty()) && self.has_free_slot(term);
         match is_capped && !is_turn() {
             true => Admission::Queued,
             false if term.watching => Admission::Watching,
@@ -108,9 +117,10 @@ impl Engine {
             let same = others.iter().filter(|(other, reload)| {
                 **other != key && reload.causes.get(source) == Some(&Some(content.fingerprint))
             });
-            let failures =
-                same.clone().filter(|(_, reload)| reload.trouble.map(Reason::state) == Some(State::Stalled)).count();
-            let rolling = same.filter(|(other, reload)| self.is_rolling(other, reload)).count();
+            let (failed, rest): (Vec<_>, Vec<_>) =
+                same.partition(|(_, reload)| reload.failures().any(|change| change == content.fingerprint));
+            let (failures, rolling) =
+                (failed.len(), rest.iter().filter(|(other, reload)| self.is_rolling(other, reload)).count());
             (failures > 0 && failures + rolling >= limit && member.awaits(source, content))
                 .then(|| Admission::Halted { source: source.clone(), failures })
         })

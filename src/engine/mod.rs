@@ -190,8 +190,8 @@ impl Engine {
 
     fn ring(&mut self, timer: Timer) {
         match timer {
-            Timer::Resolve(key) => drop(self.unresolved.insert(key)),
-            Timer::Decide(key) => drop(self.undecided.insert(key)),
+            Timer::Resolve(key) => self.unresolved.extend([key]),
+            Timer::Decide(key) => self.undecided.extend([key]),
             Timer::Read(key) => self.read_if_outdated(&key),
             Timer::Look(key) => self.list_pods(&key),
             Timer::FinishJob(key) => self.finish_job(key),

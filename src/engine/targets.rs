@@ -21,7 +21,7 @@ const MAX_ENTRY_BYTES: usize = 384 * 1024;
 pub(super) struct Target {
     pub members: Vec<ObjectKey>,
     pub attempt: Attempt,
-    failures: u32,
+    pub failures: u32,
     conflicts: u32,
     status: Option<Status>,
     stale_pods: Vec<Box<str>>,
@@ -129,7 +129,7 @@ impl Engine {
             sources,
             blind,
             newcomer: !node.judged && object.created.as_second() >= since.as_second(),
-            template_changed: templated.template_changed,
+            revisions: templated.revisions,
             pods: look.and_then(|look| look.snapshot.as_ref()),
             pods_error: look.and_then(|look| look.error.as_deref()),
         })
@@ -177,7 +177,7 @@ impl Engine {
             self.reconsider_halted();
         }
         // It keeps a slot that it was given while it asks the pods once more.
-        let reason = decision.status.reason;
+        let reason = decision.waiting_for;
         let is_imminent = reason == Reason::Due || reason == Reason::WriteFailed && !decision.looks.is_empty();
         self.note_admission(key, Some(reason), admitted && is_imminent && !is_rolling);
         self.timers.set(Timer::Decide(key.clone()), decision.wake);

@@ -6,6 +6,7 @@ use super::{Effect, Engine, News, Report, Timer};
 use crate::{
     annotation,
     index::{Object, Topic, WatchId},
+    ledger::Entry,
     model::{ObjectKey, Reason, SourceRef, Status, later},
     resolve::{Invalid, Outcome, TargetKey, resolve},
 };
@@ -156,6 +157,9 @@ impl Engine {
                 }
             }
             Outcome::NeedsPods => self.want_pods(key, seen),
+            Outcome::Blocked(_, _, true) if term.ledger.get(key).is_none() => {
+                term.ledger.put(key, Entry { unrecorded: Some(self.now), ..Entry::default() });
+            }
             Outcome::Waiting(_) | Outcome::Blocked(..) => {}
         }
     }

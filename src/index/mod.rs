@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-pub use object::{Object, TemplateAt, Workload};
+pub use object::{Object, Revisions, TemplateAt, Workload};
 pub use pod::{Pod, PodList, PodQuery};
 pub use rotation::{Report, Rotations, report_kind};
 pub use source::{Content, Source};

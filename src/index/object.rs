@@ -34,13 +34,31 @@ pub struct Object {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub template: TemplateAt,
-    /// Known only for a change seen live on the watch.
-    pub template_changed: Option<Moment>,
+    pub revisions: Revisions,
     pub selector: Option<Box<str>>,
     pub replicas: Option<u32>,
     /// Its own controller reports a rollout under way.
     pub rolling: bool,
     pub skipped: bool,
+}
+
+/// What the watch has shown of a pod template's past.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Revisions {
+    /// The latest change that was seen live.
+    pub changed: Option<Moment>,
+    /// The template may be one that it had before, so pods that have it need not be younger than that change.
+    pub may_repeat: bool,
+    earlier: [u64; 4],
+}
+
+impl Revisions {
+    fn advance(&mut self, old: u64, new: u64, seen: Option<Moment>) {
+        self.may_repeat = seen.is_none() || self.earlier.contains(&new);
+        self.changed = seen.or(self.changed);
+        self.earlier.rotate_right(1);
+        self.earlier[0] = old;
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -87,19 +105,18 @@ impl Object {
     pub(super) fn succeed(&mut self, earlier: Option<Self>, live: bool) {
         let earlier = earlier.filter(|earlier| earlier.uid == self.uid).and_then(|earlier| earlier.workload);
         let Some(workload) = &mut self.workload else { return };
-        let changed = live.then_some(self.seen);
-        workload.template_changed =
-            match (&mut workload.template, earlier.map(|old| (old.template, old.template_changed))) {
-                (TemplateAt::Own(new), Some((TemplateAt::Own(old), before))) if old.hash != new.hash => {
-                    changed.or(before)
-                }
-                (TemplateAt::Pods(new), Some((TemplateAt::Pods(old), before))) => {
-                    *new = old;
-                    before
-                }
-                (_, Some((_, before))) => before,
-                (_, None) => changed,
-            };
+        let Some(earlier) = earlier else {
+            workload.revisions.changed = live.then_some(self.seen);
+            return;
+        };
+        workload.revisions = earlier.revisions;
+        match (&mut workload.template, earlier.template) {
+            (TemplateAt::Own(new), TemplateAt::Own(old)) if old.hash != new.hash => {
+                workload.revisions.advance(old.hash, new.hash, live.then_some(self.seen));
+            }
+            (TemplateAt::Pods(new), TemplateAt::Pods(old)) => *new = old,
+            _ => {}
+        }
     }
 }
 
@@ -117,7 +134,7 @@ impl Workload {
         let replicas = shape.replicas(object);
         Self {
             template,
-            template_changed: None,
+            revisions: Revisions::default(),
             selector: shape.selector(object).map(Into::into),
             replicas,
             rolling: is_rolling(object, replicas),

@@ -3,6 +3,7 @@
 mod alerts;
 mod catalog;
 mod compat;
+mod commands;
 mod csi;
 mod delays;
 mod deploy_tools;
@@ -22,6 +23,7 @@ mod rollouts;
 mod secrecy;
 mod sources;
 mod startup;
+mod steering;
 mod takeover;
 mod tracking;
 mod verification;

@@ -3,6 +3,8 @@
 mod near_misses;
 mod page;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

@@ -271,10 +271,8 @@ impl Page<'_> {
                         spared.insert(vec![name, why]);
                     }
                 }
-                Outcome::Ignored(why) if is_used => drop(spared.insert(vec![key.short(), (*why).into()])),
-                Outcome::Blocked(_, status, _) if is_used => {
-                    drop(spared.insert(vec![key.short(), status.message.clone()]))
-                }
+                Outcome::Ignored(why) if is_used => spared.extend([vec![key.short(), (*why).into()]]),
+                Outcome::Blocked(_, status, _) if is_used => spared.extend([vec![key.short(), self.state(status)]]),
                 _ => {}
             }
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use crate::{
     annotation::quoted,
-    model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef, listed},
+    model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::Cluster,
 };
 
@@ -53,7 +53,7 @@ pub fn find(
             bail!(
                 "namespace {namespace} has no workload, owner of one, or source of the kind {}; choose another with -n, or one of {}",
                 quoted(&typed),
-                listed(kinds)
+                kinds.join(", ")
             )
         }
     }

@@ -1,0 +1,144 @@
+//! The rules about time, each on the fake clock.
+
+use std::time::Duration;
+
+use operator_reloader::{engine::News, model::Reason};
+
+use crate::{
+    cluster::{Data, POISON, Reference},
+    world::World,
+};
+
+/// Every workload uses all of the first source.
+fn world(flags: &[&str]) -> World {
+    let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
+    World::new(&flags, 1, [(); 4].map(|()| vec![Reference { source: 0, key: None, optional: false }]))
+}
+
+impl World {
+    fn change(&mut self, value: u32) {
+        self.set_source(0, Some(Data::from([("a", value), ("b", 1)])));
+    }
+
+    fn wait(&mut self, seconds: f64) {
+        self.pass(Duration::from_secs_f64(seconds));
+    }
+
+    fn restart_controller(&mut self) {
+        self.process.crash(&mut self.cluster);
+        self.process.start(self.cluster.now);
+    }
+}
+
+#[test]
+fn a_reload_waits_for_quiet_but_no_longer_than_five_delays() {
+    let mut world = world(&["--delay=10s"]);
+    for value in 2..9 {
+        world.change(value);
+        world.wait(7.0);
+    }
+    assert_eq!(world.stamps, [0; 3]);
+    world.wait(1.5);
+    assert_eq!(world.stamps, [1; 3]);
+}
+
+#[test]
+fn a_delay_goes_on_through_a_restart() {
+    let mut world = world(&["--delay=60s"]);
+    world.change(2);
+    world.wait(50.0);
+    world.restart_controller();
+    world.wait(9.0);
+    assert_eq!(world.stamps, [0; 3]);
+    world.wait(2.0);
+    assert_eq!(world.stamps, [1; 3]);
+}
+
+#[test]
+fn a_change_that_is_undone_restarts_only_a_pod_that_started_in_between() {
+    let mut world = world(&["--delay=10s"]);
+    world.change(2);
+    world.wait(2.0);
+    world.cluster.workloads[1].pods.pop();
+    world.cluster.touch_workload(1);
+    world.wait(2.0);
+    world.change(1);
+    world.wait(60.0);
+    assert_eq!(world.stamps, [0, 1, 0]);
+}
+
+#[test]
+fn changes_behind_a_window_give_one_reload_when_it_opens() {
+    let mut world = world(&[]);
+    world.annotate(0, "window", Some("Mon 22:00-06:00 Europe/Berlin"));
+    for value in 2..5 {
+        world.change(value);
+        world.wait(3600.0);
+    }
+    world.restart_controller();
+    world.wait(6.0 * 3600.0 - 10.0);
+    assert_eq!((world.stamps[0], world.reason(0)), (0, Some(Reason::Window)));
+    world.wait(20.0);
+    assert_eq!((world.stamps[0], world.reason(0)), (1, Some(Reason::UpToDate)));
+}
+
+#[test]
+fn a_pause_period_runs_from_the_first_change() {
+    let mut world = world(&[]);
+    world.cluster.targets[0].annotations["deployment.reloader.stakater.com/pause-period"] = "5m".into();
+    world.cluster.touch_target(0);
+    for value in 2..5 {
+        world.change(value);
+        world.wait(99.0);
+    }
+    assert_eq!((world.stamps[0], world.reason(0)), (0, Some(Reason::PausePeriod)));
+    world.wait(4.0);
+    assert_eq!(world.stamps[0], 1);
+}
+
+#[test]
+fn the_brake_slows_a_source_that_never_rests_and_lands_its_last_value() {
+    let mut world = world(&["--delay=0s"]);
+    for value in 2..122 {
+        world.change(value);
+        world.wait(5.0);
+    }
+    // Five freely, then after 30, 60, 120 and 240 seconds.
+    assert_eq!((world.stamps[0], world.reason(0)), (9, Some(Reason::Flapping)));
+    let warning = world.process.reports.iter().find(|report| report.news == News::Held).unwrap();
+    assert!(warning.status.message.contains("Secret/tls keeps changing, last written by \"user\""), "{warning:?}");
+    world.wait(600.0);
+    assert_eq!((world.stamps[0], world.has_stale_pod(0)), (10, false));
+}
+
+#[test]
+fn a_halt_spares_the_rest_until_the_source_is_corrected() {
+    let mut world = world(&["--max-concurrent-rollouts=1", "--halt-after-failures=1"]);
+    world.change(POISON);
+    world.wait(899.0);
+    assert_eq!(
+        [0, 1, 2].map(|target| world.reason(target) == Some(Reason::Queued)).iter().filter(|queued| **queued).count(),
+        2
+    );
+    world.wait(10.0);
+    world.restart_controller();
+    world.wait(3600.0);
+    let mut reasons = [0, 1, 2].map(|target| world.reason(target).unwrap());
+    reasons.sort();
+    assert_eq!((reasons, world.stamps.iter().sum()), ([Reason::Halted, Reason::Halted, Reason::PodsNotReady], 1));
+    world.change(3);
+    world.wait(60.0);
+    assert_eq!(
+        [0, 1, 2].map(|target| (world.reason(target), world.has_stale_pod(target))),
+        [(Some(Reason::UpToDate), false); 3]
+    );
+}
+
+#[test]
+fn a_removed_stamp_is_written_once_more_and_then_reported() {
+    let mut world = world(&[]);
+    world.reverting[0] = true;
+    world.change(2);
+    world.wait(3600.0);
+    assert_eq!((world.stamps[0], world.reason(0)), (2, Some(Reason::StampRemoved)));
+}
