@@ -135,6 +135,7 @@ paused:
   - {path: $.spec.paused, equals: true}
 rules:
   - workload: {labels: {app.kubernetes.io/name: vmauth}}
+    requires: $.spec.vmauth
     path: $.spec.vmauth.spec.podMetadata.annotations
   - workload: {labels: {app.kubernetes.io/name: vmagent}}
     path: $.spec.zoneCommon.vmagent.spec.podMetadata.annotations
@@ -161,6 +162,7 @@ paused:
   - {path: $.spec.paused, equals: true}
 rules:
   - workload: {labels: {app.kubernetes.io/name: vmauth}}
+    requires: $.spec.vmauth
     path: $.spec.vmauth.spec.podMetadata.annotations
   - workload: {labels: {app.kubernetes.io/name: vlagent}}
     path: $.spec.zoneCommon.vlagent.spec.podMetadata.annotations

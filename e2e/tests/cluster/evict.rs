@@ -16,7 +16,8 @@ fn unmapped(hint: &str, workload: Value) -> (Namespace, Pods) {
     let (ns, kind) = (Namespace::new(hint), OwnerKind::new("evict.e2e.test", "Unmapped"));
     ns.cluster.operate(kind.clone());
     change(&ns, "1");
-    ns.apply(kind.owning("owner", workload.auto().uses_secret("db").pod_annotated(START_MILLIS, "400")));
+    let workload = json!({}).pod_annotated(START_MILLIS, "400").with(workload);
+    ns.apply(kind.owning("owner", workload.auto().uses_secret("db")));
     let pods = ns.running("web", 3);
     (ns, pods)
 }
@@ -145,18 +146,28 @@ fn a_pod_that_nothing_would_recreate_is_never_evicted() {
     stray.assert_kept();
 }
 
+/// The operator reverts a stamp well before one of these pods can take an old one's place.
+fn slow_to_start() -> Value {
+    deployment("web", 3).pod_annotated(START_MILLIS, "4000")
+}
+
 #[test]
-fn a_reverted_stamp_leads_to_evictions_only_when_asked_for() {
-    let (ns, web) = unmapped("evict-revert", stateful_set("web", 3));
+fn a_reverted_stamp_leads_to_no_eviction_by_default() {
+    let (ns, web) = unmapped("revert-report", slow_to_start());
     let controller = ns.controller().start();
     change(&ns, "2");
     controller.state("web", "Reverted");
+    controller.settle();
     assert!(web.left() > 0 && controller.requests().iter().all(|request| !request.uri.contains("/eviction")));
+}
 
-    let (ns, web) = unmapped("evict-revert", stateful_set("web", 3));
-    let controller = ns.controller().arg("--on-revert=evict").start();
+#[test]
+fn a_reverted_stamp_leads_to_evictions_when_that_is_asked_for() {
+    let (ns, web) = unmapped("revert-evict", slow_to_start());
+    let (controller, availability) = (ns.controller().arg("--on-revert=evict").start(), Availability::watch(&ns));
     change(&ns, "2");
     web.gone().assert_data("db/password", "2");
     controller.state("web", "Current");
     assert!(controller.requests().iter().any(|request| request.uri.contains("/eviction")));
+    availability.assert_one_at_a_time();
 }

@@ -44,7 +44,7 @@ fn each_component_of_a_vm_cluster_rolls_alone() {
     let ns = with_secrets(&real::vm_operator(), "vmcluster", &["insert", "select", "storage", "balancer"]);
     let part = |secret: &str| json!({"replicaCount": 2, "secrets": [secret]});
     let spec = json!({"retentionPeriod": "1", "vminsert": part("insert"), "vmselect": part("select"), "vmstorage": part("storage"),
-                      "requestsLoadBalancer": {"enabled": true, "spec": part("balancer")}});
+                      "requestsLoadBalancer": {"enabled": true, "spec": {"replicaCount": 2, "extraEnvs": from_secret("balancer")}}});
     ns.apply(resource(VM, "VMCluster", "main", spec));
     let steps = [
         ("insert", "vminsert-main", 2),
@@ -114,12 +114,14 @@ fn fluent_bit_and_fluentd_roll() {
         fluent_crds("fluentd.fluent.io", "v1alpha1", &["FluentdConfig", "Input", "Filter", "Output"]),
     ];
     let (cluster, _operator) = start("E2E_FLUENT_OPERATOR", &crds.concat(), &[]);
-    let ns = with_secrets(&cluster, "fluent", &["bit", "collector", "daemon"]);
+    let ns = with_secrets(&cluster, "fluent", &["bit", "collector", "daemon", "daemon-config"]);
     let bit = "fluentbit.fluent.io/v1alpha2";
     ns.apply(object(bit, "ClusterFluentBitConfig", "fluent-bit-config").with(json!({"spec": {"namespace": ns.name}})));
     let spec = |more: Value| json!({"image": "fluent:1", "fluentBitConfigName": "fluent-bit-config"}).with(more);
-    ns.apply(resource(bit, "FluentBit", "bit", spec(json!({"envVars": from_secret("bit")}))));
-    ns.apply(resource(bit, "Collector", "collector", spec(json!({"secrets": ["collector"]}))));
+    ns.apply(resource(bit, "FluentBit", "bit", spec(json!({"envVars": from_secret("bit")}))).labelled("app", "bit"));
+    ns.apply(
+        resource(bit, "Collector", "collector", spec(json!({"secrets": ["collector"]}))).labelled("app", "collector"),
+    );
     let fluentd = json!({"image": "fluentd:1", "replicas": 2, "envVars": from_secret("daemon")});
     ns.apply(resource("fluentd.fluent.io/v1alpha1", "Fluentd", "daemon", fluentd));
     let steps = [("bit", "bit", e2e::kubelet::NODES), ("collector", "collector", 1), ("daemon", "daemon", 2)];
@@ -159,7 +161,8 @@ fn an_open_search_node_pool_and_its_dashboards_roll_alone() {
     let (ns, (port, _server)) = (with_secrets(&cluster, "opensearch", &["hot", "cold", "ui"]), green_open_search());
     let pool = |name: &str, replicas: usize, role: &str| json!({"component": name, "replicas": replicas, "roles": [role], "env": from_secret(name), "persistence": {"emptyDir": {}}});
     let spec = json!({
-        "general": {"serviceName": "search", "version": "2.19.0", "operatorClusterURL": "127.0.0.1", "httpPort": port},
+        "general": {"serviceName": "search", "version": "2.19.0", "operatorClusterURL": "127.0.0.1", "httpPort": port,
+                    "setVMMaxMapCount": false},
         "dashboards": {"enable": true, "replicas": 1, "version": "2.19.0", "env": from_secret("ui")},
         "nodePools": [pool("cold", 3, "cluster_manager"), pool("hot", 2, "data")],
     });
