@@ -1,9 +1,6 @@
 //! Replacing stale pods one at a time. Each step follows from the pods alone, so a new leader simply goes on.
 
-use super::{
-    Admission, Attempt, Draft, Write,
-    progress::{Tally, outstanding, write_failed},
-};
+use super::{Admission, Attempt, Draft, Write, send::write_failed, tally::Tally};
 use crate::{
     ledger::Reload,
     model::{Reason, Status, listed},
@@ -12,7 +9,7 @@ use crate::{
 impl Draft<'_> {
     pub(super) fn evict(&mut self, reload: &Reload, seen: &Tally<'_>) -> Status {
         let facts = self.facts;
-        let evicting = |note: &str| Status::new(Reason::Evicting, format!("{note}; {}", outstanding(seen)));
+        let evicting = |note: &str| Status::new(Reason::Evicting, format!("{note}; {}", seen.outstanding()));
         let mut status = evicting("evicting one pod at a time");
         let since = match facts.attempt {
             Attempt::Succeeded(_) if facts.settings.dry_run => return self.end(None).unwrap_or(status),

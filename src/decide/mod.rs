@@ -9,7 +9,10 @@ mod holds;
 mod observe;
 mod pods;
 mod progress;
+mod revert;
+mod send;
 mod start;
+mod tally;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -52,8 +55,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
             status.clone()
         }
     };
-    draft.out.stale_pods.sort();
-    draft.out.stale_pods.dedup();
+    draft.out.stale_pods = draft.stale_pods();
     draft.out
 }
 

@@ -45,16 +45,13 @@ impl Draft<'_> {
         for (member, entry) in self.facts.members.iter().zip(&mut self.out.entries) {
             let Some(change) = &entry.change else { continue };
             let Some(snapshot) = member.pods.filter(|snapshot| snapshot.asked >= change.last.at) else { continue };
-            let stale: Vec<Box<str>> =
-                pods::stale_by_change(change, member, snapshot).iter().map(|pod| pod.name.clone()).collect();
             let stamps_anyway = snapshot.pods.is_empty()
                 && change.effect() == Effect::Certain
                 && change.carried.is_none()
                 && self.facts.means != Ok(&Means::Notify);
-            if stale.is_empty() && !stamps_anyway {
+            if !stamps_anyway && pods::stale_by_change(change, member, snapshot).is_empty() {
                 entry.change = None;
             }
-            self.out.stale_pods.extend(stale);
         }
         if self.facts.means.is_err() {
             self.follow_changed_pods();

@@ -5,8 +5,10 @@
 //! the simulation all drive this one machine.
 
 mod admission;
+mod gather;
 mod looks;
 mod messages;
+mod orders;
 mod readings;
 mod storage;
 mod targets;

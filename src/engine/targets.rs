@@ -1,19 +1,13 @@
-//! Gathers the facts about one target, asks for the decision, and carries it out.
+//! Asks for one target's decision, carries it out, and keeps its state for people.
 
-use std::time::Duration;
-
-use super::{Effect, Engine, News, Operation, Order, Reading, Refusal, Report, Summary, Term, Timer};
+use super::{Effect, Engine, News, Order, Report, Summary, Term, Timer, orders::order};
 use crate::{
-    decide::{self, Admission, Attempt, Decision, Facts, Member, Write, decide},
-    index::{TemplateAt, report_kind},
+    decide::{Admission, Attempt, Decision, decide},
     ledger::Entry,
-    model::{Moment, ObjectKey, Reason, SourceKey, SourceKind, State, Status, back_off, later},
-    resolve::{Means, Outcome, TargetKey},
+    model::{ObjectKey, Reason, SourceKey, State, Status},
+    resolve::{Outcome, TargetKey},
 };
 
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
-/// Conflicts are retried this often before they count as a failure.
-const QUIET_CONFLICTS: u32 = 4;
 /// An entry must fit into one ConfigMap, with room for a change to hold it twice.
 const MAX_ENTRY_BYTES: usize = 384 * 1024;
 
@@ -22,7 +16,7 @@ pub(super) struct Target {
     pub members: Vec<ObjectKey>,
     pub attempt: Attempt,
     pub failures: u32,
-    conflicts: u32,
+    pub conflicts: u32,
     status: Option<Status>,
     stale_pods: Vec<Box<str>>,
     /// What has been reported since it was last current. Two states that alternate are no news.
@@ -53,7 +47,7 @@ impl Engine {
         let Some(facts) = self.gather(term, key, target, random) else { return };
         let (decision, admitted) = (decide(&facts), facts.admission == Admission::Granted);
         let order = decision.write.clone().and_then(|write| order(&facts, write));
-        match decision.entries.iter().zip(&target.members).find(|(entry, _)| size(entry) > MAX_ENTRY_BYTES) {
+        match decision.entries.iter().zip(&target.members).find(|(entry, _)| entry.size() > MAX_ENTRY_BYTES) {
             Some((_, member)) => {
                 let message = format!(
                     "{} tracks too many keys for the ledger; narrow them with the keys annotation",
@@ -75,77 +69,6 @@ impl Engine {
             _ => None,
         });
         outcomes().any(|(_, outcome)| matches!(outcome, Outcome::Blocked(..))).then_some(concerning)
-    }
-
-    /// `None` until every tracked source has been read once.
-    fn gather<'a>(&'a self, term: &'a Term, key: &'a TargetKey, target: &'a Target, random: u128) -> Option<Facts<'a>> {
-        let members: Vec<Member<'a>> =
-            target.members.iter().map(|member| self.member(term, member)).collect::<Option<_>>()?;
-        let is_stored = target.members.iter().all(|member| term.ledger.has_stored_stamp(member));
-        Some(Facts {
-            now: self.now,
-            settings: &self.settings.reloads,
-            key,
-            target: self.index.object(&key.object)?,
-            means: members.first()?.plan.means.as_ref(),
-            attempt: &target.attempt,
-            stored: term.storage.error.as_deref().filter(|_| !is_stored).map_or(Ok(is_stored), Err),
-            admission: self.admission(term, key, &members),
-            members,
-            random,
-        })
-    }
-
-    fn member<'a>(&'a self, term: &'a Term, key: &'a ObjectKey) -> Option<Member<'a>> {
-        let (node, object) = (self.nodes.get(key)?, self.index.object(key)?);
-        let (Outcome::Planned(plan), Some(workload)) = (&node.outcome, object.workload.as_deref()) else { return None };
-        let blind = self.blind_kinds(key);
-        let mut sources = Vec::with_capacity(plan.candidates.len());
-        for candidate in &plan.candidates {
-            let source = candidate.source.within(&key.namespace);
-            let reading = term.readings.get(&source).filter(|_| candidate.verdict.is_tracked());
-            if reading.is_some_and(Reading::is_first_under_way) {
-                return None;
-            }
-            let view = match blind.iter().find(|(kind, _)| *kind == source.source.kind) {
-                Some((_, cause)) => decide::Reading::Unreadable(cause),
-                None if !self.settings.scope.watches(source.source.kind) => decide::Reading::Unknown,
-                None => Reading::view(reading, &source, &self.index),
-            };
-            sources.push((candidate, view));
-        }
-        let templated = match &workload.template {
-            TemplateAt::Other(other) => self.index.object(other)?.workload.as_deref()?,
-            _ => workload,
-        };
-        let since =
-            if term.ledger.has_lost(key) { later(term.began, Duration::from_secs(1)) } else { term.unwatched_since };
-        let look = term.looks.get(key);
-        Some(Member {
-            object,
-            workload,
-            plan,
-            entry: term.ledger.get(key),
-            sources,
-            blind,
-            newcomer: !node.judged && object.created.as_second() >= since.as_second(),
-            revisions: templated.revisions,
-            pods: look.and_then(|look| look.snapshot.as_ref()),
-            pods_error: look.and_then(|look| look.error.as_deref()),
-        })
-    }
-
-    fn blind_kinds(&self, key: &ObjectKey) -> Vec<(SourceKind, &str)> {
-        let watched = SourceKind::ALL
-            .map(|kind| (kind, kind.group_kind()))
-            .into_iter()
-            .chain([(SourceKind::SecretProviderClass, report_kind())]);
-        let unlisted = watched.filter_map(|(kind, watched)| {
-            Some((kind, self.index.health(&watched, &key.namespace).filter(|health| !health.listed)?))
-        });
-        unlisted
-            .map(|(kind, health)| (kind, health.failure.as_ref().map_or("not listed yet", |failure| &*failure.message)))
-            .collect()
     }
 
     fn carry_out(&mut self, key: &TargetKey, decision: Decision, order: Option<Order>, admitted: bool) {
@@ -238,26 +161,6 @@ impl Engine {
         }
     }
 
-    pub(super) fn write_answered(&mut self, key: &TargetKey, result: Result<u64, Refusal>) {
-        let Some(target) = self.targets.get_mut(key).filter(|target| target.attempt == Attempt::InFlight) else {
-            return;
-        };
-        target.attempt = match result {
-            Ok(version) => {
-                (target.failures, target.conflicts) = (0, 0);
-                Attempt::Succeeded(Moment { at: self.now, version })
-            }
-            Err(refusal) => {
-                let is_quiet = refusal.outdated && target.conflicts < QUIET_CONFLICTS;
-                *(if is_quiet { &mut target.conflicts } else { &mut target.failures }) += 1;
-                let wait = back_off(target.failures, LONGEST_WAIT).max(refusal.retry_after);
-                let wait = wait.mul_f64(1.0 + self.random.f64() / 4.0);
-                Attempt::Failed { at: self.now, retry: later(self.now, wait), error: refusal.message }
-            }
-        };
-        self.undecided.insert(key.clone());
-    }
-
     pub fn statuses(&self) -> impl Iterator<Item = (&TargetKey, &Status)> {
         self.targets.iter().filter_map(|(key, target)| Some((key, target.status.as_ref()?)))
     }
@@ -279,44 +182,4 @@ impl Engine {
             })
         })
     }
-}
-
-fn order(facts: &Facts<'_>, write: Write) -> Option<Order> {
-    let (target, member) = (facts.target, facts.members.first()?);
-    let (operation, cause) = match write {
-        Write::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace, pod }, None),
-        Write::Stamp { stamp, cause } => {
-            let operation = match facts.means.ok()? {
-                Means::Patch(slot) => {
-                    let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
-                    Operation::Patch { patch, disown: slot.must_disown() }
-                }
-                Means::Variable(template) => Operation::SetVariable { template: template.clone(), stamp },
-                Means::RunJob => Operation::RunJob { stamp },
-                Means::RecreateJob => Operation::RecreateJob { stamp },
-                Means::Webhook => {
-                    let change = member.sources.iter().find_map(|(candidate, reading)| match reading {
-                        decide::Reading::Present(content) if Some(&candidate.source) == cause.as_ref() => {
-                            Some(content.changed.version)
-                        }
-                        _ => None,
-                    });
-                    Operation::Announce { change: change.unwrap_or(0) }
-                }
-                Means::Evict | Means::Notify => return None,
-            };
-            (operation, cause.map(|cause| cause.within(&member.object.key.namespace)))
-        }
-    };
-    Some(Order { target: facts.key.clone(), uid: target.uid.clone(), cause, operation })
-}
-
-/// Roughly its stored size.
-fn size(entry: &Entry) -> usize {
-    let keys = |digests: &crate::ledger::Digests| digests.keys().map(|key| key.len() + 22).sum::<usize>();
-    entry
-        .sources
-        .iter()
-        .map(|(source, record)| source.name.len() + 48 + record.digests.as_deref().map_or(0, keys))
-        .sum()
 }

@@ -1,9 +1,6 @@
 //! What a pod spec takes from sources.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::Value;
 
@@ -108,22 +105,20 @@ fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<
 }
 
 fn merge<'a>(references: impl Iterator<Item = Reference<'a>>) -> Box<[Use]> {
-    let mut merged: BTreeMap<(SourceKind, &str), (BTreeSet<&str>, bool, BTreeSet<&str>)> = BTreeMap::new();
-    for reference in references {
-        let (keys, required, required_keys) = merged.entry((reference.kind, reference.name)).or_default();
-        keys.extend(reference.keys.iter().copied().chain(reference.keys.is_empty().then_some("*")));
-        if !reference.optional {
-            *required = true;
-            required_keys.extend(reference.keys);
+    let mut references: Vec<Reference<'a>> = references.collect();
+    references.sort_by_key(|reference| (reference.kind, reference.name));
+    let merged = references.chunk_by(|a, b| (a.kind, a.name) == (b.kind, b.name)).map(|same| {
+        let required = || same.iter().filter(|reference| !reference.optional);
+        let keys =
+            same.iter().flat_map(|reference| if reference.keys.is_empty() { &["*"] } else { &reference.keys[..] });
+        Use {
+            source: SourceRef::new(same[0].kind, same[0].name),
+            keys: keys.copied().collect(),
+            required: required().next().is_some(),
+            required_keys: required().flat_map(|reference| &reference.keys).copied().collect(),
         }
-    }
-    let uses = merged.into_iter().map(|((kind, name), (keys, required, required_keys))| Use {
-        source: SourceRef::new(kind, name),
-        keys: keys.into_iter().collect(),
-        required,
-        required_keys: required_keys.into_iter().collect(),
     });
-    uses.collect()
+    merged.collect()
 }
 
 #[cfg(test)]

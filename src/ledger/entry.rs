@@ -121,6 +121,15 @@ impl Entry {
         change.into_iter().chain(self.reload.as_ref().map(|reload| reload.changed)).min()
     }
 
+    /// Roughly the bytes that its records take when stored.
+    pub fn size(&self) -> usize {
+        let keys = |digests: &Digests| digests.keys().map(|key| key.len() + 22).sum::<usize>();
+        self.sources
+            .iter()
+            .map(|(source, record)| source.name.len() + 48 + record.digests.as_deref().map_or(0, keys))
+            .sum()
+    }
+
     pub fn causes(&self) -> impl Iterator<Item = &SourceRef> {
         let change = self.change.iter().flat_map(|change| change.causes.keys());
         change.chain(self.reload.iter().flat_map(|reload| reload.causes.keys()))

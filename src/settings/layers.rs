@@ -17,9 +17,10 @@ use crate::model::SourceKind;
 
 const PREFIX: &str = "OPERATOR_RELOADER_";
 
-/// Settings that describe one process or hold a token, and so are never published.
-const PRIVATE: [&str; 8] =
-    ["config", "kubeconfig", "context", "mappings-dir", "webhook-url", "alert-webhook-url", "alert-proxy", "dry-run"];
+/// Settings that mean something only to their own process.
+const LOCAL: [&str; 5] = ["config", "kubeconfig", "context", "mappings-dir", "dry-run"];
+/// Settings that may hold a token. Others learn only that they are set.
+const URLS: [&str; 3] = ["webhook-url", "alert-webhook-url", "alert-proxy"];
 
 /// The text of each setting that was given, by its flag in lower case.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -49,7 +50,9 @@ impl Given {
     /// What `status` and `explain` may learn of this controller.
     pub fn public(&self) -> Self {
         let mut public = self.clone();
-        public.0.retain(|name, _| !PRIVATE.contains(&name.as_str()));
+        public.0.retain(|name, _| !LOCAL.contains(&name.as_str()));
+        let urls = public.0.iter_mut().filter(|(name, _)| URLS.contains(&name.as_str())).flat_map(|(_, urls)| urls);
+        urls.filter(|url| !url.trim().is_empty()).for_each(|url| *url = "http://hidden".into());
         public
     }
 
@@ -211,5 +214,7 @@ mod tests {
         assert!(error.contains("ALERT_WEBHOOK_URL") && !error.contains("token"), "{error}");
         let given = gather(&["--webhook-url=http://a/token"], &[("ALERT_WEBHOOK_URL", "http://a/token")], "").unwrap();
         assert!(!format!("{:?}{:?}", given.public(), given.parse().unwrap()).contains("token"));
+        let seen_by_status = given.public().parse().unwrap().alerts;
+        assert!(Url::reveal(&seen_by_status.webhook_url).and(Url::reveal(&seen_by_status.alert_webhook_url)).is_some());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::kubelet::{BROKEN, START_MILLIS, UNREADY};
+use e2e::kubelet::{BROKEN, START_MILLIS};
 use e2e::prelude::*;
 use e2e::wait::within;
 
@@ -123,11 +123,11 @@ fn forty_changes_in_sixteen_seconds_give_at_most_six_rollouts() {
     assert!(controller.writes().len() <= 6, "{:?}", controller.writes());
 }
 
-/// Thirty Deployments of one pod on the Secret.
-fn thirty(ns: &Namespace, pod_annotation: (&str, &str)) -> Vec<(String, Pods)> {
+/// Deployments of one pod on the Secret.
+fn apps(ns: &Namespace, numbers: std::ops::Range<usize>, start_millis: &str) -> Vec<(String, Pods)> {
     set(ns, "0");
-    let names: Vec<String> = (0..30).map(|number| format!("app-{number:02}")).collect();
-    let template = json!({"spec": {"template": {"metadata": {"annotations": {pod_annotation.0: pod_annotation.1}}}}});
+    let names: Vec<String> = numbers.map(|number| format!("app-{number:02}")).collect();
+    let template = json!({"spec": {"template": {"metadata": {"annotations": {START_MILLIS: start_millis}}}}});
     for name in &names {
         ns.apply(deployment(name, 1).auto().uses_secret("db").with(template.clone()));
     }
@@ -148,27 +148,28 @@ fn rolling(ns: &Namespace) -> usize {
 #[test]
 fn a_cap_of_three_holds_through_a_failover_and_around_one_that_never_gets_ready() {
     let ns = Namespace::new("cap");
-    let apps = thirty(&ns, (START_MILLIS, "300"));
-    let stuck = json!({"spec": {"paused": true, "template": {"metadata": {"annotations": {UNREADY: "yes"}}}}});
-    ns.patch("Deployment", "app-00", stuck);
+    let apps = apps(&ns, 1..30, "300");
+    // The next pod of this one starts with a value that nothing tracks, and never gets ready.
+    let trap = |value| config_map("trap", &[("mode", value)]).annotated("reloader.stakater.com/ignore", "true");
+    ns.apply(trap("fine"));
+    let stuck = ns.run(deployment("app-00", 1).auto().uses_secret("db").uses_config_map("trap"));
+    ns.apply(trap(BROKEN));
     let mut controller = Some(ns.controller().arg("--max-concurrent-rollouts=3").start());
     set(&ns, "1");
-    // Its new template comes with the stamp, so that the reload itself is what never ends.
-    ns.patch("Deployment", "app-00", json!({"spec": {"paused": false}}));
 
     let mut most = 0;
     let mut successor = None;
     within(Duration::from_secs(240), "29 to be replaced", || {
         most = most.max(rolling(&ns));
-        let done = apps[1..].iter().filter(|(_, pods)| pods.left() == 0).count();
+        let done = apps.iter().filter(|(_, pods)| pods.left() == 0).count();
         if let Some(leader) = controller.take_if(|_| done >= 10) {
             successor = Some(leader.kill().spawn());
         }
         if done == 29 { Ok(()) } else { Err(format!("{done} are")) }
     });
     assert!((2..=3).contains(&most), "{most} were rolling at once");
-    assert_eq!(apps[0].1.left(), 1);
-    for (_, pods) in &apps[1..] {
+    assert_eq!((stuck.left(), stuck.created_since()), (1, 1));
+    for (_, pods) in &apps {
         assert_eq!(pods.created_since(), 1);
     }
 }
@@ -194,7 +195,7 @@ fn namespaces_take_turns_under_a_cap() {
 #[test]
 fn a_halt_breaks_two_of_thirty_and_the_fix_reaches_all() {
     let ns = Namespace::new("halt");
-    let apps = thirty(&ns, (START_MILLIS, "0"));
+    let apps = apps(&ns, 0..30, "0");
     let launch = ns.controller().arg("--halt-after-failures=2").arg("--max-concurrent-rollouts=2");
     let controller = launch.arg("--rollout-timeout=8s").start();
     set(&ns, BROKEN);
