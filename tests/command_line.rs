@@ -1,0 +1,46 @@
+//! What the binary does without a cluster.
+
+use std::process::Command;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_operator-reloader");
+
+fn run(program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> (bool, String) {
+    let output = Command::new(program).args(args).env_clear().output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn help_has_examples_and_no_colour_in_a_pipe() {
+    for args in [&["--help"][..], &["status", "--help"], &["explain", "--help"]] {
+        let (ok, help) = run(BINARY, args);
+        assert!(ok && help.contains("Examples:") && !help.contains('\u{1b}'), "{help}");
+    }
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (ok, script) = run(BINARY, &["completions", shell]);
+        assert!(ok && script.contains("explain") && script.contains("all-namespaces"), "{shell}");
+    }
+}
+
+#[test]
+fn as_a_kubectl_plugin_it_never_runs_the_controller() {
+    let folder = tempfile::tempdir().unwrap();
+    let plugin = folder.path().join("kubectl-reloader");
+    std::os::unix::fs::symlink(BINARY, &plugin).unwrap();
+    for args in [&[][..], &["--delay=1s"]] {
+        let (ok, text) = run(&plugin, args);
+        assert!(!ok && text.contains("Usage: kubectl reloader"), "{text}");
+    }
+    assert!(run(&plugin, &["mappings", "list"]).1.contains("Prometheus"));
+}
+
+#[test]
+fn a_flag_counts_before_and_after_a_command() {
+    for args in [["--kubeconfig=/absent", "status"], ["status", "--kubeconfig=/absent"]] {
+        let (ok, text) = run(BINARY, &args);
+        assert!(!ok && text.starts_with("error: cannot use the kubeconfig /absent"), "{text}");
+    }
+}

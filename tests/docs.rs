@@ -1,0 +1,146 @@
+//! The docs say what the code does. `UPDATE_DOCS=1` rewrites the generated page.
+
+use std::{collections::BTreeSet, fmt::Write, fs, path::PathBuf, time::Duration};
+
+use operator_reloader::{
+    annotation, cli,
+    index::WatchId,
+    mapping::Catalog,
+    metrics::{Metrics, labels, watch_labels},
+    model::{GroupKind, ObjectKey, Reason},
+    settings::Settings,
+};
+
+fn path(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(path(name)).unwrap()
+}
+
+fn pages() -> Vec<PathBuf> {
+    let docs = fs::read_dir(path("docs")).unwrap().map(|entry| entry.unwrap().path());
+    docs.filter(|page| page.extension().unwrap() == "md").chain([path("README.md")]).collect()
+}
+
+/// The words in backticks under a heading of the reference.
+fn terms(heading: &str) -> BTreeSet<String> {
+    let reference = read("docs/reference.md");
+    let section = reference.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    section.split('`').skip(1).step_by(2).map(Into::into).collect()
+}
+
+#[test]
+fn the_settings_page_is_generated_from_the_flags() {
+    let mut page = String::from(
+        "# Settings\n\n<!-- Generated from the flags: UPDATE_DOCS=1 cargo test --test docs -->\n\n\
+         A flag wins over its variable, and that over the `--config` file. `--rollout-timeout=5m` is also\n\
+         `OPERATOR_RELOADER_ROLLOUT_TIMEOUT=5m`, and `rollout-timeout: 5m` in the file. An unknown name is an error.\n\n\
+         `POD_NAME` is the replica's identity in the Lease, so that a restarted container takes over at once, and\n\
+         `POD_NAMESPACE` is the default of `--state-namespace`.\n",
+    );
+    let (command, mut heading) = (cli::command(), None);
+    for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
+        if flag.get_help_heading() != heading {
+            heading = flag.get_help_heading();
+            write!(page, "\n## {}\n\n| Flag | Default | Meaning |\n|---|---|---|\n", heading.unwrap()).unwrap();
+        }
+        let choices: Vec<String> = flag.get_possible_values().iter().map(|value| value.get_name().into()).collect();
+        let value =
+            if choices.is_empty() { flag.get_value_names().unwrap()[0].to_string() } else { choices.join("\\|") };
+        let default =
+            flag.get_default_values().first().map(|value| format!("`{}`", value.display())).unwrap_or_default();
+        writeln!(page, "| `--{}={value}` | {default} | {} |", flag.get_long().unwrap(), flag.get_help().unwrap())
+            .unwrap();
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(path("docs/settings.md"), &page).unwrap();
+    }
+    assert_eq!(read("docs/settings.md"), page);
+}
+
+#[test]
+fn the_reference_has_exactly_the_annotations() {
+    let keys = Settings::from_flags([]).unwrap().keys;
+    let in_code: BTreeSet<String> = keys.all().chain(annotation::OWN).map(Into::into).collect();
+    let documented = ["Opting in", "Steering", "On sources"].into_iter().flat_map(terms);
+    assert_eq!(documented.filter(|term| term.contains("reloader.")).collect::<BTreeSet<_>>(), in_code);
+}
+
+#[test]
+fn the_reference_has_exactly_the_states_and_reasons() {
+    let in_code: BTreeSet<String> =
+        Reason::ALL.iter().flat_map(|reason| [reason.to_string(), reason.state().to_string()]).collect();
+    assert_eq!(
+        terms("States").into_iter().filter(|term| term.starts_with(char::is_uppercase)).collect::<BTreeSet<_>>(),
+        in_code
+    );
+}
+
+#[test]
+fn the_reference_has_exactly_the_metrics() {
+    // A family is served only once it has a series.
+    let (metrics, kind) = (Metrics::new(true), GroupKind::new("apps", "Deployment"));
+    metrics.count_targets([].into_iter());
+    metrics.count_reload(&ObjectKey::new(&kind, "shop", "web"), "done", Some(Duration::ZERO));
+    metrics.count_request("get", "GET", "host", "200", Duration::ZERO);
+    metrics.watch_up.get_or_create(&watch_labels(&WatchId { kind, namespace: None })).set(1);
+    for family in [&metrics.watch_restarts, &metrics.reloader.errors, &metrics.reloader.events] {
+        family.get_or_create(&labels([("any", "label")])).inc();
+    }
+    let text = metrics.encode();
+    let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    let served: BTreeSet<String> =
+        types.map(|(name, kind)| format!("{name}{}", if kind == "counter" { "_total" } else { "" })).collect();
+    let is_metric = |term: &String| term.contains("reloader_") || term.starts_with("rest_client_");
+    assert_eq!(terms("Metrics").into_iter().filter(is_metric).collect::<BTreeSet<_>>(), served);
+}
+
+#[test]
+fn the_readme_counts_the_catalog() {
+    assert!(read("README.md").contains(&format!("[{} kinds]", Catalog::builtin().iter().count())));
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |line: &str| {
+        let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        Some(title.replace(|c: char| !c.is_alphanumeric() && c != '-', ""))
+    };
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_anchor =
+                || fs::read_to_string(&file).unwrap().lines().filter_map(anchor).any(|found| found == wanted);
+            assert!(file.exists() && (wanted.is_empty() || has_anchor()), "{} links to {link}", page.display());
+        }
+    }
+}
+
+#[test]
+fn modules_import_only_those_above_them_in_the_architecture() {
+    let architecture = read("docs/architecture.md");
+    let order: Vec<&str> =
+        architecture.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(order.len(), read("src/lib.rs").matches("pub mod").count());
+    for (position, module) in order.iter().enumerate() {
+        let mut pending = vec![path("src").join(module), path("src").join(format!("{module}.rs"))];
+        while let Some(file) = pending.pop() {
+            pending.extend(fs::read_dir(&file).into_iter().flatten().map(|entry| entry.unwrap().path()));
+            let text = fs::read_to_string(&file).unwrap_or_default();
+            for import in text.split("crate::").skip(1).map(|rest| rest.split([';', '(']).next().unwrap()) {
+                let roots = import
+                    .split(['{', '\n', ','])
+                    .filter_map(|part| part.trim().split_once("::"))
+                    .map(|(root, _)| root);
+                let later: Vec<&str> = roots.filter(|root| order[position + 1..].contains(root)).collect();
+                assert!(later.is_empty(), "{} imports {later:?}", file.display());
+            }
+        }
+    }
+}
