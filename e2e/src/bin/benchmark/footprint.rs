@@ -48,9 +48,12 @@ impl Spread {
         self.add("Secret", workloads.start * 10..workloads.end * 10, |index| random_secret(&source(index), 32));
         let owned = workloads.start..workloads.start + workloads.len() / 10;
         self.add_deployments(owned.end..workloads.end);
+        let create_owner =
+            |index| self.cluster.api().apply(self.home(index), &prometheus(&format!("app-{index}"), 0).auto());
+        let owners: Vec<_> = owned.clone().map(create_owner).collect();
         self.add("StatefulSet", owned, |index| {
-            let owner = self.cluster.api().apply(self.home(index), &prometheus(&format!("app-{index}"), 0).auto());
-            stateful_set(&format!("prometheus-app-{index}"), 0).uses_secret(&source(index)).owned_by(&owner)
+            let owner = &owners[index - workloads.start];
+            stateful_set(&format!("prometheus-app-{index}"), 0).uses_secret(&source(index)).owned_by(owner)
         });
     }
 }
