@@ -8,6 +8,8 @@ use serde::Deserialize;
 use crate::{engine::Refusal, model::show_duration};
 
 const LONGEST_MESSAGE: usize = 600;
+const STRICT: &str = "strict decoding error:";
+const REFUSED: &str = "the schema refuses the patch:";
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +62,14 @@ impl Error {
 
     /// Admission policies write these messages, so each is kept to one bounded line.
     pub(super) fn status(code: u16, message: &str, retry_after: Option<Duration>) -> Self {
+        // A refused patch is answered with the whole patched object, which may hold inline credentials.
+        let message = match message.split_once("patch: Invalid value:") {
+            Some((_, object)) => {
+                let cause = object.rsplit_once(STRICT).map_or(" a value has the wrong type", |(_, cause)| cause);
+                format!("{REFUSED}{cause}; correct the mapping, with `operator-reloader mappings check`")
+            }
+            None => message.into(),
+        };
         let message = message.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_MESSAGE).collect();
         Self::Status { code, message, retry_after }
     }
@@ -102,9 +112,25 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let outdated = match &error {
             // A failed `test` and a wrong UID answer 422, but so does an admission policy.
-            Error::Status { code: 422, message, .. } => !message.contains("denied"),
+            Error::Status { code: 422, message, .. } => !message.contains("denied") && !message.starts_with(REFUSED),
             other => matches!(other.code(), Some(404 | 409)),
         };
         Self { message: error.to_string(), retry_after: error.retry_after(), outdated }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_patch_gives_its_cause_and_none_of_the_object() {
+        let object = format!(r#" "" is invalid: patch: Invalid value: "{{password: hunter2, {}}}": "#, "x".repeat(900));
+        for (tail, cause) in
+            [(r#"strict decoding error: unknown field "spec.x""#, "spec.x"), ("cannot unmarshal hunter2", "wrong type")]
+        {
+            let Refusal { message, outdated, .. } = Error::status(422, &format!("{object}{tail}"), None).into();
+            assert!(message.contains(cause) && !message.contains("hunter2") && !outdated, "{message}");
+        }
     }
 }

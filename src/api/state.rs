@@ -25,13 +25,13 @@ use super::{
 use crate::{
     index::{Headed, MANAGER},
     ledger::{FORMAT, Flush, Key, Ledger, Prefix, newer_format},
-    model::{GroupKind, ObjectKey, Reason},
+    model::{GroupKind, Labels, ObjectKey, Reason},
     settings::layers::Given,
 };
 
-const NAME: &str = "app.kubernetes.io/name";
-const INSTANCE: &str = "app.kubernetes.io/instance";
-const COMPONENT: &str = "app.kubernetes.io/component";
+const NAME: &str = Labels::NAME;
+const INSTANCE: &str = Labels::INSTANCE;
+const COMPONENT: &str = Labels::COMPONENT;
 const LEDGER_FILE: &str = "ledger.json";
 const SETTINGS_FILE: &str = "settings.json";
 const KEY_FILE: &str = "key";

@@ -26,7 +26,8 @@ pub struct Onlooker {
     driver: Driver,
     /// `None` when no controller was found, and the local settings stand in.
     pub published: Option<Published>,
-    pub is_running: bool,
+    is_running: bool,
+    has_ledger: bool,
 }
 
 pub async fn connect(common: &Common) -> Result<Arc<Api>> {
@@ -59,6 +60,7 @@ impl Onlooker {
             state,
             published,
             is_running: false,
+            has_ledger: false,
         })
     }
 
@@ -78,7 +80,7 @@ impl Onlooker {
         let (last_led, is_running) = state.last_led().await.map_err(|error| unreadable(&error))?;
         let ledger = state.open(false).await.map_err(|error| unreadable(&error))?;
         self.published = state.published().await.map_err(|error| unreadable(&error))?.or(self.published.take());
-        self.is_running = is_running;
+        (self.is_running, self.has_ledger) = (is_running, true);
         self.settle(ledger, last_led).await;
         Ok(())
     }
@@ -119,7 +121,11 @@ impl Onlooker {
 
     /// Whether a target may be missing from the picture, or a change.
     pub fn is_blind(&self) -> bool {
-        self.failed_watches().next().is_some()
+        self.failed_watches().next().is_some() || self.lacks_ledger()
+    }
+
+    fn lacks_ledger(&self) -> bool {
+        self.has_ledger && self.engine().ledger().is_some_and(|ledger| !ledger.losses().is_empty())
     }
 
     fn failed_watches(&self) -> impl Iterator<Item = String> {
@@ -132,13 +138,16 @@ impl Onlooker {
 
     pub fn warnings(&self) -> Vec<String> {
         let state = &self.state;
-        let stopped = (self.published.is_some() && !self.is_running).then(|| {
+        let stopped = (self.has_ledger && !self.is_running).then(|| {
             format!(
                 "no replica of the controller {}/{} holds its Lease; check its pods and log",
                 state.namespace, state.instance
             )
         });
-        stopped.into_iter().chain(self.failed_watches()).collect()
+        let lost = self.lacks_ledger().then(|| {
+            "the ledger or its key is missing or damaged, so stale pods may not show; unless it is only starting, restart the controller".into()
+        });
+        stopped.into_iter().chain(lost).chain(self.failed_watches()).collect()
     }
 }
 

@@ -143,7 +143,7 @@ fn verdict(rows: &[Row], is_blind: bool, is_late: bool) -> Option<Result<()>> {
     let is_hopeless = behind.iter().any(|row| matches!(row.state, State::Stalled | State::Reverted));
     let fail = || {
         if behind.is_empty() {
-            bail!("cannot tell whether every target is current, since a watch has failed");
+            bail!("cannot tell whether every target is current, for the reason in the warning above");
         }
         let each = behind.iter().map(|row| format!("{}/{} is {} ({})", row.kind.kind, row.name, row.state, row.reason));
         bail!("not current: {}; `operator-reloader explain KIND/NAME` gives the next step", listed(each))

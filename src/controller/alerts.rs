@@ -79,9 +79,9 @@ impl Announcer {
         }
     }
 
-    pub async fn announce(&self, source: Option<&SourceKey>, change: u64) -> Result<(), String> {
+    pub async fn announce(&self, changes: &[(SourceKey, u64)]) -> Result<(), String> {
         let mut announced = self.announced.lock().await;
-        let is_known = source.is_some_and(|source| announced.get(source) == Some(&change));
+        let is_known = changes.iter().all(|(source, change)| announced.get(source) == Some(change));
         if let Some(endpoint) = self.endpoint.as_ref().filter(|_| !is_known) {
             endpoint
                 .post(&Post {
@@ -89,7 +89,7 @@ impl Announcer {
                     body: json!({"webhook": "update successful"}).to_string(),
                 })
                 .await?;
-            announced.extend(source.map(|source| (source.clone(), change)));
+            announced.extend(changes.iter().cloned());
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ mod queue;
 mod reports;
 mod requests;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 pub use driver::{Driver, Part};
@@ -49,8 +49,17 @@ struct Controller {
 pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     let settings = Arc::new(settings);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
     let metrics = Arc::new(Metrics::new(settings.process.metrics_count_by_namespace));
-    let api = Api::connect(&settings.common, metrics.clone()).await?;
+    let api = tokio::select! {
+        api = Api::connect(&settings.common, metrics.clone()) => api?,
+        () = &mut told_to_stop => return Ok(()),
+    };
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let namespace = settings.common.state_namespace.clone().or_else(|| variable("POD_NAMESPACE"));
     let state = Arc::new(State::new(
@@ -94,8 +103,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
             },
             Some(probe) = probes.recv() => controller.answer(probe),
             _ = tick.tick() => controller.tick(),
-            _ = terminate.recv() => break Ok(()),
-            _ = interrupt.recv() => break Ok(()),
+            () = &mut told_to_stop => break Ok(()),
         }
     };
     controller.stop().await;

@@ -1,6 +1,10 @@
 //! Runs the engine's effects as requests, a bounded number of each class at a time.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::task::JoinSet;
 
@@ -11,17 +15,22 @@ use crate::{
     index::PodQuery,
     ledger::{Flush, Key},
     mapping::SlotPatch,
-    model::{ObjectKey, SourceKey},
+    model::{ObjectKey, SourceKey, back_off},
     settings::Settings,
 };
 
 const READS: usize = 16;
 const WRITES: usize = 16;
+/// How long pod lists and Events give way to waiting writes.
+const WRITES_FIRST: Duration = Duration::from_secs(2);
 const POD_LISTS: usize = 8;
 const EVENTS: usize = 4;
 /// Events beyond this many are dropped; the log has them all.
 const WAITING_EVENTS: usize = 20_000;
 const EVENT_TRIES: u32 = 3;
+
+type Lane = Option<SourceKey>;
+type Written = (Lane, Answer);
 
 pub struct Requests {
     state: Arc<State>,
@@ -29,12 +38,14 @@ pub struct Requests {
     identity: Arc<str>,
     announcer: Arc<Announcer>,
     reads: (VecDeque<(SourceKey, Key)>, JoinSet<Answer>),
-    writes: (FairQueue<Option<SourceKey>, Box<Order>>, JoinSet<Answer>),
+    writes: (FairQueue<Lane, Box<Order>>, JoinSet<Written>),
     pods: (VecDeque<PodQuery>, JoinSet<Answer>),
     events: (VecDeque<Box<Report>>, JoinSet<bool>),
     store: JoinSet<Answer>,
     jobs: JoinSet<()>,
     events_fail: bool,
+    /// Since when writes have been waiting.
+    backlog: Option<Instant>,
 }
 
 impl Requests {
@@ -45,12 +56,13 @@ impl Requests {
             settings,
             identity,
             reads: Default::default(),
-            writes: (FairQueue::new(), JoinSet::new()),
+            writes: (FairQueue::new(WRITES), JoinSet::new()),
             pods: Default::default(),
             events: Default::default(),
             store: JoinSet::new(),
             jobs: JoinSet::new(),
             events_fail: false,
+            backlog: None,
         }
     }
 
@@ -131,7 +143,7 @@ impl Requests {
                 Answer::Read(source, result.map_err(Into::into))
             });
         }
-        while let Some(order) = (self.writes.1.len() < WRITES).then(|| self.writes.0.pop()).flatten() {
+        while let Some(order) = self.writes.0.start() {
             self.writes.1.spawn(write(
                 self.state.clone(),
                 self.announcer.clone(),
@@ -139,7 +151,8 @@ impl Requests {
                 order,
             ));
         }
-        if !self.writes.0.is_empty() {
+        self.backlog = (!self.writes.0.is_empty()).then(|| self.backlog.unwrap_or_else(Instant::now));
+        if self.backlog.is_some_and(|since| since.elapsed() < WRITES_FIRST) {
             return;
         }
         while let Some(query) = (self.pods.1.len() < POD_LISTS).then(|| self.pods.0.pop_front()).flatten() {
@@ -159,7 +172,10 @@ impl Requests {
         let joined = tokio::select! {
             Some(joined) = self.store.join_next() => joined,
             Some(joined) = self.reads.1.join_next() => joined,
-            Some(joined) = self.writes.1.join_next() => joined,
+            Some(joined) = self.writes.1.join_next() => joined.map(|(lane, answer)| {
+                self.writes.0.finish(&lane);
+                answer
+            }),
             Some(joined) = self.pods.1.join_next() => joined,
             Some(recorded) = self.events.1.join_next() => {
                 self.events_fail = !recorded.unwrap_or(false);
@@ -172,22 +188,20 @@ impl Requests {
     }
 }
 
-async fn write(state: Arc<State>, announcer: Arc<Announcer>, dry_run: bool, order: Box<Order>) -> Answer {
+async fn write(state: Arc<State>, announcer: Arc<Announcer>, dry_run: bool, order: Box<Order>) -> Written {
     let result = match &order.operation {
         operation if dry_run => {
             tracing::info!("dry run: {} would get {}", order.target.object, describe(operation));
             Ok(0)
         }
-        Operation::Announce { change } => {
-            announcer.announce(order.cause.as_ref(), *change).await.map(|()| 0).map_err(Refusal::new)
-        }
+        Operation::Announce { changes } => announcer.announce(changes).await.map(|()| 0).map_err(Refusal::new),
         _ => state.api.carry_out(&order).await.map_err(Refusal::from),
     };
     if let Err(refusal) = &result {
         state.api.metrics.reloader.retries.inc();
         tracing::debug!("a write to {} failed: {}", order.target.object, refusal.message);
     }
-    Answer::Written(order.target, result)
+    (order.cause, Answer::Written(order.target, result))
 }
 
 fn describe(operation: &Operation) -> String {
@@ -209,8 +223,7 @@ async fn record(state: Arc<State>, identity: Arc<str>, report: Box<Report>, log_
         match state.api.record(&report, &identity, name).await {
             Ok(()) => return true,
             Err(error) if failures < EVENT_TRIES && error.code().is_none_or(|code| code == 429 || code >= 500) => {
-                tokio::time::sleep(crate::model::back_off(failures, std::time::Duration::MAX).max(error.retry_after()))
-                    .await;
+                tokio::time::sleep(back_off(failures, Duration::MAX).max(error.retry_after())).await;
             }
             Err(error) => {
                 if log_failure {

@@ -120,7 +120,7 @@ pub struct Decision {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    Stamp { stamp: Value, cause: Option<SourceRef> },
+    Stamp { stamp: Value, causes: Vec<SourceRef> },
     Evict { workload: ObjectKey, pod: Pod },
 }
 

@@ -47,7 +47,9 @@ pub fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> Entry
         entry.sources.extend(record.map(|record| (candidate.source.clone(), record)));
     }
     observer.keep_unlisted(old, &mut entry);
-    (entry.patterns, entry.unrecorded) = (observer.patterns(), None);
+    entry.patterns = observer.patterns();
+    let is_unread = member.sources.iter().any(|(candidate, _)| !entry.sources.contains_key(&candidate.source));
+    entry.unrecorded = observer.unrecorded().filter(|_| is_unread);
     entry.history.retain(|started| later(*started, settings.brake_window) > now);
     if let (Some(change), Some(template)) = (&mut entry.change, member.revisions.changed)
         && change.carried.is_none()
@@ -71,7 +73,7 @@ impl Observer<'_> {
         match (reading, old) {
             _ if !candidate.verdict.is_tracked() => (Some(untracked()), None),
             (Reading::Unknown | Reading::Unreadable(_), None) => {
-                ((!self.is_new(&candidate.source)).then(untracked), None)
+                ((!self.is_new(&candidate.source) && self.unrecorded().is_none()).then(untracked), None)
             }
             (Reading::Unknown | Reading::Unreadable(_), Some(old)) => (Some(old.clone()), None),
             (Reading::Absent, None) => (Some(Record { keys: candidate.keys.clone(), digests: None, gone: None }), None),
@@ -144,16 +146,23 @@ impl Observer<'_> {
         Some(Seen { from: gone, ..self.seen(Effect::Undone, content, false) })
     }
 
+    /// Sources that were applied together with the workload are no change, however late their events come.
+    fn end_of_first_second(&self) -> Timestamp {
+        later(self.member.object.created, Duration::from_millis(999))
+    }
+
+    /// Since when the workload should have had a record that it lacks.
+    fn unrecorded(&self) -> Option<Timestamp> {
+        self.member
+            .entry
+            .map_or_else(|| self.member.newcomer.then(|| self.end_of_first_second()), |entry| entry.unrecorded)
+    }
+
     /// Rule 10: nothing says what the pods of a workload that could not be recorded started with, except the dates.
     fn before_first_record(&self, candidate: &Candidate, content: &Content) -> Option<Seen> {
-        let written = content.written?;
-        let is_later = match self.member.entry {
-            None => self.member.newcomer && written > self.member.object.created,
-            Some(entry) => entry.unrecorded.is_some_and(|since| {
-                written > since
-                    || written.as_second() == since.as_second() && !content.missed && content.changed.at > since
-            }),
-        };
+        let (written, since) = (content.written?, self.unrecorded()?);
+        let was_seen_later = !content.missed && content.changed.at > since && since != self.end_of_first_second();
+        let is_later = written > since || written.as_second() == since.as_second() && was_seen_later;
         let awaited = candidate.required && written == content.created && content.created > self.member.object.created;
         (is_later && !awaited).then(|| Seen {
             until: written,

@@ -18,7 +18,10 @@ impl Draft<'_> {
     pub(super) fn progress(&mut self, means: &Means) -> Option<Status> {
         let reload = self.reload()?.clone();
         let is_new = !self.facts.members.iter().any(|member| {
-            member.entry.and_then(|entry| entry.reload.as_ref()).is_some_and(|stored| stored.stamp == reload.stamp)
+            member
+                .entry
+                .and_then(|entry| entry.reload.as_ref())
+                .is_some_and(|stored| (&stored.stamp, stored.started) == (&reload.stamp, reload.started))
         });
         let written = match reload.written {
             _ if is_new => return Some(stamping(&reload)),
@@ -116,6 +119,7 @@ impl Draft<'_> {
             Status::new(Reason::PodsNotReady, format!("after {timeout}, {}; {hint}", tally.outstanding()))
         };
         self.trouble(Step::Stalled, &status);
+        self.update_reload(|reload| reload.failed_on = reload.causes.values().flatten().copied().collect());
         status
     }
 

@@ -73,7 +73,7 @@ impl Draft<'_> {
             }
         }
         self.out.write =
-            Some(Write::Stamp { stamp: reload.stamp.clone(), cause: reload.causes.keys().next().cloned() });
+            Some(Write::Stamp { stamp: reload.stamp.clone(), causes: reload.causes.keys().cloned().collect() });
         Err(waiting)
     }
 }

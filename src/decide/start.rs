@@ -45,11 +45,14 @@ impl Draft<'_> {
         for (member, entry) in self.facts.members.iter().zip(&mut self.out.entries) {
             let Some(change) = &entry.change else { continue };
             let Some(snapshot) = member.pods.filter(|snapshot| snapshot.asked >= change.last.at) else { continue };
-            let stamps_anyway = snapshot.pods.is_empty()
-                && change.effect() == Effect::Certain
-                && change.carried.is_none()
-                && self.facts.means != Ok(&Means::Notify);
-            if !stamps_anyway && pods::stale_by_change(change, member, snapshot).is_empty() {
+            let proves_nothing = snapshot.pods.is_empty()
+                && match change.carried {
+                    // A workload that was recreated may be about to adopt its predecessor's pods.
+                    Some(_) => member.workload.rolling || snapshot.asked < member.object.seen.at,
+                    // One that is scaled to zero is stamped like any other.
+                    None => change.effect() == Effect::Certain && self.facts.means != Ok(&Means::Notify),
+                };
+            if !proves_nothing && pods::stale_by_change(change, member, snapshot).is_empty() {
                 entry.change = None;
             }
         }
@@ -169,8 +172,8 @@ impl Draft<'_> {
         let changed = self.changes().flat_map(|(_, change)| change.causes.keys());
         let mut causes = self.reload().map(|reload| reload.causes.clone()).unwrap_or_default();
         causes.extend(changed.map(|source| (source.clone(), self.fingerprint(source))));
-        let failures: Vec<Digest> = self.reload().into_iter().flat_map(Reload::failures).collect();
-        let failed_on = causes.values().flatten().copied().filter(|change| failures.contains(change)).collect();
+        let mut failed_on = self.reload().map(|reload| reload.failed_on.clone()).unwrap_or_default();
+        failed_on.retain(|change| causes.values().any(|current| *current == Some(*change)));
         let reload = Reload {
             stamp: self.new_stamp(means),
             place: self.place(),

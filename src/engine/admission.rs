@@ -11,7 +11,7 @@ use super::{Engine, Target, Term};
 use crate::{
     decide::{Admission, Attempt, Member, Reading},
     ledger::Reload,
-    model::Reason,
+    model::{Reason, State, later},
     resolve::TargetKey,
 };
 
@@ -71,7 +71,16 @@ impl Engine {
             Attempt::Failed { .. } => target.failures <= FAILURES_IN_DOUBT,
             _ => target.attempt == Attempt::InFlight,
         };
-        reload.trouble.is_none() && (reload.error.is_none() || self.targets.get(key).is_some_and(may_land))
+        let target = self.targets.get(key);
+        // A target that has failed cannot be seen to stall.
+        let has_failed = target
+            .and_then(|target| target.status.as_ref())
+            .is_some_and(|status| status.reason.state() == State::Failed);
+        let is_overdue = has_failed
+            && reload
+                .written
+                .is_some_and(|written| later(written.at, self.settings.reloads.rollout_timeout) < self.now);
+        reload.trouble.is_none() && !is_overdue && (reload.error.is_none() || target.is_some_and(may_land))
     }
 
     fn has_free_slot(&self, term: &Term) -> bool {
@@ -90,7 +99,7 @@ impl Engine {
     pub(super) fn admission(&self, term: &Term, key: &TargetKey, members: &[Member<'_>]) -> Admission {
         let own = members.iter().find_map(|member| member.entry?.reload.as_deref());
         // One that has broken already has nothing to lose, and its next change may be the fix.
-        if own.is_none_or(|own| own.failures().next().is_none())
+        if own.is_none_or(|own| own.failed_on.is_empty())
             && let Some(halted) = self.halt(term, key, members)
         {
             return halted;
@@ -118,7 +127,7 @@ impl Engine {
                 **other != key && reload.causes.get(source) == Some(&Some(content.fingerprint))
             });
             let (failed, rest): (Vec<_>, Vec<_>) =
-                same.partition(|(_, reload)| reload.failures().any(|change| change == content.fingerprint));
+                same.partition(|(_, reload)| reload.failed_on.contains(&content.fingerprint));
             let (failures, rolling) =
                 (failed.len(), rest.iter().filter(|(other, reload)| self.is_rolling(other, reload)).count());
             (failures > 0 && failures + rolling >= limit && member.awaits(source, content))

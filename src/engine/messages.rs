@@ -81,9 +81,9 @@ pub enum Operation {
     RecreateJob {
         stamp: Value,
     },
-    /// `change` is the same for every user of one change of a source.
+    /// Each changed source, with a number that is the same for every user of that change.
     Announce {
-        change: u64,
+        changes: Vec<(SourceKey, u64)>,
     },
 }
 

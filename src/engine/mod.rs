@@ -68,6 +68,7 @@ struct Term {
     /// When the previous leader last ran.
     unwatched_since: Timestamp,
     readings: BTreeMap<SourceKey, Reading>,
+    reads_in_flight: usize,
     looks: BTreeMap<ObjectKey, Look>,
     storage: Storage,
     queue: Queue,
@@ -118,6 +119,7 @@ impl Engine {
             began: now,
             unwatched_since: last_led.unwrap_or(now),
             readings: BTreeMap::new(),
+            reads_in_flight: 0,
             looks: BTreeMap::new(),
             storage: Storage::default(),
             queue: Queue::default(),
@@ -133,7 +135,8 @@ impl Engine {
         self.lead(ledger, last_led, now);
         if let Some(term) = &mut self.term {
             term.watching = true;
-            term.readings = earlier.map(|earlier| earlier.readings).unwrap_or_default();
+            (term.readings, term.reads_in_flight) =
+                earlier.map(|earlier| (earlier.readings, earlier.reads_in_flight)).unwrap_or_default();
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Engine, Operation, Order, Refusal};
 use crate::{
     decide::{self, Attempt, Facts, Write},
-    model::{Moment, back_off, later},
+    model::{Moment, SourceRef, back_off, later},
     resolve::{Means, TargetKey},
 };
 
@@ -17,7 +17,8 @@ pub(super) fn order(facts: &Facts<'_>, write: Write) -> Option<Order> {
     let (target, member) = (facts.target, facts.members.first()?);
     let (operation, cause) = match write {
         Write::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace, pod }, None),
-        Write::Stamp { stamp, cause } => {
+        Write::Stamp { stamp, causes } => {
+            let namespace = &member.object.key.namespace;
             let operation = match facts.means.ok()? {
                 Means::Patch(slot) => {
                     let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
@@ -27,17 +28,24 @@ pub(super) fn order(facts: &Facts<'_>, write: Write) -> Option<Order> {
                 Means::RunJob => Operation::RunJob { stamp },
                 Means::RecreateJob => Operation::RecreateJob { stamp },
                 Means::Webhook => {
-                    let change = member.sources.iter().find_map(|(candidate, reading)| match reading {
-                        decide::Reading::Present(content) if Some(&candidate.source) == cause.as_ref() => {
-                            Some(content.changed.version)
-                        }
-                        _ => None,
-                    });
-                    Operation::Announce { change: change.unwrap_or(0) }
+                    let version = |cause: &SourceRef| {
+                        member.sources.iter().find_map(|(candidate, reading)| match reading {
+                            decide::Reading::Present(content) if candidate.source == *cause => {
+                                Some(content.changed.version)
+                            }
+                            _ => None,
+                        })
+                    };
+                    Operation::Announce {
+                        changes: causes
+                            .iter()
+                            .map(|cause| (cause.within(namespace), version(cause).unwrap_or(0)))
+                            .collect(),
+                    }
                 }
                 Means::Evict | Means::Notify => return None,
             };
-            (operation, cause.map(|cause| cause.within(&member.object.key.namespace)))
+            (operation, causes.first().map(|cause| cause.within(namespace)))
         }
     };
     Some(Order { target: facts.key.clone(), uid: target.uid.clone(), cause, operation })

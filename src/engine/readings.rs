@@ -83,13 +83,15 @@ impl Engine {
                 Some(self.index.source(key).map(|_| Rotations::content(self.index.rotations(key), term.ledger.key())));
         } else {
             reading.in_flight = true;
+            term.reads_in_flight += 1;
             self.effects.push(Effect::Read(key.clone(), term.ledger.key().clone()));
         }
     }
 
     pub(super) fn read_answered(&mut self, key: &SourceKey, result: Result<Option<Content>, Refusal>) {
-        let Some(reading) = self.term.as_mut().and_then(|term| term.readings.get_mut(key)) else { return };
-        reading.in_flight = false;
+        let Some(term) = &mut self.term else { return };
+        let Some(reading) = term.readings.get_mut(key) else { return };
+        term.reads_in_flight -= usize::from(std::mem::take(&mut reading.in_flight));
         match result {
             Ok(mut content) => {
                 reading.version = content.as_ref().map_or(0, |content| content.changed.version);
@@ -123,8 +125,8 @@ impl Engine {
         self.undecided.extend(targets);
         if self.is_tracked(key) {
             self.want(key);
-        } else if let Some(term) = &mut self.term {
-            term.readings.remove(key);
+        } else {
+            self.maybe_untracked.insert(key.clone());
         }
     }
 

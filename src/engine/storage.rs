@@ -9,6 +9,7 @@ use crate::{
     index::Role,
     ledger::Flush,
     model::{ObjectKey, back_off, later},
+    resolve::Outcome,
 };
 
 /// Edits that no stamp waits for gather this long for each shard that they touch.
@@ -47,10 +48,7 @@ impl Engine {
         let is_settled = self.is_settled();
         let Some(term) = self.term.as_mut().filter(|term| !term.watching) else { return };
         let storage = &mut term.storage;
-        if storage.first_record.is_none()
-            && is_settled
-            && !term.readings.values().any(|reading| reading.is_first_under_way())
-        {
+        if storage.first_record.is_none() && is_settled && term.reads_in_flight == 0 {
             storage.first_record = Some(term.ledger.edits());
             storage.hurry();
         }
@@ -62,7 +60,9 @@ impl Engine {
             self.timers.set(Timer::Flush, None);
             self.effects.push(Effect::Store(term.ledger.flush()));
         } else if !storage.in_flight && storage.failures == 0 {
-            self.timers.by(Timer::Flush, later(self.now, (GATHER * unstored).min(LONGEST_WAIT)));
+            // While the first reads come in, each would make another shard out of date.
+            let wait = if storage.first_record.is_some() { GATHER * unstored } else { LONGEST_WAIT };
+            self.timers.by(Timer::Flush, later(self.now, wait.min(LONGEST_WAIT)));
         }
     }
 
@@ -136,6 +136,10 @@ impl Engine {
             .filter(|invalid| term.reported.contains(invalid))
             .cloned()
             .collect();
+        // An opt-in that stays out of sight this long is a new one when it shows (rule 1).
+        for node in self.nodes.values_mut().filter(|_| later(term.began, SWEEP_EVERY / 2) < self.now) {
+            node.judged |= matches!(node.outcome, Outcome::Blocked(..));
+        }
         term.looks.retain(|key, _| self.nodes.contains_key(key));
     }
 }

@@ -1,13 +1,19 @@
 //! Asks for one target's decision, carries it out, and keeps its state for people.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::{Effect, Engine, News, Order, Report, Summary, Term, Timer, orders::order};
 use crate::{
     decide::{Admission, Attempt, Decision, decide},
     ledger::Entry,
-    model::{ObjectKey, Reason, SourceKey, State, Status},
+    model::{ObjectKey, Reason, SourceKey, State, Status, later},
     resolve::{Outcome, TargetKey},
 };
 
+/// A deleted owner's workloads outlive it by a moment, which is no failure.
+const COLLECTION: Duration = Duration::from_secs(5);
 /// An entry must fit into one ConfigMap, with room for a change to hold it twice.
 const MAX_ENTRY_BYTES: usize = 384 * 1024;
 
@@ -17,7 +23,9 @@ pub(super) struct Target {
     pub attempt: Attempt,
     pub failures: u32,
     pub conflicts: u32,
-    status: Option<Status>,
+    pub status: Option<Status>,
+    /// Since when its owner cannot be read.
+    blocked: Option<Timestamp>,
     stale_pods: Vec<Box<str>>,
     /// What has been reported since it was last current. Two states that alternate are no news.
     reported: Vec<Reason>,
@@ -53,6 +61,7 @@ impl Engine {
                     "{} tracks too many keys for the ledger; narrow them with the keys annotation",
                     member.short()
                 );
+                self.note_admission(key, None, false);
                 self.show(key, Some(Status::new(Reason::LimitExceeded, message)));
             }
             None => self.carry_out(key, decision, order, admitted),
@@ -74,8 +83,11 @@ impl Engine {
     fn carry_out(&mut self, key: &TargetKey, decision: Decision, order: Option<Order>, admitted: bool) {
         let (Some(term), Some(target)) = (&mut self.term, self.targets.get_mut(key)) else { return };
         let members = target.members.clone();
-        let standing =
-            |term: &Term| members.iter().find_map(|member| Some(term.ledger.get(member)?.reload.as_ref()?.trouble));
+        let standing = |term: &Term| {
+            members.iter().find_map(|member| {
+                term.ledger.get(member)?.reload.as_ref().map(|reload| (reload.trouble, reload.failed_on.len()))
+            })
+        };
         let before = standing(term);
         let is_busy = decision.entries.iter().any(|entry| entry.change.is_some() || entry.reload.is_some());
         let mut has_new_stamp = false;
@@ -102,7 +114,11 @@ impl Engine {
         // It keeps a slot that it was given while it asks the pods once more.
         let reason = decision.waiting_for;
         let is_imminent = reason == Reason::Due || reason == Reason::WriteFailed && !decision.looks.is_empty();
-        self.note_admission(key, Some(reason), admitted && is_imminent && !is_rolling);
+        self.note_admission(
+            key,
+            Some(reason),
+            admitted && is_imminent && !is_rolling && decision.status.reason != Reason::PodsUnreadable,
+        );
         self.timers.set(Timer::Decide(key.clone()), decision.wake);
         for (position, member) in members.iter().enumerate() {
             match decision.looks.get(&position) {
@@ -138,6 +154,11 @@ impl Engine {
     fn show(&mut self, key: &TargetKey, status: Option<Status>) {
         let Some(target) = self.targets.get_mut(key) else { return };
         target.status.clone_from(&status);
+        let is_blocked = status.as_ref().is_some_and(|status| status.reason == Reason::OwnerUnreadable);
+        target.blocked = is_blocked.then(|| target.blocked.unwrap_or(self.now));
+        if let Some(due) = target.blocked.map(|since| later(since, COLLECTION)).filter(|due| *due > self.now) {
+            return self.timers.by(Timer::Decide(key.clone()), due);
+        }
         let Some(status) = status else { return };
         let news = match status.reason.state() {
             State::Current => return target.reported = Vec::new(),

@@ -7,7 +7,7 @@ use crate::{
     index::{Role, WatchId, namespace_kind, report_kind},
     mapping::{Catalog, Mapping},
     model::{GroupKind, SourceKind},
-    settings::{List, Settings},
+    settings::{List, Selector, Settings},
 };
 
 /// Whether the settings leave this mapping switched on.
@@ -80,7 +80,10 @@ impl Engine {
     pub fn is_optional(&self, id: &WatchId) -> bool {
         match self.index.watch(id) {
             Some((Role::Unmapped, _)) => !self.catalog.passes_through(&id.kind),
-            Some((Role::Namespaces, _)) => !self.settings.scope.is_cluster_wide(),
+            Some((Role::Namespaces, _)) => {
+                let scope = &self.settings.scope;
+                !scope.is_cluster_wide() || scope.focus.is_some() && !Selector::any_filters(&scope.namespace_selector)
+            }
             _ => false,
         }
     }

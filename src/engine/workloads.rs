@@ -86,13 +86,16 @@ impl Engine {
             for kind in resolution.owner_kinds {
                 self.watch_owners(kind, &key.namespace);
             }
+            let error = self.term.as_ref().and_then(|term| term.looks.get(key)?.error.as_ref());
+            let outcome = match (resolution.outcome, error) {
+                (Outcome::NeedsPods, Some(error)) => {
+                    let status = Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}"));
+                    Outcome::Blocked(TargetKey { object: key.clone(), path: "".into() }, status, true)
+                }
+                (outcome, _) => outcome,
+            };
             let judged = old.as_ref().is_some_and(|old| old.judged);
-            Node {
-                outcome: resolution.outcome,
-                topics: resolution.topics.into(),
-                invalid: resolution.invalid.into(),
-                judged,
-            }
+            Node { outcome, topics: resolution.topics.into(), invalid: resolution.invalid.into(), judged }
         });
         self.relink(key, old.as_ref(), node.as_ref());
         match node {
@@ -143,6 +146,8 @@ impl Engine {
             self.effects.push(Effect::Report(report.into()));
         }
         let has_bare_pods = object.workload.as_ref().is_some_and(|workload| workload.has_bare_pods());
+        let is_opted_in =
+            matches!(node.outcome, Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked(_, _, true));
         let seen = object.seen.at;
         match &node.outcome {
             Outcome::Ignored(_) => {
@@ -152,15 +157,14 @@ impl Engine {
             Outcome::Planned(_) => {
                 let sources: Vec<_> = node.tracked().map(|source| source.within(&key.namespace)).collect();
                 sources.iter().for_each(|source| self.want(source));
-                if has_bare_pods {
-                    self.want_pods(key, seen);
-                }
             }
-            Outcome::NeedsPods => self.want_pods(key, seen),
             Outcome::Blocked(_, _, true) if term.ledger.get(key).is_none() => {
                 term.ledger.put(key, Entry { unrecorded: Some(self.now), ..Entry::default() });
             }
-            Outcome::Waiting(_) | Outcome::Blocked(..) => {}
+            Outcome::Waiting(_) | Outcome::NeedsPods | Outcome::Blocked(..) => {}
+        }
+        if has_bare_pods && is_opted_in {
+            self.want_pods(key, seen);
         }
     }
 

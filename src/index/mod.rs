@@ -186,7 +186,7 @@ impl Index {
         let topic = match item {
             Item::Source(key, _) => {
                 self.sources.remove(&key);
-                self.rotations.remove(&key);
+                self.forget_rotations(&key);
                 Topic::Source(key)
             }
             Item::Object(object) => {
@@ -194,7 +194,8 @@ impl Index {
                 Topic::Object(object.key)
             }
             Item::Report(report) => {
-                self.rotations.entry(report.class).and_modify(|class| drop(class.reports.remove(&report.name)));
+                self.rotations.entry(report.class.clone()).and_modify(|class| drop(class.reports.remove(&report.name)));
+                self.forget_rotations(&report.class);
                 return Vec::new();
             }
             Item::Namespace(name, _) => {
@@ -203,6 +204,13 @@ impl Index {
             }
         };
         vec![topic]
+    }
+
+    /// A class may be deleted and applied again while its pods go on reporting.
+    fn forget_rotations(&mut self, class: &SourceKey) {
+        if self.source(class).is_none() && self.rotations(class).is_some_and(|rotations| rotations.reports.is_empty()) {
+            self.rotations.remove(class);
+        }
     }
 
     fn forget_older(&mut self, id: &WatchId, epoch: u32) -> Vec<Topic> {

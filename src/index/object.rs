@@ -150,7 +150,8 @@ fn is_rolling(object: &Value, replicas: Option<u32>) -> bool {
     let observed = &status["observedGeneration"];
     let observed = observed.as_u64().or_else(|| observed.as_str()?.parse().ok());
     let generation = object["metadata"]["generation"].as_u64();
-    let Some(observed) = observed else { return false };
+    // Its controller has not looked at it yet, or never says so.
+    let Some(observed) = observed else { return generation == Some(1) && replicas > Some(0) };
     let updated = status["updatedReplicas"].as_u64().or(status["updatedNumberScheduled"].as_u64()).unwrap_or(0);
     Some(observed) < generation
         || updated < u64::from(replicas.unwrap_or(0)).max(status["replicas"].as_u64().unwrap_or(0))

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Digest, Digests};
 use crate::{
     annotation::KeySet,
-    model::{Moment, Reason, SourceRef, State},
+    model::{Moment, Reason, SourceRef},
 };
 
 /// The digests are the latest seen. What the pods lack of them is in `change`, then in `reload`, until it is done.
@@ -23,7 +23,7 @@ pub struct Entry {
     pub change: Option<Box<Change>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reload: Option<Box<Reload>>,
-    /// Since when it has been opted in while an owner that cannot be read kept its sources from being recorded.
+    /// Since when it has been opted in while something that cannot be read kept a source from being recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrecorded: Option<Timestamp>,
     /// When recent reloads started, for the brake.
@@ -90,7 +90,7 @@ pub struct Reload {
     pub place: String,
     /// Each with the fingerprint of the change, for counting failures.
     pub causes: BTreeMap<SourceRef, Option<Digest>>,
-    /// The fingerprints of the stalled reloads that this one took over from. They count as failures until it is done.
+    /// The fingerprints with which it, or one that it took over from, stalled. They count until it is done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_on: Vec<Digest>,
     pub changed: Timestamp,
@@ -143,17 +143,6 @@ impl Change {
 
     pub fn span(&self) -> Span {
         Span { from: (self.effect() == Effect::Undone).then_some(self.from), until: self.until }
-    }
-}
-
-impl Reload {
-    pub fn is_stalled(&self) -> bool {
-        self.trouble.map(Reason::state) == Some(State::Stalled)
-    }
-
-    /// The changes, by fingerprint, that may have broken this target.
-    pub fn failures(&self) -> impl Iterator<Item = Digest> {
-        self.causes.values().flatten().filter(|_| self.is_stalled()).chain(&self.failed_on).copied()
     }
 }
 

@@ -142,7 +142,7 @@ impl Ledger {
         if old.is_some_and(|old| old.entry == entry) {
             return false;
         }
-        let stamp = |entry: &Entry| entry.reload.as_ref().map(|reload| reload.stamp.clone());
+        let stamp = |entry: &Entry| entry.reload.as_ref().map(|reload| (reload.stamp.clone(), reload.started));
         let new_stamp = entry.reload.is_some() && old.and_then(|old| stamp(&old.entry)) != stamp(&entry);
         let (hash, stamped) = old.map_or_else(|| (shard::hash(key), 0), |old| (old.hash, old.stamped));
         self.touch(hash);

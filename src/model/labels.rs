@@ -5,6 +5,16 @@
 pub struct Labels(Box<str>);
 
 impl Labels {
+    pub const NAME: &str = "app.kubernetes.io/name";
+    pub const INSTANCE: &str = "app.kubernetes.io/instance";
+    pub const COMPONENT: &str = "app.kubernetes.io/component";
+
+    /// Whether these are on an object that a controller, this one or another, writes for itself.
+    pub fn mark_our_state(&self) -> bool {
+        self.get(Self::NAME) == Some(env!("CARGO_PKG_NAME"))
+            && matches!(self.get(Self::COMPONENT), Some("ledger" | "key" | "settings"))
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }

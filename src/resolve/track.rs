@@ -33,6 +33,7 @@ pub enum Verdict {
     NotSelected,
     Unmatched,
     Generated,
+    Ours,
 }
 
 impl Verdict {
@@ -53,6 +54,7 @@ impl fmt::Display for Verdict {
             Self::Ignored => "it carries the ignore annotation",
             Self::NotSelected => "it does not match --resource-label-selector",
             Self::Unmatched => "it lacks the match annotation",
+            Self::Ours => "it is the controller's own state",
             Self::Generated => "the operator generates or reloads it",
         })
     }
@@ -111,6 +113,8 @@ impl Tracker<'_> {
         let found = self.cluster.index.source(&source.within(&self.workload.key.namespace));
         if opt_in.excluded.iter().any(|name| **name == *source.name) {
             Verdict::Excluded
+        } else if found.is_some_and(|found| found.labels.mark_our_state()) {
+            Verdict::Ours
         } else if found.is_some_and(|found| found.is_marked(&keys.ignore_annotation)) {
             Verdict::Ignored
         } else if found.is_some_and(|found| !Selector::all_match(&scope.resource_label_selector, &found.labels)) {

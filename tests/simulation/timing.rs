@@ -135,6 +135,18 @@ fn a_halt_spares_the_rest_until_the_source_is_corrected() {
 }
 
 #[test]
+fn pausing_the_broken_target_does_not_lift_a_halt() {
+    let mut world = world(&["--max-concurrent-rollouts=1", "--halt-after-failures=1"]);
+    world.change(POISON);
+    world.wait(1000.0);
+    let broken = world.stamps.iter().position(|stamps| *stamps == 1).unwrap();
+    world.cluster.targets[broken].paused = true;
+    world.cluster.touch_target(broken);
+    world.wait(1000.0);
+    assert_eq!((world.reason(broken), world.stamps.iter().sum()), (Some(Reason::Paused), 1));
+}
+
+#[test]
 fn a_removed_stamp_is_written_once_more_and_then_reported() {
     let mut world = world(&[]);
     world.reverting[0] = true;

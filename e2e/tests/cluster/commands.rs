@@ -94,3 +94,15 @@ fn a_dry_run_logs_its_patches_and_writes_nothing() {
     pods.assert_kept();
     evicted.assert_kept();
 }
+
+#[test]
+fn status_vouches_for_nothing_without_the_key() {
+    let ns = Namespace::new("wait-keyless");
+    set(&ns, "1");
+    ns.run(deployment("web", 1).auto().uses_secret("db"));
+    let controller = ns.controller().start();
+    let (state, key) = (format!("--namespace={}-state", ns.name), format!("secret/{}-key", ns.name));
+    ns.kubectl(&["delete", &key, &state]).ok();
+    let complaint = controller.cli(&["status", "-n", &ns.name, "--wait", "--timeout=1s"]).failed();
+    assert_says(&complaint, &["key is missing", "cannot tell"]);
+}

@@ -105,3 +105,19 @@ fn annotations_choose_which_classes_count() {
     controller.settle();
     workloads.iter().filter(|(_, reloads)| !reloads).for_each(|(pods, _)| pods.assert_kept());
 }
+
+#[test]
+fn a_rotation_counts_after_the_class_was_recreated() {
+    let ns = namespace();
+    ns.apply(class("vault"));
+    let web = ns.run(mounting("web", 1, "vault").auto());
+    report(&ns, &web, "vault", "1");
+    let controller = ns.controller().arg("--enable-csi-integration").start();
+    ns.delete("SecretProviderClass", "vault");
+    ns.apply(class("vault"));
+    controller.settle();
+    web.assert_kept();
+
+    report(&ns, &web, "vault", "2");
+    web.replaced_once(&controller);
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use e2e::owners::prometheus;
 use e2e::prelude::*;
+use e2e::proxy::{Fault, Proxy};
 
 #[test]
 fn installing_and_restarting_write_nothing_and_a_missed_change_reloads_only_its_users() {
@@ -63,7 +64,13 @@ fn a_workload_created_during_downtime_reloads_only_if_its_pod_is_older_than_the_
     ns.apply(secret("db", &[("token", "new")]));
     next_second();
     let newer = ns.run(deployment("newer", 1).auto().uses_secret("db"));
-    let controller = launch.start();
+    // The catch-up must outlast a first read that fails.
+    let (proxy, mut is_first) = (Proxy::start(&ns.cluster), true);
+    proxy.inject(move |call| {
+        (call.path.contains("/secrets/db") && std::mem::take(&mut is_first)).then_some(Fault::Reset)
+    });
+    let controller = launch.server(&proxy.url).start();
+    assert_eq!(proxy.injected().len(), 1);
 
     older.replaced_once(&controller);
     newer.assert_kept();
@@ -129,4 +136,19 @@ fn instances_with_disjoint_selectors_each_serve_their_own_namespaces() {
         assert_eq!(controller.writes(), ["deployments/web"]);
         assert!(controller.ledger().iter().all(|shard| !shard["data"].to_string().contains(&other.name)));
     }
+}
+
+#[test]
+fn a_held_change_outlives_the_recreation_of_its_workload() {
+    let ns = Namespace::new("recreated-held");
+    ns.apply(secret("db", &[("token", "old")]));
+    let workload = stateful_set("db", 2).auto().uses_secret("db");
+    let pods = ns.run(workload.clone().annotated("operator-reloader.io/hold", "true"));
+    let controller = ns.controller().start();
+    ns.apply(secret("db", &[("token", "new")]));
+    ns.event("db", "ReloadHeld", "");
+
+    ns.kubectl(&["delete", "statefulset", "db", "--cascade=orphan"]).ok();
+    ns.apply(workload);
+    pods.replaced_once(&controller).assert_data("db/token", "new");
 }

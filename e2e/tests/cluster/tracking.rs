@@ -86,3 +86,15 @@ fn a_waiting_reload_survives_a_change_in_what_is_tracked() {
     ns.annotate("Deployment", "web", HOLD, None);
     pods.replaced_once(&controller);
 }
+
+#[test]
+fn a_pattern_that_matches_the_ledger_does_not_track_it() {
+    let ns = Namespace::new("own-state");
+    let launch = ns.controller();
+    let pods = launch.state.run(deployment("web", 1).annotated(RELOAD_CONFIG_MAP, ".*-(ledger|settings)"));
+    let scope = format!("--namespaces={},{}", ns.name, launch.state.name);
+    let controller = launch.arg(scope).start();
+    controller.settle();
+    controller.settle();
+    pods.assert_kept();
+}

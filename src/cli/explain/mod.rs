@@ -42,7 +42,6 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let (has_states, mut warnings) = match onlooker.refresh().await {
         Ok(()) => (true, Vec::new()),
         Err(error) => {
-            onlooker.is_running = true;
             onlooker.refresh_without_ledger().await;
             (false, vec![format!("{error}; so no state is shown")])
         }
