@@ -1,6 +1,7 @@
 //! Real operators, each from the binary that a variable names. Pods are simulated.
 
 use e2e::api::Task;
+use e2e::kubelet::{NODES, Pod};
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 use e2e::process::{Process, free_port};
@@ -124,7 +125,7 @@ fn fluent_bit_and_fluentd_roll() {
     );
     let fluentd = json!({"image": "fluentd:1", "replicas": 2, "envVars": from_secret("daemon")});
     ns.apply(resource("fluentd.fluent.io/v1alpha1", "Fluentd", "daemon", fluentd));
-    let steps = [("bit", "bit", e2e::kubelet::NODES), ("collector", "collector", 1), ("daemon", "daemon", 2)];
+    let steps = [("bit", "bit", NODES), ("collector", "collector", 1), ("daemon", "daemon", 2)];
     assert_rolls(&ns, &steps, &["fluentbits/bit", "collectors/collector", "fluentds/daemon"]);
 }
 
@@ -167,6 +168,9 @@ fn an_open_search_node_pool_and_its_dashboards_roll_alone() {
         "nodePools": [pool("cold", 3, "cluster_manager"), pool("hot", 2, "data")],
     });
     ns.apply(resource("opensearch.org/v1", "OpenSearchCluster", "search", spec));
+    // Just after creating the Deployment, the operator rolls it once by itself, to drop a stray annotation.
+    let is_newest = |pod: &Pod| pod.annotations["opensearch.org/last-applied"].is_null();
+    until("Dashboards to settle", || matches!(&ns.pods("search-dashboards")[..], [pod] if is_newest(pod)));
     let steps = [("hot", "search-hot", 2), ("ui", "search-dashboards", 1), ("cold", "search-cold", 3)];
     assert_rolls(&ns, &steps, &["opensearchclusters/search"]);
 }
