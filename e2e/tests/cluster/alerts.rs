@@ -80,8 +80,10 @@ fn a_stalled_reload_alerts_and_a_redirect_is_not_followed() {
     let ns = Namespace::new("stalled-alert");
     web(&ns);
     let receiver = Receiver::start(&[Answer::Redirect]);
-    let _controller = alerting(&ns, &receiver.url(), "gchat").arg("--rollout-timeout=2s").start();
+    let controller = alerting(&ns, &receiver.url(), "gchat").arg("--rollout-timeout=2s").start();
     ns.apply(secret("db", &[("k", BROKEN)]));
+    // `status` works from the controller's settings, which lack the URL.
+    controller.state("web", "Stalled");
     for post in receiver.received(2, "web") {
         assert!(post.uri.ends_with(TOKEN) && post.body.to_lowercase().contains("stalled"), "{post:?}");
     }

@@ -130,6 +130,14 @@ fn the_real_crds_accept_the_monitors_and_the_rules() {
     }
 }
 
+#[test]
+fn the_plain_manifest_applies_and_its_pod_is_admitted() {
+    let ns = Namespace { cluster: Cluster::shared(), name: "operator-reloader".into() };
+    let folder = e2e::repository().join("charts/manifests");
+    ns.kubectl(&["apply", "--warnings-as-errors", "--kustomize", folder.to_str().unwrap()]).ok();
+    ns.running("operator-reloader", 1);
+}
+
 fn apply_strictly(ns: &Namespace, objects: Value) {
     let folder = e2e::process::scratch();
     let file = folder.path().join("objects.json");
