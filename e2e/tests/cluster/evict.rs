@@ -13,7 +13,7 @@ const STRATEGY: &str = "operator-reloader.io/strategy";
 
 /// Three pods of `workload`, named `web`, that use the Secret `db` and take a moment to start.
 fn unmapped(hint: &str, workload: Value) -> (Namespace, Pods) {
-    let (ns, kind) = (Namespace::new(hint), OwnerKind::new("evict.e2e.test", "Unmapped"));
+    let (ns, kind) = (Namespace::new(hint), OwnerKind::new("evict.e2e.test", "Evictee"));
     ns.cluster.operate(kind.clone());
     change(&ns, "1");
     let workload = json!({}).pod_annotated(START_MILLIS, "400").with(workload);
@@ -85,7 +85,7 @@ fn all_three_pods_are_replaced_one_at_a_time_and_no_spec_is_written() {
 #[test]
 fn the_strategy_can_be_set_on_the_unmapped_owner() {
     let (ns, web) = unmapped("evict-owner", deployment("web", 3));
-    ns.annotate("Unmapped", "owner", STRATEGY, "evict");
+    ns.annotate("Evictee", "owner", STRATEGY, "evict");
     let controller = ns.controller().start();
     change(&ns, "2");
     web.replaced().assert_data("db/password", "2");
