@@ -9,7 +9,7 @@ use crate::admission::Denial;
 use crate::api::Verb;
 use crate::controller::Controller;
 use crate::namespace::Namespace;
-use crate::objects::{Edit, deployment, secret};
+use crate::objects::{Edit, STAMP, deployment, secret};
 use crate::proxy::{Fault, Interruption, Proxy};
 use crate::wait::until;
 
@@ -40,7 +40,7 @@ pub enum Trouble {
 pub struct Tally {
     /// Deployments that do not run the latest value.
     pub lost: usize,
-    /// Pods created beyond one for each rotation.
+    /// Pods created beyond one for each rotation, [`Fleet::twins`] aside.
     pub spare: usize,
 }
 
@@ -52,6 +52,9 @@ pub struct Fleet {
     /// Each Deployment and its Secret.
     members: Vec<(String, String)>,
     round: usize,
+    /// Second pods from one template, made while the API server restarted. The ReplicaSet controller repeats a
+    /// creation whose answer it lost; that is no restart.
+    pub twins: usize,
 }
 
 impl Fleet {
@@ -75,7 +78,7 @@ impl Fleet {
         let proxy = Proxy::start(&namespace.cluster);
         let launch = namespace.controller().server(&proxy.url).arg("--lease-duration=6s").arg("--request-timeout=3s");
         let controller = launch.arg("--brake-reloads=0").start();
-        Self { namespace: namespace.clone(), proxy, controller, secrets, members, round: 0 }
+        Self { namespace: namespace.clone(), proxy, controller, secrets, members, round: 0, twins: 0 }
     }
 
     /// Gives every Secret a new value through `trouble`. Spare pods are counted from the fleet's start.
@@ -101,9 +104,21 @@ impl Fleet {
         self.converge(|| std::thread::sleep(Duration::from_millis(200)));
         self.proxy.heal();
         self.controller.settle();
-        let spare =
-            |(member, _): &(String, String)| self.namespace.history(member).len().saturating_sub(self.round + 1);
-        Tally { lost: self.stale(), spare: self.members.iter().map(spare).sum() }
+        let (pods, stamps) = self.surplus();
+        if trouble == Trouble::ApiServerRestart {
+            self.twins = pods - stamps;
+        }
+        Tally { lost: self.stale(), spare: pods - self.twins }
+    }
+
+    /// The pods, and the different stamps on them, beyond one for each Deployment and rotation.
+    fn surplus(&self) -> (usize, usize) {
+        self.members.iter().fold((0, 0), |(pods, stamps), (member, _)| {
+            let history = self.namespace.history(member);
+            let different: HashSet<_> = history.iter().map(|pod| pod.annotations[STAMP].as_str()).collect();
+            let beyond = |count: usize| count.saturating_sub(self.round + 1);
+            (pods + beyond(history.len()), stamps + beyond(different.len()))
+        })
     }
 
     fn rotate(&self) {

@@ -58,5 +58,6 @@ fn main() -> ExitCode {
         .map(|part| part.iter().sum::<f64>() / quarter as f64);
     let done = rounds * secrets as usize;
     println!("{done} rotations: {} lost, {} spare; memory {early:.1} MiB, then {late:.1} MiB", total.lost, total.spare);
+    println!("Kubernetes made {} pods twice from one template while its API server restarted", fleet.twins);
     if total == Tally::default() && late <= early * FLAT { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

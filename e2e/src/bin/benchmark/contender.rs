@@ -9,7 +9,7 @@ use e2e::identity::Identity;
 use e2e::prelude::*;
 use e2e::process::{Process, free_port, scratch};
 
-use crate::load::{Patches, random_secret, rotate, user_of};
+use crate::load::{Patches, random_secret, rest, rotate, user_of};
 use crate::results::Column;
 
 const PROBE: &str = "probe";
@@ -63,8 +63,7 @@ impl Contender {
             std::thread::sleep(Duration::from_millis(100));
         }
         let seconds_to_ready = started.elapsed().as_secs_f64();
-        // Lets the probe's reload and the last of the start-up work end.
-        std::thread::sleep(Duration::from_secs(2));
+        rest();
         Running { process, user: identity.user, home, seconds_to_ready, _folder: folder }
     }
 

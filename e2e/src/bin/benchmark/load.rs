@@ -17,6 +17,11 @@ pub fn cluster() -> Cluster {
     Cluster::start_with(&Options { nodes: Nodes::Absent, ..Options::default() })
 }
 
+/// Comes before everything that is timed, so that earlier work has ended.
+pub fn rest() {
+    std::thread::sleep(Duration::from_secs(2));
+}
+
 /// Sends each path and body, 16 at a time.
 pub fn send_all(api: &Api, verb: Verb, requests: impl IntoIterator<Item = (String, Value)>) {
     runtime().block_on(stream::iter(requests).for_each_concurrent(AT_A_TIME, async |(path, body)| {

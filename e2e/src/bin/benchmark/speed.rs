@@ -29,6 +29,7 @@ fn floor(cluster: &Cluster, deployments: impl Iterator<Item = (String, String)>)
     let requests: Vec<_> = deployments.map(request).collect();
     // Opens the connections first.
     send_all(&api, Verb::Get, requests.iter().take(32).map(|(path, _)| (path.clone(), Value::Null)));
+    load::rest();
     let (mut patches, started) = (Patches::by(cluster, &identity.user), Timestamp::now());
     send_all(&api, Verb::MergePatch, requests);
     patches.seconds_until(started, "app-", WORKLOADS)
@@ -70,6 +71,7 @@ pub fn many_namespaces(turns: &[Contender]) -> Results {
 
     for &contender in turns {
         if contender == Contender::Ours {
+            load::rest();
             // The time counts from the first Secret's write, so the floor includes those writes too.
             let started = rotate(&cluster, secrets());
             let writes = Timestamp::now().duration_since(started).as_secs_f64();
