@@ -59,6 +59,8 @@ pub struct Definitions(watch::Receiver<Option<HashMap<String, u64>>>);
 struct Progress {
     resume_from: Option<String>,
     has_listed: bool,
+    /// No version has expired, and no CRD gone, since the last list.
+    may_expire: bool,
     failures: u32,
     /// Whether the failure that was last logged was a refusal.
     logged: Option<bool>,
@@ -110,7 +112,7 @@ impl<T: Send> Watch<T> {
         api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc();
         progress.failures += 1;
         // An expired version or a removed CRD is ordinary, the first time.
-        if !matches!(error.code(), Some(404 | 410)) || progress.failures > 1 {
+        if !(matches!(error.code(), Some(404 | 410)) && std::mem::take(&mut progress.may_expire)) {
             match progress.logged.replace(forbidden) {
                 Some(logged) if logged == forbidden => {}
                 _ if forbidden && self.optional => tracing::info!("going without {}: {error}", self.id),
@@ -129,7 +131,7 @@ impl<T: Send> Watch<T> {
     async fn follow(&self, api: &Api, request: Request, progress: &mut Progress) -> Result<(), Error> {
         if progress.resume_from.is_none() {
             progress.resume_from = Some(self.list(api, request.clone(), self.is_source && !progress.has_listed).await?);
-            progress.has_listed = true;
+            (progress.has_listed, progress.may_expire) = (true, true);
         }
         let started = Instant::now();
         let result = self.stream(api, &request, progress).await;

@@ -8,7 +8,8 @@ use crate::{
 };
 
 /// Keys that Reloader or we write, and those that only a mapping reads.
-const NOT_MISSPELT: [&str; 5] = ["last-reloaded-from", "paused-at", "rollout-strategy", "/stamp", "/recreated"];
+const NOT_MISSPELT: [&str; 6] =
+    ["last-reloaded-from", "paused-at", "rollout-strategy", "/stamp", "/recreated", "/namespace"];
 
 fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>, within: usize) -> Option<&'a str> {
     let distances = known.map(|known| (strsim::damerau_levenshtein(&text.to_lowercase(), known), known));
