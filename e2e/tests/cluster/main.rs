@@ -2,8 +2,8 @@
 
 mod alerts;
 mod catalog;
-mod compat;
 mod commands;
+mod compat;
 mod csi;
 mod delays;
 mod deploy_tools;
