@@ -88,6 +88,14 @@ fn a_forbidden_namespace_is_reported_and_the_others_work() {
     until("the ledger to record both workloads of the reopened namespace", || {
         json!(controller.ledger()).to_string().matches(&closed.name).count() >= in_closed.len()
     });
+    // The watches return one by one, and a source is first recorded when its own has.
+    until("every watch of that namespace to be up", || {
+        let is_down = |line: &str| {
+            line.starts_with("operator_reloader_watch_up") && line.contains(series[0]) && line.ends_with(" 0")
+        };
+        !controller.metrics().lines().any(is_down)
+    });
+    controller.settle();
     reloads(&closed, in_closed);
 }
 
