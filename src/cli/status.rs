@@ -153,7 +153,10 @@ fn verdict(rows: &[Row], is_blind: bool, is_late: bool) -> Option<Result<()>> {
 
 /// After the first time, only what has changed.
 fn render(rows: &[Row], before: Option<&[Row]>, args: &Args, palette: Palette, now: Timestamp) -> Result<String> {
-    let essence = |row: &Row| Row { message: String::new(), since: None, ..row.clone() };
+    let essence = |row: &Row| {
+        let stale_pods = row.stale_pods.iter().filter(|_| args.output.is_some()).cloned().collect();
+        Row { message: String::new(), since: None, stale_pods, ..row.clone() }
+    };
     let before: Option<Vec<Row>> = before.map(|before| before.iter().map(essence).collect());
     let is_news = |row: &Row| before.as_ref().is_none_or(|before| !before.contains(&essence(row)));
     if before.as_ref().is_some_and(|before| before.len() == rows.len()) && !rows.iter().any(is_news) {
@@ -188,9 +191,15 @@ fn render(rows: &[Row], before: Option<&[Row]>, args: &Args, palette: Palette, n
     };
     let heading =
         ["NAMESPACE", "TARGET", "STATE", "REASON", "CAUSE", "AGE", "PATH", "STALE PODS", "MESSAGE"].map(String::from);
+    // Never printed. It keeps the columns in place while rows come one by one.
+    let spacer = [0, 0, 8, 17, 32, 6, 0, 0, 0].map(|width| " ".repeat(if args.watch || args.wait { width } else { 0 }));
     let wanted = usize::from(!args.all_namespaces)..if args.output.is_some() { heading.len() } else { 6 };
-    let table: Vec<Vec<String>> =
-        [heading].into_iter().chain(rows.iter().map(cells)).map(|cells| cells[wanted.clone()].to_vec()).collect();
+    let table: Vec<Vec<String>> = [heading]
+        .into_iter()
+        .chain(rows.iter().map(cells))
+        .chain([spacer])
+        .map(|cells| cells[wanted.clone()].to_vec())
+        .collect();
     let has_heading = before.as_ref().is_none_or(Vec::is_empty) && !rows.is_empty();
     let is_shown = [has_heading].into_iter().chain(rows.iter().map(is_news));
     Ok(terminal::columns(&table)
@@ -257,7 +266,10 @@ mod tests {
         let mut rows = sample();
         assert_eq!(shown(&["-w"], &rows, Some(&sample())), "");
         (rows[1].state, rows[1].reason) = (State::Pending, Reason::Delay);
-        assert_eq!(shown(&["-w"], &rows, Some(&sample())), "deployment/web        Pending   Delay    -           -\n");
+        assert_eq!(
+            shown(&["-w"], &rows, Some(&sample())),
+            format!("{:22}{:11}{:20}{:35}-\n", "deployment/web", "Pending", "Delay", "-")
+        );
     }
 
     #[test]

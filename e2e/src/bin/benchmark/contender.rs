@@ -18,13 +18,18 @@ const PROBE: &str = "probe";
 pub enum Contender {
     Ours,
     Reloader,
+    Wave,
 }
+
+/// Each peer, and the variable that names its binary.
+pub const PEERS: [(Contender, &str); 2] = [(Contender::Reloader, "E2E_RELOADER"), (Contender::Wave, "E2E_WAVE")];
 
 impl From<Contender> for Column {
     fn from(contender: Contender) -> Self {
         match contender {
             Contender::Ours => Self::Ours,
             Contender::Reloader => Self::Reloader,
+            Contender::Wave => Self::Wave,
         }
     }
 }
@@ -55,7 +60,7 @@ impl Contender {
         let (mut patches, started) = (Patches::by(cluster, &identity.user), Instant::now());
         let log = cluster.logs().join(format!("{}.log", home.name));
         let mut process = Process::spawn(self.command(port).env("KUBECONFIG", kubeconfig), &log);
-        let says_ready = || self == Self::Reloader || http_get(port, "/readyz").is_ok_and(|(code, _)| code == 200);
+        let says_ready = || self != Self::Ours || http_get(port, "/readyz").is_ok_and(|(code, _)| code == 200);
         while patches.times(PROBE).is_empty() || !says_ready() {
             process.assert_running();
             assert!(started.elapsed() < Duration::from_secs(300), "not ready: see {}", log.display());
@@ -63,18 +68,28 @@ impl Contender {
             std::thread::sleep(Duration::from_millis(100));
         }
         let seconds_to_ready = started.elapsed().as_secs_f64();
-        rest();
+        // Wave restarts every workload when it is installed, and that must not be timed.
+        loop {
+            let before = patches.times("").len();
+            rest();
+            if patches.times("").len() == before {
+                break;
+            }
+        }
         Running { process, user: identity.user, home, seconds_to_ready, _folder: folder }
     }
 
     fn command(self, port: u16) -> Command {
-        let mut command;
-        if self == Self::Ours {
-            command = e2e::controller::command();
+        let Some((_, variable)) = PEERS.into_iter().find(|(peer, _)| *peer == self) else {
+            let mut command = e2e::controller::command();
             command.args(["--delay=0s", &format!("--metrics-addr=127.0.0.1:{port}")]);
-        } else {
-            command = Command::new(e2e::path_from_env("E2E_RELOADER").expect("E2E_RELOADER names a binary"));
-            command.env_clear();
+            return command;
+        };
+        let mut command = Command::new(e2e::path_from_env(variable).expect("the peer's binary"));
+        command.env_clear();
+        if self == Self::Wave {
+            // By default it allows one update a second, after the first hundred.
+            command.args(["--update-rate=10000", "--update-burst=10000"]);
         }
         command
     }

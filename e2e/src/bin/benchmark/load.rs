@@ -49,7 +49,7 @@ pub fn create_namespaces(cluster: &Cluster, count: usize) -> Vec<String> {
 
 /// An opted-in Deployment of no replicas.
 pub fn user_of(name: &str, source: &str) -> Value {
-    deployment(name, 0).auto().uses_secret(source)
+    deployment(name, 0).auto().annotated("wave.pusher.com/update-on-config-change", "true").uses_secret(source)
 }
 
 /// A Secret with this many random bytes, which no layer can compress or share.

@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum};
 use e2e::tools;
 
-use contender::Contender;
+use contender::{Contender, PEERS};
 use results::Results;
 
 /// Set in the copy of this program that runs inside the network namespace.
@@ -38,7 +38,7 @@ enum Rows {
     Scale,
 }
 
-/// Set E2E_RELOADER to a Reloader binary to measure it in the same run. Needs Linux.
+/// Set E2E_RELOADER or E2E_WAVE to that peer's binary to measure it in the same run. Needs Linux.
 #[derive(Parser)]
 struct Args {
     /// What to measure; the other rows keep their last figures [default: all]
@@ -55,9 +55,9 @@ struct Args {
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let mut contenders = vec![Contender::Ours];
-    if args.runs > 0 && e2e::path_from_env("E2E_RELOADER").is_some() {
+    contenders.extend(PEERS.into_iter().filter_map(|(peer, variable)| e2e::path_from_env(variable).map(|_| peer)));
+    if args.runs > 0 && contenders.len() > 1 {
         isolate()?;
-        contenders.push(Contender::Reloader);
     }
     let mut results = Results::load()?;
     let chosen = |rows: &&Rows| args.runs > 0 && (args.rows.is_empty() || args.rows.contains(rows));
@@ -80,7 +80,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Reloader listens on port 9090 of every interface, so go on in a network namespace that has only loopback.
+/// The peers listen on every interface, so go on in a network namespace that has only loopback.
 fn isolate() -> anyhow::Result<()> {
     if std::env::var_os(ISOLATED).is_some() {
         return Ok(());
@@ -97,7 +97,7 @@ fn isolate() -> anyhow::Result<()> {
     };
     ensure!(
         unshare("ip link set lo up").status().is_ok_and(|status| status.success()),
-        "cannot make a network namespace for Reloader: install unshare and ip and allow user namespaces, or unset E2E_RELOADER"
+        "cannot make a network namespace for the peers: install unshare and ip and allow user namespaces, or unset E2E_RELOADER and E2E_WAVE"
     );
     let mut again = unshare(r#"ip link set lo up && exec "$@""#);
     again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).env(ISOLATED, "1").env("E2E_BINARY", binary);

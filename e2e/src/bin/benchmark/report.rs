@@ -134,11 +134,11 @@ pub fn table(results: &Results) -> String {
         let cell = |column| {
             results.summary(row.measure, column).map(|summary| row.unit.show_spread(&summary)).unwrap_or_default()
         };
-        let figures = [Column::Ours, Column::Reloader, Column::Floor].map(cell).join(" | ");
+        let figures = [Column::Ours, Column::Reloader, Column::Wave, Column::Floor].map(cell).join(" | ");
         let verdicts: Vec<_> = row.goals.iter().filter_map(|goal| goal.verdict(row, results)).collect();
         Some(format!("| {} | {figures} | {runs} | {} |\n", row.work, verdicts.join("; ")))
     };
-    let head = "| Work | operator-reloader | Reloader | Floor | Runs | Against the goal |\n|---|---|---|---|---|---|\n";
+    let head = "| Work | operator-reloader | Reloader | Wave | Floor | Runs | Against the goal |\n|---|---|---|---|---|---|---|\n";
     ROWS.iter().filter_map(line).fold(head.into(), |table, line| table + &line)
 }
 
@@ -168,7 +168,7 @@ mod tests {
         for (column, runs) in samples {
             runs.iter().for_each(|sample| results.record(Measure::FanOut, column, *sample));
         }
-        let expected = "| 600 ms (500–900) | 36.0 s (33.0–39.0) | 250 ms (200–300) | 3 | \
+        let expected = "| 600 ms (500–900) | 36.0 s (33.0–39.0) |  | 250 ms (200–300) | 3 | \
                         60.0× ahead (goal 50×): met; 2.40× the floor (at most 2×): **missed** |\n";
         assert!(table(&results).ends_with(expected), "{}", table(&results));
     }

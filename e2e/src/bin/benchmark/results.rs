@@ -27,6 +27,7 @@ pub enum Measure {
 pub enum Column {
     Ours,
     Reloader,
+    Wave,
     Floor,
 }
 
