@@ -9,6 +9,7 @@ mod discovery;
 mod error;
 mod events;
 mod jobs;
+mod kubeconfig;
 mod lease;
 mod list;
 mod reads;
@@ -23,7 +24,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use connect::client;
 pub use discovery::Resource;
 pub use error::Error;
 use http::{Method, Request, Response, header};
@@ -31,6 +31,7 @@ use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use kube::client::Body;
+pub use kubeconfig::client;
 pub use lease::{Elector, Leadership};
 use serde::de::DeserializeOwned;
 pub use state::{OpenError, Published, State};

@@ -1,9 +1,12 @@
 //! What the controller says when it cannot start, where its settings come from, and what it serves.
 
-use e2e::controller::{command, http_get};
+use e2e::api::{Task, runtime};
+use e2e::controller::{Launch, command, http_get};
 use e2e::identity::Identity;
 use e2e::prelude::*;
 use e2e::process::{free_port, scratch};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 
 #[track_caller]
 fn assert_one_message(printed: &str, words: &[&str]) {
@@ -24,6 +27,65 @@ fn an_unreachable_server_is_named() {
     let mut controller = Namespace::new("unreachable").controller().server(&format!("https://{address}")).spawn();
     assert!(!controller.process.exited().success());
     assert_one_message(&controller.log(), &[&address]);
+}
+
+/// An HTTP proxy that leads to the API server, whatever it is asked for.
+fn tunnel(cluster: &Cluster) -> (String, Task) {
+    let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (url, server) = (format!("http://{}", listener.local_addr().unwrap()), cluster.url().replace("https://", ""));
+    let serve = async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (mut client, mut head) = (BufReader::new(client), String::new());
+            while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await.is_ok_and(|read| read > 0) {}
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            let mut server = TcpStream::connect(&server).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    };
+    (url, Task::spawn(serve))
+}
+
+#[test]
+fn the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback() {
+    let ns = Namespace::new("proxied");
+    ns.apply(deployment("web", 0).auto().uses_secret("db"));
+    let closed = format!("127.0.0.1:{}", free_port());
+    let controller = ns.controller().env("HTTPS_PROXY", &format!("http://{closed}")).start();
+    controller.recorded("web");
+
+    let (folder, (url, _tunnel)) = (scratch(), tunnel(&ns.cluster));
+    let identity = Identity::new(&ns, "visitor");
+    identity.grant_everything();
+    let status_through = |proxy: &str| {
+        let (mut kubeconfig, file) = (identity.kubeconfig(&format!("https://{closed}")), folder.path().join("config"));
+        kubeconfig["clusters"][0]["cluster"]["proxy-url"] = proxy.into();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let Launch { state, instance, .. } = &controller.launch;
+        command()
+            .args(["status", "--state-namespace", &state.name, "--instance", instance])
+            .env("KUBECONFIG", file)
+            .run()
+    };
+    assert!(status_through(&url).ok().contains("deployment/web"));
+    for (scheme, words) in [("http", "through the proxy 127.0.0.1"), ("ftp", "start it with http://")] {
+        let printed = status_through(&format!("{scheme}://me:hunter2@{closed}")).failed();
+        assert_one_message(&printed, &[words]);
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[test]
+fn a_broken_kubeconfig_is_located_and_not_quoted() {
+    let folder = scratch();
+    let file = folder.path().join("config");
+    std::fs::write(&file, "users:\n- name: me\n  user:\n    token: hunter2\n     oops: [\n").unwrap();
+    for printed in [
+        command().arg("status").arg("--kubeconfig").arg(&file).run().failed(),
+        command().arg("status").env("KUBECONFIG", &file).run().failed(),
+    ] {
+        assert_one_message(&printed, &["line 5"]);
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
 }
 
 #[test]
