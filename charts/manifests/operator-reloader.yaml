@@ -359,10 +359,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 512Mi
+              memory: 256Mi
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 32Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

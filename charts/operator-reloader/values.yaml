@@ -141,10 +141,10 @@ podDisruptionBudget:
   # @schema {"type": ["integer", "string"]}
   maxUnavailable: 1
 
-# -- The container's requests and limits.
+# -- The container's requests and limits. The request covers 10,000 Secrets, and the limit is over twice what 100,000 take.
 resources:
-  requests: {cpu: 10m, memory: 64Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
 # -- The pod's security context. The image's user is 65532.
 podSecurityContext:
   runAsNonRoot: true
