@@ -1,5 +1,5 @@
 # Any image with cargo, a C compiler, glibc's static archives and CA roots will do.
-ARG BUILDER=docker.io/library/rust:1.95-bookworm
+ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src
