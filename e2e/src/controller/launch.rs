@@ -21,8 +21,14 @@ pub fn binary() -> &'static Path {
 fn build() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(crate::repository()).stderr(Stdio::inherit());
-    cargo.args(["build", "--workspace", "--bin=operator-reloader", "--message-format=json-render-diagnostics"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.args(["build", "--bin=operator-reloader", "--message-format=json-render-diagnostics"]);
+    if cfg!(debug_assertions) {
+        cargo.arg("--workspace");
+    } else {
+        // As the Dockerfile builds it, since shared libraries would add to its resident memory.
+        cargo.args(["--release", "--package=operator-reloader", "--target=host-tuple", "--target-dir=target/static"]);
+        cargo.env("RUSTFLAGS", "-C target-feature=+crt-static");
+    }
     // Build scripts watch what the outer cargo set for us, and would rebuild their crates.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))

@@ -1,6 +1,6 @@
 //! The table: each row's figures, its goal, and whether the goal was met.
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use crate::chart;
 use crate::results::{Column, Measure, Results, Summary};
@@ -143,6 +143,9 @@ pub fn table(results: &Results) -> String {
 }
 
 pub fn publish(results: &Results) -> anyhow::Result<()> {
+    if let Some(row) = ROWS.iter().find(|row| results.summary(row.measure, Column::Ours).is_none()) {
+        bail!("the page would lose the row {:?}, which has no figures here: run without --rows", row.work);
+    }
     let docs = e2e::repository().join("docs");
     let page = std::fs::read_to_string(docs.join("performance.md")).context("cannot read docs/performance.md")?;
     let parts = page.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
@@ -171,5 +174,12 @@ mod tests {
         let expected = "| 600 ms (500–900) | 36.0 s (33.0–39.0) |  | 250 ms (200–300) | 3 | \
                         60.0× ahead (goal 50×): met; 2.40× the floor (at most 2×): **missed** |\n";
         assert!(table(&results).ends_with(expected), "{}", table(&results));
+    }
+
+    #[test]
+    fn figures_with_a_row_missing_are_not_published() {
+        let mut results = Results::default();
+        results.record(Measure::FanOut, Column::Ours, 0.5);
+        assert!(publish(&results).unwrap_err().to_string().contains("An unrelated change"));
     }
 }
