@@ -26,6 +26,24 @@ fn completions_know_the_commands() {
 }
 
 #[test]
+fn bash_completes_at_every_depth() {
+    let script = r#"eval "$("$0" completions bash)"
+        COMP_WORDS=(operator-reloader "$@") COMP_CWORD=$#
+        function=$(complete -p operator-reloader) && function=${function##*-F }
+        ${function%% *} operator-reloader "${COMP_WORDS[$#]}" "${COMP_WORDS[$# - 1]}"
+        echo "${COMPREPLY[*]}""#;
+    for (words, expected) in [
+        ("ex", "explain"),
+        ("status --wa", "--watch --wait"),
+        ("mappings ch", "check"),
+        ("mappings check --cr", "--crds"),
+    ] {
+        let args: Vec<&str> = ["-c", script, BINARY].into_iter().chain(words.split(' ')).collect();
+        assert_eq!(run("bash", &args), (true, format!("{expected}\n")), "{words}");
+    }
+}
+
+#[test]
 fn as_a_kubectl_plugin_it_never_runs_the_controller() {
     let folder = tempfile::tempdir().unwrap();
     let plugin = folder.path().join("kubectl-reloader");

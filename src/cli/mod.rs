@@ -102,12 +102,15 @@ async fn run() -> Result<ExitCode> {
             let code = mappings::run(command, catalog, async || api::client(&settings.common).await).await?;
             Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
         }
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
-            terminal::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
-        }
+        Some(Command::Completions { shell }) => terminal::print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
+    // For bash, clap_complete 4.6 spells the hyphen of our name in two ways, so that no subcommand's case matches.
+    String::from_utf8_lossy(&script).replace("operator__subcmd__reloader", "operator__reloader")
 }
 
 fn check_operators(common: &Common) -> Result<()> {
