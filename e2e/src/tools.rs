@@ -75,7 +75,7 @@ fn installed(program: &str) -> bool {
 
 fn install(prefix: &Path, spec: &str) {
     if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find(|program| installed(program)) {
-        let args = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", spec, "--prefix"];
+        let args = ["create", "--yes", "--override-channels", "--channel=conda-forge", spec, "--prefix"];
         Command::new(conda).args(args).arg(prefix).run().ok();
     } else if installed("pixi") {
         Command::new("pixi").args(["init", "--channel=conda-forge"]).arg(prefix).run().ok();
