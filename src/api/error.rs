@@ -10,6 +10,8 @@ use crate::{engine::Refusal, model::show_duration};
 const LONGEST_MESSAGE: usize = 600;
 const STRICT: &str = "strict decoding error:";
 const REFUSED: &str = "the schema refuses the patch:";
+/// All that the API server says of a JSON Patch whose `test` fails.
+const FAILED_TEST: &str = "the server rejected our request due to an error in our request";
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +70,9 @@ impl Error {
                 let cause = object.rsplit_once(STRICT).map_or(" a value has the wrong type", |(_, cause)| cause);
                 format!("{REFUSED}{cause}; correct the mapping, with `operator-reloader mappings check`")
             }
+            None if code == 422 && message == FAILED_TEST => {
+                "another writer changed the object before the patch".into()
+            }
             None => message.into(),
         };
         let message = message.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_MESSAGE).collect();
@@ -122,6 +127,12 @@ impl From<Error> for Refusal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failed_test_is_told_as_a_lost_race() {
+        let Refusal { message, outdated, .. } = Error::status(422, FAILED_TEST, None).into();
+        assert!(message.starts_with("another writer") && outdated, "{message}");
+    }
 
     #[test]
     fn a_refused_patch_gives_its_cause_and_none_of_the_object() {

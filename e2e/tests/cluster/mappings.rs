@@ -1,13 +1,13 @@
 //! Each part of the mapping format, on a running controller.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use e2e::api::Verb;
 use e2e::controller::command;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 use e2e::process::scratch;
+use e2e::proxy::{Fault, Interruption, Proxy};
 
 const GROUP: &str = "mappings.e2e.test";
 
@@ -85,27 +85,29 @@ fn one_node_pool_rolls_alone_while_the_list_is_being_reordered() {
     names.iter().for_each(|name| change(&ns, name, "1"));
     ns.apply(pools(&names));
     let [mut hot, warm, cold] = names.map(|name| ns.running(name, 2));
-    let controller = ns.controller().start();
+    let proxy = Proxy::start(&ns.cluster);
+    let controller = ns.controller().server(&proxy.url).start();
 
-    let (is_done, path, shuffler) =
-        (std::sync::Arc::new(AtomicBool::new(false)), ns.path("OpenSearchCluster", "search"), ns.clone());
-    let reordering = std::thread::spawn({
-        let (is_done, started) = (is_done.clone(), Instant::now());
-        let rotate = json!([{"op": "move", "from": "/spec/nodePools/0", "path": "/spec/nodePools/-"}]);
-        move || {
-            while !is_done.load(Ordering::SeqCst) && started.elapsed() < e2e::wait::PATIENCE {
-                shuffler.api().request(Verb::JsonPatch, &path, &rotate);
-                std::thread::sleep(Duration::from_millis(40));
-            }
-        }
-    });
+    let rotate = json!([{"op": "move", "from": "/spec/nodePools/0", "path": "/spec/nodePools/-"}]);
+    let refusals = || controller.requests().iter().filter(|request| request.code == 422).count();
     for value in ["2", "3", "4"] {
+        // With its watch cut off, the controller is sure to aim at the place that the pool has just left.
+        proxy.inject(|call| call.path.ends_with("opensearchclusters").then_some(Fault::ServerError));
+        until("the watch to be cut off", || {
+            proxy.interrupt("opensearchclusters", Interruption::Reset);
+            !proxy.injected().is_empty()
+        });
+        let refused = refusals();
+        ns.api().request(Verb::JsonPatch, &ns.path("OpenSearchCluster", "search"), &rotate);
         change(&ns, "hot", value);
+        until("the patch to be refused", || refusals() > refused);
+        hot.assert_kept();
+
+        proxy.heal();
         hot = hot.replaced();
         hot.assert_data("hot/password", value);
+        controller.state("search", "Current");
     }
-    is_done.store(true, Ordering::SeqCst);
-    reordering.join().unwrap();
 
     controller.settle();
     [hot, warm, cold].iter().for_each(Pods::assert_kept);
