@@ -111,6 +111,7 @@ fn a_replacement_that_is_not_ready_stops_it_until_the_source_is_mended() {
     let (ns, web) = unmapped("evict-broken", evicting(deployment("web", 3)));
     let (controller, availability) = (ns.controller().arg("--rollout-timeout=4s").start(), Availability::watch(&ns));
     change(&ns, BROKEN);
+    until("a broken replacement", || ns.pods("web").iter().any(|pod| pod.running && !pod.ready));
     controller.state("web", "Stalled");
     assert_eq!((web.left(), web.created_since()), (2, 1));
     change(&ns, "mended");

@@ -196,6 +196,7 @@ fn a_halt_breaks_two_of_thirty_and_the_fix_reaches_all() {
     let halted = || controller.metric("operator_reloader_targets", &[r#"reason="Halted""#]);
     let stalled = || controller.metric("operator_reloader_targets", &[r#"state="Stalled""#]);
     until("two to stall and the rest to be halted", || (stalled(), halted()) == (2.0, 28.0));
+    until("two broken pods", || apps.iter().filter(|(_, pods)| pods.created_since() > 0).count() >= 2);
     assert_eq!(apps.iter().filter(|(_, pods)| pods.created_since() == 0 && pods.left() == 1).count(), 28);
 
     set(&ns, "fixed");
