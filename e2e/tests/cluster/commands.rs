@@ -25,7 +25,12 @@ fn status_waits_for_a_change_that_was_only_just_made() {
     let controller = ns.controller().arg("--delay=2s").start();
     set(&ns, "2");
     let progress = controller.cli(&["status", "-n", &ns.name, "--wait"]).ok();
-    assert_eq!(pods.left(), 0);
+    // From the API server, since the kubelet's watch may be a moment behind the command.
+    let now = ns.list("Pod");
+    assert!(
+        now.len() == 2 && now.iter().all(|pod| pods.pods.iter().all(|old| pod["metadata"]["uid"] != old.uid)),
+        "{now:?}"
+    );
     assert_says(&progress, &["TARGET", "deployment/web", "Secret/db", "Current"]);
 }
 
