@@ -121,10 +121,7 @@ fn a_newer_format_is_refused_untouched() {
     let mut controller = launch.spawn();
 
     controller.logged(&[&name, "format 2"]);
-    if controller.process.exit_status().is_none() {
-        assert_eq!(e2e::controller::http_get(controller.port, "/readyz").unwrap().0, 503);
-        controller.terminate();
-    }
+    assert!(!controller.process.exited().success());
     assert_eq!(controller.launch.state.get("ConfigMap", &name), newer);
     pods.assert_kept();
 }
