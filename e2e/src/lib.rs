@@ -30,6 +30,7 @@ pub mod real;
 pub mod receiver;
 pub mod rollouts;
 pub mod tools;
+pub mod tunnel;
 pub mod wait;
 
 /// What nearly every scenario needs.

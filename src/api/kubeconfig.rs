@@ -1,6 +1,6 @@
 //! Finds the cluster, and the way to it, as kubectl does. No error quotes the file or a proxy's URL: both hold passwords.
 
-use std::net::IpAddr;
+use std::{env, net::IpAddr, path::PathBuf};
 
 use anyhow::{Result, anyhow};
 use http::{HeaderValue, Uri, header};
@@ -19,14 +19,20 @@ pub async fn client(common: &Common) -> Result<Client> {
 }
 
 pub(super) async fn config(common: &Common) -> Result<Config> {
-    let mut config = match (load(common).await, &common.kubeconfig) {
+    let paths = env::var_os("KUBECONFIG").unwrap_or_default();
+    let listed: Vec<PathBuf> = env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()).collect();
+    let mut config = match (load(common, &listed).await, &common.kubeconfig) {
         (Ok(config), _) => config,
+        (Err(KubeconfigError::ParseNoProxy(error)), _) => {
+            return Err(anyhow!("cannot use NO_PROXY: {error}; list hosts, addresses or ranges, one comma apart"));
+        }
         (Err(error), Some(path)) => {
             let (path, error) = (path.display(), described(&error));
             return Err(anyhow!("cannot use the kubeconfig {path}: {error}; check --kubeconfig and --context"));
         }
         (Err(error), None) => {
-            Config::incluster().ok().filter(|_| names_no_cluster(common, &error)).ok_or_else(|| {
+            let is_named = common.context.is_some() || !listed.is_empty();
+            Config::incluster().ok().filter(|_| means_own_cluster(is_named, &error)).ok_or_else(|| {
                 anyhow!(
                     "no usable kubeconfig: {}; pass --kubeconfig and --context, or set KUBECONFIG",
                     described(&error)
@@ -48,32 +54,36 @@ pub(super) fn build(config: Config) -> Result<Client> {
     })
 }
 
-async fn load(common: &Common) -> Result<Config, KubeconfigError> {
-    let file = common.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+async fn load(common: &Common, listed: &[PathBuf]) -> Result<Config, KubeconfigError> {
+    let file = common.kubeconfig.as_ref().map_or_else(|| read_merged(listed), Kubeconfig::read_from)?;
     let context = common.context.clone().or_else(|| file.current_context.clone());
-    let names_proxy = context.as_ref().is_some_and(|context| names_proxy(&file, context));
+    let own_proxy = context.as_ref().and_then(|context| own_proxy(&file, context));
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let mut config = Config::from_custom_kubeconfig(file, &options).await?;
-    if !names_proxy {
-        config.proxy_url = config.proxy_url.and_then(|proxy| from_environment(&proxy, &config.cluster_url));
-    }
+    // kube lets NO_PROXY override the file's proxy too.
+    config.proxy_url = own_proxy.or_else(|| from_environment(config.proxy_url.as_ref()?, &config.cluster_url));
     Ok(config)
 }
 
-/// Only then is the pod's own cluster meant. Otherwise a slip would restart pods in the wrong one.
-fn names_no_cluster(common: &Common, error: &KubeconfigError) -> bool {
-    use KubeconfigError::{CurrentContextNotSet, FindPath, ReadConfig};
-    common.context.is_none()
-        && std::env::var_os("KUBECONFIG").is_none_or(|paths| paths.is_empty())
-        && matches!(error, FindPath | ReadConfig(..) | CurrentContextNotSet)
+/// `KUBECONFIG` may list files that do not exist, as long as one does.
+fn read_merged(listed: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let present: Vec<&PathBuf> = listed.iter().filter(|path| path.try_exists().unwrap_or(true)).collect();
+    if present.is_empty() {
+        return Kubeconfig::read();
+    }
+    present.into_iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }
 
-fn names_proxy(file: &Kubeconfig, context: &str) -> bool {
-    let proxy = || {
-        let context = file.contexts.iter().find(|named| named.name == context)?.context.as_ref()?;
-        file.clusters.iter().find(|named| named.name == context.cluster)?.cluster.as_ref()?.proxy_url.as_ref()
-    };
-    proxy().is_some_and(|proxy| !proxy.is_empty())
+/// With a file or context named, or a broken default file, the pod's own cluster could be the wrong one to restart.
+fn means_own_cluster(is_named: bool, error: &KubeconfigError) -> bool {
+    use KubeconfigError::{CurrentContextNotSet, FindPath, ReadConfig};
+    !is_named && matches!(error, FindPath | ReadConfig(..) | CurrentContextNotSet)
+}
+
+fn own_proxy(file: &Kubeconfig, context: &str) -> Option<Uri> {
+    let context = file.contexts.iter().find(|named| named.name == context)?.context.as_ref()?;
+    let cluster = file.clusters.iter().find(|named| named.name == context.cluster)?.cluster.as_ref()?;
+    cluster.proxy_url.as_ref()?.parse().ok()
 }
 
 /// `HTTPS_PROXY` may leave out the scheme, and does not apply to a cluster on this machine, such as kind's.
@@ -99,6 +109,17 @@ fn described(error: &KubeconfigError) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_uses_its_own_cluster_only_if_no_other_was_meant() {
+        let absent = Kubeconfig::read_from("/nonexistent/config").unwrap_err();
+        let broken = Kubeconfig::from_yaml("clusters: [").unwrap_err();
+        let dangling = KubeconfigError::LoadContext("gone".into());
+        assert!(means_own_cluster(false, &absent));
+        assert!(!means_own_cluster(true, &absent));
+        assert!(!means_own_cluster(false, &broken));
+        assert!(!means_own_cluster(false, &dangling));
+    }
 
     #[test]
     fn the_environments_proxy_gets_a_scheme_and_spares_loopback() {

@@ -1,12 +1,11 @@
 //! What the controller says when it cannot start, where its settings come from, and what it serves.
 
-use e2e::api::{Task, runtime};
 use e2e::controller::{Launch, command, http_get};
 use e2e::identity::Identity;
 use e2e::prelude::*;
 use e2e::process::{free_port, scratch};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use e2e::tools::KUBECTL;
+use e2e::tunnel::Tunnel;
 
 #[track_caller]
 fn assert_one_message(printed: &str, words: &[&str]) {
@@ -29,22 +28,6 @@ fn an_unreachable_server_is_named() {
     assert_one_message(&controller.log(), &[&address]);
 }
 
-/// An HTTP proxy that leads to the API server, whatever it is asked for.
-fn tunnel(cluster: &Cluster) -> (String, Task) {
-    let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let (url, server) = (format!("http://{}", listener.local_addr().unwrap()), cluster.url().replace("https://", ""));
-    let serve = async move {
-        while let Ok((client, _)) = listener.accept().await {
-            let (mut client, mut head) = (BufReader::new(client), String::new());
-            while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await.is_ok_and(|read| read > 0) {}
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-            let mut server = TcpStream::connect(&server).await.unwrap();
-            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
-        }
-    };
-    (url, Task::spawn(serve))
-}
-
 #[test]
 fn the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback() {
     let ns = Namespace::new("proxied");
@@ -53,25 +36,52 @@ fn the_kubeconfigs_proxy_is_used_and_the_environments_spares_loopback() {
     let controller = ns.controller().env("HTTPS_PROXY", &format!("http://{closed}")).start();
     controller.recorded("web");
 
-    let (folder, (url, _tunnel)) = (scratch(), tunnel(&ns.cluster));
+    let (folder, tunnel) = (scratch(), Tunnel::http_proxy(&ns.cluster));
     let identity = Identity::new(&ns, "visitor");
     identity.grant_everything();
-    let status_through = |proxy: &str| {
-        let (mut kubeconfig, file) = (identity.kubeconfig(&format!("https://{closed}")), folder.path().join("config"));
+    let file = folder.path().join("config");
+    let status_through = |proxy: &str, no_proxy: &str| {
+        let mut kubeconfig = identity.kubeconfig(&format!("https://{closed}"));
         kubeconfig["clusters"][0]["cluster"]["proxy-url"] = proxy.into();
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         let Launch { state, instance, .. } = &controller.launch;
         command()
             .args(["status", "--state-namespace", &state.name, "--instance", instance])
-            .env("KUBECONFIG", file)
+            .env("KUBECONFIG", &file)
+            .env("NO_PROXY", no_proxy)
             .run()
     };
-    assert!(status_through(&url).ok().contains("deployment/web"));
+    let url = format!("http://{}", tunnel.address);
+    assert!(status_through(&url, "*").ok().contains("deployment/web"));
+    // The same as kubectl: NO_PROXY does not override the file.
+    ns.cluster
+        .command(KUBECTL)
+        .env("KUBECONFIG", &file)
+        .env("NO_PROXY", "*")
+        .args(["get", "--raw=/version"])
+        .run()
+        .ok();
+    assert_one_message(&status_through(&url, "a,,b").failed(), &["NO_PROXY", "one comma apart"]);
     for (scheme, words) in [("http", "through the proxy 127.0.0.1"), ("ftp", "start it with http://")] {
-        let printed = status_through(&format!("{scheme}://me:hunter2@{closed}")).failed();
+        let printed = status_through(&format!("{scheme}://me:hunter2@{closed}"), "").failed();
         assert_one_message(&printed, &[words]);
         assert!(!printed.contains("hunter2"), "{printed}");
     }
+}
+
+#[test]
+fn a_list_of_kubeconfigs_is_merged_and_may_name_missing_files_as_for_kubectl() {
+    let (ns, folder) = (Namespace::new("merged"), scratch());
+    ns.apply(deployment("web", 0));
+    let choice = folder.path().join("choice");
+    let context = json!({"name": "mine", "context": {"cluster": "e2e", "user": "e2e", "namespace": ns.name}});
+    std::fs::write(&choice, json!({"current-context": "mine", "contexts": [context]}).to_string()).unwrap();
+    let list = format!("/nonexistent/a:{}::{}", choice.display(), ns.cluster.kubeconfig().display());
+    let explain = |list: &str| command().args(["explain", "deployment/web"]).env("KUBECONFIG", list).run();
+
+    ns.cluster.command(KUBECTL).env("KUBECONFIG", &list).args(["get", "deployment/web"]).run().ok();
+    assert!(explain(&list).ok().contains(&ns.name));
+    assert_one_message(&explain("/nonexistent/a:/nonexistent/b").failed(), &["/nonexistent/a"]);
 }
 
 #[test]

@@ -10,7 +10,8 @@ use e2e::cluster::{Nodes, Options};
 use e2e::prelude::*;
 use e2e::process::{Process, scratch};
 use e2e::tools::{API_SERVER, Tool};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use e2e::tunnel::Tunnel;
+use tokio::net::UdpSocket;
 
 const POD_NETWORK: &str = "10.88.0.0/24";
 pub const NODE_ADDRESS: &str = "10.88.0.1";
@@ -22,7 +23,7 @@ const SOCKET: &str = "/run/containerd/containerd.sock";
 pub struct Node {
     pub cluster: Cluster,
     _processes: [Process; 3],
-    _tasks: [Task; 2],
+    _network: (Tunnel, Task),
     _files: tempfile::TempDir,
 }
 
@@ -52,8 +53,9 @@ impl Node {
             kubelet.assert_running();
             !cluster.namespace_named("default").list("Node").is_empty()
         });
-        let _tasks = [relay_to(cluster.url().replace("https://", "")), name_server()];
-        Self { cluster, _processes: [scheduler, kubelet, containerd], _tasks, _files: files }
+        // The tunnel does kube-proxy's work for the `kubernetes` Service.
+        let _network = (Tunnel::at(&format!("{SERVICE_ADDRESS}:443"), &cluster), name_server());
+        Self { cluster, _processes: [scheduler, kubelet, containerd], _network, _files: files }
     }
 }
 
@@ -96,17 +98,6 @@ fn kubelet(folder: &Path) -> Command {
     let mut command = Tool { program: "kubelet", ..API_SERVER }.command();
     command.args(["--node-ip", NODE_ADDRESS, "--config"]).arg(folder.join("kubelet.yaml"));
     command
-}
-
-/// Does kube-proxy's work for the `kubernetes` Service.
-fn relay_to(api_server: String) -> Task {
-    let listener = runtime().block_on(TcpListener::bind((SERVICE_ADDRESS, 443))).expect("bind the Service's address");
-    Task::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let Ok(mut server) = TcpStream::connect(&api_server).await else { continue };
-            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
-        }
-    })
 }
 
 /// Answers every query for an IPv4 address with the node's, and any other with nothing.
