@@ -1,12 +1,13 @@
 //! Child processes that cannot outlive this one, and the folders and ports that they use.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use tokio::net::TcpSocket;
 
 use crate::wait::eventually;
 
@@ -59,8 +60,15 @@ pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..20_000)));
     (0..20_000)
         .map(|_| (12_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .find(|port| try_bind(*port).is_ok())
         .expect("a free loopback port")
+}
+
+/// It must not listen: a child that another thread is starting holds a copy of the socket until its `exec`.
+fn try_bind(port: u16) -> std::io::Result<()> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(([127, 0, 0, 1], port).into())
 }
 
 /// A program in the background, killed when dropped.
@@ -99,7 +107,7 @@ impl Process {
         let _ = self.child.wait();
     }
 
-    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+    fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().expect("poll the child")
     }
 

@@ -134,7 +134,7 @@ fn a_ledger_that_cannot_be_written_is_loud_and_loses_nothing() {
 
     ns.event("web", "ReloadFail", "LedgerFailed");
     controller.logged(&["ERROR", e2e::admission::MESSAGE]);
-    assert_eq!(controller.metric("operator_reloader_ledger_writable", &[]), 0.0);
+    until("the metric to show it", || controller.metric("operator_reloader_ledger_writable", &[]) == 0.0);
     assert_eq!(controller.writes(), [""; 0], "a stamp must be stored before it is sent");
 
     denial.lift();
