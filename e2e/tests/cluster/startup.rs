@@ -77,7 +77,9 @@ fn a_list_of_kubeconfigs_is_merged_and_may_name_missing_files_as_for_kubectl() {
     let context = json!({"name": "mine", "context": {"cluster": "e2e", "user": "e2e", "namespace": ns.name}});
     std::fs::write(&choice, json!({"current-context": "mine", "contexts": [context]}).to_string()).unwrap();
     let list = format!("/nonexistent/a:{}::{}", choice.display(), ns.cluster.kubeconfig().display());
-    let explain = |list: &str| command().args(["explain", "deployment/web"]).env("KUBECONFIG", list).run();
+    let Launch { state, instance, .. } = ns.controller().start().stop();
+    let args = ["explain", "deployment/web", "--state-namespace", &state.name, "--instance", &instance];
+    let explain = |list: &str| command().args(args).env("KUBECONFIG", list).run();
 
     ns.cluster.command(KUBECTL).env("KUBECONFIG", &list).args(["get", "deployment/web"]).run().ok();
     assert!(explain(&list).ok().contains(&ns.name));
