@@ -82,3 +82,34 @@ fn an_unreachable_server_gets_one_message() {
         assert!(text.contains(&closed.to_string()), "{text}");
     }
 }
+
+#[test]
+fn no_argument_prints_the_help_outside_a_pod_and_starts_the_controller_in_one() {
+    let (ok, help) = run(BINARY, &[]);
+    assert!(ok && help == run(BINARY, &["--help"]).1 && help.lines().count() < 30, "{help}");
+    for command in ["scan", "restart", "status", "explain", "run", "mappings", "completions"] {
+        assert!(help.contains(&format!("\n  {command} ")) && help.contains(&format!("  operator-reloader {command} ")));
+    }
+    let mut in_pod = Command::new(BINARY);
+    in_pod.env_clear().env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBECONFIG", "/absent");
+    let said = String::from_utf8(in_pod.output().unwrap().stderr).unwrap();
+    assert!(said.contains("ERROR") && said.contains("no usable kubeconfig"), "{said}");
+}
+
+#[test]
+fn the_controller_takes_its_flags_with_or_without_run() {
+    let (absent, alerts) = ("--kubeconfig=/absent", "--alert-on-reload");
+    for (args, words) in [
+        (&[absent][..], "cannot use the kubeconfig /absent"),
+        (&["run", absent], "cannot use the kubeconfig /absent"),
+        (&[absent, "run", "--auto-annotation=a/b", "--enable-ha"], "cannot use the kubeconfig /absent"),
+        (&[alerts, "run", absent], "nowhere to go"),
+        (&["run", absent, alerts], "nowhere to go"),
+    ] {
+        let (ok, text) = run(BINARY, args);
+        assert!(!ok && text.contains(words), "{args:?}: {text}");
+    }
+    let [short, long] = ["-h", "--help"].map(|flag| run(BINARY, &["run", flag]).1);
+    assert!(short.contains("--delay") && !short.contains("--auto-annotation"), "{short}");
+    assert!(long.contains("--auto-annotation") && !long.contains("--enable-ha"), "{long}");
+}

@@ -1,4 +1,4 @@
-//! The command line: with no subcommand it runs the controller.
+//! The command line. `run` starts the controller, and so do flags without a command, as with Reloader.
 
 mod catalog;
 mod explain;
@@ -29,18 +29,26 @@ const EXAMPLES: &str = "\
 Examples:
   operator-reloader scan -A                   Find the pods that hold old data
   operator-reloader restart prometheus/main   Replace them, through the custom resource
-  operator-reloader --dry-run                 Log what would be restarted, and write nothing
   operator-reloader status -A                 Show every target and its state
   operator-reloader explain prometheus/main   Say why it did, or did not, restart
+  operator-reloader run --dry-run             Log what the controller would restart
   operator-reloader mappings suggest MyKind   Print a mapping for another operator
+  operator-reloader completions bash          Print the completions for bash
+
+`operator-reloader run --help` lists the controller's flags. They also start it without `run`.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  operator-reloader run --dry-run --auto-reload-all
+  operator-reloader run --namespaces shop --state-namespace shop
 
 Each flag is also a variable (--delay is OPERATOR_RELOADER_DELAY) and a key in the --config file.";
 
 /// Restarts pods when a ConfigMap or Secret changes, through the custom resource that owns them.
-///
-/// With no command it runs the controller.
 #[derive(Parser)]
-#[command(version, args_override_self = true, after_help = EXAMPLES, max_term_width = 120)]
+#[command(version, args_override_self = true, max_term_width = 120)]
+#[command(after_help = EXAMPLES, help_template = "{about}\n\n{usage-heading} {usage}\n\nCommands:\n{subcommands}{after-help}")]
+#[command(override_usage = "operator-reloader COMMAND [OPTIONS]")]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -58,6 +66,9 @@ enum Command {
     Status(status::Args),
     /// Says why a workload, owner or source does or does not cause a restart
     Explain(explain::Args),
+    /// Runs the controller
+    #[command(args_override_self = true, after_help = RUN_EXAMPLES)]
+    Run(Box<Settings>),
     /// Lists, checks and suggests mappings
     #[command(subcommand)]
     Mappings(mappings::Command),
@@ -89,17 +100,20 @@ async fn run() -> Result<ExitCode> {
     let program = std::env::args_os().next().unwrap_or_default();
     let plugin = Path::new(&program).file_stem().and_then(|name| name.to_str()?.strip_prefix("kubectl-"));
     let name = plugin.map_or(env!("CARGO_PKG_NAME").into(), |plugin| format!("kubectl {}", plugin.replace('_', "-")));
-    // A bare `kubectl reloader` should not start a controller on someone's laptop.
-    let matches = match plugin {
-        Some(_) => command().bin_name(&name).subcommand_required(true).arg_required_else_help(true),
-        None => command(),
+    let mut definition = command().bin_name(&name).override_usage(format!("{name} COMMAND [OPTIONS]"));
+    // Someone who only wants to see what this is must not start a controller on their laptop.
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    if plugin.is_some() {
+        definition = definition.subcommand_required(true).arg_required_else_help(true);
+    } else if std::env::args_os().len() == 1 && !is_in_pod {
+        return Ok(definition.print_help().map(|()| ExitCode::SUCCESS)?);
     }
-    .get_matches_from(settings::joined(std::env::args_os()));
-    let given = settings::gather(&matches)?;
+    let matches = definition.get_matches_from(settings::joined(std::env::args_os()));
+    let given = settings::gather([&matches].into_iter().chain(matches.subcommand_matches("run")))?;
     let settings = given.parse()?;
     catalog::check_operators(&settings.common)?;
     match Cli::from_arg_matches(&matches)?.command {
-        None => {
+        None | Some(Command::Run(_)) => {
             logging::start(&settings.process);
             controller::run(settings, &given).await.map(|()| ExitCode::SUCCESS)
         }

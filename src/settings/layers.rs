@@ -15,10 +15,12 @@ use super::{Given, flags};
 
 const PREFIX: &str = "OPERATOR_RELOADER_";
 
-pub fn gather(matches: &ArgMatches) -> Result<Given> {
+/// Flags may come before `run` and after it, where they win.
+pub fn gather<'a>(matches: impl IntoIterator<Item = &'a ArgMatches>) -> Result<Given> {
+    let typed = Given(matches.into_iter().flat_map(|matches| flags::given(matches).0).collect());
     // As a provider, `Env` would take the quotes off a value, and read `[a-z]` as a list.
     let variables = Env::raw().lowercase(false);
-    merge(flags::given(matches), variables.iter().map(|(name, value)| (name.into_string(), value)))
+    merge(typed, variables.iter().map(|(name, value)| (name.into_string(), value)))
 }
 
 fn merge(flags: Given, environment: impl Iterator<Item = (String, String)>) -> Result<Given> {

@@ -216,46 +216,76 @@ pub struct Alerts {
 #[command(next_help_heading = "Annotation keys")]
 pub struct AnnotationKeys {
     /// Opts in for every source that the pods use
-    #[arg(long, value_name = "KEY", default_value = "reloader.stakater.com/auto")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/auto")]
     pub auto_annotation: String,
     /// The same, for ConfigMaps
-    #[arg(long, value_name = "KEY", default_value = "configmap.reloader.stakater.com/auto")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "configmap.reloader.stakater.com/auto")]
     pub configmap_auto_annotation: String,
     /// The same, for Secrets
-    #[arg(long, value_name = "KEY", default_value = "secret.reloader.stakater.com/auto")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "secret.reloader.stakater.com/auto")]
     pub secret_auto_annotation: String,
     /// The same, for SecretProviderClasses
-    #[arg(long, value_name = "KEY", default_value = "secretproviderclass.reloader.stakater.com/auto")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "secretproviderclass.reloader.stakater.com/auto"
+    )]
     pub secretproviderclass_auto_annotation: String,
     /// Names the ConfigMaps to track
-    #[arg(long, value_name = "KEY", default_value = "configmap.reloader.stakater.com/reload")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "configmap.reloader.stakater.com/reload")]
     pub configmap_annotation: String,
     /// Names the Secrets to track
-    #[arg(long, value_name = "KEY", default_value = "secret.reloader.stakater.com/reload")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "secret.reloader.stakater.com/reload")]
     pub secret_annotation: String,
     /// Names the SecretProviderClasses to track
-    #[arg(long, value_name = "KEY", default_value = "secretproviderclass.reloader.stakater.com/reload")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "secretproviderclass.reloader.stakater.com/reload"
+    )]
     pub secretproviderclass_annotation: String,
     /// Names the ConfigMaps not to track
-    #[arg(long, value_name = "KEY", default_value = "configmaps.exclude.reloader.stakater.com/reload")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "configmaps.exclude.reloader.stakater.com/reload"
+    )]
     pub configmap_exclude_annotation: String,
     /// Names the Secrets not to track
-    #[arg(long, value_name = "KEY", default_value = "secrets.exclude.reloader.stakater.com/reload")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "secrets.exclude.reloader.stakater.com/reload"
+    )]
     pub secret_exclude_annotation: String,
     /// Names the SecretProviderClasses not to track
-    #[arg(long, value_name = "KEY", default_value = "secretproviderclasses.exclude.reloader.stakater.com/reload")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "secretproviderclasses.exclude.reloader.stakater.com/reload"
+    )]
     pub secretproviderclass_exclude_annotation: String,
     /// Opts in for the used sources that carry the match annotation
-    #[arg(long, value_name = "KEY", default_value = "reloader.stakater.com/search")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/search")]
     pub auto_search_annotation: String,
     /// Marks a source for search
-    #[arg(long, value_name = "KEY", default_value = "reloader.stakater.com/match")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/match")]
     pub search_match_annotation: String,
     /// Marks a source as never tracked
-    #[arg(long, value_name = "KEY", default_value = "reloader.stakater.com/ignore")]
+    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/ignore")]
     pub ignore_annotation: String,
     /// Gathers changes for a period
-    #[arg(long, value_name = "KEY", default_value = "deployment.reloader.stakater.com/pause-period")]
+    #[arg(
+        long,
+        hide_short_help = true,
+        value_name = "KEY",
+        default_value = "deployment.reloader.stakater.com/pause-period"
+    )]
     pub pause_deployment_annotation: String,
 }
 
