@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     decision::{Actions, Next, Write},
-    facts::{Admission, Attempt, Member},
+    facts::{Admission, Attempt},
     holds,
     scene::Scene,
     stamping::write_failed,
@@ -12,9 +12,9 @@ use super::{
     verify::{advance, open_tally, unless_stalled},
 };
 use crate::{
-    evidence::Progress,
+    evidence::{Eviction, Progress, is_available},
     ledger::{Phase, Reload},
-    model::{Reason, Status, listed},
+    model::{Reason, Status},
 };
 
 /// A budget's status lags the pods, so its first refusals are no news.
@@ -79,19 +79,12 @@ fn evict(
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (Timestamp::MIN, Timestamp::MIN),
     };
     let Some(tally) = scene.current(answered, actions) else { return status };
-    // Where a workload does not say how many pods it wants, the number at the start stands in.
-    let is_short = facts.members.iter().any(|it| it.workload.replicas.is_none()) && tally.pods().count() < at_start;
-    // An unready pod goes first, and no ready one while any is left: that costs no availability.
-    let next = tally.stale.iter().min_by_key(|(_, pod)| (pod.ready, !pod.controlled, pod.created));
-    let is_calm = !is_short && tally.is_ready() && tally.pods().all(|pod| !pod.terminating);
-    let Some(&(workload, pod)) = next.filter(|_| is_calm) else { return status };
-    if !pod.controlled {
-        let orphans = listed(tally.stale.iter().filter(|(_, pod)| !pod.controlled).map(|(_, pod)| &pod.name));
-        return evicting(&format!("nothing would recreate {orphans}, so replace them yourself"));
-    }
-    if pod.ready && !facts.members.iter().all(|member| is_available(member, sent)) {
-        return evicting("waiting for the workload to call its pods available");
-    }
+    let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
+    let (workload, pod) = match tally.next_eviction(at_start, are_available) {
+        Eviction::Wait => return status,
+        Eviction::Blocked(why) => return evicting(&why),
+        Eviction::Evict(workload, pod) => (workload, pod),
+    };
     match facts.admission {
         Admission::Undecided => {}
         // It gave up its slot while it was held or stalled.
@@ -101,13 +94,6 @@ fn evict(
         }
     }
     status
-}
-
-/// With `minReadySeconds` an eviction is sure to show in the status, so one from before it does not count.
-fn is_available(member: &Member<'_>, evicted: Timestamp) -> bool {
-    let rollout = &member.workload.rollout;
-    rollout.available.is_none_or(|available| Some(available) >= member.workload.replicas)
-        && (!rollout.has_min_ready || rollout.changed > evicted)
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub(super) fn open_tally<'a>(
             format!("{}; asking the pods", changed(reload)),
         )));
     };
-    if !tally.stale.is_empty() || !tally.is_ready() {
+    if !tally.is_done() {
         return Ok(tally);
     }
     Err(unproven(scene.cases)

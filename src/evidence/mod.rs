@@ -8,6 +8,7 @@
 //! | `suspects` | Why does a pod count as stale, and what clears it? (E2 to E4, E7) |
 //! | `baseline` | Which pods hold the data that a source has returned to? (E5) |
 //! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
+//! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
 //! | `echo` | Do the pods change their own source? (E9) |
 //! | `dates` | Without a record, what do the dates suggest? |
@@ -16,6 +17,7 @@ mod baseline;
 mod dates;
 mod echo;
 mod node_cache;
+mod pod_counts;
 mod pod_set;
 mod progress;
 mod suspects;
@@ -24,6 +26,7 @@ pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
 pub use echo::{Echo, Listening};
 pub use node_cache::{NodeCache, Nodes};
+pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
 pub use pod_set::PodSet;
 pub use progress::Progress;
 pub use suspects::{Inquiry, Proof, Suspects};

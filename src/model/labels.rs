@@ -12,7 +12,7 @@ impl Labels {
     /// Whether these are on an object that a controller, this one or another, writes for itself.
     pub fn mark_our_state(&self) -> bool {
         self.get(Self::NAME) == Some(env!("CARGO_PKG_NAME"))
-            && matches!(self.get(Self::COMPONENT), Some("ledger" | "key" | "settings"))
+            && matches!(self.get(Self::COMPONENT), Some("ledger" | "key" | "settings" | "report"))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

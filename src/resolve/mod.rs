@@ -33,7 +33,7 @@ pub use track::{Candidate, Consumed, Verdict};
 pub use walk::{Chain, End, MAX_DEPTH, climb};
 
 use crate::{
-    annotation::Pattern,
+    annotation::{Pattern, Strategy},
     index::{Object, Template, TemplateAt, Topic, Workload, namespace_kind},
     model::{GroupKind, ObjectKey, Reason, SourceKind, Status},
 };
@@ -62,7 +62,24 @@ impl Resolution {
     }
 }
 
+/// Who wants the plan.
+#[derive(Clone, Copy)]
+enum Asker {
+    Controller,
+    /// Someone at the command line, who needs no opt-in and may choose the strategy.
+    Person(Option<Strategy>),
+}
+
 pub fn resolve(cluster: &Cluster<'_>, object: &Object, past: &Past<'_>) -> Resolution {
+    resolve_for(Asker::Controller, cluster, object, past)
+}
+
+/// The plan for a restart by hand, in which every source that the pods use counts as under `auto`.
+pub fn resolve_by_hand(cluster: &Cluster<'_>, object: &Object, strategy: Option<Strategy>) -> Outcome {
+    resolve_for(Asker::Person(strategy), cluster, object, &Past::default()).outcome
+}
+
+fn resolve_for(asker: Asker, cluster: &Cluster<'_>, object: &Object, past: &Past<'_>) -> Resolution {
     let mut resolution = Resolution {
         outcome: Outcome::Waiting(None),
         topics: Vec::new(),
@@ -71,8 +88,8 @@ pub fn resolve(cluster: &Cluster<'_>, object: &Object, past: &Past<'_>) -> Resol
         given: BTreeSet::new(),
         usage: Usage::default(),
     };
-    resolution.outcome =
-        plan(cluster, object, past, &mut resolution).map_or_else(|other| other, |plan| Outcome::Planned(plan.into()));
+    resolution.outcome = plan(asker, cluster, object, past, &mut resolution)
+        .map_or_else(|other| other, |plan| Outcome::Planned(plan.into()));
     if let Err(status) = resolution.usage.check(&object.key) {
         resolution.refuse(status);
     }
@@ -80,6 +97,7 @@ pub fn resolve(cluster: &Cluster<'_>, object: &Object, past: &Past<'_>) -> Resol
 }
 
 fn plan<'a>(
+    asker: Asker,
     cluster: &Cluster<'a>,
     object: &'a Object,
     past: &Past<'a>,
@@ -115,6 +133,10 @@ fn plan<'a>(
     let kinds = SourceKind::ALL.into_iter().filter(|kind| cluster.settings.scope.watches(*kind));
     let mut opt_ins: Vec<OptIn> = kinds.filter_map(|kind| reader.opt_in(kind, !shape.needs_own_opt_in())).collect();
     found.invalid.append(&mut reader.invalid);
+    if let Asker::Person(_) = asker {
+        let carrier = chain.target().map_or(object, |(owner, _)| owner);
+        opt_ins = SourceKind::ALL.map(|kind| OptIn::auto(kind, &carrier.key)).into();
+    }
     if let End::Failed(owner, status) = &chain.end {
         let target = TargetKey { object: owner.clone(), path: "".into() };
         return Err(Outcome::Blocked(target, status.clone(), !opt_ins.is_empty()));
@@ -127,6 +149,11 @@ fn plan<'a>(
         return Err(cluster.policies.gap.as_ref().map_or(Outcome::Ignored(NOT_OPTED_IN), held));
     }
     let (mut policy, filter) = (reader.policy(), reader.key_filter());
+    if let Asker::Person(chosen) = asker {
+        // Under `notify` the controller leaves the restart to people, and this is one.
+        let annotated = if policy.strategy == Strategy::Notify { Strategy::Stamp } else { policy.strategy };
+        policy.strategy = chosen.unwrap_or(annotated);
+    }
     policy.unsafe_value = cluster.policies.gap.clone().or(policy.unsafe_value);
     found.invalid.append(&mut reader.invalid);
 

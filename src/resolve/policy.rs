@@ -36,6 +36,14 @@ pub struct OptIn {
     pub excluded: BTreeSet<Box<str>>,
 }
 
+impl OptIn {
+    /// What `auto` on this object would give.
+    pub(super) fn auto(kind: SourceKind, carrier: &ObjectKey) -> Self {
+        let (names, excluded) = Default::default();
+        Self { kind, object: Some(carrier.clone()), on_template: false, auto: true, search: false, names, excluded }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub delay: Duration,
