@@ -50,7 +50,7 @@ fn pending_work_opens_whole() {
     assert_eq!((entry.patterns.len(), entry.history.len()), (1, 1));
     let (change, reload) = (entry.change.as_ref().unwrap(), entry.reload.as_ref().unwrap());
     let cause = change.causes.values().next().unwrap();
-    assert_eq!((cause.certainty, change.first, change.carrier.unwrap().at), (Certainty::Certain, at(30), at(32)));
+    assert_eq!((cause.certainty, change.first, change.delivery.unwrap().at), (Certainty::Certain, at(30), at(32)));
     assert_eq!((reload.trouble, reload.repeated), (Some(Reason::PodsNotReady), true));
     assert!(matches!(reload.phase, Phase::Evicting { pods: Some(3), .. }));
 

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
-    case::Case,
+    context::TargetContext,
     facts::Member,
     hold::{Hold, held},
-    scene::Scene,
+    workload::WorkloadState,
 };
 use crate::{
     annotation::quoted,
-    evidence::Echo,
+    evidence::SelfWriteLoop,
     ledger::Entry,
     model::{Reason, SourceRef, later, show_duration},
     resolve::Verdict,
@@ -22,12 +22,12 @@ use crate::{
 /// Of one reload. More would not tell which of them keeps changing.
 const MOST_SOURCES: usize = 8;
 
-pub(super) fn hold(scene: Scene<'_, '_>) -> Option<Hold> {
-    if scene.facts.settings.brake_reloads == 0 {
+pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
+    if context.facts.settings.brake_reloads == 0 {
         return None;
     }
-    let holds = [self_made(scene), too_frequent(scene)].into_iter().flatten();
-    let (until, message) = holds.max().filter(|(until, _)| *until > scene.facts.now)?;
+    let holds = [self_made(context), too_frequent(context)].into_iter().flatten();
+    let (until, message) = holds.max().filter(|(until, _)| *until > context.facts.now)?;
     if until == Timestamp::MAX {
         return Some(held(
             Reason::Flapping,
@@ -43,49 +43,49 @@ pub(super) fn count(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let sources: Vec<SourceRef> = causes.take(MOST_SOURCES).cloned().collect();
     let owned = member.sources.iter().filter(|(candidate, _)| candidate.verdict == Verdict::Owned);
     for source in sources.iter().chain(owned.map(|(candidate, _)| &candidate.source).take(MOST_SOURCES)) {
-        entry.echoes.insert(source.clone(), Echo::of_reload(entry.echoes.get(source).copied()));
+        entry.self_writes.insert(source.clone(), SelfWriteLoop::of_reload(entry.self_writes.get(source).copied()));
     }
     entry.history.push((now, sources));
 }
 
 /// E9. A change of any other source goes ahead, and takes these along.
-fn self_made(scene: Scene<'_, '_>) -> Option<(Timestamp, String)> {
-    let waits = scene.cases.iter().flat_map(|case| {
-        case.causes().map(move |(source, _)| {
-            let (echo, change) = (case.entry.echoes.get(source)?, case.entry.change.as_ref()?);
-            let first_wait = scene.facts.settings.brake_window / 20;
-            let until = match case.member.source(source)?.0.verdict {
+fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
+    let waits = context.states.iter().flat_map(|state| {
+        state.causes().map(move |(source, _)| {
+            let (self_write, change) = (state.entry.self_writes.get(source)?, state.entry.change.as_ref()?);
+            let first_wait = context.facts.settings.brake_window / 20;
+            let until = match state.member.source(source)?.0.verdict {
                 Verdict::Owned => {
-                    echo.operators_until(change.first, change.last, &case.member.workload.rollout, first_wait)?
+                    self_write.operators_until(change.first, change.last, &state.member.workload.rollout, first_wait)?
                 }
-                _ => later(change.first, echo.wait(first_wait)?),
+                _ => later(change.first, self_write.wait(first_wait)?),
             };
-            Some((until, echo.count, source))
+            Some((until, self_write.count, source))
         })
     });
     let (until, count, source) = waits.min()??;
-    let culprit = culprit(scene.cases, source);
+    let culprit = culprit(context.states, source);
     let reloads = if count == 1 { "a reload was".into() } else { format!("{count} reloads in a row were") };
     Some((until, format!("{reloads} followed by a change as the new pods started: {culprit}")))
 }
 
 /// Each reload past the limit doubles the wait before the next.
-fn too_frequent(scene: Scene<'_, '_>) -> Option<(Timestamp, String)> {
-    let (limit, window) = (scene.facts.settings.brake_reloads, scene.facts.settings.brake_window);
-    let history = scene.cases.iter().map(|case| &case.entry.history).max_by_key(|history| history.len())?;
+fn too_frequent(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
+    let (limit, window) = (context.facts.settings.brake_reloads, context.facts.settings.brake_window);
+    let history = context.states.iter().map(|state| &state.entry.history).max_by_key(|history| history.len())?;
     let excess = history.len().checked_sub(limit)?;
     let until = later(history.last()?.0, (window / 20 * (1 << excess.min(5))).min(window));
-    let past = scene.cases.iter().flat_map(|case| &case.entry.history).flat_map(|(_, sources)| sources);
+    let past = context.states.iter().flat_map(|state| &state.entry.history).flat_map(|(_, sources)| sources);
     let mut counts: BTreeMap<&SourceRef, usize> = BTreeMap::new();
-    for source in past.chain(scene.cases.iter().flat_map(Case::causes).map(|(source, _)| source)) {
+    for source in past.chain(context.states.iter().flat_map(WorkloadState::causes).map(|(source, _)| source)) {
         *counts.entry(source).or_default() += 1;
     }
-    let culprit = culprit(scene.cases, counts.into_iter().max_by_key(|(_, count)| *count)?.0);
+    let culprit = culprit(context.states, counts.into_iter().max_by_key(|(_, count)| *count)?.0);
     Some((until, format!("{} reloads within {}: {culprit}", history.len(), show_duration(window))))
 }
 
-fn culprit(cases: &[Case<'_>], source: &SourceRef) -> String {
-    let writer = cases.iter().find_map(|case| case.member.content(source)?.last_writer());
+fn culprit(states: &[WorkloadState<'_>], source: &SourceRef) -> String {
+    let writer = states.iter().find_map(|state| state.member.content(source)?.last_writer());
     format!("{source} keeps changing, last written by {}", quoted(writer.unwrap_or("unknown")))
 }
 

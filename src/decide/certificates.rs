@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{case::Case, facts::Facts, hold::Hold};
+use super::{facts::Facts, hold::Hold, workload::WorkloadState};
 use crate::{
     index::{CERTIFICATE_KEY, Certificate, Fit},
     ledger::OldCertificate,
@@ -11,24 +11,24 @@ use crate::{
 };
 
 /// A pod holds what its source held before the first write that touched it. Drops what no stale pod holds.
-pub(super) fn judge(case: &mut Case<'_>) {
-    let mut certificates = std::mem::take(&mut case.entry.certificates);
-    if case.pods.is_some() {
-        let pods = case.listed_pods();
+pub(super) fn judge(state: &mut WorkloadState<'_>) {
+    let mut certificates = std::mem::take(&mut state.entry.certificates);
+    if state.pods.is_some() {
+        let pods = state.listed_pods();
         certificates.iter_mut().for_each(|certificate| certificate.pods.fix(pods, None));
         let mut is_held = vec![false; certificates.len()];
         for pod in pods.iter().filter(|_| !certificates.is_empty()) {
-            let is_stale = case.is_suspect_of_change(pod) || case.is_suspect_of_reload(pod);
+            let is_stale = state.is_suspect_of_change(pod) || state.is_suspect_of_reload(pod);
             for (at, certificate) in certificates.iter().enumerate() {
                 let holds = |its: &OldCertificate| its.source == certificate.source && its.pods.contains(pod);
                 is_held[at] |= is_stale && certificates.iter().position(holds) == Some(at)
-                    || case.unproven_by(pod).any(|source| *source == certificate.source);
+                    || state.unproven_by(pod).any(|source| *source == certificate.source);
             }
         }
         certificates =
             certificates.into_iter().zip(is_held).filter_map(|(it, is_held)| is_held.then_some(it)).collect();
     }
-    case.entry.certificates = if case.entry.needs_pods() { certificates } else { Vec::new() };
+    state.entry.certificates = if state.entry.needs_pods() { certificates } else { Vec::new() };
 }
 
 /// A certificate that the pods hold already is no reason to keep another change from them.

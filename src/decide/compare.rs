@@ -8,7 +8,7 @@ use super::facts::{Arrival, Member, Reading};
 use crate::{
     annotation::{KeySet, Pattern},
     evidence::{Baseline, Before, NodeCache, PodSet},
-    index::{Content, Stage, Version},
+    index::{Content, RolloutPhase, Version},
     ledger::{Certainty, Data, Deletion, Record, Since},
     model::{Digest, SourceKind, SourceRef},
     resolve::{Candidate, Consumed, Verdict},
@@ -20,7 +20,7 @@ const MOST_UNUSED_BYTES: usize = 512 * 1024;
 /// A write of more keys than this is taken for one of all.
 pub(super) const MOST_KEYS: usize = 16;
 
-pub(super) struct Write {
+pub(super) struct SourceWrite {
     pub certainty: Certainty,
     pub keys: KeySet,
     /// The API server's date, and a resource version that is no lower than the write's.
@@ -41,7 +41,7 @@ pub(super) struct Comparison<'a> {
     pub now: Timestamp,
 }
 
-impl Write {
+impl SourceWrite {
     fn of(content: &Content, keys: &[&str], arrival: Arrival, before: Option<Digest>) -> Self {
         let (date, version) = (content.date_of(keys), content.version.resource_version);
         // The date is that of the event's own write only if the read found no later one.
@@ -63,7 +63,7 @@ impl Write {
 
 impl Comparison<'_> {
     /// No record comes of a source that must be judged by its dates once it can be read.
-    pub fn run(&self, candidate: &Candidate, reading: Reading<'_>) -> Option<(Record, Option<Write>)> {
+    pub fn run(&self, candidate: &Candidate, reading: Reading<'_>) -> Option<(Record, Option<SourceWrite>)> {
         let old = self.member.entry.and_then(|entry| entry.record(&candidate.source));
         let (source, consumed) = (candidate.source.clone(), candidate.consumed.keys().cloned());
         let is_unmatched = candidate.verdict == Verdict::Unmatched;
@@ -100,14 +100,14 @@ impl Comparison<'_> {
     }
 
     /// A deletion is no change, but the pods as they are now tell later which of them have the data.
-    pub fn deleted(&self, old: &Record, arrival: Arrival) -> (Record, Option<Write>) {
+    pub fn deleted(&self, old: &Record, arrival: Arrival) -> (Record, Option<SourceWrite>) {
         let Data::Present(version) = &old.data else { return (old.clone(), None) };
         let (baseline, cache) = (Baseline::Unlisted(arrival.before), cache(old, None));
         if !self.settings.reload_on_delete || old.is_unmatched || self.is_bystander(&old.source) {
             let deletion = Deletion { version: version.clone(), at: self.now, baseline };
             return (Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }, None);
         }
-        let write = Write {
+        let write = SourceWrite {
             certainty: Certainty::Certain,
             keys: KeySet::all(),
             date: None,
@@ -127,7 +127,7 @@ impl Comparison<'_> {
         arrival: Arrival,
         old: &Record,
         before: &Version,
-    ) -> Option<Write> {
+    ) -> Option<SourceWrite> {
         let new = &content.version;
         if is_no_rotation(candidate, content, arrival) {
             return None;
@@ -150,7 +150,7 @@ impl Comparison<'_> {
             return None;
         }
         let is_seen = keys.iter().all(|key| old.keys.covers(key));
-        let mut write = Write::of(content, &keys, arrival, is_seen.then(|| old.data_id()));
+        let mut write = SourceWrite::of(content, &keys, arrival, is_seen.then(|| old.data_id()));
         if was_absent {
             // Pods that started while it was absent lack every key.
             (write.keys, write.date) = (KeySet::all(), write.date.or(new.written.filter(|_| keys.is_empty())));
@@ -163,7 +163,7 @@ impl Comparison<'_> {
             write.among = PodSet::created_before(self.member.object.created);
         } else if keys.iter().any(|key| old.keys.covers(key)) {
             // During a rollout, it may be that no pod uses it yet.
-            let is_rolling = self.member.workload.rollout.stage == Stage::UnderWay;
+            let is_rolling = self.member.workload.rollout.phase == RolloutPhase::UnderWay;
             let is_live = arrival.is_live && !was_absent && !is_rolling && write.date.is_some();
             write.certainty = if is_live { Certainty::Live } else { Certainty::Certain };
         }
@@ -171,25 +171,25 @@ impl Comparison<'_> {
     }
 
     /// Rule 7.
-    fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<Write> {
+    fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.version);
         let is_news = !(keys.is_empty() || was_awaited && arrival.is_live || self.is_bystander(&candidate.source));
-        let write = || Write {
+        let write = || SourceWrite {
             is_creation: was_awaited && !self.is_waiting(candidate),
-            ..Write::of(content, &keys, arrival, Some(crate::model::Digests::default().id))
+            ..SourceWrite::of(content, &keys, arrival, Some(crate::model::Digests::default().id))
         };
         (is_news || self.is_waiting(candidate)).then(write)
     }
 
     /// Usually there is nothing to compare with (rule 1). But the dates tell of a write that a controller should have
     /// seen: since the workload was created or opted in (rule 10), or since its template came to refer to the source (E7).
-    fn first_record(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<Write> {
+    fn first_record(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         if self.is_new_match(&candidate.source) {
             return self.appeared(candidate, content, arrival);
         }
         let (version, keys) = (&content.version, counted_keys(candidate, content));
-        let write = Write::of(content, &keys, arrival, None);
+        let write = SourceWrite::of(content, &keys, arrival, None);
         let written = write.date?;
         let is_creation = candidate.required && is_as_created(version);
         let is_unseen = match self.unrecorded() {
@@ -197,7 +197,7 @@ impl Comparison<'_> {
             Some(Since::Version(since)) => version.resource_version > since,
             None => self.is_new_reference(candidate) && !self.has_template_followed(version),
         };
-        (is_unseen && !(is_creation && arrival.is_live)).then_some(Write { is_creation, ..write })
+        (is_unseen && !(is_creation && arrival.is_live)).then_some(SourceWrite { is_creation, ..write })
     }
 
     /// Since when the workload should have had a record that it lacks.

@@ -20,18 +20,18 @@ pub struct Decision {
     /// In the order of the members.
     pub entries: Vec<Entry>,
     pub status: Status,
-    pub slot: Slot,
+    pub slot: SlotClaim,
     pub stale_pods: Vec<StalePod>,
     pub actions: Actions,
 }
 
 #[derive(Debug, Default)]
 pub struct Actions {
-    pub write: Option<Write>,
+    pub write: Option<Restart>,
     /// Decide again then, if nothing happens earlier.
     pub wake: Option<Timestamp>,
     /// Members, by position, whose pods are wanted as of this time or later.
-    pub looks: BTreeMap<usize, Timestamp>,
+    pub listings: BTreeMap<usize, Timestamp>,
     /// Members with a new write. No list that was asked for before it may be used again.
     pub outdated: BTreeSet<usize>,
     pub milestones: Vec<Milestone>,
@@ -50,7 +50,7 @@ pub(super) enum Next {
 
 /// Under `--max-concurrent-rollouts`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Slot {
+pub enum SlotClaim {
     #[default]
     Unneeded,
     Wanted,
@@ -60,7 +60,7 @@ pub enum Slot {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Write {
+pub enum Restart {
     Stamp { stamp: Value, causes: Vec<SourceRef> },
     Evict { workload: ObjectKey, pod: Box<Pod> },
 }
@@ -95,8 +95,8 @@ impl Actions {
         self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub(super) fn look(&mut self, member: usize, since: Timestamp) {
-        self.looks.entry(member).and_modify(|earliest| *earliest = since.min(*earliest)).or_insert(since);
+    pub(super) fn list_pods(&mut self, member: usize, since: Timestamp) {
+        self.listings.entry(member).and_modify(|earliest| *earliest = since.min(*earliest)).or_insert(since);
     }
 
     pub(super) fn report(&mut self, step: Step, reload: &crate::ledger::Reload, status: Status) {

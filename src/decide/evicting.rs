@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use super::{
-    decision::{Actions, Next, Write},
+    context::TargetContext,
+    decision::{Actions, Next, Restart},
     facts::{Admission, Attempt},
     holds,
-    scene::Scene,
     stamping::write_failed,
-    tally::Tally,
-    verify::{advance, open_tally, unless_stalled},
+    target_pods::TargetPods,
+    verify::{advance, unfinished, unless_stalled},
 };
 use crate::{
     evidence::{Eviction, Progress, is_available},
@@ -21,35 +21,35 @@ use crate::{
 const LASTING_REFUSALS: u32 = 3;
 
 pub(super) fn evicting(
-    scene: Scene<'_, '_>,
+    context: TargetContext<'_, '_>,
     reload: &Reload,
-    pods: Option<usize>,
+    at_start: Option<usize>,
     progress: Progress,
     actions: &mut Actions,
 ) -> Result<Next, Next> {
-    let (facts, tally) = (scene.facts, open_tally(scene, reload, Reason::Evicting, actions)?);
-    if let Some(hold) = holds::on_any_write(facts).filter(|_| tally.has_running_stale_pod()) {
+    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::Evicting, actions)?);
+    if let Some(hold) = holds::on_any_write(facts).filter(|_| pods.has_running_stale_pod()) {
         return Ok(Next::Stay(reload.phase.clone(), hold.wait(actions)));
     }
-    let pods = pods.unwrap_or_else(|| tally.pods().filter(|pod| !pod.terminating).count());
-    let progress = advance(scene, reload, &tally, progress);
-    let status = evict(scene, &tally, pods, reload.trouble, actions);
+    let at_start = at_start.unwrap_or_else(|| pods.pods().filter(|pod| !pod.terminating).count());
+    let progress = advance(context, reload, &pods, progress);
+    let status = evict(context, &pods, at_start, reload.trouble, actions);
     let status = match status.reason {
         Reason::Queued => return Ok(Next::Stay(reload.phase.clone(), status)),
-        _ => unless_stalled(scene, &tally, progress, status.clone(), &status.message, actions),
+        _ => unless_stalled(context, &pods, progress, status.clone(), &status.message, actions),
     };
-    Ok(Next::Stay(Phase::Evicting { pods: Some(pods), progress }, status))
+    Ok(Next::Stay(Phase::Evicting { pods: Some(at_start), progress }, status))
 }
 
 /// Evicts the next pod, if that costs no more availability than one pod.
 fn evict(
-    scene: Scene<'_, '_>,
-    seen: &Tally<'_>,
+    context: TargetContext<'_, '_>,
+    seen: &TargetPods<'_>,
     at_start: usize,
     trouble: Option<Reason>,
     actions: &mut Actions,
 ) -> Status {
-    let facts = scene.facts;
+    let facts = context.facts;
     let evicting = |note: &str| Status::new(Reason::Evicting, format!("{note}; {}", seen.outstanding()));
     let refused = || {
         let note = "a disruption budget keeps refusing the eviction; add a replica, or loosen the budget";
@@ -78,9 +78,9 @@ fn evict(
         Attempt::Succeeded { sent, answered } => (*sent, answered.at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (Timestamp::MIN, Timestamp::MIN),
     };
-    let Some(tally) = scene.current(answered, actions) else { return status };
+    let Some(pods) = context.current(answered, actions) else { return status };
     let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
-    let (workload, pod) = match tally.next_eviction(at_start, are_available) {
+    let (workload, pod) = match pods.next_eviction(at_start, are_available) {
         Eviction::Wait => return status,
         Eviction::Blocked(why) => return evicting(&why),
         Eviction::Evict(workload, pod) => (workload, pod),
@@ -90,7 +90,7 @@ fn evict(
         // It gave up its slot while it was held or stalled.
         Admission::Queued => return holds::not_admitted(facts).map_or(status, |hold| hold.wait(actions)),
         Admission::Granted | Admission::Halted { .. } => {
-            actions.write = Some(Write::Evict { workload: workload.clone(), pod: pod.clone().into() });
+            actions.write = Some(Restart::Evict { workload: workload.clone(), pod: pod.clone().into() });
         }
     }
     status

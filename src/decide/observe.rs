@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    compare::{Comparison, MOST_KEYS, Write},
+    compare::{Comparison, MOST_KEYS, SourceWrite},
     facts::{Arrival, Member},
 };
 use crate::{
     annotation::KeySet,
-    evidence::{Inquiry, Progress, Suspects},
-    index::{CERTIFICATE_KEY, Novelty, Stage},
-    ledger::{Carrier, Cause, Certainty, Change, Data, Entry, OldCertificate, Record},
+    evidence::{PendingJudgement, Progress, Suspects},
+    index::{CERTIFICATE_KEY, Novelty, RolloutPhase},
+    ledger::{Cause, Certainty, Change, Data, DeliveringRollout, Entry, OldCertificate, Record},
     model::{Digest, SourceRef, later},
     resolve::{Consumed, Verdict},
     settings::Reloads,
@@ -28,14 +28,14 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     let comparison = Comparison { member, settings, now };
     let mut entry = member.entry.cloned().unwrap_or_default();
     let listed = member.sources.iter().filter_map(|(candidate, reading)| comparison.run(candidate, *reading));
-    let mut compared: Vec<(Record, Option<Write>)> = listed.collect();
+    let mut compared: Vec<(Record, Option<SourceWrite>)> = listed.collect();
     entry.unrecorded = comparison.unrecorded().filter(|_| compared.len() < member.sources.len());
     compared.extend(entry.records.iter().filter_map(|old| unlisted(&comparison, old)));
     compared.sort_by(|(a, _), (b, _)| a.source.cmp(&b.source));
 
-    let (mut records, mut has_news) = (Vec::with_capacity(compared.len()), false);
+    let (mut records, mut needs_new_list) = (Vec::with_capacity(compared.len()), false);
     for (record, write) in compared {
-        has_news |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
+        needs_new_list |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
         if let Some(write) = write {
             note(&mut entry, member, &record, write, now);
         }
@@ -47,11 +47,11 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     entry.annotations.clone_from(&member.plan.remember);
     entry.history.retain(|(started, _)| later(*started, settings.brake_window) > now);
     note_carrier(&mut entry, member, now);
-    (entry, has_news)
+    (entry, needs_new_list)
 }
 
 /// A source that only a pattern names drops out of the candidates when it is deleted, or cannot be listed.
-fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<(Record, Option<Write>)> {
+fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<(Record, Option<SourceWrite>)> {
     let member = comparison.member;
     let is_named = || member.plan.opt_ins.iter().any(|opt_in| opt_in.names_source(&old.source));
     let is_forgotten = matches!(&old.data, Data::Deleted(it) if later(it.at, REMEMBER_DELETED) < comparison.now);
@@ -75,16 +75,18 @@ fn patterns(member: &Member<'_>) -> Vec<SourceRef> {
 }
 
 /// The pods that this write touches include those that the source's earlier writes did, so it takes their place.
-fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: Write, now: Timestamp) {
+fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWrite, now: Timestamp) {
     let source = &record.source;
     let started = entry.reload.as_ref().map(|reload| reload.started);
     let is_troubled = entry.reload.as_ref().is_some_and(|reload| reload.trouble.is_some());
-    let echo =
-        entry.echoes.remove(source).and_then(|echo| echo.changed(&member.workload.rollout, started, is_troubled, now));
-    entry.echoes.extend(echo.map(|echo| (source.clone(), echo)));
+    let self_write = entry
+        .self_writes
+        .remove(source)
+        .and_then(|self_write| self_write.changed(&member.workload.rollout, started, is_troubled, now));
+    entry.self_writes.extend(self_write.map(|self_write| (source.clone(), self_write)));
 
     let change = entry.change.get_or_insert_with(|| Change::new(now).into());
-    (change.last, change.version, change.carrier) = (now, change.version.max(write.version), None);
+    (change.last, change.version, change.delivery) = (now, change.version.max(write.version), None);
     change.progress = Progress::default();
     let (before, baseline, keys, certainty) = match change.causes.remove(source) {
         None => (write.before, write.baseline, write.keys, write.certainty),
@@ -95,7 +97,7 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: Write, n
         }
     };
     let is_undone = before == Some(record.data_id());
-    let inquiry = Inquiry {
+    let judgement = PendingJudgement {
         date: write.date,
         only_users_of: used_keys(member, source, &keys)
             .or(write.is_creation.then(KeySet::all))
@@ -106,16 +108,16 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: Write, n
     };
     let is_for_earlier_pods = member.source(source).is_some_and(|(it, _)| it.is_only_earlier(&keys));
     let certainty = if is_undone || is_for_earlier_pods { Certainty::Doubtful } else { certainty };
-    let suspects = Suspects::Unlisted(inquiry.clone().into());
+    let suspects = Suspects::Unlisted(judgement.clone().into());
     change.causes.insert(source.clone(), Cause { certainty, keys, written: write.date, before, baseline, suspects });
-    remember_certificate(entry, source, &inquiry);
+    remember_certificate(entry, source, &judgement);
 }
 
 /// The written keys that a pod must use to be touched. `None` where every pod is: all have the one template, or an
 /// annotation vouches for a use that no spec shows.
 fn used_keys(member: &Member<'_>, source: &SourceRef, written: &KeySet) -> Option<KeySet> {
     let (candidate, _) = member.source(source)?;
-    let may_differ = member.workload.rollout.stage != Stage::Complete;
+    let may_differ = member.workload.rollout.phase != RolloutPhase::Complete;
     let is_by_use = candidate.verdict != Verdict::Named && candidate.consumed != Consumed::Unused;
     let is_by_key = candidate.consumed.keys() == Some(&candidate.keys);
     (may_differ && is_by_use).then(|| if is_by_key { written.clone() } else { KeySet::all() })
@@ -126,13 +128,14 @@ fn note_carrier(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let Some((change, template)) = entry.change.as_mut().zip(member.template_change) else { return };
     if (1..template.seen.version).contains(&change.version) {
         let is_new = template.novelty == Novelty::NoPodHadIt || template.novelty == Novelty::Created && !entry.adopts;
-        let at = change.carrier.map_or(now, |carrier| carrier.at);
-        change.carrier = Some(Carrier { at, new_template: is_new.then_some(member.workload.rollout.template) });
+        let at = change.delivery.map_or(now, |delivery| delivery.at);
+        change.delivery =
+            Some(DeliveringRollout { at, new_template: is_new.then_some(member.workload.rollout.template) });
     }
 }
 
 /// For a write, while the entry still has the record from before it.
-fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &Inquiry) {
+fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &PendingJudgement) {
     let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY));
     if let Some(expires) =
         seen.and_then(|record| record.version()?.expires).filter(|_| entry.certificates.len() < MOST_CERTIFICATES)

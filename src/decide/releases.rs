@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{case::Case, hold::Hold, scene::Scene};
+use super::{context::TargetContext, hold::Hold, workload::WorkloadState};
 use crate::{
     ledger::Change,
     model::{Reason, later},
@@ -12,38 +12,42 @@ use crate::{
 /// These holds end with an event of another object, so they are looked at again this often. That costs no request.
 const POLL: Duration = Duration::from_secs(1);
 
-type Check = fn(Scene<'_, '_>, &Case<'_>, &Change) -> Option<(Reason, String)>;
+type Check = fn(TargetContext<'_, '_>, &WorkloadState<'_>, &Change) -> Option<(Reason, String)>;
 
-pub(super) fn hold(scene: Scene<'_, '_>) -> Option<Hold> {
+pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
     let checks: [Check; 4] = [deploying, aborted_with_it, would_retry_a_borrower, lender_reloads];
-    let changed = || scene.cases.iter().filter_map(|case| Some((case, case.entry.change.as_deref()?)));
+    let changed = || context.states.iter().filter_map(|state| Some((state, state.entry.change.as_deref()?)));
     let (reason, message) =
-        checks.into_iter().find_map(|check| changed().find_map(|(case, change)| check(scene, case, change)))?;
-    Some(Hold::until(later(scene.facts.now, POLL), reason, message))
+        checks.into_iter().find_map(|check| changed().find_map(|(state, change)| check(context, state, change)))?;
+    Some(Hold::until(later(context.facts.now, POLL), reason, message))
 }
 
 /// The image that understands the new data may be the deploy's next write.
-fn deploying(scene: Scene<'_, '_>, case: &Case<'_>, change: &Change) -> Option<(Reason, String)> {
-    let (deploy, owned) = case.member.releases.deploying.as_ref()?;
+fn deploying(context: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
+    let (deploy, owned) = state.member.releases.deploying.as_ref()?;
     let source = owned.iter().find(|source| change.causes.contains_key(source))?;
-    let end = later(change.first, scene.facts.settings.deploy_wait);
+    let end = later(change.first, context.facts.settings.deploy_wait);
     let message = format!("{deploy} is being deployed and owns {source}; waiting for it until {end:.0} at the latest");
-    (end > scene.facts.now).then_some((Reason::Deploying, message))
+    (end > context.facts.now).then_some((Reason::Deploying, message))
 }
 
 /// The change may be why the release was aborted, and a restart would bring it to the stable pods.
-fn aborted_with_it(_: Scene<'_, '_>, case: &Case<'_>, change: &Change) -> Option<(Reason, String)> {
-    (case.member.workload.rollout.is_aborted && change.carrier.is_some()).then(|| {
-        let rollout = case.member.object.key.short();
+fn aborted_with_it(_: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
+    (state.member.workload.rollout.is_aborted && change.delivery.is_some()).then(|| {
+        let rollout = state.member.object.key.short();
         let message =
             format!("the release of {rollout} that had this change was aborted; correct the source, or retry it");
         (Reason::Aborted, message)
     })
 }
 
-fn would_retry_a_borrower(scene: Scene<'_, '_>, case: &Case<'_>, _: &Change) -> Option<(Reason, String)> {
-    let is_stamped = matches!(scene.means, Means::Patch(_) | Means::Variable(_));
-    let rollout = case.member.releases.aborted_borrower.filter(|_| is_stamped)?.short();
+fn would_retry_a_borrower(
+    context: TargetContext<'_, '_>,
+    state: &WorkloadState<'_>,
+    _: &Change,
+) -> Option<(Reason, String)> {
+    let is_stamped = matches!(context.means, Means::Patch(_) | Means::Variable(_));
+    let rollout = state.member.releases.aborted_borrower.filter(|_| is_stamped)?.short();
     let message = format!(
         "{rollout} has this template and is aborted, so a stamp would release it again; retry or undo that release"
     );
@@ -51,13 +55,13 @@ fn would_retry_a_borrower(scene: Scene<'_, '_>, case: &Case<'_>, _: &Change) -> 
 }
 
 /// The lender's stamp changes this workload's template too, and rule 8 then applies.
-fn lender_reloads(_: Scene<'_, '_>, case: &Case<'_>, change: &Change) -> Option<(Reason, String)> {
-    let (lender, entry) = case.member.releases.lender?;
+fn lender_reloads(_: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
+    let (lender, entry) = state.member.releases.lender?;
     let is_shared = entry.causes().any(|source| change.causes.contains_key(source));
     let is_troubled = entry.reload.as_ref().is_some_and(|reload| reload.trouble.is_some());
     // The lender then waits for this workload.
-    let is_later = case.member.plan.policy.stage.is_some_and(|stage| entry.stage > Some(stage));
-    (is_shared && !is_troubled && !is_later && !case.member.workload.rollout.is_aborted)
+    let is_later = state.member.plan.policy.stage.is_some_and(|stage| entry.stage > Some(stage));
+    (is_shared && !is_troubled && !is_later && !state.member.workload.rollout.is_aborted)
         .then(|| (Reason::Deploying, format!("it has the template of {}, which reloads first", lender.short())))
 }
 

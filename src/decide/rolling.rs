@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use super::{
+    context::{TargetContext, changed},
     decision::{Actions, Next},
     holds,
-    scene::{Scene, changed},
-    verify::{advance, open_tally, unless_stalled},
+    verify::{advance, unfinished, unless_stalled},
 };
 use crate::{
     annotation::quoted,
@@ -20,62 +20,62 @@ use crate::{
 const UNSERVED: &str = "nothing replaces them, as under an OnDelete strategy or a partition: delete them";
 
 pub(super) fn rolling(
-    scene: Scene<'_, '_>,
+    context: TargetContext<'_, '_>,
     reload: &Reload,
     version: u64,
     progress: Progress,
     actions: &mut Actions,
 ) -> Result<Next, Next> {
-    let (facts, tally) = (scene.facts, open_tally(scene, reload, Reason::Stamped, actions)?);
-    if let Some(hold) = facts.members.iter().find_map(holds::paused).filter(|_| tally.has_running_stale_pod()) {
+    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::Stamped, actions)?);
+    if let Some(hold) = facts.members.iter().find_map(holds::paused).filter(|_| pods.has_running_stale_pod()) {
         return Ok(Next::Stay(reload.phase.clone(), hold.wait(actions)));
     }
-    let progress = advance(scene, reload, &tally, progress);
+    let progress = advance(context, reload, &pods, progress);
     let stay = |status| Ok(Next::Stay(Phase::Rolling { version, progress }, status));
-    let is_removed = facts.target.seen.version >= version && !scene.keeps_stamp(reload);
-    if !(is_removed && tally.has_running_stale_pod()) {
+    let is_removed = facts.target.seen.version >= version && !context.keeps_stamp(reload);
+    if !(is_removed && pods.has_running_stale_pod()) {
         let futility = facts.members.iter().find_map(|member| member.plan.futility(member.object));
         let hint = futility
-            .filter(|_| tally.has_running_stale_pod())
+            .filter(|_| pods.has_running_stale_pod())
             .map(|why| format!("{why}: delete them, or {USE_EVICTIONS}"));
-        let parts: Vec<String> = [changed(reload), tally.outstanding()].into_iter().chain(hint.clone()).collect();
+        let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
         let status = Status::new(Reason::Stamped, parts.join("; "));
-        return stay(unless_stalled(scene, &tally, progress, status, hint.as_deref().unwrap_or(UNSERVED), actions));
+        return stay(unless_stalled(context, &pods, progress, status, hint.as_deref().unwrap_or(UNSERVED), actions));
     }
     // Whoever removed the stamp also changed the template, so that rollout gets its chance first.
-    let deadline = scene.deadline(progress.at);
+    let deadline = context.deadline(progress.at);
     let is_rolling = facts.now < deadline && facts.members.iter().any(|member| member.workload.rollout.is_under_way());
     if is_rolling {
         actions.wake_at(deadline);
     }
     // An operator removes its flag when it has replaced the pods, which no status need show.
-    let is_flag = matches!(scene.means, Means::Patch(slot) if slot.is_flag());
+    let is_flag = matches!(context.means, Means::Patch(slot) if slot.is_flag());
     let since = if is_flag { facts.target.seen.at } else { Timestamp::MIN };
-    if is_rolling || scene.current(since, actions).is_none() {
-        let message = format!("the stamp was removed; {}", tally.outstanding());
+    if is_rolling || context.current(since, actions).is_none() {
+        let message = format!("the stamp was removed; {}", pods.outstanding());
         return stay(Status::new(reload.trouble.unwrap_or(Reason::Stamped), message));
     }
     Ok(if reload.repeated { Next::Enter(Phase::Reverted) } else { Next::Repeat })
 }
 
 /// The second stamp was removed too.
-pub(super) fn reverted(scene: Scene<'_, '_>, reload: &Reload, actions: &mut Actions) -> Result<Next, Next> {
-    let (facts, tally) = (scene.facts, open_tally(scene, reload, Reason::StampRemoved, actions)?);
+pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> Result<Next, Next> {
+    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::StampRemoved, actions)?);
     let progress = Progress::new(facts.now);
-    if scene.keeps_stamp(reload) || !tally.has_running_stale_pod() {
+    if context.keeps_stamp(reload) || !pods.has_running_stale_pod() {
         return Ok(Next::Enter(Phase::Rolling { version: facts.target.seen.version, progress }));
     }
     let evicts = facts.settings.on_revert == OnRevert::Evict;
     let by = facts.target.writer.as_deref().map(|writer| format!(", last by {}", quoted(writer))).unwrap_or_default();
     let remedy = match facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref()) {
         _ if evicts => "evicting instead".into(),
-        _ if matches!(scene.means, Means::Patch(slot) if slot.is_flag()) => {
+        _ if matches!(context.means, Means::Patch(slot) if slot.is_flag()) => {
             "the operator took the request but did not replace the pods: read its log".into()
         }
         Some(owner) => format!("its owner {} has no mapping: {}", owner.short(), map_or_evict(owner)),
         None => format!("have that tool ignore {}, or {USE_EVICTIONS}", facts.settings.stamp_key),
     };
-    let message = format!("the stamp was removed twice{by}; {remedy}; stale pods: {}", tally.stale_names());
+    let message = format!("the stamp was removed twice{by}; {remedy}; stale pods: {}", pods.stale_names());
     if evicts {
         actions.wake_at(facts.now);
     }

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use super::{
-    decision::{Actions, Next, Step, Write},
+    context::{TargetContext, changed},
+    decision::{Actions, Next, Restart, Step},
     facts::{Admission, Attempt},
     holds,
-    scene::{Scene, changed},
 };
 use crate::{
     evidence::Progress,
@@ -15,22 +15,27 @@ use crate::{
     resolve::Means,
 };
 
-pub(super) fn stamping(scene: Scene<'_, '_>, reload: &Reload, error: Option<String>, actions: &mut Actions) -> Next {
-    let facts = scene.facts;
+pub(super) fn stamping(
+    context: TargetContext<'_, '_>,
+    reload: &Reload,
+    error: Option<String>,
+    actions: &mut Actions,
+) -> Next {
+    let facts = context.facts;
     // Such a write has a second half, which the stamp's presence does not prove.
-    let has_two_steps = matches!(scene.means, Means::Patch(slot) if slot.must_disown());
+    let has_two_steps = matches!(context.means, Means::Patch(slot) if slot.must_disown());
     let (error, since) = match facts.attempt {
-        Attempt::Succeeded { answered, .. } => return written(scene, reload, answered.version, actions),
+        Attempt::Succeeded { answered, .. } => return written(context, reload, answered.version, actions),
         Attempt::InFlight { .. } => return stay(reload, error, None),
-        _ if scene.holds_stamp(reload) && !has_two_steps => {
-            return written(scene, reload, facts.target.seen.version, actions);
+        _ if context.holds_stamp(reload) && !has_two_steps => {
+            return written(context, reload, facts.target.seen.version, actions);
         }
         Attempt::Deferred { retry, why } if *retry > facts.now => {
             actions.wake_at(*retry);
             return stay(reload, Some(why.clone()), Some(Status::new(Reason::JobRunning, why)));
         }
         Attempt::Failed { retry, error, .. } if *retry > facts.now => {
-            scene.cases.iter().for_each(|case| case.follow_events(actions));
+            context.states.iter().for_each(|state| state.follow_events(actions));
             actions.wake_at(*retry);
             return stay(reload, Some(error.clone()), Some(write_failed(error)));
         }
@@ -39,7 +44,7 @@ pub(super) fn stamping(scene: Scene<'_, '_>, reload: &Reload, error: Option<Stri
     };
     if error.is_some() || reload.trouble.is_some() {
         // It may stay so for long, and people will want to know which pods are stale.
-        scene.cases.iter().for_each(|case| case.follow_events(actions));
+        context.states.iter().for_each(|state| state.follow_events(actions));
     }
     let is_undecided = facts.admission == Admission::Undecided;
     if let Some(hold) = holds::on_starting(facts).or_else(|| holds::not_admitted(facts).filter(|_| !is_undecided)) {
@@ -57,17 +62,18 @@ pub(super) fn stamping(scene: Scene<'_, '_>, reload: &Reload, error: Option<Stri
         }
     }
     // An earlier attempt may have landed, rolled the pods and been removed again.
-    let is_patch = matches!(scene.means, Means::Patch(_) | Means::Variable(_));
-    if is_patch && *facts.attempt != Attempt::Untried && !scene.holds_stamp(reload) {
-        let Some(tally) = scene.current(since, actions) else { return stay(reload, error, None) };
-        if !tally.has_running_stale_pod() && !tally.fresh.is_empty() {
-            return written(scene, reload, facts.target.seen.version, actions);
+    let is_patch = matches!(context.means, Means::Patch(_) | Means::Variable(_));
+    if is_patch && *facts.attempt != Attempt::Untried && !context.holds_stamp(reload) {
+        let Some(pods) = context.current(since, actions) else { return stay(reload, error, None) };
+        if !pods.has_running_stale_pod() && !pods.fresh.is_empty() {
+            return written(context, reload, facts.target.seen.version, actions);
         }
     }
-    if *scene.means == Means::Evict {
-        return written(scene, reload, 0, actions);
+    if *context.means == Means::Evict {
+        return written(context, reload, 0, actions);
     }
-    actions.write = Some(Write::Stamp { stamp: reload.stamp.clone(), causes: reload.causes.keys().cloned().collect() });
+    actions.write =
+        Some(Restart::Stamp { stamp: reload.stamp.clone(), causes: reload.causes.keys().cloned().collect() });
     stay(reload, error, None)
 }
 
@@ -81,15 +87,15 @@ fn stay(reload: &Reload, error: Option<String>, obstacle: Option<Status>) -> Nex
     Next::Stay(Phase::Stamping { error }, status)
 }
 
-fn written(scene: Scene<'_, '_>, reload: &Reload, version: u64, actions: &mut Actions) -> Next {
-    let (reason, how) = match scene.means {
+fn written(context: TargetContext<'_, '_>, reload: &Reload, version: u64, actions: &mut Actions) -> Next {
+    let (reason, how) = match context.means {
         Means::Evict => (Reason::Evicting, "evicting the stale pods one at a time".into()),
         Means::Patch(slot) => (Reason::Stamped, format!("stamped {}", slot.id())),
         other => (Reason::Stamped, format!("reloading by {}", other.path())),
     };
     actions.report(Step::Started, reload, Status::new(reason, format!("{}; {how}", changed(reload))));
-    let progress = Progress::new(scene.facts.now);
-    match scene.means {
+    let progress = Progress::new(context.facts.now);
+    match context.means {
         Means::Patch(_) | Means::Variable(_) => Next::Enter(Phase::Rolling { version, progress }),
         Means::Evict => Next::Enter(Phase::Evicting { pods: None, progress }),
         Means::RunJob | Means::RecreateJob => {

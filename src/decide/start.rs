@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{brake, case::Case, facts::Facts};
+use super::{brake, facts::Facts, workload::WorkloadState};
 use crate::{
     annotation::KeySet,
-    evidence::{Baseline, Before, Inquiry, PodSet, Suspects},
-    ledger::{Carrier, Cause, Certainty, Change, Entry, Phase, Reload},
+    evidence::{Baseline, Before, PendingJudgement, PodSet, Suspects},
+    ledger::{Cause, Certainty, Change, DeliveringRollout, Entry, Phase, Reload},
     model::{Digest, SourceRef},
 };
 
@@ -18,22 +18,27 @@ fn place(facts: &Facts<'_>) -> String {
 }
 
 /// The newest, as a crash between two shards can leave the members with several.
-pub(super) fn shared_reload(facts: &Facts<'_>, cases: &mut [Case<'_>]) -> Option<Reload> {
+pub(super) fn shared_reload(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> Option<Reload> {
     let place = place(facts);
-    for case in cases.iter_mut() {
-        if let Some(reload) = case.entry.reload.take_if(|reload| reload.place != place) {
-            reopen(&mut case.entry, &reload, case.member.workload.rollout.is_aborted);
+    for state in states.iter_mut() {
+        if let Some(reload) = state.entry.reload.take_if(|reload| reload.place != place) {
+            reopen(&mut state.entry, &reload, state.member.workload.rollout.is_aborted);
         }
     }
-    cases.iter().filter_map(|case| case.entry.reload.as_deref()).max_by_key(|reload| reload.started).cloned()
+    states.iter().filter_map(|state| state.entry.reload.as_deref()).max_by_key(|reload| reload.started).cloned()
 }
 
 /// It takes over whatever an `earlier` one has left to do.
-pub(super) fn begin(facts: &Facts<'_>, cases: &mut [Case<'_>], earlier: Option<Reload>, stamp: Value) -> Reload {
+pub(super) fn begin(
+    facts: &Facts<'_>,
+    states: &mut [WorkloadState<'_>],
+    earlier: Option<Reload>,
+    stamp: Value,
+) -> Reload {
     let (mut causes, mut failed_on): (BTreeMap<SourceRef, Option<Digest>>, Vec<Digest>) =
         earlier.map(|earlier| (earlier.causes, earlier.failed_on)).unwrap_or_default();
-    let changed = cases.iter().filter_map(|case| case.entry.stale_since()).min().unwrap_or(facts.now);
-    for Case { member, entry, .. } in cases {
+    let changed = states.iter().filter_map(|state| state.entry.stale_since()).min().unwrap_or(facts.now);
+    for WorkloadState { member, entry, .. } in states {
         if facts.settings.brake_reloads > 0 {
             brake::count(entry, member, facts.now);
         }
@@ -49,10 +54,10 @@ pub(super) fn begin(facts: &Facts<'_>, cases: &mut [Case<'_>], earlier: Option<R
 
 /// A plain write touches every pod that an earlier one did, so the list stays short even if no pods can be listed.
 fn add(all: &mut Vec<Suspects>, new: Suspects) {
-    if let Suspects::Unlisted(inquiry) = &new
-        && inquiry.is_plain()
+    if let Suspects::Unlisted(judgement) = &new
+        && judgement.is_plain()
     {
-        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if old.date.is_some() && old.date <= inquiry.date));
+        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if old.date.is_some() && old.date <= judgement.date));
     }
     all.push(new);
 }
@@ -60,7 +65,14 @@ fn add(all: &mut Vec<Suspects>, new: Suspects) {
 fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
     let unknown = || {
         Suspects::Unlisted(
-            Inquiry { date: None, only_users_of: None, among: PodSet::all(), is_creation: false, undoes: None }.into(),
+            PendingJudgement {
+                date: None,
+                only_users_of: None,
+                among: PodSet::all(),
+                is_creation: false,
+                undoes: None,
+            }
+            .into(),
         )
     };
     let suspects = match &std::mem::take(&mut entry.suspects)[..] {
@@ -74,7 +86,7 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
     (change.first, change.version) = (change.first.min(reload.changed), u64::MAX);
     // It does count as the release that had the change, if that was aborted and the sources are still the same.
     let was_released = is_aborted && change.causes.is_empty() && !matches!(reload.phase, Phase::Stamping { .. });
-    change.carrier = was_released.then_some(Carrier { at: reload.started, new_template: None });
+    change.delivery = was_released.then_some(DeliveringRollout { at: reload.started, new_template: None });
     for source in reload.causes.keys() {
         let cause = Cause {
             certainty: Certainty::Doubtful,

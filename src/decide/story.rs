@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     evidence::Before,
-    index::{Content, Deploy, Holder, Index, Pod, Role, Stage, Start, Template, WatchEvent, WatchId, namespace_kind},
+    index::{
+        Content, Deploy, Holder, Index, Pod, Role, RolloutPhase, Start, Template, WatchEvent, WatchId, namespace_kind,
+    },
     ledger::{Entry, Record},
     mapping::Catalog,
     model::{Digest, GroupKind, Key, Moment, ObjectKey, SourceKind},
@@ -46,8 +48,8 @@ struct Story {
 /// Each case is a name, its steps and its outcome. A step that starts with `--` is a flag. An outcome may end in
 /// `: text`, which the last message must contain.
 #[track_caller]
-pub fn check(cases: &[(&str, &str, &str)]) {
-    let wrong = cases.iter().filter_map(|(name, steps, expected)| {
+pub fn check(states: &[(&str, &str, &str)]) {
+    let wrong = states.iter().filter_map(|(name, steps, expected)| {
         let (flags, steps): (Vec<&str>, Vec<&str>) = steps.split("; ").partition(|step| step.starts_with("--"));
         let mut story = Story::new(&flags);
         for step in ["set db a=1", "set db b=1", "roll", "wait 60", "not down"].iter().chain(&steps) {
@@ -246,7 +248,7 @@ impl Story {
                 self.attempt = Attempt::Untried;
             } else if let Some(write) = actions.write {
                 self.write(write);
-            } else if actions.looks.values().any(|since| *since <= self.now) && !self.is("unlistable") {
+            } else if actions.listings.values().any(|since| *since <= self.now) && !self.is("unlistable") {
                 let holder = |pod: &Pod| Holder { node: "node".into(), name: Digest::of(&pod.name), id: pod.id() };
                 let holders = [("Secret/db".parse().unwrap(), self.pods.iter().map(holder).collect())].into();
                 self.snapshot =
@@ -258,17 +260,17 @@ impl Story {
         assert!(self.is("down"), "it never comes to rest");
     }
 
-    fn write(&mut self, write: Write) {
+    fn write(&mut self, write: Restart) {
         if self.is("refused") {
             let retry = self.now + Duration::from_secs(1);
             return self.attempt = Attempt::Failed { at: self.now, retry, error: "denied".into(), failures: 1 };
         }
         match write {
-            Write::Stamp { stamp, .. } => {
+            Restart::Stamp { stamp, .. } => {
                 self.writes.push("stamp".into());
                 self.edit_web(json!({"spec": {"template": {"metadata": {"annotations": {STAMP: stamp}}}}}));
             }
-            Write::Evict { pod, .. } => {
+            Restart::Evict { pod, .. } => {
                 self.writes.push(pod.name.to_string());
                 self.pods.retain(|its| its.uid != pod.uid);
             }
@@ -283,7 +285,7 @@ impl Story {
         let object = self.index.object(&key()).unwrap();
         let workload = object.workload.as_deref().unwrap();
         let earlier =
-            entry.filter(|_| workload.rollout.stage == Stage::UnderWay).into_iter().flat_map(|it| &it.records);
+            entry.filter(|_| workload.rollout.phase == RolloutPhase::UnderWay).into_iter().flat_map(|it| &it.records);
         let uses = earlier.filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
         let Outcome::Planned(plan) = resolve(&cluster, object, &Past { uses, annotations: &[] }).outcome else {
             panic!("no plan")

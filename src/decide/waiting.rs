@@ -5,11 +5,11 @@ use jiff::Timestamp;
 
 use super::{
     brake,
-    case::{Case, RECENT},
+    context::TargetContext,
     decision::Actions,
     holds, releases,
-    scene::Scene,
-    tally::Tally,
+    target_pods::TargetPods,
+    workload::{RECENT, WorkloadState},
 };
 use crate::{
     ledger::{Certainty, Change},
@@ -26,76 +26,77 @@ pub(super) enum Waiting {
     Over,
 }
 
-type Changed<'s, 'a> = [(&'s Case<'a>, &'s Change)];
+type Changed<'s, 'a> = [(&'s WorkloadState<'a>, &'s Change)];
 
-pub(super) fn waiting(scene: Scene<'_, '_>, actions: &mut Actions) -> Waiting {
-    let changed: Vec<(&Case<'_>, &Change)> =
-        scene.cases.iter().filter_map(|case| Some((case, case.entry.change.as_deref()?))).collect();
+pub(super) fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting {
+    let changed: Vec<(&WorkloadState<'_>, &Change)> =
+        context.states.iter().filter_map(|state| Some((state, state.entry.change.as_deref()?))).collect();
     if changed.is_empty() {
         return Waiting::Nothing;
     }
-    if let Some(status) = delay(scene, &changed, actions) {
+    if let Some(status) = delay(context, &changed, actions) {
         // The sooner the suspects are fixed, the fewer they are.
-        changed.iter().for_each(|(case, _)| _ = case.pods_since(Timestamp::MIN, actions));
+        changed.iter().for_each(|(state, _)| _ = state.pods_since(Timestamp::MIN, actions));
         return Waiting::For(status);
     }
-    if let Some(status) = being_delivered(scene, &changed, actions) {
+    if let Some(status) = being_delivered(context, &changed, actions) {
         return Waiting::For(status);
     }
-    let hold = holds::on_starting(scene.facts)
-        .or_else(|| releases::hold(scene))
-        .or_else(|| brake::hold(scene))
-        .or_else(|| holds::not_admitted(scene.facts))
-        .or_else(|| scene.facts.has_had_its_turn.then(|| holds::queued(scene.facts)));
+    let hold = holds::on_starting(context.facts)
+        .or_else(|| releases::hold(context))
+        .or_else(|| brake::hold(context))
+        .or_else(|| holds::not_admitted(context.facts))
+        .or_else(|| context.facts.has_had_its_turn.then(|| holds::queued(context.facts)));
     if let Some(hold) = hold {
-        changed.iter().for_each(|(case, _)| case.follow_events(actions));
+        changed.iter().for_each(|(state, _)| state.follow_events(actions));
         return Waiting::For(hold.wait(actions));
     }
-    match !scene.facts.attempt.is_in_flight() && is_confirmed(scene, &changed, actions) {
+    match !context.facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
         true => Waiting::Over,
         false => Waiting::For(Status::new(Reason::Due, "about to reload")),
     }
 }
 
-fn delay(scene: Scene<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
-    let policies = || scene.facts.members.iter().map(|member| &member.plan.policy);
+fn delay(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
+    let policies = || context.facts.members.iter().map(|member| &member.plan.policy);
     let (delay, pause) = (policies().map(|it| it.delay).max()?, policies().map(|it| it.pause_period).max()?);
     let first = changed.iter().map(|(_, change)| change.first).min()?;
     let last = changed.iter().map(|(_, change)| change.last).max()?;
     let quiet = later(last, delay).min(later(first, delay.saturating_mul(MOST_DELAYS)));
     let (due, reason) = (quiet, Reason::Delay).max((later(first, pause), Reason::PausePeriod));
-    (due > scene.facts.now).then(|| {
+    (due > context.facts.now).then(|| {
         actions.wake_at(due);
         Status::new(reason, format!("gathering further changes until {due:.0}"))
     })
 }
 
 /// A stamp would add nothing while every stale pod is on its way out anyway.
-fn being_delivered(scene: Scene<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
-    let (now, timeout) = (scene.facts.now, scene.facts.settings.rollout_timeout);
+fn being_delivered(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
+    let (now, timeout) = (context.facts.now, context.facts.settings.rollout_timeout);
     let mut deadline = Timestamp::MAX;
-    for (case, change) in changed {
-        let mut suspects = case.listed_pods().iter().filter(|pod| case.is_suspect_of_change(pod)).peekable();
+    for (state, change) in changed {
+        let mut suspects = state.listed_pods().iter().filter(|pod| state.is_suspect_of_change(pod)).peekable();
         let are_terminating = suspects.peek().is_some() && suspects.all(|pod| pod.terminating);
-        let are_outdated = case.causes().all(|(source, cause)| {
-            case.member.source(source).is_some_and(|(candidate, _)| candidate.is_only_earlier(&cause.keys))
+        let are_outdated = state.causes().all(|(source, cause)| {
+            state.member.source(source).is_some_and(|(candidate, _)| candidate.is_only_earlier(&cause.keys))
         });
-        let ends = scene.deadline(change.carrier.map_or(change.last, |carrier| carrier.at).max(change.progress.at));
-        let rollout = &case.member.workload.rollout;
-        let is_carried = change.carrier.is_some() && rollout.is_under_way() && !rollout.is_aborted;
-        if !(are_terminating || are_outdated || is_carried && ends > now && case.member.plan.paused.is_none()) {
+        let ends =
+            context.deadline(change.delivery.map_or(change.last, |delivery| delivery.at).max(change.progress.at));
+        let rollout = &state.member.workload.rollout;
+        let is_carried = change.delivery.is_some() && rollout.is_under_way() && !rollout.is_aborted;
+        if !(are_terminating || are_outdated || is_carried && ends > now && state.member.plan.paused.is_none()) {
             return None;
         }
         deadline = deadline.min(ends);
     }
-    changed.iter().for_each(|(case, change)| case.follow_rollout(change.last, timeout, actions));
-    let tally = Tally::of(scene.cases, Case::is_suspect_of_change);
+    changed.iter().for_each(|(state, change)| state.follow_rollout(change.last, timeout, actions));
+    let pods = TargetPods::of(context.states, WorkloadState::is_suspect_of_change);
     if deadline <= now {
-        scene.cases.iter().for_each(|case| _ = case.pods_since(deadline, actions));
+        context.states.iter().for_each(|state| _ = state.pods_since(deadline, actions));
     }
-    Some(match tally.filter(|_| deadline <= now) {
-        Some(tally) => {
-            tally.stalled(&show_duration(timeout), "they have an earlier template: finish or undo its rollout")
+    Some(match pods.filter(|_| deadline <= now) {
+        Some(pods) => {
+            pods.stalled(&show_duration(timeout), "they have an earlier template: finish or undo its rollout")
         }
         None => {
             actions.wake_at(deadline.max(later(now, RECENT)));
@@ -106,23 +107,27 @@ fn being_delivered(scene: Scene<'_, '_>, changed: &Changed<'_, '_>, actions: &mu
 
 /// A write that has just happened surely left stale pods, and where new pods carry the stamp they can be told from
 /// those afterwards. For any other, the pods are listed first.
-fn is_confirmed(scene: Scene<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> bool {
-    let now = scene.facts.now;
-    let can_list_later = match scene.means {
+fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> bool {
+    let now = context.facts.now;
+    let can_list_later = match context.means {
         Means::Patch(slot) => slot.is_stamp_annotation(),
         Means::Evict => false,
         Means::Variable(_) | Means::Notify | Means::RunJob | Means::RecreateJob | Means::Webhook => true,
     };
     let is_live = |change: &Change| {
         let are_live = change.causes.values().all(|cause| cause.certainty == Certainty::Live);
-        are_live && change.carrier.is_none() && later(change.last, RECENT) > now
+        are_live && change.delivery.is_none() && later(change.last, RECENT) > now
     };
-    let unconfirmed = changed.iter().filter(|(case, change)| {
+    let unconfirmed = changed.iter().filter(|(state, change)| {
         // After a rollout, only a list that follows its end shows what it has left.
         let is_doubtful = change.causes.values().all(|cause| cause.certainty == Certainty::Doubtful);
-        let since =
-            if change.carrier.is_some() || is_doubtful { case.member.workload.rollout.changed } else { Timestamp::MIN };
-        !(can_list_later && is_live(change) && case.pods.is_none()) && case.current_pods(since, now, actions).is_none()
+        let since = if change.delivery.is_some() || is_doubtful {
+            state.member.workload.rollout.changed
+        } else {
+            Timestamp::MIN
+        };
+        !(can_list_later && is_live(change) && state.pods.is_none())
+            && state.current_pods(since, now, actions).is_none()
     });
     unconfirmed.count() == 0
 }

@@ -102,8 +102,8 @@ mod tests {
         let (mut agenda, target) = (Agenda::default(), TargetKey { object: key("busy", "a"), path: "".into() });
         agenda.decide([&target]);
         agenda.resolve(&[key("busy", "a"), key("busy", "b"), key("quiet", "a")]);
-        let order: Vec<Job> = std::iter::from_fn(|| agenda.next(Timestamp::MIN)).collect();
+        let request: Vec<Job> = std::iter::from_fn(|| agenda.next(Timestamp::MIN)).collect();
         let resolves = [key("busy", "a"), key("quiet", "a"), key("busy", "b")].map(Job::Resolve);
-        assert_eq!(order, [&resolves[..], &[Job::Decide(target)]].concat());
+        assert_eq!(request, [&resolves[..], &[Job::Decide(target)]].concat());
     }
 }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{looks::Looks, readings::Readings, releases::releases, workloads::Workloads};
+use super::{pod_listings::PodListings, readings::Readings, releases::releases, workloads::Workloads};
 use crate::{
     decide::{Arrival, Member, Reading},
-    index::{Index, Novelty, Object, Stage, TemplateAt, TemplateChange, Topic, Workload, report_kind},
+    index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict},
@@ -15,13 +15,13 @@ pub(super) struct Gatherer<'a> {
     pub cluster: &'a Cluster<'a>,
     pub workloads: &'a Workloads,
     pub readings: &'a Readings,
-    pub looks: &'a Looks,
+    pub listings: &'a PodListings,
     pub ledger: &'a Ledger,
-    pub spell: Spell,
+    pub start: LeadershipStart,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Spell {
+pub(super) struct LeadershipStart {
     /// On our own clock.
     pub began: Timestamp,
     /// The API server's date of when a leader last ran.
@@ -29,13 +29,13 @@ pub(super) struct Spell {
 }
 
 /// Why there is nothing to decide yet.
-pub(super) enum Lack {
+pub(super) enum NotReady {
     /// An event is on its way.
     Object,
     FirstRead(SourceKey),
 }
 
-impl Spell {
+impl LeadershipStart {
     /// Whether it was created when no controller was there to record it.
     pub fn is_newcomer(self, object: &Object, ledger: &Ledger) -> bool {
         let is_unwatched = self.last_led.is_some_and(|led| object.created >= led) && !ledger.has_lost(&object.key);
@@ -45,18 +45,19 @@ impl Spell {
 
 pub(super) fn past<'a>(object: &Object, entry: Option<&'a Entry>) -> Past<'a> {
     let Some(entry) = entry else { return Past::default() };
-    let has_earlier_pods = object.workload.as_ref().is_some_and(|workload| workload.rollout.stage == Stage::UnderWay);
+    let has_earlier_pods =
+        object.workload.as_ref().is_some_and(|workload| workload.rollout.phase == RolloutPhase::UnderWay);
     let records = entry.records.iter().take_while(|_| has_earlier_pods);
     let uses = records.filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
     Past { uses, annotations: &entry.annotations }
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn member(&self, key: &'a ObjectKey) -> Result<Member<'a>, Lack> {
+    pub fn member(&self, key: &'a ObjectKey) -> Result<Member<'a>, NotReady> {
         let index = self.cluster.index;
-        let (node, object) = self.workloads.get(key).zip(index.object(key)).ok_or(Lack::Object)?;
-        let (Outcome::Planned(plan), Some(workload)) = (&node.outcome, object.workload.as_deref()) else {
-            return Err(Lack::Object);
+        let (resolved, object) = self.workloads.get(key).zip(index.object(key)).ok_or(NotReady::Object)?;
+        let (Outcome::Planned(plan), Some(workload)) = (&resolved.outcome, object.workload.as_deref()) else {
+            return Err(NotReady::Object);
         };
         let blind = blind_kinds(index, key);
         // From the last, since they are read in order.
@@ -64,12 +65,12 @@ impl<'a> Gatherer<'a> {
             plan.candidates.iter().rev().map(|candidate| Ok((candidate, self.reading(key, candidate, &blind)?)));
         let mut sources: Vec<(&Candidate, Reading<'_>)> = readings.collect::<Result<_, _>>()?;
         sources.reverse();
-        let (entry, look) = (self.ledger.get(key), self.looks.get(key, &object.uid));
+        let (entry, listing) = (self.ledger.get(key), self.listings.get(key, &object.uid));
         let present =
             entry.into_iter().flat_map(|entry| &entry.records).filter(|it| matches!(it.data, Data::Present(_)));
         let vanished =
             present.filter(|record| plan.candidates.binary_search_by(|it| it.source.cmp(&record.source)).is_err());
-        let newcomer = entry.is_none() && !node.judged && self.spell.is_newcomer(object, self.ledger);
+        let newcomer = entry.is_none() && !resolved.judged && self.start.is_newcomer(object, self.ledger);
         Ok(Member {
             object,
             workload,
@@ -85,8 +86,8 @@ impl<'a> Gatherer<'a> {
             neighbours: if newcomer || entry.is_some() { self.neighbours(key, plan, entry) } else { Vec::new() },
             newcomer,
             template_change: template_change(index, workload),
-            pods: look.and_then(|look| look.snapshot.as_ref()),
-            pods_error: look.and_then(|look| look.error.as_deref()),
+            pods: listing.and_then(|listing| listing.snapshot.as_ref()),
+            pods_error: listing.and_then(|listing| listing.error.as_deref()),
         })
     }
 
@@ -108,7 +109,7 @@ impl<'a> Gatherer<'a> {
         key: &ObjectKey,
         candidate: &Candidate,
         blind: &[(SourceKind, &'a str)],
-    ) -> Result<Reading<'a>, Lack> {
+    ) -> Result<Reading<'a>, NotReady> {
         let (index, source) = (self.cluster.index, candidate.source.within(&key.namespace));
         let listed = index.source(&source).map(|source| source.version);
         if let Some((_, cause)) = blind.iter().find(|(kind, _)| *kind == source.source.kind) {
@@ -118,7 +119,7 @@ impl<'a> Gatherer<'a> {
             let is_absent = listed.is_none() && candidate.verdict != Verdict::Unwatched;
             return Ok(if is_absent { Reading::Absent(Arrival::default()) } else { Reading::Unknown });
         }
-        let Some(reading) = self.readings.view(&source, index) else { return Err(Lack::FirstRead(source)) };
+        let Some(reading) = self.readings.view(&source, index) else { return Err(NotReady::FirstRead(source)) };
         // `match` comes by the watch, and must be known for the very write that was read.
         let is_ahead = source.source.kind != SourceKind::SecretProviderClass
             && reading.content().is_some_and(|content| Some(content.version.resource_version) > listed);

@@ -7,19 +7,19 @@
 mod agenda;
 mod events;
 mod gather;
-mod looks;
+mod leadership;
 mod messages;
 mod mode;
-mod orders;
+mod pod_listings;
 mod queries;
 mod readings;
 mod releases;
+mod requests;
 mod resolving;
 mod slots;
 mod stages;
 mod storage;
 mod targets;
-mod term;
 mod timers;
 mod watches;
 mod workloads;
@@ -34,11 +34,11 @@ use jiff::Timestamp;
 
 use self::{
     agenda::{Agenda, Job},
-    gather::Spell,
-    mode::Fate,
-    term::{Term, World},
+    gather::LeadershipStart,
+    leadership::{EngineRefs, Leadership},
+    mode::Disposition,
     watches::Watches,
-    workloads::{Node, Workloads},
+    workloads::{ResolvedWorkload, Workloads},
 };
 use crate::{
     decide::Arrival,
@@ -56,7 +56,7 @@ const STEP: usize = 4000;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 /// What every decision reads, apart from the engine's other fields so that those can change meanwhile.
-struct Known {
+struct Inputs {
     settings: Arc<Settings>,
     catalog: Catalog,
     policies: Policies,
@@ -64,7 +64,7 @@ struct Known {
     now: Timestamp,
 }
 
-impl Known {
+impl Inputs {
     fn cluster(&self) -> Cluster<'_> {
         let Self { settings, catalog, policies, index, now } = self;
         Cluster { index, catalog, policies, settings, now: *now }
@@ -72,7 +72,7 @@ impl Known {
 }
 
 pub struct Engine {
-    known: Known,
+    inputs: Inputs,
     random: fastrand::Rng,
     watches: Watches,
     budgets: Budgets,
@@ -81,7 +81,7 @@ pub struct Engine {
     /// `None` until the first watches have settled. Before that, an object that is not in the index may well exist.
     next_sweep: Option<Timestamp>,
     /// `None` on a standby, which only watches.
-    term: Option<Term>,
+    leadership: Option<Leadership>,
     effects: Vec<Effect>,
 }
 
@@ -89,62 +89,63 @@ impl Engine {
     /// `seed` must differ between processes, since stamps come from it.
     pub fn new(settings: Arc<Settings>, catalog: Catalog, seed: u64, now: Timestamp) -> Self {
         let (index, watches, budgets, workloads, agenda, effects) = Default::default();
-        let (random, next_sweep, term) = (fastrand::Rng::with_seed(seed), None, None);
-        let known = Known { settings, catalog: Catalog::default(), policies: Policies::default(), index, now };
-        let mut engine = Self { known, random, watches, budgets, workloads, agenda, next_sweep, term, effects };
+        let (random, next_sweep, leadership) = (fastrand::Rng::with_seed(seed), None, None);
+        let inputs = Inputs { settings, catalog: Catalog::default(), policies: Policies::default(), index, now };
+        let mut engine = Self { inputs, random, watches, budgets, workloads, agenda, next_sweep, leadership, effects };
         engine.set_catalog(catalog);
         engine
     }
 
     /// Starts to act, from this ledger. `last_led` is the API server's date of when a leader last ran.
     pub fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        self.begin(if self.known.settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead }, ledger, last_led, now);
+        self.begin(if self.inputs.settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead }, ledger, last_led, now);
     }
 
     /// Decides from the controller's ledger, and acts on nothing. A later call brings a newer ledger.
     pub fn look_on(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        let earlier = self.term.take().filter(|term| term.storage.ledger.key().id() == ledger.key().id());
+        let earlier =
+            self.leadership.take().filter(|leadership| leadership.storage.ledger.key().id() == ledger.key().id());
         self.begin(Mode::LookOn, ledger, last_led, now);
-        if let Some((term, earlier)) = self.term.as_mut().zip(earlier) {
-            term.readings = earlier.readings;
+        if let Some((leadership, earlier)) = self.leadership.as_mut().zip(earlier) {
+            leadership.readings = earlier.readings;
         }
     }
 
     fn begin(&mut self, mode: Mode, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
         self.stand_by();
-        let spell = Spell { began: now, last_led };
-        self.term = Some(Term::new(mode, ledger, spell, &self.known.settings.reloads, self.random.fork()));
+        let start = LeadershipStart { began: now, last_led };
+        self.leadership = Some(Leadership::new(mode, ledger, start, &self.inputs.settings.reloads, self.random.fork()));
         self.agenda.resolve(self.workloads.keys());
     }
 
     /// Answers to the effects of the term that ends must not be passed in afterwards.
     pub fn stand_by(&mut self) {
-        self.term = None;
+        self.leadership = None;
         self.workloads.judge_all(|_| false);
     }
 
     /// `None` on a standby.
     pub fn mode(&self) -> Option<Mode> {
-        self.term.as_ref().map(|term| term.mode)
+        self.leadership.as_ref().map(|leadership| leadership.mode)
     }
 
     pub fn set_catalog(&mut self, mut catalog: Catalog) {
-        catalog.retain(|mapping| enabled(&self.known.settings, mapping));
-        self.known.catalog = catalog;
+        catalog.retain(|mapping| enabled(&self.inputs.settings, mapping));
+        self.inputs.catalog = catalog;
         self.update_watches();
         self.agenda.resolve(self.workloads.keys());
     }
 
     pub fn set_policies(&mut self, policies: Policies) {
-        self.known.policies = policies;
+        self.inputs.policies = policies;
         self.agenda.resolve(self.workloads.keys());
     }
 
     fn update_watches(&mut self) {
         let wanted = self.watches.wanted(&self.cluster());
-        let unwanted = self.known.index.watches().map(|(id, ..)| id).filter(|id| !wanted.contains_key(id));
+        let unwanted = self.inputs.index.watches().map(|(id, ..)| id).filter(|id| !wanted.contains_key(id));
         for id in unwanted.cloned().collect::<Vec<_>>() {
-            let topics = self.known.index.remove_watch(&id);
+            let topics = self.inputs.index.remove_watch(&id);
             self.changed(topics, Arrival::default());
             self.effects.push(Effect::Unwatch(id));
         }
@@ -153,36 +154,41 @@ impl Engine {
 
     /// A changed mapping needs a fresh list, because objects are cut down to what their mapping reads.
     fn watch(&mut self, id: WatchId, role: Role) {
-        if self.known.index.watch(&id).is_none_or(|(current, _)| *current != role) {
-            self.known.index.add_watch(id.clone(), role.clone());
+        if self.inputs.index.watch(&id).is_none_or(|(current, _)| *current != role) {
+            self.inputs.index.add_watch(id.clone(), role.clone());
             self.effects.push(Effect::Watch(id, role));
         }
     }
 
     pub fn answered(&mut self, answer: Answer, now: Timestamp) {
-        self.known.now = now;
-        for key in self.in_term(|term, world| term.answered(world, answer)).unwrap_or_default() {
-            let Some(object) = self.known.index.object(&key) else { continue };
+        self.inputs.now = now;
+        for key in self.as_leader(|leadership, engine| leadership.answered(engine, answer)).unwrap_or_default() {
+            let Some(object) = self.inputs.index.object(&key) else { continue };
             if object.workload.as_ref().is_some_and(|workload| workload.has_bare_pods()) {
-                let look = self.term.as_ref().and_then(|term| term.looks.get(&key, &object.uid));
-                let template = look.and_then(|look| Template::of_newest(&look.snapshot.as_ref()?.pods));
-                template.into_iter().for_each(|template| self.known.index.learn_template(&key, template));
+                let listing =
+                    self.leadership.as_ref().and_then(|leadership| leadership.listings.get(&key, &object.uid));
+                let template = listing.and_then(|listing| Template::of_newest(&listing.snapshot.as_ref()?.pods));
+                template.into_iter().for_each(|template| self.inputs.index.learn_template(&key, template));
                 self.agenda.resolve([&key]);
             }
-            self.agenda.decide(self.workloads.get(&key).and_then(Node::target));
+            self.agenda.decide(self.workloads.get(&key).and_then(ResolvedWorkload::target));
         }
     }
 
-    fn in_term<T>(&mut self, run: impl FnOnce(&mut Term, &mut World<'_>) -> T) -> Option<T> {
-        let cluster = self.known.cluster();
-        let mut world =
-            World { cluster, workloads: &mut self.workloads, agenda: &mut self.agenda, effects: &mut self.effects };
-        Some(run(self.term.as_mut()?, &mut world))
+    fn as_leader<T>(&mut self, run: impl FnOnce(&mut Leadership, &mut EngineRefs<'_>) -> T) -> Option<T> {
+        let cluster = self.inputs.cluster();
+        let mut engine = EngineRefs {
+            cluster,
+            workloads: &mut self.workloads,
+            agenda: &mut self.agenda,
+            effects: &mut self.effects,
+        };
+        Some(run(self.leadership.as_mut()?, &mut engine))
     }
 
     /// Does what is due, or a fair share of it. [`Self::next_step`] says when there is more.
     pub fn step(&mut self, now: Timestamp) -> Vec<Effect> {
-        self.known.now = now;
+        self.inputs.now = now;
         if self.next_sweep.is_some_and(|due| due <= now) {
             self.sweep();
         }
@@ -190,14 +196,18 @@ impl Engine {
         if self.next_sweep.is_some() {
             let mut spent = 0;
             while spent < STEP
-                && let Some(job) =
-                    self.term.as_mut().and_then(Term::next_in_turn).map(Job::Decide).or_else(|| self.agenda.next(now))
+                && let Some(job) = self
+                    .leadership
+                    .as_mut()
+                    .and_then(Leadership::next_in_turn)
+                    .map(Job::Decide)
+                    .or_else(|| self.agenda.next(now))
             {
                 spent += 1 + self.run(&job);
             }
-            self.in_term(|term, world| {
-                let index = world.cluster.index;
-                term.finish_step(world, || is_settled(index));
+            self.as_leader(|leadership, engine| {
+                let index = engine.cluster.index;
+                leadership.finish_step(engine, || is_settled(index));
             });
         }
         std::mem::take(&mut self.effects).into_iter().filter_map(|effect| self.admit(effect)).collect()
@@ -214,7 +224,7 @@ impl Engine {
                         self.resolve(&member);
                     }
                 }
-                self.in_term(|term, world| term.decide(world, target));
+                self.as_leader(|leadership, engine| leadership.decide(engine, target));
                 self.workloads.members(target).iter().map(|member| self.cost(member)).sum()
             }
         }
@@ -224,57 +234,65 @@ impl Engine {
     fn cost(&self, workload: &ObjectKey) -> usize {
         let versions = self.ledger().and_then(|ledger| ledger.get(workload)).into_iter().flat_map(Entry::versions);
         let keys: usize = versions.map(|version| version.digests.len()).sum();
-        self.workloads.get(workload).map_or(0, |node| node.candidates().len()) + keys / 4
+        self.workloads.get(workload).map_or(0, |resolved| resolved.candidates().len()) + keys / 4
     }
 
     /// What the mode makes of an effect.
     fn admit(&mut self, effect: Effect) -> Option<Effect> {
-        match (self.mode().map_or(Fate::CarriedOut, |mode| mode.fate(&effect)), effect) {
+        match (self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect)), effect) {
             // A CronJob has no pods of its own.
             (_, Effect::ListPods(query)) if query.subjects.is_empty() => {
-                self.answered(Answer::Pods(query, Ok(PodList::default())), self.known.now);
+                self.answered(Answer::Pods(query, Ok(PodList::default())), self.inputs.now);
             }
-            (Fate::CarriedOut, effect) => return Some(effect),
-            (Fate::Pretended, Effect::Store(store)) => {
-                self.answered(Answer::Stored(store.part, Ok(())), self.known.now)
+            (Disposition::CarriedOut, effect) => return Some(effect),
+            (Disposition::Pretended, Effect::Store(store)) => {
+                self.answered(Answer::Stored(store.part, Ok(())), self.inputs.now)
             }
-            (Fate::Pretended, Effect::Write(order)) => {
-                self.in_term(|term, world| term.pretend_written(world, &order.target));
-                return Some(Effect::Describe(order));
+            (Disposition::Pretended, Effect::Write(request)) => {
+                self.as_leader(|leadership, engine| leadership.pretend_written(engine, &request.target));
+                return Some(Effect::Describe(request));
             }
-            (Fate::Pretended | Fate::Dropped, _) => {}
+            (Disposition::Pretended | Disposition::Dropped, _) => {}
         }
         None
     }
 
     fn sweep(&mut self) {
-        self.next_sweep = Some(later(self.known.now, SWEEP_EVERY));
-        let named =
-            self.workloads.iter().flat_map(|(key, node)| node.owner_kinds.iter().map(|kind| (&key.namespace, kind)));
+        self.next_sweep = Some(later(self.inputs.now, SWEEP_EVERY));
+        let named = self
+            .workloads
+            .iter()
+            .flat_map(|(key, resolved)| resolved.owner_kinds.iter().map(|kind| (&key.namespace, kind)));
         let freed = self.watches.sweep(named);
         self.agenda.resolve(self.workloads.keys().filter(|key| freed.contains(&key.namespace)));
         self.update_watches();
-        self.in_term(Term::sweep);
-        if self.term.as_ref().is_some_and(|term| later(term.spell.began, SWEEP_EVERY / 2) < self.known.now) {
+        self.as_leader(Leadership::sweep);
+        if self
+            .leadership
+            .as_ref()
+            .is_some_and(|leadership| later(leadership.start.began, SWEEP_EVERY / 2) < self.inputs.now)
+        {
             // An opt-in that stays out of sight this long is a new one when it shows (rule 1).
-            self.workloads.judge_all(|node| node.judged || matches!(node.outcome, Outcome::Blocked(..)));
+            self.workloads.judge_all(|resolved| resolved.judged || matches!(resolved.outcome, Outcome::Blocked(..)));
         }
     }
 
     /// When [`Self::step`] has something to do even if nothing happens.
     pub fn next_step(&self) -> Option<Timestamp> {
-        let term = self.term.as_ref().and_then(Term::next_due);
-        [Some(self.next_sweep?), self.agenda.next_due(self.known.now), term].into_iter().flatten().min()
+        let leadership = self.leadership.as_ref().and_then(Leadership::next_due);
+        [Some(self.next_sweep?), self.agenda.next_due(self.inputs.now), leadership].into_iter().flatten().min()
     }
 
     /// For a part of the ledger that someone else has deleted or edited.
     pub fn rewrite(&mut self, part: Part) {
-        self.term.iter_mut().for_each(|term| term.storage.ledger.rewrite(part));
+        self.leadership.iter_mut().for_each(|leadership| leadership.storage.ledger.rewrite(part));
     }
 
     /// Before a clean stop: the next request for what the ledger has not stored.
     pub fn last_stores(&mut self, now: Timestamp) -> Vec<Effect> {
-        let Some(storage) = self.term.as_mut().map(|term| &mut term.storage) else { return Vec::new() };
+        let Some(storage) = self.leadership.as_mut().map(|leadership| &mut leadership.storage) else {
+            return Vec::new();
+        };
         storage.ledger.catch_up();
         storage.hurry(now);
         let stores: Vec<Effect> = std::iter::from_fn(|| storage.next(now)).map(Effect::Store).collect();
@@ -282,7 +300,7 @@ impl Engine {
     }
 
     pub fn cluster(&self) -> Cluster<'_> {
-        self.known.cluster()
+        self.inputs.cluster()
     }
 }
 

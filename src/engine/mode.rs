@@ -11,7 +11,7 @@ pub enum Mode {
     LookOn,
 }
 
-pub(super) enum Fate {
+pub(super) enum Disposition {
     CarriedOut,
     Dropped,
     /// The engine goes on as if it had succeeded.
@@ -19,14 +19,16 @@ pub(super) enum Fate {
 }
 
 impl Mode {
-    pub(super) fn fate(self, effect: &Effect) -> Fate {
+    pub(super) fn disposition(self, effect: &Effect) -> Disposition {
         match (self, effect) {
             (Self::Lead, _) | (_, Effect::Watch(..) | Effect::Unwatch(_) | Effect::Read(..) | Effect::ListPods(_)) => {
-                Fate::CarriedOut
+                Disposition::CarriedOut
             }
-            (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Fate::Pretended,
-            (Self::DryRun, Effect::Report(report)) if report.news != News::Step(Step::Started) => Fate::CarriedOut,
-            _ => Fate::Dropped,
+            (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Disposition::Pretended,
+            (Self::DryRun, Effect::Report(report)) if report.news != News::Step(Step::Started) => {
+                Disposition::CarriedOut
+            }
+            _ => Disposition::Dropped,
         }
     }
 }

@@ -12,24 +12,27 @@ use crate::{
 
 impl Engine {
     pub fn ledger(&self) -> Option<&Ledger> {
-        self.term.as_ref().map(|term| &term.storage.ledger)
+        self.leadership.as_ref().map(|leadership| &leadership.storage.ledger)
     }
 
     pub fn outcome(&self, workload: &ObjectKey) -> Option<&Outcome> {
-        self.workloads.get(workload).map(|node| &node.outcome)
+        self.workloads.get(workload).map(|resolved| &resolved.outcome)
     }
 
     pub fn outcomes(&self) -> impl Iterator<Item = (&ObjectKey, &Outcome)> {
-        self.workloads.iter().map(|(key, node)| (key, &node.outcome))
+        self.workloads.iter().map(|(key, resolved)| (key, &resolved.outcome))
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = (&TargetKey, &Status)> {
-        self.term.iter().flat_map(|term| &term.targets).filter_map(|(key, target)| Some((key, target.status.as_ref()?)))
+        self.leadership
+            .iter()
+            .flat_map(|leadership| &leadership.targets)
+            .filter_map(|(key, target)| Some((key, target.status.as_ref()?)))
     }
 
     /// Every target that has a state. A standby has none.
     pub fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
-        self.term.iter().flat_map(|term| &term.targets).filter_map(|(key, target)| {
+        self.leadership.iter().flat_map(|leadership| &leadership.targets).filter_map(|(key, target)| {
             let members = Some(self.workloads.members(key)).filter(|members| !members.is_empty())?;
             let entries = || members.iter().filter_map(|member| self.ledger()?.get(member));
             let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
@@ -54,40 +57,40 @@ impl Engine {
 
     /// Every watch has listed, or has failed at least once.
     pub fn is_settled(&self) -> bool {
-        is_settled(&self.known.index)
+        is_settled(&self.inputs.index)
     }
 
     /// Nothing that the targets' states rest on is still being fetched.
     pub fn is_up_to_date(&self) -> bool {
-        let has_read = self.term.as_ref().is_some_and(|term| term.readings.are_settled());
+        let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled());
         self.next_sweep.is_some() && !self.is_busy() && self.is_settled() && has_read
     }
 
     /// The namespace's states rest on its sources as the index shows them now.
     pub fn has_decided(&self, namespace: &Arc<str>) -> bool {
-        let has_read = self.term.as_ref().is_some_and(|term| term.readings.are_settled_in(namespace));
+        let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled_in(namespace));
         let is_idle = self.agenda.is_idle_in(namespace) && self.agenda.is_idle_in("");
         self.next_sweep.is_some() && is_idle && has_read && self.is_settled()
     }
 
     /// The namespaces whose states may have changed since the last call.
     pub fn take_decided(&mut self) -> BTreeSet<Arc<str>> {
-        self.term.as_mut().map(|term| std::mem::take(&mut term.decided)).unwrap_or_default()
+        self.leadership.as_mut().map(|leadership| std::mem::take(&mut leadership.decided)).unwrap_or_default()
     }
 
     /// It has jobs left, or pods still to list for the first time.
     pub fn is_busy(&self) -> bool {
-        !self.agenda.is_idle() || self.term.as_ref().is_some_and(|term| !term.looks.are_settled())
+        !self.agenda.is_idle() || self.leadership.as_ref().is_some_and(|leadership| !leadership.listings.are_settled())
     }
 
     /// From now on no change is missed.
     pub fn is_ready(&self) -> bool {
         self.next_sweep.is_some()
-            && watches::suffice(&self.known.index)
-            && self.term.as_ref().is_none_or(|term| term.storage.has_recorded())
+            && watches::suffice(&self.inputs.index)
+            && self.leadership.as_ref().is_none_or(|leadership| leadership.storage.has_recorded())
     }
 
     pub fn is_ledger_writable(&self) -> bool {
-        self.term.as_ref().is_none_or(|term| term.storage.is_writable())
+        self.leadership.as_ref().is_none_or(|leadership| leadership.storage.is_writable())
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn releases<'a>(
         if borrower.workload.as_ref().is_some_and(|workload| workload.rollout.is_aborted) {
             releases.aborted_borrower = Some(&borrower.key);
         }
-        if let Some(Outcome::Planned(plan)) = workloads.get(&borrower.key).map(|node| &node.outcome)
+        if let Some(Outcome::Planned(plan)) = workloads.get(&borrower.key).map(|resolved| &resolved.outcome)
             && !runs_pods(object)
         {
             releases.lent.extend(tracked(plan));

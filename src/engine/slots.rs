@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    decide::{Admission, Member, Slot},
+    decide::{Admission, Member, SlotClaim},
     ledger::Reload,
     model::{Digest, ObjectKey, SourceRef},
     resolve::TargetKey,
@@ -106,7 +106,7 @@ impl Slots {
     }
 
     /// Notes where a target stands. Gives the targets that this may let go ahead.
-    pub fn set(&mut self, key: &TargetKey, slot: Slot, reload: Option<&Reload>) -> BTreeSet<TargetKey> {
+    pub fn set(&mut self, key: &TargetKey, slot: SlotClaim, reload: Option<&Reload>) -> BTreeSet<TargetKey> {
         if self.is_off() {
             return BTreeSet::new();
         }
@@ -116,21 +116,21 @@ impl Slots {
         let had_slot = self.taken.remove(key);
         self.barred.remove(key);
         let (last, reloads) = self.started.remove(key).unwrap_or_default();
-        if let Some(Reload { started, .. }) = reload.filter(|_| slot == Slot::Taken) {
+        if let Some(Reload { started, .. }) = reload.filter(|_| slot == SlotClaim::Taken) {
             self.started.insert(key.clone(), (*started, reloads.saturating_add((*started != last).into())));
         }
         match slot {
-            Slot::Unneeded => {}
-            Slot::Wanted => _ = self.wanted.insert(key.clone(), since),
-            Slot::Barred => _ = self.barred.insert(key.clone()),
-            Slot::Taken if had_slot => _ = self.taken.insert(key.clone()),
-            Slot::Taken => self.grant(key),
+            SlotClaim::Unneeded => {}
+            SlotClaim::Wanted => _ = self.wanted.insert(key.clone(), since),
+            SlotClaim::Barred => _ = self.barred.insert(key.clone()),
+            SlotClaim::Taken if had_slot => _ = self.taken.insert(key.clone()),
+            SlotClaim::Taken => self.grant(key),
         }
         let changes = reload.filter(|_| self.halt_after > 0).into_iter().flat_map(|reload| {
             let each = reload.causes.iter().filter_map(|(source, change)| Some((source.clone(), (*change)?)));
             each.map(|change| (reload.failed_on.contains(&change.1), change))
         });
-        let changes = changes.filter(|(has_failed, _)| *has_failed || slot == Slot::Taken);
+        let changes = changes.filter(|(has_failed, _)| *has_failed || slot == SlotClaim::Taken);
         match self.count(key, changes.map(|(has_failed, change)| (change, has_failed)).collect()) {
             true => std::mem::take(&mut self.barred),
             false => BTreeSet::new(),
@@ -189,14 +189,14 @@ mod tests {
     #[test]
     fn a_slot_goes_to_the_namespace_that_has_waited_and_returns_when_unclaimed() {
         let mut slots = Slots { cap: 1, ..Slots::default() };
-        slots.set(&target("busy", "a"), Slot::Taken, None);
-        slots.set(&target("busy", "b"), Slot::Wanted, None);
-        slots.set(&target("quiet", "a"), Slot::Wanted, None);
+        slots.set(&target("busy", "a"), SlotClaim::Taken, None);
+        slots.set(&target("busy", "b"), SlotClaim::Wanted, None);
+        slots.set(&target("quiet", "a"), SlotClaim::Wanted, None);
         assert_eq!((slots.next_in_turn(), slots.admission(&target("late", "a"), &[])), (None, Admission::Queued));
         for (leaving, next) in
             [(target("busy", "a"), target("quiet", "a")), (target("quiet", "a"), target("busy", "b"))]
         {
-            slots.set(&leaving, Slot::Unneeded, None);
+            slots.set(&leaving, SlotClaim::Unneeded, None);
             assert_eq!((slots.next_in_turn(), slots.next_in_turn()), (Some(next), None));
         }
     }
@@ -217,10 +217,10 @@ mod tests {
         };
         let (mut slots, [a, b, barred]) =
             (Slots { halt_after: 2, ..Slots::default() }, ["a", "b", "c"].map(|it| target("", it)));
-        slots.set(&a, Slot::Unneeded, Some(&reload(true)));
-        slots.set(&b, Slot::Taken, Some(&reload(false)));
-        slots.set(&barred, Slot::Barred, None);
-        assert!(slots.set(&b, Slot::Unneeded, Some(&reload(true))).is_empty());
-        assert_eq!(slots.set(&b, Slot::Unneeded, None), [barred].into());
+        slots.set(&a, SlotClaim::Unneeded, Some(&reload(true)));
+        slots.set(&b, SlotClaim::Taken, Some(&reload(false)));
+        slots.set(&barred, SlotClaim::Barred, None);
+        assert!(slots.set(&b, SlotClaim::Unneeded, Some(&reload(true))).is_empty());
+        assert_eq!(slots.set(&b, SlotClaim::Unneeded, None), [barred].into());
     }
 }

@@ -52,9 +52,9 @@ impl Peers<'_> {
         let earlier = awaited.flat_map(|(namespace, source, reading)| {
             self.ledger.entries_in(namespace).filter_map(move |(workload, entry)| {
                 let stage = entry.stage.filter(|stage| *stage < own)?;
-                let node = self.workloads.get(workload);
-                let target = node.and_then(|node| node.target());
-                let is_reader = node.is_some_and(|node| node.reads(source));
+                let resolved = self.workloads.get(workload);
+                let target = resolved.and_then(|resolved| resolved.target());
+                let is_reader = resolved.is_some_and(|resolved| resolved.reads(source));
                 let is_waiting =
                     target != Some(key) && self.exists(workload) && lacks(entry, source, reading, is_reader);
                 let reason = target.and_then(self.reason);

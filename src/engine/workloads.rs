@@ -10,13 +10,13 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Workloads {
-    nodes: BTreeMap<ObjectKey, Box<Node>>,
+    resolved: BTreeMap<ObjectKey, Box<ResolvedWorkload>>,
     /// Both lists are sorted.
     users: BTreeMap<Topic, Vec<ObjectKey>>,
     members: BTreeMap<TargetKey, Vec<ObjectKey>>,
 }
 
-pub(super) struct Node {
+pub(super) struct ResolvedWorkload {
     pub outcome: Outcome,
     pub invalid: Box<[Invalid]>,
     pub owner_kinds: Box<[GroupKind]>,
@@ -25,7 +25,7 @@ pub(super) struct Node {
     pub judged: bool,
 }
 
-impl Node {
+impl ResolvedWorkload {
     pub fn candidates(&self) -> &[Candidate] {
         if let Outcome::Planned(plan) = &self.outcome { &plan.candidates } else { &[] }
     }
@@ -58,16 +58,16 @@ pub(super) struct Replaced {
 }
 
 impl Workloads {
-    pub fn get(&self, key: &ObjectKey) -> Option<&Node> {
-        self.nodes.get(key).map(|node| &**node)
+    pub fn get(&self, key: &ObjectKey) -> Option<&ResolvedWorkload> {
+        self.resolved.get(key).map(|resolved| &**resolved)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Node)> {
-        self.nodes.iter().map(|(key, node)| (key, &**node))
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &ResolvedWorkload)> {
+        self.resolved.iter().map(|(key, resolved)| (key, &**resolved))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
-        self.nodes.keys()
+        self.resolved.keys()
     }
 
     pub fn members(&self, target: &TargetKey) -> &[ObjectKey] {
@@ -78,34 +78,34 @@ impl Workloads {
         self.users.get(topic).into_iter().flatten()
     }
 
-    pub fn readers<'a>(&'a self, source: &'a SourceKey) -> impl Iterator<Item = &'a Node> {
+    pub fn readers<'a>(&'a self, source: &'a SourceKey) -> impl Iterator<Item = &'a ResolvedWorkload> {
         let users = self.users(&Topic::Source(source.clone())).filter_map(|user| self.get(user));
-        users.filter(|node| node.reads(&source.source))
+        users.filter(|resolved| resolved.reads(&source.source))
     }
 
     pub fn set_judged(&mut self, key: &ObjectKey) {
-        let unresolved = || Node {
+        let unresolved = || ResolvedWorkload {
             outcome: Outcome::Waiting(None),
             invalid: [].into(),
             owner_kinds: [].into(),
             topics: [].into(),
             judged: true,
         };
-        self.nodes.entry(key.clone()).or_insert_with(|| unresolved().into()).judged = true;
+        self.resolved.entry(key.clone()).or_insert_with(|| unresolved().into()).judged = true;
     }
 
     pub fn forget_judgement(&mut self, key: &ObjectKey) {
-        self.nodes.get_mut(key).into_iter().for_each(|node| node.judged = false);
+        self.resolved.get_mut(key).into_iter().for_each(|resolved| resolved.judged = false);
     }
 
-    pub fn judge_all(&mut self, is_judged: impl Fn(&Node) -> bool) {
-        self.nodes.values_mut().for_each(|node| node.judged = is_judged(node));
+    pub fn judge_all(&mut self, is_judged: impl Fn(&ResolvedWorkload) -> bool) {
+        self.resolved.values_mut().for_each(|resolved| resolved.judged = is_judged(resolved));
     }
 
     /// `None` is a workload that has gone.
     pub fn set(&mut self, key: &ObjectKey, resolution: Option<Resolution>) -> Replaced {
-        let old = self.nodes.remove(key);
-        let new = resolution.map(|resolution| Node {
+        let old = self.resolved.remove(key);
+        let new = resolution.map(|resolution| ResolvedWorkload {
             outcome: resolution.outcome,
             invalid: resolution.invalid.into(),
             owner_kinds: resolution.owner_kinds.into(),
@@ -113,14 +113,15 @@ impl Workloads {
             judged: old.as_ref().is_some_and(|old| old.judged),
         });
         self.relink(key, old.as_ref().map_or(&[], |old| &old.topics), new.as_ref().map_or(&[], |new| &new.topics));
-        let (from, to) = (old.as_deref().and_then(Node::target), new.as_ref().and_then(Node::target));
+        let (from, to) =
+            (old.as_deref().and_then(ResolvedWorkload::target), new.as_ref().and_then(ResolvedWorkload::target));
         if from != to {
             self.move_member(key, from, to);
         }
         let dropped = old.iter().flat_map(|old| old.read()).filter(|it| new.as_ref().is_none_or(|new| !new.reads(it)));
         let replaced =
             Replaced { target: from.cloned(), dropped: dropped.map(|it| it.within(&key.namespace)).collect() };
-        self.nodes.extend(new.map(|new| (key.clone(), new.into())));
+        self.resolved.extend(new.map(|new| (key.clone(), new.into())));
         replaced
     }
 

@@ -10,23 +10,23 @@
 //! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
-//! | `echo` | Do the pods change their own source? (E9) |
+//! | `self_writes` | Do the pods change their own source? (E9) |
 //! | `dates` | Without a record, what do the dates suggest? |
 
 mod baseline;
 mod dates;
-mod echo;
 mod node_cache;
 mod pod_counts;
 mod pod_set;
 mod progress;
+mod self_writes;
 mod suspects;
 
 pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
-pub use echo::{Echo, Listening};
 pub use node_cache::{NodeCache, Nodes};
 pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
 pub use pod_set::PodSet;
 pub use progress::Progress;
-pub use suspects::{Inquiry, Proof, Suspects};
+pub use self_writes::{Listening, SelfWriteLoop};
+pub use suspects::{PendingJudgement, Proof, Suspects};

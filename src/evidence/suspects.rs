@@ -20,13 +20,13 @@ const MARGIN: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Suspects {
     /// No list has followed the write yet.
-    Unlisted(Box<Inquiry>),
+    Unlisted(Box<PendingJudgement>),
     Listed(PodSet),
 }
 
 /// What is known of a write, for judging the first list after it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Inquiry {
+pub struct PendingJudgement {
     /// The API server's date. A removed key has none.
     pub date: Option<Timestamp>,
     /// The source and keys that were written, where the pods differ in what they use (E4, E7).
@@ -54,7 +54,7 @@ pub enum Proof {
     Undone,
 }
 
-impl Inquiry {
+impl PendingJudgement {
     /// `stamp` is one that was first sent after the write.
     pub fn proof(&self, pod: &Pod, stamp: Option<&str>) -> Option<Proof> {
         let is_unused = |(source, written): &(SourceRef, KeySet)| {
@@ -84,8 +84,8 @@ impl Inquiry {
 impl Suspects {
     /// `pods` must have been asked for after the write was read.
     pub fn fix(&mut self, pods: &[Pod], stamp: Option<&str>) {
-        if let Self::Unlisted(inquiry) = self {
-            *self = Self::Listed(PodSet::of(pods, |pod| inquiry.proof(pod, stamp).is_none()));
+        if let Self::Unlisted(judgement) = self {
+            *self = Self::Listed(PodSet::of(pods, |pod| judgement.proof(pod, stamp).is_none()));
         }
     }
 
@@ -100,7 +100,7 @@ impl Suspects {
 
     pub fn contains(&self, pod: &Pod) -> bool {
         match self {
-            Self::Unlisted(inquiry) => inquiry.proof(pod, None).is_none(),
+            Self::Unlisted(judgement) => judgement.proof(pod, None).is_none(),
             Self::Listed(set) => set.contains(pod),
         }
     }
@@ -127,8 +127,14 @@ mod tests {
         Pod { uid: created.to_string().into(), created: at(created), start: Start::Running(None), ..Pod::default() }
     }
 
-    fn write() -> Inquiry {
-        Inquiry { date: Some(at(100)), only_users_of: None, among: PodSet::all(), is_creation: false, undoes: None }
+    fn write() -> PendingJudgement {
+        PendingJudgement {
+            date: Some(at(100)),
+            only_users_of: None,
+            among: PodSet::all(),
+            is_creation: false,
+            undoes: None,
+        }
     }
 
     #[test]
@@ -141,11 +147,12 @@ mod tests {
             let used = Use { source, keys, required: true, required_keys: KeySet::default(), is_read_once: true };
             Pod { uses: [used].into(), ..pod(10) }
         };
-        let undated = Inquiry { date: None, ..write() };
-        let of_a = Inquiry { only_users_of: Some((source.clone(), KeySet::from_iter(["a"]))), ..write() };
-        let returned = Inquiry { among: PodSet::of(&[pod(10)], |_| true), ..write() };
-        let undo = Inquiry { undoes: Some(Baseline::Unlisted(Before { version: 0, date: Some(at(90)) })), ..write() };
-        for (name, inquiry, pod, expected) in [
+        let undated = PendingJudgement { date: None, ..write() };
+        let of_a = PendingJudgement { only_users_of: Some((source.clone(), KeySet::from_iter(["a"]))), ..write() };
+        let returned = PendingJudgement { among: PodSet::of(&[pod(10)], |_| true), ..write() };
+        let undo =
+            PendingJudgement { undoes: Some(Baseline::Unlisted(Before { version: 0, date: Some(at(90)) })), ..write() };
+        for (name, judgement, pod, expected) in [
             ("older than the write", &write(), pod(10), None),
             ("one second later is too close", &write(), pod(101), None),
             ("two seconds later", &write(), pod(102), Some(CreatedLater)),
@@ -164,13 +171,13 @@ mod tests {
             ("older than what was undone", &undo, pod(10), Some(Undone)),
             ("created before the undoing", &undo, pod(95), None),
         ] {
-            assert_eq!(inquiry.proof(&pod, Some("ours")), expected, "{name}");
+            assert_eq!(judgement.proof(&pod, Some("ours")), expected, "{name}");
         }
     }
 
     #[test]
     fn a_pod_that_the_first_list_lacks_is_never_a_suspect() {
-        let mut suspects = Suspects::Unlisted(Inquiry { date: None, ..write() }.into());
+        let mut suspects = Suspects::Unlisted(PendingJudgement { date: None, ..write() }.into());
         suspects.fix(&[pod(10)], None);
         let successor = Pod { uid: "successor".into(), ..pod(10) };
         suspects.fix(&[pod(10), successor.clone()], None);

@@ -26,8 +26,8 @@ use object::Found;
 pub use object::{Object, TemplateAt, Workload};
 pub use pod::{Pod, Start};
 pub use pod_list::{Holder, Holders, PodList, PodQuery, Subject};
-pub use rollout::{Novelty, Rollout, Stage, TemplateChange};
-pub use rotation::{Report, Rotations, report_kind};
+pub use rollout::{Novelty, Rollout, RolloutPhase, TemplateChange};
+pub use rotation::{MountReport, Rotations, report_kind};
 pub use source::{Content, Version};
 pub use sources::Source;
 use sources::Sources;
@@ -212,7 +212,7 @@ impl Index {
                 self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
                 vec![Topic::Object(key)]
             }
-            Item::Report(report) => {
+            Item::MountReport(report) => {
                 let class = report.class.clone();
                 let rotated =
                     self.rotations.entry(class.clone()).or_default().take(report, found == Found::Live, self.epoch);
@@ -243,7 +243,7 @@ impl Index {
                 self.objects.remove(&object.key);
                 Topic::Object(object.key)
             }
-            Item::Report(report) => {
+            Item::MountReport(report) => {
                 self.rotations.entry(report.class.clone()).and_modify(|class| drop(class.reports.remove(&report.name)));
                 self.forget_rotations(&report.class);
                 return Vec::new();

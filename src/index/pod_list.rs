@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     object::Object,
     pod::Pod,
-    rollout::Stage,
+    rollout::RolloutPhase,
     template::{self, Template},
     wire::{Metadata, OwnerRef},
 };
@@ -63,7 +63,7 @@ impl Subject {
     /// `None` for a CronJob, which has no pods of its own.
     pub fn of(object: &Object) -> Option<Self> {
         let workload = object.workload.as_ref()?;
-        let adopts = workload.has_bare_pods() || workload.rollout.stage == Stage::Starting;
+        let adopts = workload.has_bare_pods() || workload.rollout.phase == RolloutPhase::Starting;
         Some(Self {
             workload: object.key.clone(),
             uid: object.uid.clone(),

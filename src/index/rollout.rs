@@ -13,7 +13,7 @@ const MOST_TEMPLATES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Rollout {
-    pub stage: Stage,
+    pub phase: RolloutPhase,
     /// An Argo Rollout has gone back to its stable pods. Any change of its template would start the release again.
     pub is_aborted: bool,
     /// Its update strategy replaces a pod only when someone deletes it.
@@ -35,7 +35,7 @@ pub struct Rollout {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum RolloutPhase {
     /// Its kind does not tell.
     Unreported,
     /// It is new, and its controller has not looked at it yet.
@@ -69,18 +69,18 @@ impl Rollout {
         let observed = observed.as_u64().or_else(|| observed.as_str()?.parse().ok());
         let pods = replicas.max(count(&["replicas"])).unwrap_or(0);
         let updated = count(&["updatedReplicas", "updatedNumberScheduled", "currentPods"]).unwrap_or(0);
-        let stage = match observed {
-            _ if is_bare => Stage::Unreported,
-            None if generation == Some(1) && replicas > Some(0) => Stage::Starting,
-            None => Stage::Unreported,
-            Some(_) if observed < generation || updated < pods => Stage::UnderWay,
-            Some(_) => Stage::Complete,
+        let phase = match observed {
+            _ if is_bare => RolloutPhase::Unreported,
+            None if generation == Some(1) && replicas > Some(0) => RolloutPhase::Starting,
+            None => RolloutPhase::Unreported,
+            Some(_) if observed < generation || updated < pods => RolloutPhase::UnderWay,
+            Some(_) => RolloutPhase::Complete,
         };
         let has_min_ready = object["spec"]["minReadySeconds"].as_u64() > Some(0);
         // A zero is left out.
         let available = count(&["availableReplicas", "numberAvailable"]).or(has_min_ready.then_some(0));
         Self {
-            stage,
+            phase,
             is_aborted: status["abort"] == true,
             is_on_delete: object["spec"]["updateStrategy"]["type"] == "OnDelete",
             available,
@@ -89,18 +89,18 @@ impl Rollout {
             changed: now,
             template_change: None,
             template,
-            in_use: matches!(stage, Stage::Complete | Stage::Starting).then(|| vec![template]),
+            in_use: matches!(phase, RolloutPhase::Complete | RolloutPhase::Starting).then(|| vec![template]),
             status: BuildHasherDefault::<DefaultHasher>::new().hash_one((generation, status)),
         }
     }
 
     pub fn is_under_way(&self) -> bool {
-        matches!(self.stage, Stage::Starting | Stage::UnderWay)
+        matches!(self.phase, RolloutPhase::Starting | RolloutPhase::UnderWay)
     }
 
     /// It does not say that any pod is still to come.
     pub fn may_be_done(&self) -> bool {
-        self.stage != Stage::UnderWay && !self.has_unavailable_pod
+        self.phase != RolloutPhase::UnderWay && !self.has_unavailable_pod
     }
 
     /// `live` is `None` for what a list found, which hides the writes in between.
@@ -117,7 +117,7 @@ impl Rollout {
         let novelty = if is_unused { Novelty::NoPodHadIt } else { Novelty::SomePodMayHaveIt };
         self.template_change =
             (earlier.template != self.template).then_some(TemplateChange { seen, novelty }).or(earlier.template_change);
-        if self.stage != Stage::Complete {
+        if self.phase != RolloutPhase::Complete {
             self.in_use = earlier.in_use.clone().filter(|in_use| in_use.len() < MOST_TEMPLATES);
             self.in_use.iter_mut().for_each(|in_use| in_use.extend(is_unused.then_some(self.template)));
         }

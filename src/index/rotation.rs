@@ -35,7 +35,7 @@ pub(super) fn synced_secrets(class: &[u8]) -> Box<[Box<str>]> {
 
 /// What one pod has mounted.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct MountReport {
     pub name: Box<str>,
     pub class: SourceKey,
     /// The UID of its pod. A StatefulSet's next pod takes over the report of the same name.
@@ -50,11 +50,11 @@ pub struct Report {
 pub struct Rotations {
     pub(super) reports: HashMap<Box<str>, (u32, Box<str>, Versions)>,
     /// The report that showed the last rotation.
-    current: Option<Report>,
+    current: Option<MountReport>,
     superseded: Vec<Versions>,
 }
 
-impl Report {
+impl MountReport {
     pub fn read(json: &[u8]) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -92,7 +92,7 @@ impl Report {
 
 impl Rotations {
     /// Says whether the class has a new version.
-    pub(super) fn take(&mut self, report: Report, live: bool, epoch: u32) -> bool {
+    pub(super) fn take(&mut self, report: MountReport, live: bool, epoch: u32) -> bool {
         let before = self.reports.insert(report.name.clone(), (epoch, report.pod.clone(), report.versions.clone()));
         let before = before.map(|(_, pod, versions)| if pod == report.pod { versions } else { Versions::default() });
         let current = self.current.as_ref().map(|current| &current.versions);
@@ -140,7 +140,7 @@ mod tests {
         let mut take = |&(pod, version): &(&str, &str)| {
             let metadata = json!({"name": pod.trim_end_matches('+'), "ownerReferences": [{"uid": pod}]});
             let json = json!({"metadata": metadata, "status": {"objects": [{"id": "db", "version": version}]}});
-            rotations.take(Report::read(json.to_string().as_bytes()).unwrap(), true, 0)
+            rotations.take(MountReport::read(json.to_string().as_bytes()).unwrap(), true, 0)
         };
         reports.iter().map(&mut take).collect()
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     deploy::{Application, application_kind},
     object::Object,
-    rotation::{Report, synced_secrets},
+    rotation::{MountReport, synced_secrets},
     sources::Source,
     wire::Headed,
 };
@@ -41,7 +41,7 @@ pub enum Role {
 pub enum Item {
     Source(SourceKey, Source),
     Object(Object),
-    Report(Report),
+    MountReport(MountReport),
     Application(Application),
     Namespace(Arc<str>, Namespace),
 }
@@ -91,7 +91,7 @@ impl Item {
         match self {
             Self::Source(_, source) => source.version,
             Self::Object(object) => object.seen.version,
-            Self::Report(report) => report.version,
+            Self::MountReport(report) => report.version,
             Self::Application(application) => application.version,
             Self::Namespace(..) => 0,
         }
@@ -170,7 +170,7 @@ impl Role {
         match self {
             Self::Mapped(mapping) => object(Some(mapping)),
             Self::Unmapped => object(None),
-            Self::Reports => Report::read(json).map(Item::Report),
+            Self::Reports => MountReport::read(json).map(Item::MountReport),
             Self::Applications => Application::read(json).map(Item::Application),
             Self::Source(kind) => metadata().map(|metadata| {
                 let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     annotation::{Annotations, KeySet},
-    evidence::{Baseline, Echo, NodeCache, Nodes, Progress, Suspects},
+    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects},
     index::Version,
     model::{Digest, Digests, ObjectKey, Reason, SourceKind, SourceRef},
 };
@@ -37,7 +37,7 @@ pub struct Entry {
     pub stage: Option<i32>,
     /// When recent reloads started, and for which sources. For the brake.
     pub history: Vec<(Timestamp, Vec<SourceRef>)>,
-    pub echoes: BTreeMap<SourceRef, Echo>,
+    pub self_writes: BTreeMap<SourceRef, SelfWriteLoop>,
 }
 
 /// One that stale pods may still hold.
@@ -96,7 +96,7 @@ pub struct Change {
     /// None of them has a higher resource version.
     pub version: u64,
     pub causes: BTreeMap<SourceRef, Cause>,
-    pub carrier: Option<Carrier>,
+    pub delivery: Option<DeliveringRollout>,
     /// Of whatever else replaces its suspects.
     pub progress: Progress,
 }
@@ -126,7 +126,7 @@ pub enum Certainty {
 
 /// A change of the pod template after the last write (rule 8).
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Carrier {
+pub struct DeliveringRollout {
     pub at: Timestamp,
     /// The template's hash, if no pod had it before.
     pub new_template: Option<u64>,
@@ -256,7 +256,7 @@ impl Change {
             last: now,
             version: 0,
             causes: BTreeMap::new(),
-            carrier: None,
+            delivery: None,
             progress: Progress::default(),
         }
     }

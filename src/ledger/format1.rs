@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{self, Carrier, Certainty, Data, Deletion, Entry, Phase, Since};
+use super::entry::{self, Certainty, Data, Deletion, DeliveringRollout, Entry, Phase, Since};
 use crate::{
     annotation::KeySet,
-    evidence::{Baseline, Before, Inquiry, PodSet, Progress, Suspects},
+    evidence::{Baseline, Before, PendingJudgement, PodSet, Progress, Suspects},
     index::Version,
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, later},
 };
@@ -143,7 +143,9 @@ impl Span {
             PodSet { created: self.from.map_or(Timestamp::MIN, second)..later(until, SECOND), ..PodSet::default() };
         // The estimate may have run ahead, so the stamp also clears a pod of the second before.
         let date = until.checked_sub(SECOND).ok();
-        Suspects::Unlisted(Inquiry { date, only_users_of: None, among, is_creation: false, undoes: None }.into())
+        Suspects::Unlisted(
+            PendingJudgement { date, only_users_of: None, among, is_creation: false, undoes: None }.into(),
+        )
     }
 }
 
@@ -167,7 +169,7 @@ impl Change {
             last: self.last.at,
             version: self.last.version,
             causes: self.causes.into_iter().map(cause).collect(),
-            carrier: self.carried.map(|at| Carrier { at, new_template: None }),
+            delivery: self.carried.map(|at| DeliveringRollout { at, new_template: None }),
         }
     }
 }

@@ -12,7 +12,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use entry::{
-    Carrier, Cause, Certainty, Change, Data, Deletion, Entry, OldCertificate, Phase, Record, Reload, Since,
+    Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, Record, Reload, Since,
 };
 pub use format2::{FORMAT, stored_bytes};
 use layout::Layout;

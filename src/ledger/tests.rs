@@ -3,7 +3,9 @@ use jiff::Timestamp;
 use super::*;
 use crate::{
     annotation::{Annotations, KeySet},
-    evidence::{Baseline, Before, Echo, Inquiry, Listening, NodeCache, Nodes, PodSet, Progress, Suspects},
+    evidence::{
+        Baseline, Before, Listening, NodeCache, Nodes, PendingJudgement, PodSet, Progress, SelfWriteLoop, Suspects,
+    },
     index::Version,
     model::{Digest, GroupKind},
 };
@@ -192,7 +194,7 @@ fn busy() -> Entry {
         restarts: [(id, 2)].into(),
     };
     let unlisted = Baseline::Unlisted(Before { version: 7, date: Some(at) });
-    let inquiry = Inquiry {
+    let inquiry = PendingJudgement {
         is_creation: true,
         date: Some(at),
         only_users_of: Some((source.clone(), keys.clone())),
@@ -209,7 +211,7 @@ fn busy() -> Entry {
     };
     let suspects = Suspects::Unlisted(inquiry.into());
     let cause = Cause { certainty: Certainty::Certain, keys, written: Some(at), before: Some(id), baseline, suspects };
-    let carrier = Some(Carrier { at, new_template: Some(u64::MAX) });
+    let delivery = Some(DeliveringRollout { at, new_template: Some(u64::MAX) });
     let reload = Reload {
         stamp: 3.into(),
         place: "place".into(),
@@ -235,7 +237,7 @@ fn busy() -> Entry {
                 last: at,
                 version: 5,
                 causes: [(source.clone(), cause)].into(),
-                carrier,
+                delivery,
                 progress: Progress::new(at).after(2, 0, at),
             }
             .into(),
@@ -245,7 +247,7 @@ fn busy() -> Entry {
         stage: Some(0),
         suspects: vec![Suspects::Listed(set)],
         history: vec![(at, vec![source.clone()])],
-        echoes: [(source, Echo { count: 2, listening: Listening::Until(at) })].into(),
+        self_writes: [(source, SelfWriteLoop { count: 2, listening: Listening::Until(at) })].into(),
     }
 }
 

@@ -1,7 +1,9 @@
 //! The types of `evidence`, to their stored form and back.
 
 use super::stored;
-use crate::evidence::{Baseline, Before, Echo, Inquiry, Listening, NodeCache, Nodes, PodSet, Suspects};
+use crate::evidence::{
+    Baseline, Before, Listening, NodeCache, Nodes, PendingJudgement, PodSet, SelfWriteLoop, Suspects,
+};
 
 impl From<PodSet> for stored::PodSet {
     fn from(PodSet { created, except, named }: PodSet) -> Self {
@@ -42,7 +44,7 @@ impl From<Suspects> for stored::Suspects {
         match suspects {
             Suspects::Listed(set) => Self { listed: Some(set.into()), ..Self::default() },
             Suspects::Unlisted(inquiry) => {
-                let Inquiry { date, only_users_of, among, is_creation, undoes } = *inquiry;
+                let PendingJudgement { date, only_users_of, among, is_creation, undoes } = *inquiry;
                 let among = (among != PodSet::all()).then(|| among.into());
                 Self { listed: None, date, only_users_of, among, creation: is_creation, undoes: undoes.map(Into::into) }
             }
@@ -53,7 +55,8 @@ impl From<Suspects> for stored::Suspects {
 impl From<stored::Suspects> for Suspects {
     fn from(stored::Suspects { listed, date, only_users_of, among, creation, undoes }: stored::Suspects) -> Self {
         let (among, undoes) = (among.map_or_else(PodSet::all, Into::into), undoes.map(Into::into));
-        let unlisted = || Self::Unlisted(Inquiry { date, only_users_of, among, is_creation: creation, undoes }.into());
+        let unlisted =
+            || Self::Unlisted(PendingJudgement { date, only_users_of, among, is_creation: creation, undoes }.into());
         listed.map_or_else(unlisted, |set| Self::Listed(set.into()))
     }
 }
@@ -70,14 +73,14 @@ impl From<stored::NodeCache> for NodeCache {
     }
 }
 
-impl From<Echo> for stored::Echo {
-    fn from(Echo { count, listening }: Echo) -> Self {
+impl From<SelfWriteLoop> for stored::Echo {
+    fn from(SelfWriteLoop { count, listening }: SelfWriteLoop) -> Self {
         let until = if let Listening::Until(end) = listening { Some(end) } else { None };
         Self { count, heard: listening == Listening::Heard, until }
     }
 }
 
-impl From<stored::Echo> for Echo {
+impl From<stored::Echo> for SelfWriteLoop {
     fn from(stored::Echo { count, heard, until }: stored::Echo) -> Self {
         let listening = if heard { Listening::Heard } else { until.map_or(Listening::DuringReload, Listening::Until) };
         Self { count, listening }

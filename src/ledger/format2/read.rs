@@ -11,7 +11,8 @@ use crate::{
     evidence::Progress,
     index::Version,
     ledger::entry::{
-        Carrier, Cause, Certainty, Change, Data, Deletion, Entry, OldCertificate, Phase, Record, Reload, Since,
+        Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, Record, Reload,
+        Since,
     },
     model::{Digest, Digests, GroupKind, ObjectKey, Reason},
 };
@@ -86,7 +87,7 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<Version>>]) -> (Obj
         certificates: stored.certificates.into_iter().map(certificate).collect(),
         stage: stored.stage,
         history: stored.history,
-        echoes: stored.echoes.into_iter().map(|(source, echo)| (source, echo.into())).collect(),
+        self_writes: stored.echoes.into_iter().map(|(source, echo)| (source, echo.into())).collect(),
     };
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)
 }
@@ -103,8 +104,8 @@ fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
     };
     let stored::Change { first, last, version, causes, carried, new_template, progressed, best } = stored;
     let causes: BTreeMap<_, _> = causes.into_iter().map(|(source, its)| (source, cause(its))).collect();
-    let carrier = carried.map(|at| Carrier { at, new_template });
-    Change { first, last, version, causes, carrier, progress: Progress { at: progressed, best } }
+    let delivery = carried.map(|at| DeliveringRollout { at, new_template });
+    Change { first, last, version, causes, delivery, progress: Progress { at: progressed, best } }
 }
 
 fn reload(stored: stored::Reload) -> Reload {

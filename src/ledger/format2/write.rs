@@ -96,7 +96,7 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         certificates: entry.certificates.iter().cloned().map(|it| (it.source, it.expires, it.pods.into())).collect(),
         stage: entry.stage,
         history: entry.history.clone(),
-        echoes: entry.echoes.iter().map(|(source, echo)| (source.clone(), (*echo).into())).collect(),
+        echoes: entry.self_writes.iter().map(|(source, echo)| (source.clone(), (*echo).into())).collect(),
         keys: sets.values,
     }
 }
@@ -113,7 +113,7 @@ fn record(record: &Record, sets: &mut KeySets, versions: &mut Versions) -> store
     }
 }
 
-fn change(Change { first, last, version, causes, carrier, progress }: Change, sets: &mut KeySets) -> stored::Change {
+fn change(Change { first, last, version, causes, delivery, progress }: Change, sets: &mut KeySets) -> stored::Change {
     let mut cause = |cause: Cause| stored::Cause {
         certain: cause.certainty != Certainty::Doubtful,
         keys: keys(&cause.keys, sets),
@@ -123,7 +123,7 @@ fn change(Change { first, last, version, causes, carrier, progress }: Change, se
         suspects: cause.suspects.into(),
     };
     let causes = causes.into_iter().map(|(source, its)| (source, cause(its))).collect();
-    let (carried, new_template) = (carrier.map(|it| it.at), carrier.and_then(|it| it.new_template));
+    let (carried, new_template) = (delivery.map(|it| it.at), delivery.and_then(|it| it.new_template));
     stored::Change { first, last, version, causes, carried, new_template, progressed: progress.at, best: progress.best }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{case::Case, decision::Actions, facts::Facts, tally::Tally};
+use super::{decision::Actions, facts::Facts, target_pods::TargetPods, workload::WorkloadState};
 use crate::{
     index::TemplateAt,
     ledger::Reload,
@@ -12,26 +12,26 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Scene<'s, 'a> {
+pub(super) struct TargetContext<'s, 'a> {
     pub facts: &'a Facts<'a>,
     pub means: &'a Means,
-    pub cases: &'s [Case<'a>],
+    pub states: &'s [WorkloadState<'a>],
 }
 
-impl<'a> Scene<'_, 'a> {
+impl<'a> TargetContext<'_, 'a> {
     /// The pods as they were last listed, and asks for the next list in good time.
-    pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<Tally<'a>> {
-        self.cases
+    pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<TargetPods<'a>> {
+        self.states
             .iter()
-            .for_each(|case| case.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions));
-        Tally::of(self.cases, Case::is_suspect_of_reload)
+            .for_each(|state| state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions));
+        TargetPods::of(self.states, WorkloadState::is_suspect_of_reload)
     }
 
     /// The pods, if their lists are good enough to act on. Asks for all that are not at once.
-    pub fn current(self, since: Timestamp, actions: &mut Actions) -> Option<Tally<'a>> {
+    pub fn current(self, since: Timestamp, actions: &mut Actions) -> Option<TargetPods<'a>> {
         let lacking =
-            self.cases.iter().filter(|case| case.current_pods(since, self.facts.now, actions).is_none()).count();
-        Tally::of(self.cases, Case::is_suspect_of_reload).filter(|_| lacking == 0)
+            self.states.iter().filter(|state| state.current_pods(since, self.facts.now, actions).is_none()).count();
+        TargetPods::of(self.states, WorkloadState::is_suspect_of_reload).filter(|_| lacking == 0)
     }
 
     pub fn deadline(self, since: Timestamp) -> Timestamp {

@@ -12,17 +12,17 @@ use jiff::Timestamp;
 
 use super::{
     agenda::Agenda,
-    gather::Spell,
-    looks::Looks,
+    gather::LeadershipStart,
     messages::{Answer, Effect, News, Report},
     mode::Mode,
+    pod_listings::PodListings,
     readings::Readings,
     slots::Slots,
     stages::Stages,
     storage::Storage,
     targets::Target,
     timers::Timers,
-    workloads::{Node, Workloads},
+    workloads::{ResolvedWorkload, Workloads},
 };
 use crate::{
     annotation,
@@ -37,12 +37,12 @@ use crate::{
 const JOB_SWAP: Duration = Duration::from_secs(3);
 const JOB_SWAP_RETRY: Duration = Duration::from_secs(10);
 
-pub(super) struct Term {
+pub(super) struct Leadership {
     pub mode: Mode,
-    pub spell: Spell,
+    pub start: LeadershipStart,
     pub storage: Storage,
     pub readings: Readings,
-    pub looks: Looks,
+    pub listings: PodListings,
     pub targets: BTreeMap<TargetKey, Box<Target>>,
     pub decided: BTreeSet<Arc<str>>,
     slots: Slots,
@@ -57,24 +57,24 @@ pub(super) struct Term {
 }
 
 /// What outlasts a term.
-pub(super) struct World<'a> {
+pub(super) struct EngineRefs<'a> {
     pub cluster: Cluster<'a>,
     pub workloads: &'a mut Workloads,
     pub agenda: &'a mut Agenda,
     pub effects: &'a mut Vec<Effect>,
 }
 
-impl Term {
-    pub fn new(mode: Mode, ledger: Ledger, spell: Spell, settings: &Reloads, random: fastrand::Rng) -> Self {
+impl Leadership {
+    pub fn new(mode: Mode, ledger: Ledger, start: LeadershipStart, settings: &Reloads, random: fastrand::Rng) -> Self {
         let reloading = ledger.entries().filter(|(_, entry)| entry.reload.is_some()).map(|(key, _)| key);
         Self {
             mode,
-            spell,
+            start,
             slots: Slots::new(settings, reloading),
-            readings: Readings::new(ledger.key().clone(), spell.last_led),
+            readings: Readings::new(ledger.key().clone(), start.last_led),
             storage: Storage::new(ledger),
             stages: Stages::default(),
-            looks: Looks::default(),
+            listings: PodListings::default(),
             targets: BTreeMap::new(),
             decided: BTreeSet::new(),
             unstored: BTreeSet::new(),
@@ -98,9 +98,8 @@ impl Term {
     }
 
     /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1).
-    pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, node: Option<&Node>) {
-        let is_ours =
-            matches!(node.map(|it| &it.outcome), Some(Outcome::Planned(plan)) if plan.means == Ok(Means::RecreateJob));
+    pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, resolved: Option<&ResolvedWorkload>) {
+        let is_ours = matches!(resolved.map(|it| &it.outcome), Some(Outcome::Planned(plan)) if plan.means == Ok(Means::RecreateJob));
         if orphans {
             self.amend(key, |entry| entry.adopts = true);
         } else if !is_ours && self.reload_of(std::slice::from_ref(key)).is_none() {
@@ -109,73 +108,75 @@ impl Term {
     }
 
     /// Starts what a workload's new resolution needs.
-    pub fn resolved(&mut self, world: &mut World<'_>, key: &ObjectKey, dropped: Vec<SourceKey>) {
+    pub fn resolved(&mut self, engine: &mut EngineRefs<'_>, key: &ObjectKey, dropped: Vec<SourceKey>) {
         self.dropped.extend(dropped);
         self.decided.insert(key.namespace.clone());
-        if world.workloads.get(key).and_then(Node::target).is_none() {
-            world.agenda.decide(&self.stages.release(key));
+        if engine.workloads.get(key).and_then(ResolvedWorkload::target).is_none() {
+            engine.agenda.decide(&self.stages.release(key));
         }
-        let index = world.cluster.index;
-        let Some((node, object)) = world.workloads.get(key).zip(index.object(key)) else {
-            return self.looks.forget(key);
+        let index = engine.cluster.index;
+        let Some((resolved, object)) = engine.workloads.get(key).zip(index.object(key)) else {
+            return self.listings.forget(key);
         };
         if object.annotations.get(annotation::REPLACES).is_some() && &*key.kind.kind == "Job" {
-            self.job_copies.by(key.clone(), later(world.cluster.now, JOB_SWAP));
+            self.job_copies.by(key.clone(), later(engine.cluster.now, JOB_SWAP));
         }
-        for invalid in node.invalid.iter().filter(|invalid| self.reported.insert((*invalid).clone())) {
+        for invalid in resolved.invalid.iter().filter(|invalid| self.reported.insert((*invalid).clone())) {
             let namespace = index.namespace(&invalid.object.name).map(|namespace| &namespace.uid);
             let uid =
                 index.object(&invalid.object).map(|object| &object.uid).or(namespace).cloned().unwrap_or_default();
             let status = Status::new(Reason::InvalidAnnotation, &invalid.message);
             report(
-                world.effects,
+                engine.effects,
                 Report { object: invalid.object.clone(), uid, news: News::Invalid, status, causes: Vec::new() },
             );
         }
         let ledger = &mut self.storage.ledger;
-        match &node.outcome {
+        match &resolved.outcome {
             Outcome::Planned(_) => {
                 // A command is run straight after a change, which the watch may not have shown yet.
                 let entry = ledger.get(key).filter(|_| self.mode != Mode::LookOn);
-                for source in node.read() {
+                for source in resolved.read() {
                     let data = entry.and_then(|entry| entry.record(source)).map(|record| &record.data);
                     let recorded = if let Some(Data::Present(version)) = data { Some(version) } else { None };
                     let recorded =
-                        recorded.filter(|version| version.suffices(world.cluster.settings.reloads.certificates));
-                    world.effects.extend(self.readings.want(&source.within(&key.namespace), recorded, index));
+                        recorded.filter(|version| version.suffices(engine.cluster.settings.reloads.certificates));
+                    engine.effects.extend(self.readings.want(&source.within(&key.namespace), recorded, index));
                 }
             }
             Outcome::NeedsPods | Outcome::Blocked(_, _, true) => {
                 if ledger.get(key).is_none() {
-                    let is_newcomer = !node.judged && self.spell.is_newcomer(object, ledger);
+                    let is_newcomer = !resolved.judged && self.start.is_newcomer(object, ledger);
                     let since = if is_newcomer { Since::Date(object.created) } else { Since::Version(index.version()) };
                     let _ = ledger.put(vec![(key, Entry { unrecorded: Some(since), ..Entry::default() })]);
                 }
-                self.looks.want(key, &object.uid, template_look(object));
+                self.listings.want(key, &object.uid, template_listing(object));
             }
             Outcome::Ignored(_) => {
                 ledger.remove(key);
-                self.looks.forget(key);
-                world.workloads.set_judged(key);
+                self.listings.forget(key);
+                engine.workloads.set_judged(key);
             }
-            Outcome::Waiting(_) | Outcome::Blocked(..) => self.looks.want(key, &object.uid, None),
+            Outcome::Waiting(_) | Outcome::Blocked(..) => self.listings.want(key, &object.uid, None),
         }
     }
 
     /// Gives the workloads whose pods have been listed.
-    pub fn answered(&mut self, world: &mut World<'_>, answer: Answer) -> BTreeSet<ObjectKey> {
-        let (index, now) = (world.cluster.index, world.cluster.now);
+    pub fn answered(&mut self, engine: &mut EngineRefs<'_>, answer: Answer) -> BTreeSet<ObjectKey> {
+        let (index, now) = (engine.cluster.index, engine.cluster.now);
         match answer {
-            Answer::Pods(query, result) => return self.looks.answered(&query, result, now),
+            Answer::Pods(query, result) => return self.listings.answered(&query, result, now),
             Answer::Read(source, result) => {
                 self.readings.answered(&source, result, index, now);
                 let is_ready = |target: &&TargetKey| {
                     let unread = self.targets.get(*target).and_then(|target| target.unread.as_deref());
                     unread.is_none_or(|unread| !self.readings.is_first_under_way(unread))
                 };
-                world.agenda.decide(world.workloads.readers(&source).filter_map(Node::target).filter(is_ready));
-                if world.workloads.readers(&source).next().is_some() {
-                    world.effects.extend(self.readings.want(&source, None, index));
+                engine
+                    .agenda
+                    .decide(engine.workloads.readers(&source).filter_map(ResolvedWorkload::target).filter(is_ready));
+                if engine.workloads.readers(&source).next().is_some() {
+                    engine.effects.extend(self.readings.want(&source, None, index));
                 } else {
                     self.dropped.insert(source);
                 }
@@ -183,26 +184,26 @@ impl Term {
             Answer::Stored(part, result) => {
                 self.storage.answered(part, result, now);
                 let is_answered =
-                    |target: &&TargetKey| self.storage.has_stamps(world.workloads.members(target)) != Ok(false);
-                world.agenda.decide(self.unstored.iter().filter(is_answered));
+                    |target: &&TargetKey| self.storage.has_stamps(engine.workloads.members(target)) != Ok(false);
+                engine.agenda.decide(self.unstored.iter().filter(is_answered));
             }
             Answer::Written(key, result) => {
                 self.targets
                     .get_mut(&key)
                     .into_iter()
                     .for_each(|it| it.answered(result.clone(), self.random.f64(), now));
-                world.agenda.decide([&key]);
+                engine.agenda.decide([&key]);
             }
         }
         BTreeSet::new()
     }
 
     /// In a dry run nothing will come of a write, so its reload ends there.
-    pub fn pretend_written(&mut self, world: &mut World<'_>, key: &TargetKey) {
-        for member in world.workloads.members(key) {
-            self.amend(member, |entry| (entry.reload, entry.suspects, entry.echoes) = Default::default());
+    pub fn pretend_written(&mut self, engine: &mut EngineRefs<'_>, key: &TargetKey) {
+        for member in engine.workloads.members(key) {
+            self.amend(member, |entry| (entry.reload, entry.suspects, entry.self_writes) = Default::default());
         }
-        self.answered(world, Answer::Written(key.clone(), Ok(0)));
+        self.answered(engine, Answer::Written(key.clone(), Ok(0)));
     }
 
     pub fn next_in_turn(&mut self) -> Option<TargetKey> {
@@ -210,59 +211,60 @@ impl Term {
     }
 
     /// Does what has waited for the decisions, and sends the requests that are due. `is_settled` is of the watches.
-    pub fn finish_step(&mut self, world: &mut World<'_>, is_settled: impl Fn() -> bool) {
-        let (index, now) = (world.cluster.index, world.cluster.now);
-        for source in self.dropped.extract_if(.., |source| world.agenda.is_idle_in(&source.namespace)) {
-            if world.workloads.readers(&source).next().is_none() {
+    pub fn finish_step(&mut self, engine: &mut EngineRefs<'_>, is_settled: impl Fn() -> bool) {
+        let (index, now) = (engine.cluster.index, engine.cluster.now);
+        for source in self.dropped.extract_if(.., |source| engine.agenda.is_idle_in(&source.namespace)) {
+            if engine.workloads.readers(&source).next().is_none() {
                 self.readings.forget(&source);
             }
         }
-        let is_uncounted = |key: &ObjectKey| match world.workloads.get(key).and_then(Node::target) {
+        let is_uncounted = |key: &ObjectKey| match engine.workloads.get(key).and_then(ResolvedWorkload::target) {
             Some(target) => !self.targets.contains_key(target),
-            None => !world.agenda.is_idle_in(&key.namespace) || !is_settled(),
+            None => !engine.agenda.is_idle_in(&key.namespace) || !is_settled(),
         };
         let deferred = self.slots.keep_uncounted(is_uncounted);
-        world.agenda.decide(&deferred);
-        let is_done =
-            || world.agenda.is_idle() && is_settled() && self.readings.have_all_been_read() && self.looks.are_settled();
+        engine.agenda.decide(&deferred);
+        let is_done = || {
+            engine.agenda.is_idle() && is_settled() && self.readings.have_all_been_read() && self.listings.are_settled()
+        };
         self.storage.note_first_record(is_done, now);
 
-        world.effects.extend(self.storage.begin(now).into_iter().map(Effect::Store));
-        self.readings.retry(index, now, world.effects);
-        while let Some((namespace, workloads)) = self.looks.next(now) {
+        engine.effects.extend(self.storage.begin(now).into_iter().map(Effect::Store));
+        self.readings.retry(index, now, engine.effects);
+        while let Some((namespace, workloads)) = self.listings.next(now) {
             let entries = workloads.iter().filter_map(|key| self.storage.ledger.get(key));
             let cached = entries.flat_map(Entry::cached).map(|record| record.source.clone()).collect();
             let subjects = workloads.iter().filter_map(|key| Subject::of(index.object(key)?)).collect();
-            world.effects.push(Effect::ListPods(PodQuery { namespace, subjects, cached }));
+            engine.effects.push(Effect::ListPods(PodQuery { namespace, subjects, cached }));
         }
         while let Some(key) = self.job_copies.pop_due(now) {
             if index.object(&key).is_some() {
                 self.job_copies.by(key.clone(), later(now, JOB_SWAP_RETRY));
-                world.effects.extend(is_in_scope(&world.cluster, &key.namespace).then_some(Effect::FinishJob(key)));
+                engine.effects.extend(is_in_scope(&engine.cluster, &key.namespace).then_some(Effect::FinishJob(key)));
             }
         }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        [self.storage.next_due(), self.readings.next_due(), self.looks.next_due(), self.job_copies.next()]
+        [self.storage.next_due(), self.readings.next_due(), self.listings.next_due(), self.job_copies.next()]
             .into_iter()
             .flatten()
             .min()
     }
 
-    pub fn sweep(&mut self, world: &mut World<'_>) {
-        let index = world.cluster.index;
+    pub fn sweep(&mut self, engine: &mut EngineRefs<'_>) {
+        let index = engine.cluster.index;
         let is_absent = |key: &ObjectKey| {
             index.object(key).is_none() && index.health(&key.kind, &key.namespace).is_none_or(|health| health.is_up())
         };
-        self.storage.sweep(is_absent, world.cluster.now);
-        let invalid = world.workloads.iter().flat_map(|(_, node)| &node.invalid);
+        self.storage.sweep(is_absent, engine.cluster.now);
+        let invalid = engine.workloads.iter().flat_map(|(_, resolved)| &resolved.invalid);
         self.reported = invalid.filter(|invalid| self.reported.contains(invalid)).cloned().collect();
     }
 }
 
 /// A workload without a template has its sources read from its pods, after each of its events.
-fn template_look(object: &Object) -> Option<Timestamp> {
+fn template_listing(object: &Object) -> Option<Timestamp> {
     object.workload.as_ref().filter(|workload| workload.has_bare_pods()).map(|_| object.seen.at)
 }
 

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 
-use super::{Term, World, report, template_look};
+use super::{EngineRefs, Leadership, report, template_listing};
 use crate::{
-    decide::{Admission, Attempt, Decision, Facts, Slot, Step, decide},
+    decide::{Admission, Attempt, Decision, Facts, SlotClaim, Step, decide},
     engine::{
         agenda::Job,
-        gather::{Gatherer, Lack},
+        gather::{Gatherer, NotReady},
         messages::{Effect, News, Order, Report},
         mode::Mode,
-        orders::order,
+        requests::request,
         stages::Peers,
         targets::Shown,
         workloads::Workloads,
@@ -21,67 +21,67 @@ use crate::{
     resolve::{Outcome, TargetKey},
 };
 
-impl Term {
-    pub fn decide(&mut self, world: &mut World<'_>, key: &TargetKey) {
-        let members = world.workloads.members(key).to_vec();
-        world.agenda.schedule(Job::Decide(key.clone()), None);
+impl Leadership {
+    pub fn decide(&mut self, engine: &mut EngineRefs<'_>, key: &TargetKey) {
+        let members = engine.workloads.members(key).to_vec();
+        engine.agenda.schedule(Job::Decide(key.clone()), None);
         self.unstored.remove(key);
         self.decided.extend(members.iter().map(|member| member.namespace.clone()));
-        members.iter().for_each(|member| world.agenda.decide(&self.stages.release(member)));
+        members.iter().for_each(|member| engine.agenda.decide(&self.stages.release(member)));
         if members.is_empty() {
             self.targets.extract_if(key..=key, |_, target| !target.attempt.is_in_flight()).for_each(drop);
-            return world.agenda.decide(&self.slots.set(key, Slot::Unneeded, None));
+            return engine.agenda.decide(&self.slots.set(key, SlotClaim::Unneeded, None));
         }
         self.targets.entry(key.clone()).or_default().unread = None;
-        let blocked = members.iter().filter_map(|member| match &world.workloads.get(member)?.outcome {
+        let blocked = members.iter().filter_map(|member| match &engine.workloads.get(member)?.outcome {
             Outcome::Blocked(_, status, opted_in) => {
                 Some((*opted_in || self.storage.ledger.get(member).is_some()).then(|| status.clone()))
             }
             _ => None,
         });
         if let Some(status) = blocked.reduce(Option::or) {
-            self.sit_out(world, key, &members);
-            return self.show(world, key, status);
+            self.sit_out(engine, key, &members);
+            return self.show(engine, key, status);
         }
-        match self.judge(world, key, &members) {
-            Ok((decision, order)) => self.carry_out(world, key, &members, decision, order),
-            Err(lack) => {
-                let unread = if let Lack::FirstRead(source) = lack { Some(source.into()) } else { None };
+        match self.judge(engine, key, &members) {
+            Ok((decision, request)) => self.carry_out(engine, key, &members, decision, request),
+            Err(not_ready) => {
+                let unread = if let NotReady::FirstRead(source) = not_ready { Some(source.into()) } else { None };
                 self.targets.entry(key.clone()).or_default().unread = unread;
-                self.sit_out(world, key, &members);
+                self.sit_out(engine, key, &members);
             }
         }
     }
 
     fn judge(
         &mut self,
-        world: &World<'_>,
+        engine: &EngineRefs<'_>,
         key: &TargetKey,
         members: &[ObjectKey],
-    ) -> Result<(Decision, Option<Order>), Lack> {
-        let (random, cluster) = (self.random.u128(..), &world.cluster);
-        let Self { readings, looks, storage, .. } = &*self;
+    ) -> Result<(Decision, Option<Order>), NotReady> {
+        let (random, cluster) = (self.random.u128(..), &engine.cluster);
+        let Self { readings, listings, storage, .. } = &*self;
         let gatherer = Gatherer {
             cluster,
-            workloads: world.workloads,
+            workloads: engine.workloads,
             readings,
-            looks,
+            listings,
             ledger: &storage.ledger,
-            spell: self.spell,
+            start: self.start,
         };
         let stored = storage.has_stamps(members);
         let members: Vec<_> = members.iter().map(|member| gatherer.member(member)).collect::<Result<_, _>>()?;
         let reason = |target: &TargetKey| Some(self.targets.get(target)?.status.as_ref()?.reason);
         let peers =
-            Peers { index: cluster.index, workloads: world.workloads, ledger: &storage.ledger, reason: &reason };
+            Peers { index: cluster.index, workloads: engine.workloads, ledger: &storage.ledger, reason: &reason };
         let facts = Facts {
             earlier_stage: peers.earlier_stage(key, &members),
             now: cluster.now,
             settings: &cluster.settings.reloads,
             key,
-            target: cluster.index.object(&key.object).ok_or(Lack::Object)?,
+            target: cluster.index.object(&key.object).ok_or(NotReady::Object)?,
             means: members[0].plan.means.as_ref(),
-            attempt: &self.targets.get(key).ok_or(Lack::Object)?.attempt,
+            attempt: &self.targets.get(key).ok_or(NotReady::Object)?.attempt,
             admission: match self.slots.admission(key, &members) {
                 Admission::Granted if self.mode == Mode::LookOn => Admission::Undecided,
                 admission => admission,
@@ -92,28 +92,32 @@ impl Term {
             random,
         };
         let mut decision = decide(&facts);
-        let order = decision.actions.write.take().and_then(|write| order(&facts, write));
+        let request = decision.actions.write.take().and_then(|write| request(&facts, write));
         facts.earlier_stage.into_iter().for_each(|earlier| self.stages.wait(key, earlier.workload));
-        Ok((decision, order))
+        Ok((decision, request))
     }
 
     /// A target that cannot be decided cannot be seen to stall, so its reload keeps a slot only until it would have.
-    fn sit_out(&mut self, world: &mut World<'_>, key: &TargetKey, members: &[ObjectKey]) {
+    fn sit_out(&mut self, engine: &mut EngineRefs<'_>, key: &TargetKey, members: &[ObjectKey]) {
         let reload = self.reload_of(members).cloned();
-        let timeout = world.cluster.settings.reloads.rollout_timeout;
+        let timeout = engine.cluster.settings.reloads.rollout_timeout;
         let deadline = reload.as_ref().filter(|it| it.trouble.is_none()).map(|it| later(it.progressed(), timeout));
-        let deadline = deadline.filter(|deadline| *deadline > world.cluster.now);
-        world.agenda.schedule(Job::Decide(key.clone()), deadline);
-        world.agenda.decide(&self.slots.set(key, deadline.map_or(Slot::Unneeded, |_| Slot::Taken), reload.as_ref()));
+        let deadline = deadline.filter(|deadline| *deadline > engine.cluster.now);
+        engine.agenda.schedule(Job::Decide(key.clone()), deadline);
+        engine.agenda.decide(&self.slots.set(
+            key,
+            deadline.map_or(SlotClaim::Unneeded, |_| SlotClaim::Taken),
+            reload.as_ref(),
+        ));
     }
 
     fn carry_out(
         &mut self,
-        world: &mut World<'_>,
+        engine: &mut EngineRefs<'_>,
         key: &TargetKey,
         members: &[ObjectKey],
         decision: Decision,
-        order: Option<Order>,
+        request: Option<Order>,
     ) {
         let Decision { entries, status, slot, stale_pods, actions } = decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
@@ -121,8 +125,8 @@ impl Term {
         let has_new_stamp = match self.storage.ledger.put(members.iter().zip(entries).collect()) {
             Ok(has_new_stamp) => has_new_stamp,
             Err(too_large) => {
-                self.sit_out(world, key, members);
-                return self.show(world, key, Some(too_large));
+                self.sit_out(engine, key, members);
+                return self.show(engine, key, Some(too_large));
             }
         };
         let target = self.targets.entry(key.clone()).or_default();
@@ -130,33 +134,34 @@ impl Term {
         if has_new_stamp {
             target.has_new_stamp();
         }
-        if let Some(order) = order {
-            target.attempt = Attempt::InFlight { sent: world.cluster.now };
-            world.effects.push(Effect::Write(order.into()));
+        if let Some(request) = request {
+            target.attempt = Attempt::InFlight { sent: engine.cluster.now };
+            engine.effects.push(Effect::Write(request.into()));
         }
         self.unstored.extend((reload.is_some() && self.storage.has_stamps(members) != Ok(true)).then(|| key.clone()));
-        world.agenda.schedule(Job::Decide(key.clone()), actions.wake);
-        world.agenda.decide(&self.slots.set(key, slot, reload.as_deref()));
+        engine.agenda.schedule(Job::Decide(key.clone()), actions.wake);
+        engine.agenda.decide(&self.slots.set(key, slot, reload.as_deref()));
         for (position, member) in members.iter().enumerate() {
-            world.workloads.set_judged(member);
-            let Some(object) = world.cluster.index.object(member) else { continue };
+            engine.workloads.set_judged(member);
+            let Some(object) = engine.cluster.index.object(member) else { continue };
             if actions.outdated.contains(&position) {
-                self.looks.outdate(member);
+                self.listings.outdate(member);
             }
-            match actions.looks.get(&position).copied().into_iter().chain(self.template_look(object)).min() {
-                None if !needs_pods[position] && template_look(object).is_none() => self.looks.forget(member),
-                since => self.looks.want(member, &object.uid, since),
+            match actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min() {
+                None if !needs_pods[position] && template_listing(object).is_none() => self.listings.forget(member),
+                since => self.listings.want(member, &object.uid, since),
             }
         }
         for milestone in actions.milestones {
-            if matches!(milestone.step, Step::Done(_)) && self.has_busy_sibling(world.workloads, key, &milestone.causes)
+            if matches!(milestone.step, Step::Done(_))
+                && self.has_busy_sibling(engine.workloads, key, &milestone.causes)
             {
                 continue;
             }
             let causes = milestone.causes.iter().map(|cause| cause.within(&members[0].namespace)).collect();
-            tell(world, key, News::Step(milestone.step), milestone.status, causes);
+            tell(engine, key, News::Step(milestone.step), milestone.status, causes);
         }
-        self.show(world, key, Some(status));
+        self.show(engine, key, Some(status));
     }
 
     /// Whether another component of the same owner has yet to take up one of these sources. The last tells of success.
@@ -171,25 +176,26 @@ impl Term {
     }
 
     /// Unless the last list is that recent.
-    fn template_look(&self, object: &Object) -> Option<Timestamp> {
-        let asked = self.looks.get(&object.key, &object.uid).and_then(|look| Some(look.snapshot.as_ref()?.asked));
-        template_look(object).filter(|since| asked < Some(*since))
+    fn template_listing(&self, object: &Object) -> Option<Timestamp> {
+        let asked =
+            self.listings.get(&object.key, &object.uid).and_then(|listing| Some(listing.snapshot.as_ref()?.asked));
+        template_listing(object).filter(|since| asked < Some(*since))
     }
 
-    fn show(&mut self, world: &mut World<'_>, key: &TargetKey, status: Option<Status>) {
-        let has_reload = self.reload_of(world.workloads.members(key)).is_some();
-        match self.targets.entry(key.clone()).or_default().show(status.clone(), has_reload, world.cluster.now) {
+    fn show(&mut self, engine: &mut EngineRefs<'_>, key: &TargetKey, status: Option<Status>) {
+        let has_reload = self.reload_of(engine.workloads.members(key)).is_some();
+        match self.targets.entry(key.clone()).or_default().show(status.clone(), has_reload, engine.cluster.now) {
             Shown::Quietly => {}
-            Shown::Again(due) => world.agenda.schedule_by(Job::Decide(key.clone()), due),
-            Shown::As(news) => status.into_iter().for_each(|status| tell(world, key, news, status, Vec::new())),
+            Shown::Again(due) => engine.agenda.schedule_by(Job::Decide(key.clone()), due),
+            Shown::As(news) => status.into_iter().for_each(|status| tell(engine, key, news, status, Vec::new())),
         }
     }
 }
 
-fn tell(world: &mut World<'_>, key: &TargetKey, news: News, status: Status, causes: Vec<SourceKey>) {
+fn tell(engine: &mut EngineRefs<'_>, key: &TargetKey, news: News, status: Status, causes: Vec<SourceKey>) {
     // An owner that cannot be read has no UID for an Event, so its workload stands in.
-    let mut objects = [&key.object].into_iter().chain(world.workloads.members(key));
-    if let Some(object) = objects.find_map(|key| world.cluster.index.object(key)) {
-        report(world.effects, Report { object: object.key.clone(), uid: object.uid.clone(), news, status, causes });
+    let mut objects = [&key.object].into_iter().chain(engine.workloads.members(key));
+    if let Some(object) = objects.find_map(|key| engine.cluster.index.object(key)) {
+        report(engine.effects, Report { object: object.key.clone(), uid: object.uid.clone(), news, status, causes });
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Deref};
 
 use jiff::Timestamp;
 
-use super::case::Case;
+use super::workload::WorkloadState;
 use crate::{
     evidence::{PodCounts, Progress, obstacle_of},
     index::Pod,
@@ -12,14 +12,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Tally<'a> {
+pub(super) struct TargetPods<'a> {
     counts: PodCounts<'a>,
     /// When the pods last changed, as far as can be told.
     changed: Timestamp,
     asked: Timestamp,
 }
 
-impl<'a> Deref for Tally<'a> {
+impl<'a> Deref for TargetPods<'a> {
     type Target = PodCounts<'a>;
 
     fn deref(&self) -> &PodCounts<'a> {
@@ -27,17 +27,17 @@ impl<'a> Deref for Tally<'a> {
     }
 }
 
-impl<'a> Tally<'a> {
+impl<'a> TargetPods<'a> {
     /// `None` while the pods of some member are not known.
-    pub fn of(cases: &[Case<'a>], is_stale: impl Fn(&Case<'a>, &Pod) -> bool) -> Option<Self> {
-        let mut tally = Self::default();
-        for case in cases {
-            let (snapshot, workload) = (case.pods?, case.member.workload);
-            tally.counts.add(&case.member.object.key, workload, &snapshot.pods, |pod| is_stale(case, pod));
-            tally.changed = tally.changed.max(workload.rollout.changed.min(snapshot.asked));
-            tally.asked = tally.asked.max(snapshot.asked);
+    pub fn of(states: &[WorkloadState<'a>], is_stale: impl Fn(&WorkloadState<'a>, &Pod) -> bool) -> Option<Self> {
+        let mut pods = Self::default();
+        for state in states {
+            let (snapshot, workload) = (state.pods?, state.member.workload);
+            pods.counts.add(&state.member.object.key, workload, &snapshot.pods, |pod| is_stale(state, pod));
+            pods.changed = pods.changed.max(workload.rollout.changed.min(snapshot.asked));
+            pods.asked = pods.asked.max(snapshot.asked);
         }
-        Some(tally)
+        Some(pods)
     }
 
     pub fn advance(&self, progress: Progress) -> Progress {
@@ -70,11 +70,11 @@ impl<'a> Tally<'a> {
 }
 
 /// E6. Such pods are never stamped for or evicted, since their successors would get the same data.
-pub(super) fn unproven(cases: &[Case<'_>]) -> Option<Status> {
+pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
     let (mut sources, mut nodes): (BTreeSet<&SourceRef>, BTreeSet<&str>) = Default::default();
-    for case in cases {
-        for pod in case.listed_pods() {
-            for source in case.unproven_by(pod) {
+    for state in states {
+        for pod in state.listed_pods() {
+            for source in state.unproven_by(pod) {
                 sources.insert(source);
                 nodes.extend(pod.node.as_deref());
             }

@@ -2,16 +2,16 @@
 
 use super::messages::{Operation, Order};
 use crate::{
-    decide::{Facts, Write},
+    decide::{Facts, Restart},
     model::SourceRef,
     resolve::Means,
 };
 
-pub(super) fn order(facts: &Facts<'_>, write: Write) -> Option<Order> {
+pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<Order> {
     let (target, member) = (facts.target, facts.members.first()?);
     let (operation, cause) = match write {
-        Write::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace.clone(), pod }, None),
-        Write::Stamp { stamp, causes } => {
+        Restart::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace.clone(), pod }, None),
+        Restart::Stamp { stamp, causes } => {
             let namespace = &member.object.key.namespace;
             let operation = match facts.means.ok()? {
                 Means::Patch(slot) => {

@@ -22,14 +22,14 @@ const NEARLY_DUE: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Looks {
+pub(super) struct PodListings {
     namespaces: BTreeMap<Arc<str>, Namespace>,
     timers: Timers<Arc<str>>,
 }
 
 #[derive(Default)]
 struct Namespace {
-    looks: BTreeMap<ObjectKey, Look>,
+    listings: BTreeMap<ObjectKey, PodListing>,
     /// When the list under way was asked for, and the workloads that it is still good for.
     in_flight: Option<(Timestamp, BTreeSet<ObjectKey>)>,
     not_before: Timestamp,
@@ -37,7 +37,7 @@ struct Namespace {
 }
 
 #[derive(Default)]
-pub(super) struct Look {
+pub(super) struct PodListing {
     pub snapshot: Option<Snapshot>,
     pub error: Option<Arc<str>>,
     due: Option<Timestamp>,
@@ -45,9 +45,9 @@ pub(super) struct Look {
     uid: Box<str>,
 }
 
-impl Looks {
-    pub fn get(&self, key: &ObjectKey, uid: &str) -> Option<&Look> {
-        self.namespaces.get(&key.namespace)?.looks.get(key).filter(|look| *look.uid == *uid)
+impl PodListings {
+    pub fn get(&self, key: &ObjectKey, uid: &str) -> Option<&PodListing> {
+        self.namespaces.get(&key.namespace)?.listings.get(key).filter(|listing| *listing.uid == *uid)
     }
 
     /// Replaces what was wanted before: a list as of `since` or later, or with `None` no new one.
@@ -59,9 +59,12 @@ impl Looks {
             }
         }
         let namespace = self.namespaces.entry(key.namespace.clone()).or_default();
-        let look = namespace.looks.entry(key.clone()).or_insert_with(|| Look { uid: uid.into(), ..Look::default() });
-        look.due = since.filter(|since| look.snapshot.as_ref().is_none_or(|snapshot| snapshot.asked < *since));
-        if let Some(due) = look.due.filter(|_| namespace.in_flight.is_none()) {
+        let listing = namespace
+            .listings
+            .entry(key.clone())
+            .or_insert_with(|| PodListing { uid: uid.into(), ..PodListing::default() });
+        listing.due = since.filter(|since| listing.snapshot.as_ref().is_none_or(|snapshot| snapshot.asked < *since));
+        if let Some(due) = listing.due.filter(|_| namespace.in_flight.is_none()) {
             self.timers.by(key.namespace.clone(), due.max(namespace.not_before));
         }
     }
@@ -69,15 +72,15 @@ impl Looks {
     /// No list that was asked for so far will be shown for it.
     pub fn outdate(&mut self, key: &ObjectKey) {
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
-        namespace.looks.get_mut(key).into_iter().for_each(|look| look.snapshot = None);
+        namespace.listings.get_mut(key).into_iter().for_each(|listing| listing.snapshot = None);
         namespace.in_flight.iter_mut().for_each(|(_, workloads)| _ = workloads.remove(key));
     }
 
     pub fn forget(&mut self, key: &ObjectKey) {
         self.outdate(key);
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
-        namespace.looks.remove(key);
-        if namespace.looks.is_empty() && namespace.in_flight.is_none() {
+        namespace.listings.remove(key);
+        if namespace.listings.is_empty() && namespace.in_flight.is_none() {
             self.namespaces.remove(&key.namespace);
         }
     }
@@ -87,8 +90,8 @@ impl Looks {
         while let Some(name) = self.timers.pop_due(now) {
             let Some(namespace) = self.namespaces.get_mut(&name) else { continue };
             if namespace.next_due().is_some_and(|due| due <= now) {
-                let is_due = |look: &Look| look.due.is_some_and(|due| due <= later(now, NEARLY_DUE));
-                let due = namespace.looks.iter().filter(|(_, look)| is_due(look));
+                let is_due = |listing: &PodListing| listing.due.is_some_and(|due| due <= later(now, NEARLY_DUE));
+                let due = namespace.listings.iter().filter(|(_, listing)| is_due(listing));
                 let workloads: BTreeSet<ObjectKey> = due.map(|(key, _)| key.clone()).collect();
                 namespace.in_flight = Some((now, workloads.clone()));
                 return Some((name, workloads));
@@ -116,16 +119,16 @@ impl Looks {
         };
         let result = result.map_err(|refusal| Arc::<str>::from(refusal.message));
         for key in &workloads {
-            let Some(look) = namespace.looks.get_mut(key) else { continue };
+            let Some(listing) = namespace.listings.get_mut(key) else { continue };
             let subject = query.subjects.binary_search_by(|it| it.workload.cmp(key)).ok().map(|at| &query.subjects[at]);
             let found = match (subject, &result) {
                 (None, _) => Ok(Default::default()),
                 (Some(subject), Ok(list)) => Ok((list.pods_of(subject), list.holders.clone())),
                 (Some(_), Err(error)) => Err(error.clone()),
             };
-            (look.due, look.error) = (None, found.as_ref().err().cloned());
+            (listing.due, listing.error) = (None, found.as_ref().err().cloned());
             if let Ok((pods, holders)) = found {
-                look.snapshot = Some(Snapshot { asked, answered: now, pods, holders });
+                listing.snapshot = Some(Snapshot { asked, answered: now, pods, holders });
             }
         }
         self.timers.set(query.namespace.clone(), namespace.next_due());
@@ -138,14 +141,14 @@ impl Looks {
 
     /// No workload waits for its first list.
     pub fn are_settled(&self) -> bool {
-        let mut looks = self.namespaces.values().flat_map(|namespace| namespace.looks.values());
-        looks.all(|look| look.snapshot.is_some() || look.error.is_some() || look.due.is_none())
+        let mut listings = self.namespaces.values().flat_map(|namespace| namespace.listings.values());
+        listings.all(|listing| listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none())
     }
 }
 
 impl Namespace {
     fn next_due(&self) -> Option<Timestamp> {
-        self.looks.values().filter_map(|look| look.due).min().map(|due| due.max(self.not_before))
+        self.listings.values().filter_map(|listing| listing.due).min().map(|due| due.max(self.not_before))
     }
 }
 
@@ -160,30 +163,31 @@ mod tests {
         ObjectKey::new(&GroupKind::new("apps", "Deployment"), namespace, name)
     }
 
-    fn answer(looks: &mut Looks) -> BTreeSet<ObjectKey> {
+    fn answer(listings: &mut PodListings) -> BTreeSet<ObjectKey> {
         let query = PodQuery { namespace: "shop".into(), subjects: Vec::new(), cached: BTreeSet::new() };
-        looks.answered(&query, Ok(PodList::default()), NOW)
+        listings.answered(&query, Ok(PodList::default()), NOW)
     }
 
     #[test]
     fn one_list_serves_the_workloads_of_a_namespace_that_wait() {
-        let mut looks = Looks::default();
+        let mut listings = PodListings::default();
         for (namespace, name, wait) in [("shop", "a", 0), ("shop", "b", 1), ("shop", "late", 60), ("zoo", "a", 0)] {
-            looks.want(&key(namespace, name), "uid", Some(later(NOW, Duration::from_secs(wait))));
+            listings.want(&key(namespace, name), "uid", Some(later(NOW, Duration::from_secs(wait))));
         }
-        let lists: Vec<usize> = std::iter::from_fn(|| looks.next(NOW)).map(|(_, workloads)| workloads.len()).collect();
+        let lists: Vec<usize> =
+            std::iter::from_fn(|| listings.next(NOW)).map(|(_, workloads)| workloads.len()).collect();
         assert_eq!(lists, [2, 1]);
     }
 
     #[test]
     fn a_list_from_before_a_write_or_for_another_uid_is_not_shown() {
-        let (mut looks, web) = (Looks::default(), key("shop", "web"));
-        looks.want(&web, "uid", Some(NOW));
-        looks.next(NOW).unwrap();
-        looks.outdate(&web);
-        assert!(answer(&mut looks).is_empty() && looks.get(&web, "uid").unwrap().snapshot.is_none());
-        looks.next(NOW).unwrap();
-        assert_eq!(answer(&mut looks), [web.clone()].into());
-        assert!(looks.get(&web, "uid").unwrap().snapshot.is_some() && looks.get(&web, "successor").is_none());
+        let (mut listings, web) = (PodListings::default(), key("shop", "web"));
+        listings.want(&web, "uid", Some(NOW));
+        listings.next(NOW).unwrap();
+        listings.outdate(&web);
+        assert!(answer(&mut listings).is_empty() && listings.get(&web, "uid").unwrap().snapshot.is_none());
+        listings.next(NOW).unwrap();
+        assert_eq!(answer(&mut listings), [web.clone()].into());
+        assert!(listings.get(&web, "uid").unwrap().snapshot.is_some() && listings.get(&web, "successor").is_none());
     }
 }

@@ -13,7 +13,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// Of one source of one workload.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Echo {
+pub struct SelfWriteLoop {
     /// How many reloads in a row were followed by a change that looks self-made.
     pub count: u32,
     pub listening: Listening,
@@ -27,7 +27,7 @@ pub enum Listening {
     Heard,
 }
 
-impl Echo {
+impl SelfWriteLoop {
     pub fn of_reload(earlier: Option<Self>) -> Self {
         Self { count: earlier.map_or(0, |earlier| earlier.count), listening: Listening::DuringReload }
     }
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn the_wait_begins_after_three_and_doubles_up_to_a_day() {
-        let wait = |count| Echo { count, listening: Listening::Heard }.wait(Duration::from_secs(30));
+        let wait = |count| SelfWriteLoop { count, listening: Listening::Heard }.wait(Duration::from_secs(30));
         let seconds = [2, 3, 4, 5, 20, u32::MAX].map(|count| wait(count).map(|wait| wait.as_secs()));
         assert_eq!(seconds, [None, Some(30), Some(60), Some(120), Some(86_400), Some(86_400)]);
     }

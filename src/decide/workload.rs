@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     evidence::{PodSet, Suspects},
-    index::{Pod, Stage},
+    index::{Pod, RolloutPhase},
     ledger::{Cause, Certainty, Data, Entry},
     model::{SourceRef, later},
     resolve::Means,
@@ -27,33 +27,33 @@ const SLOW_POLL: Duration = Duration::from_secs(15);
 const PAUSE_A_POD: Duration = Duration::from_millis(100);
 const MOST_SOURCES: usize = 5;
 
-pub(super) struct Case<'a> {
+pub(super) struct WorkloadState<'a> {
     pub position: usize,
     pub member: &'a Member<'a>,
     pub entry: Entry,
     pub pods: Option<&'a Snapshot>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> WorkloadState<'a> {
     pub fn open(facts: &'a Facts<'a>, position: usize, actions: &mut Actions) -> Self {
         let member = &facts.members[position];
-        let (entry, has_news) = observe(member, facts.settings, facts.now);
-        actions.outdated.extend(has_news.then_some(position));
-        let mut case = Self { position, member, entry, pods: member.pods.filter(|_| !has_news) };
+        let (entry, needs_new_list) = observe(member, facts.settings, facts.now);
+        actions.outdated.extend(needs_new_list.then_some(position));
+        let mut state = Self { position, member, entry, pods: member.pods.filter(|_| !needs_new_list) };
         // A stamp for these would roll the borrower's pods a second time.
-        case.entry.change.take_if(|change| {
+        state.entry.change.take_if(|change| {
             change.causes.retain(|source, _| !member.releases.lent.contains(source));
             change.causes.is_empty()
         });
-        if let Some(snapshot) = case.pods {
-            case.judge_records(snapshot);
-            case.judge_change(snapshot, facts);
-            case.judge_reload(snapshot);
+        if let Some(snapshot) = state.pods {
+            state.judge_records(snapshot);
+            state.judge_change(snapshot, facts);
+            state.judge_reload(snapshot);
         }
-        let change = &case.entry.change;
+        let change = &state.entry.change;
         let has_change = |source: &SourceRef| change.as_ref().is_some_and(|change| change.causes.contains_key(source));
-        case.entry.echoes.retain(|source, echo| !echo.is_over(has_change(source), facts.now));
-        case
+        state.entry.self_writes.retain(|source, self_write| !self_write.is_over(has_change(source), facts.now));
+        state
     }
 
     fn judge_records(&mut self, snapshot: &Snapshot) {
@@ -73,10 +73,10 @@ impl<'a> Case<'a> {
         let (pods, rollout) = (&snapshot.pods, &self.member.workload.rollout);
         let is_after_status = snapshot.asked >= rollout.changed;
         let has_rolled = is_after_status
-            && rollout.stage == Stage::Complete
-            && change.carrier.is_some_and(|carrier| carrier.new_template == Some(rollout.template));
-        let carrier = change.carrier;
-        let outlasts_no_pods = |cause: &Cause| match carrier {
+            && rollout.phase == RolloutPhase::Complete
+            && change.delivery.is_some_and(|delivery| delivery.new_template == Some(rollout.template));
+        let delivery = change.delivery;
+        let outlasts_no_pods = |cause: &Cause| match delivery {
             // A workload that was recreated may be about to adopt its predecessor's pods.
             Some(_) => rollout.is_under_way() || !is_after_status,
             // One that is scaled to zero is stamped like any other.
@@ -153,7 +153,7 @@ impl<'a> Case<'a> {
     pub fn pods_since(&self, since: Timestamp, actions: &mut Actions) -> Option<&'a Snapshot> {
         let snapshot = self.pods.filter(|snapshot| snapshot.asked >= since);
         if snapshot.is_none() {
-            actions.look(self.position, since);
+            actions.list_pods(self.position, since);
         }
         snapshot
     }
@@ -175,7 +175,7 @@ impl<'a> Case<'a> {
             true => later(snapshot.asked.max(started), (age(rollout.changed.max(started)) / 2).clamp(POLL[0], POLL[1])),
             false => later(snapshot.asked, (age(started) * 2).max(SLOW_POLL).min(timeout / 4)),
         };
-        actions.look(self.position, due);
+        actions.list_pods(self.position, due);
     }
 
     /// While nothing is expected, someone else may still replace the pods.
@@ -188,7 +188,7 @@ impl<'a> Case<'a> {
             false => PAUSE_A_POD * u32::try_from(snapshot.pods.len()).unwrap_or(u32::MAX) + POLL[0],
         };
         if rollout.changed > snapshot.asked {
-            actions.look(self.position, later(snapshot.asked, pause).max(rollout.changed));
+            actions.list_pods(self.position, later(snapshot.asked, pause).max(rollout.changed));
         }
     }
 }
