@@ -17,5 +17,6 @@ pub mod metrics;
 pub mod model;
 pub mod policy;
 pub mod resolve;
+pub mod resolver;
 pub mod settings;
 pub mod view;

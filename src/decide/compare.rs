@@ -202,8 +202,7 @@ impl Comparison<'_> {
 
     /// Since when the workload should have had a record that it lacks.
     pub fn unrecorded(&self) -> Option<Since> {
-        let created = || self.member.newcomer.then_some(Since::Date(self.member.object.created));
-        self.member.entry.map_or_else(created, |entry| entry.unrecorded)
+        self.member.entry?.unrecorded
     }
 
     /// It was deleted and created again while nobody watched, so its own pods have what the sources held by then.

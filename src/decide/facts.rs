@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     evidence::Before,
-    index::{Content, Deploy, Holders, Object, Pod, TemplateChange, Workload},
+    index::{Content, Deploy, Health, Holders, Object, Pod, TemplateChange, WatchEvent, Workload},
     ledger::{Entry, Record},
     model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status},
     resolve::{Candidate, Means, Plan, TargetKey},
@@ -45,8 +45,7 @@ pub struct Member<'a> {
     pub vanished: Vec<(SourceRef, Arrival)>,
     /// Other workloads' records of the sources that this one is new to, where a node may hold an old copy.
     pub neighbours: Vec<&'a Record>,
-    /// It was created when no controller was there to record it.
-    pub newcomer: bool,
+
     /// Of the pod template, which may be another object's.
     pub template_change: Option<TemplateChange>,
     /// Asked for after every write that `entry` knows of.
@@ -166,6 +165,18 @@ impl<'a> Member<'a> {
         let Some(entry) = self.entry else { return false };
         let is_recorded = entry.record(source).is_some_and(|record| record.holds(&content.version));
         !is_recorded || entry.causes().any(|cause| cause == source)
+    }
+}
+
+impl Arrival {
+    /// For an event of a watch whose health does not include that event yet.
+    pub fn of(event: &WatchEvent, health: &Health, _now: Timestamp) -> Self {
+        match event {
+            WatchEvent::Applied(item) | WatchEvent::Deleted(item) if !health.is_listing() => {
+                Self { before: Before { version: item.version().saturating_sub(1), date: None }, is_live: true }
+            }
+            _ => Self { before: Before { version: health.version, date: None }, is_live: false },
+        }
     }
 }
 

@@ -318,7 +318,7 @@ impl Story {
                 .iter()
                 .filter(|it| entry.is_some_and(|own| own.record(&it.source).is_none()))
                 .collect(),
-            newcomer: false,
+
             template_change: workload.rollout.template_change,
             pods: self.snapshot.as_ref(),
             pods_error: self.is("unlistable").then_some("forbidden"),

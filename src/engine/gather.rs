@@ -1,14 +1,13 @@
 //! Gathers what is known of one workload, for its resolution and for its target's decision.
 
-use jiff::Timestamp;
-
-use super::{pod_listings::PodListings, readings::Readings, releases::releases, workloads::Workloads};
+use super::{pod_listings::PodListings, readings::Readings, releases::releases};
 use crate::{
     decide::{Arrival, Member, Reading},
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict},
+    resolver::Workloads,
 };
 
 pub(super) struct Gatherer<'a> {
@@ -17,15 +16,6 @@ pub(super) struct Gatherer<'a> {
     pub readings: &'a Readings,
     pub listings: &'a PodListings,
     pub ledger: &'a Ledger,
-    pub start: LeadershipStart,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct LeadershipStart {
-    /// On our own clock.
-    pub began: Timestamp,
-    /// The API server's date of when a leader last ran.
-    pub last_led: Option<Timestamp>,
 }
 
 /// Why there is nothing to decide yet.
@@ -35,16 +25,8 @@ pub(super) enum NotReady {
     FirstRead(SourceKey),
 }
 
-impl LeadershipStart {
-    /// Whether it was created when no controller was there to record it.
-    pub fn is_newcomer(self, object: &Object, ledger: &Ledger) -> bool {
-        let is_unwatched = self.last_led.is_some_and(|led| object.created >= led) && !ledger.has_lost(&object.key);
-        is_unwatched || object.appeared >= Some(self.began)
-    }
-}
-
-pub(super) fn past<'a>(object: &Object, entry: Option<&'a Entry>) -> Past<'a> {
-    let Some(entry) = entry else { return Past::default() };
+pub(super) fn past<'a>(object: Option<&Object>, entry: Option<&'a Entry>) -> Past<'a> {
+    let Some((object, entry)) = object.zip(entry) else { return Past::default() };
     let has_earlier_pods =
         object.workload.as_ref().is_some_and(|workload| workload.rollout.phase == RolloutPhase::UnderWay);
     let records = entry.records.iter().take_while(|_| has_earlier_pods);
@@ -70,7 +52,7 @@ impl<'a> Gatherer<'a> {
             entry.into_iter().flat_map(|entry| &entry.records).filter(|it| matches!(it.data, Data::Present(_)));
         let vanished =
             present.filter(|record| plan.candidates.binary_search_by(|it| it.source.cmp(&record.source)).is_err());
-        let newcomer = entry.is_none() && !resolved.judged && self.start.is_newcomer(object, self.ledger);
+
         Ok(Member {
             object,
             workload,
@@ -83,8 +65,7 @@ impl<'a> Gatherer<'a> {
             vanished: vanished
                 .map(|it| (it.source.clone(), self.readings.deletion(&it.source.within(&key.namespace))))
                 .collect(),
-            neighbours: if newcomer || entry.is_some() { self.neighbours(key, plan, entry) } else { Vec::new() },
-            newcomer,
+            neighbours: self.neighbours(key, plan, entry),
             template_change: template_change(index, workload),
             pods: listing.and_then(|listing| listing.snapshot.as_ref()),
             pods_error: listing.and_then(|listing| listing.error.as_deref()),
@@ -99,7 +80,9 @@ impl<'a> Gatherer<'a> {
         let is_cached = |record: &&Record| record.cache.is_some() || record.version().is_some_and(|it| it.immutable);
         let neighbour = |candidate: &Candidate| {
             let users = self.workloads.users(&Topic::Source(candidate.source.within(&key.namespace)));
-            users.filter_map(|user| self.ledger.get(user)?.record(&candidate.source)).find(is_cached)
+            let mut records = users.filter_map(|user| self.ledger.get(user)?.record(&candidate.source));
+            // Every record that has followed the source knows the same of the nodes, so the first one tells.
+            records.find(|record| record.data != Data::Unread).filter(is_cached)
         };
         plan.candidates.iter().filter(is_new).filter_map(neighbour).collect()
     }

@@ -1,11 +1,28 @@
-//! The controller without its I/O: events and answers go in, effects come out.
+//! The controller without its I/O. The process, `--dry-run` and the simulation all drive this one machine.
+//!
+//! # How to drive it
+//!
+//! 1. **Tell it what happened.** [`Engine::watched`] takes a watch event, and [`Engine::answered`] the answer to a
+//!    request. The `set_` methods take new files. These calls only note what has to be looked at again.
+//! 2. **Let it work.** [`Engine::step`] resolves and decides what is due, and returns [`Effect`]s: watches to start,
+//!    requests to send and things to report. Call it after every batch of events and answers.
+//! 3. **Sleep** until something arrives, or until [`Engine::next_step`].
+//! 4. **Ask it**, at any time, through the methods in `queries.rs`. They change nothing.
+//!
+//! It starts as a standby, which watches and resolves but decides nothing. [`Engine::lead`] gives it a ledger to act
+//! from, and [`Engine::stand_by`] takes that away. Each read, list, store and write must get exactly one answer while
+//! the leadership that asked for it lasts, and none afterwards.
+//!
+//! # Time
+//!
+//! The engine reads no clock. Every call that may need the time is given it.
+//!
+//! # How it works
 //!
 //! It compares states and does not react to events. An event marks workloads to resolve again, a resolution marks its
-//! target to decide again, and [`Engine::step`] works both off. The controller, `--dry-run`, the commands and the
-//! simulation all drive this one machine.
+//! target to decide again, and a step works both off. So a lost, late or repeated event changes nothing.
 
 mod agenda;
-mod events;
 mod gather;
 mod leadership;
 mod messages;
@@ -15,239 +32,287 @@ mod queries;
 mod readings;
 mod releases;
 mod requests;
-mod resolving;
 mod slots;
 mod stages;
 mod storage;
 mod targets;
 mod timers;
-mod watches;
-mod workloads;
-
-pub use messages::{Answer, Effect, News, Operation, Order, Refusal, Report, Summary};
-pub use mode::Mode;
-pub use watches::enabled;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+pub use messages::{Answer, Effect, News, Operation, Order, Refusal, Report, Summary};
+pub use mode::Mode;
 
 use self::{
     agenda::{Agenda, Job},
-    gather::LeadershipStart,
     leadership::{EngineRefs, Leadership},
     mode::Disposition,
-    watches::Watches,
-    workloads::{ResolvedWorkload, Workloads},
 };
+pub use crate::resolver::enabled;
 use crate::{
     decide::Arrival,
-    index::{Index, PodList, Role, Template, WatchId},
+    index::{Item, PodList, Topic, WatchEvent, WatchId},
     ledger::{Entry, Ledger, Part},
     mapping::Catalog,
-    model::{ObjectKey, later},
+    model::{ObjectKey, Reason, Status, later},
     policy::Policies,
-    resolve::{Budgets, Cluster, Outcome},
+    resolve::{Cluster, Outcome, TargetKey},
+    resolver::{ResolvedWorkload, Resolver, WatchChange},
     settings::Settings,
 };
 
 /// About how many sources one step works through, before events and answers get their turn.
-const STEP: usize = 4000;
+const SOURCES_A_STEP: usize = 4000;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
-/// What every decision reads, apart from the engine's other fields so that those can change meanwhile.
-struct Inputs {
-    settings: Arc<Settings>,
-    catalog: Catalog,
-    policies: Policies,
-    index: Index,
-    now: Timestamp,
-}
-
-impl Inputs {
-    fn cluster(&self) -> Cluster<'_> {
-        let Self { settings, catalog, policies, index, now } = self;
-        Cluster { index, catalog, policies, settings, now: *now }
-    }
-}
-
 pub struct Engine {
-    inputs: Inputs,
-    random: fastrand::Rng,
-    watches: Watches,
-    budgets: Budgets,
-    workloads: Workloads,
+    resolver: Resolver,
     agenda: Agenda,
-    /// `None` until the first watches have settled. Before that, an object that is not in the index may well exist.
-    next_sweep: Option<Timestamp>,
-    /// `None` on a standby, which only watches.
+    phase: Phase,
+    /// `None` on a standby.
     leadership: Option<Leadership>,
     effects: Vec<Effect>,
+    random: fastrand::Rng,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// The first lists are still coming in, so an object that the index lacks may well exist. Nothing is resolved.
+    Listing,
+    /// What is no longer needed is dropped at each sweep.
+    Running { next_sweep: Timestamp },
 }
 
 impl Engine {
     /// `seed` must differ between processes, since stamps come from it.
     pub fn new(settings: Arc<Settings>, catalog: Catalog, seed: u64, now: Timestamp) -> Self {
-        let (index, watches, budgets, workloads, agenda, effects) = Default::default();
-        let (random, next_sweep, leadership) = (fastrand::Rng::with_seed(seed), None, None);
-        let inputs = Inputs { settings, catalog: Catalog::default(), policies: Policies::default(), index, now };
-        let mut engine = Self { inputs, random, watches, budgets, workloads, agenda, next_sweep, leadership, effects };
-        engine.set_catalog(catalog);
-        engine
+        Self {
+            resolver: Resolver::new(settings, catalog, now),
+            agenda: Agenda::default(),
+            phase: Phase::Listing,
+            leadership: None,
+            effects: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// Starts to act, from this ledger. `last_led` is the API server's date of when a leader last ran.
     pub fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        self.begin(if self.inputs.settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead }, ledger, last_led, now);
+        let mode = if self.cluster().settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead };
+        self.begin(mode, ledger, last_led, now);
     }
 
     /// Decides from the controller's ledger, and acts on nothing. A later call brings a newer ledger.
     pub fn look_on(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        let earlier =
-            self.leadership.take().filter(|leadership| leadership.storage.ledger.key().id() == ledger.key().id());
         self.begin(Mode::LookOn, ledger, last_led, now);
-        if let Some((leadership, earlier)) = self.leadership.as_mut().zip(earlier) {
-            leadership.readings = earlier.readings;
-        }
     }
 
     fn begin(&mut self, mode: Mode, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        self.stand_by();
-        let start = LeadershipStart { began: now, last_led };
-        self.leadership = Some(Leadership::new(mode, ledger, start, &self.inputs.settings.reloads, self.random.fork()));
-        self.agenda.resolve(self.workloads.keys());
+        self.resolver.set_time(now);
+        let settings = &self.resolver.cluster().settings.reloads;
+        self.leadership = Some(Leadership::new(mode, ledger, last_led, settings, self.random.fork()));
+        self.resolver.outdate_all();
+        self.plan_resolutions();
     }
 
-    /// Answers to the effects of the term that ends must not be passed in afterwards.
+    /// Stops acting. Answers to the requests that are still under way must not be passed in afterwards.
     pub fn stand_by(&mut self) {
         self.leadership = None;
-        self.workloads.judge_all(|_| false);
     }
 
-    /// `None` on a standby.
-    pub fn mode(&self) -> Option<Mode> {
-        self.leadership.as_ref().map(|leadership| leadership.mode)
-    }
-
-    pub fn set_catalog(&mut self, mut catalog: Catalog) {
-        catalog.retain(|mapping| enabled(&self.inputs.settings, mapping));
-        self.inputs.catalog = catalog;
-        self.update_watches();
-        self.agenda.resolve(self.workloads.keys());
+    pub fn set_catalog(&mut self, catalog: Catalog) {
+        self.resolver.set_catalog(catalog);
+        self.plan_resolutions();
     }
 
     pub fn set_policies(&mut self, policies: Policies) {
-        self.inputs.policies = policies;
-        self.agenda.resolve(self.workloads.keys());
+        self.resolver.set_policies(policies);
+        self.plan_resolutions();
     }
 
-    fn update_watches(&mut self) {
-        let wanted = self.watches.wanted(&self.cluster());
-        let unwanted = self.inputs.index.watches().map(|(id, ..)| id).filter(|id| !wanted.contains_key(id));
-        for id in unwanted.cloned().collect::<Vec<_>>() {
-            let topics = self.inputs.index.remove_watch(&id);
-            self.changed(topics, Arrival::default());
-            self.effects.push(Effect::Unwatch(id));
+    pub fn watched(&mut self, id: &WatchId, event: WatchEvent, now: Timestamp) {
+        let index = self.resolver.cluster().index;
+        let Some((_, health)) = index.watch(id) else { return };
+        let arrival = Arrival::of(&event, health, now);
+        if let (WatchEvent::Deleted(Item::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
+            let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
+            leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));
         }
-        wanted.into_iter().for_each(|(id, role)| self.watch(id, role));
-    }
-
-    /// A changed mapping needs a fresh list, because objects are cut down to what their mapping reads.
-    fn watch(&mut self, id: WatchId, role: Role) {
-        if self.inputs.index.watch(&id).is_none_or(|(current, _)| *current != role) {
-            self.inputs.index.add_watch(id.clone(), role.clone());
-            self.effects.push(Effect::Watch(id, role));
+        for topic in self.resolver.watched(id, event, now) {
+            if let (Topic::Source(source), Some(leadership)) = (topic, &mut self.leadership) {
+                leadership.readings.changed(&source, arrival, self.resolver.cluster().index);
+            }
         }
+        self.plan_resolutions();
     }
 
     pub fn answered(&mut self, answer: Answer, now: Timestamp) {
-        self.inputs.now = now;
-        for key in self.as_leader(|leadership, engine| leadership.answered(engine, answer)).unwrap_or_default() {
-            let Some(object) = self.inputs.index.object(&key) else { continue };
-            if object.workload.as_ref().is_some_and(|workload| workload.has_bare_pods()) {
-                let listing =
-                    self.leadership.as_ref().and_then(|leadership| leadership.listings.get(&key, &object.uid));
-                let template = listing.and_then(|listing| Template::of_newest(&listing.snapshot.as_ref()?.pods));
-                template.into_iter().for_each(|template| self.inputs.index.learn_template(&key, template));
-                self.agenda.resolve([&key]);
-            }
-            self.agenda.decide(self.workloads.get(&key).and_then(ResolvedWorkload::target));
+        self.resolver.set_time(now);
+        let listed = self.as_leader(|leadership, engine| leadership.answered(engine, answer));
+        for workload in listed.unwrap_or_default() {
+            self.pods_listed(&workload);
+        }
+        self.plan_resolutions();
+    }
+
+    /// For a part of the ledger that someone else has deleted or edited.
+    pub fn rewrite(&mut self, part: Part) {
+        if let Some(leadership) = &mut self.leadership {
+            leadership.storage.ledger.rewrite(part);
         }
     }
 
+    /// Does what is due, or a fair share of it. [`Self::next_step`] says when there is more.
+    pub fn step(&mut self, now: Timestamp) -> Vec<Effect> {
+        self.resolver.set_time(now);
+        let is_sweep_due = match self.phase {
+            Phase::Listing => self.resolver.is_settled(),
+            Phase::Running { next_sweep } => next_sweep <= now,
+        };
+        if is_sweep_due {
+            self.phase = Phase::Running { next_sweep: later(now, SWEEP_EVERY) };
+            self.resolver.sweep();
+            self.plan_resolutions();
+            self.as_leader(Leadership::sweep);
+        }
+        if self.phase != Phase::Listing {
+            self.run_jobs(now);
+            self.as_leader(Leadership::finish_step);
+        }
+        self.take_effects()
+    }
+
+    /// When [`Self::step`] has something to do even if nothing happens.
+    pub fn next_step(&self) -> Option<Timestamp> {
+        let Phase::Running { next_sweep } = self.phase else { return None };
+        let as_leader = self.leadership.as_ref().and_then(Leadership::next_due);
+        [Some(next_sweep), self.agenda.next_due(self.cluster().now), as_leader].into_iter().flatten().min()
+    }
+
+    /// Before a clean stop: the next requests for what the ledger has not stored. Call it until it gives none.
+    pub fn last_stores(&mut self, now: Timestamp) -> Vec<Effect> {
+        let Some(storage) = self.leadership.as_mut().map(|leadership| &mut leadership.storage) else {
+            return Vec::new();
+        };
+        storage.ledger.catch_up();
+        storage.hurry(now);
+        let stores: Vec<Effect> = std::iter::from_fn(|| storage.next(now)).map(Effect::Store).collect();
+        stores.into_iter().filter_map(|store| self.apply_mode(store)).collect()
+    }
+
+    pub fn cluster(&self) -> Cluster<'_> {
+        self.resolver.cluster()
+    }
+
+    /// Puts the workloads that the resolver found outdated on the agenda.
+    fn plan_resolutions(&mut self) {
+        self.agenda.resolve(&self.resolver.take_outdated());
+    }
+
+    fn run_jobs(&mut self, now: Timestamp) {
+        let mut sources = 0;
+        while sources < SOURCES_A_STEP {
+            // A target that has just been given a slot under the cap goes before the agenda.
+            let given_a_slot = self.leadership.as_mut().and_then(Leadership::next_in_turn);
+            sources += 1 + match given_a_slot.map(Job::Decide).or_else(|| self.agenda.next(now)) {
+                Some(Job::Resolve(workload)) => self.resolve(&workload),
+                Some(Job::Decide(target)) => self.decide(&target),
+                None => return,
+            };
+        }
+    }
+
+    /// Resolves a workload again, and starts what follows from that. Returns the work done, counted in sources.
+    fn resolve(&mut self, key: &ObjectKey) -> usize {
+        let object = self.cluster().index.object(key);
+        let entry = self.ledger().and_then(|ledger| ledger.get(key));
+        let mut resolution = self.resolver.plan(key, &gather::past(object, entry));
+        let work = resolution.as_ref().map_or(0, |resolution| resolution.usage.work());
+        if let Some(resolution) = &mut resolution {
+            let listing =
+                self.leadership.as_ref().zip(object).and_then(|(it, object)| it.listings.get(key, &object.uid));
+            if let (Outcome::NeedsPods, Some(error)) = (&resolution.outcome, listing.and_then(|it| it.error.as_ref())) {
+                let status = Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}"));
+                resolution.outcome = Outcome::Blocked(TargetKey { object: key.clone(), path: "".into() }, status, true);
+            }
+            let retry = if let Outcome::Waiting(until) = resolution.outcome { until } else { None };
+            self.agenda.schedule(Job::Resolve(key.clone()), retry);
+        }
+        let replaced = self.resolver.adopt(key, resolution);
+        self.plan_resolutions();
+        self.agenda.decide(&replaced.target);
+        self.agenda.decide(self.resolver.workloads().get(key).and_then(ResolvedWorkload::target));
+        self.as_leader(|leadership, engine| leadership.resolved(engine, key, replaced.dropped));
+        work
+    }
+
+    /// Decides a target again. Returns the work done, counted in sources.
+    fn decide(&mut self, target: &TargetKey) -> usize {
+        // A target's turn can come while its workloads still wait to be resolved, so those go first.
+        for member in self.resolver.workloads().members(target).to_vec() {
+            if self.agenda.take(&Job::Resolve(member.clone())) {
+                self.resolve(&member);
+            }
+        }
+        self.as_leader(|leadership, engine| leadership.decide(engine, target));
+        let mut work = 0;
+        for member in self.resolver.workloads().members(target) {
+            let versions = self.ledger().and_then(|ledger| ledger.get(member)).into_iter().flat_map(Entry::versions);
+            let keys: usize = versions.map(|version| version.digests.len()).sum();
+            work += self.resolver.workloads().get(member).map_or(0, |it| it.candidates().len()) + keys / 4;
+        }
+        work
+    }
+
+    /// A workload's pods have been listed, or the list has failed.
+    fn pods_listed(&mut self, key: &ObjectKey) {
+        let Some((object, leadership)) = self.cluster().index.object(key).zip(self.leadership.as_ref()) else { return };
+        if object.workload.as_ref().is_some_and(|workload| workload.has_bare_pods()) {
+            if let Some(snapshot) = leadership.listings.get(key, &object.uid).and_then(|it| it.snapshot.as_ref()) {
+                self.resolver.learn_pods(key, &snapshot.pods);
+            }
+            self.agenda.resolve([key]);
+        }
+        self.agenda.decide(self.resolver.workloads().get(key).and_then(ResolvedWorkload::target));
+    }
+
+    /// Runs a method of the leadership, and lends it the rest of the engine. A standby does nothing.
     fn as_leader<T>(&mut self, run: impl FnOnce(&mut Leadership, &mut EngineRefs<'_>) -> T) -> Option<T> {
-        let cluster = self.inputs.cluster();
         let mut engine = EngineRefs {
-            cluster,
-            workloads: &mut self.workloads,
+            cluster: self.resolver.cluster(),
+            workloads: self.resolver.workloads(),
             agenda: &mut self.agenda,
             effects: &mut self.effects,
         };
         Some(run(self.leadership.as_mut()?, &mut engine))
     }
 
-    /// Does what is due, or a fair share of it. [`Self::next_step`] says when there is more.
-    pub fn step(&mut self, now: Timestamp) -> Vec<Effect> {
-        self.inputs.now = now;
-        if self.next_sweep.is_some_and(|due| due <= now) {
-            self.sweep();
-        }
-        self.next_sweep = self.next_sweep.or_else(|| self.is_settled().then(|| later(now, SWEEP_EVERY)));
-        if self.next_sweep.is_some() {
-            let mut spent = 0;
-            while spent < STEP
-                && let Some(job) = self
-                    .leadership
-                    .as_mut()
-                    .and_then(Leadership::next_in_turn)
-                    .map(Job::Decide)
-                    .or_else(|| self.agenda.next(now))
-            {
-                spent += 1 + self.run(&job);
-            }
-            self.as_leader(|leadership, engine| {
-                let index = engine.cluster.index;
-                leadership.finish_step(engine, || is_settled(index));
+    fn take_effects(&mut self) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        for change in self.resolver.take_watch_changes() {
+            effects.push(match change {
+                WatchChange::Start(id, role) => Effect::Watch(id, role),
+                WatchChange::Stop(id) => Effect::Unwatch(id),
             });
         }
-        std::mem::take(&mut self.effects).into_iter().filter_map(|effect| self.admit(effect)).collect()
-    }
-
-    /// Gives its cost.
-    fn run(&mut self, job: &Job) -> usize {
-        match job {
-            Job::Resolve(key) => self.resolve(key).work(),
-            Job::Decide(target) => {
-                // Its turn can come before theirs: with a free slot, or as a cluster-scoped owner.
-                for member in self.workloads.members(target).to_vec() {
-                    if self.agenda.take(&Job::Resolve(member.clone())) {
-                        self.resolve(&member);
-                    }
-                }
-                self.as_leader(|leadership, engine| leadership.decide(engine, target));
-                self.workloads.members(target).iter().map(|member| self.cost(member)).sum()
-            }
+        for effect in std::mem::take(&mut self.effects) {
+            effects.extend(self.apply_mode(effect));
         }
+        effects
     }
 
-    /// Roughly what deciding it takes, counted in sources.
-    fn cost(&self, workload: &ObjectKey) -> usize {
-        let versions = self.ledger().and_then(|ledger| ledger.get(workload)).into_iter().flat_map(Entry::versions);
-        let keys: usize = versions.map(|version| version.digests.len()).sum();
-        self.workloads.get(workload).map_or(0, |resolved| resolved.candidates().len()) + keys / 4
-    }
-
-    /// What the mode makes of an effect.
-    fn admit(&mut self, effect: Effect) -> Option<Effect> {
-        match (self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect)), effect) {
-            // A CronJob has no pods of its own.
+    /// Gives the effect that the driver is to carry out, if any. The engine answers the others itself.
+    fn apply_mode(&mut self, effect: Effect) -> Option<Effect> {
+        let disposition = self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect));
+        let now = self.cluster().now;
+        match (disposition, effect) {
+            // A CronJob has no pods of its own, so there is nothing to ask the API server.
             (_, Effect::ListPods(query)) if query.subjects.is_empty() => {
-                self.answered(Answer::Pods(query, Ok(PodList::default())), self.inputs.now);
+                self.answered(Answer::Pods(query, Ok(PodList::default())), now);
             }
             (Disposition::CarriedOut, effect) => return Some(effect),
-            (Disposition::Pretended, Effect::Store(store)) => {
-                self.answered(Answer::Stored(store.part, Ok(())), self.inputs.now)
-            }
+            (Disposition::Pretended, Effect::Store(store)) => self.answered(Answer::Stored(store.part, Ok(())), now),
             (Disposition::Pretended, Effect::Write(request)) => {
                 self.as_leader(|leadership, engine| leadership.pretend_written(engine, &request.target));
                 return Some(Effect::Describe(request));
@@ -256,54 +321,4 @@ impl Engine {
         }
         None
     }
-
-    fn sweep(&mut self) {
-        self.next_sweep = Some(later(self.inputs.now, SWEEP_EVERY));
-        let named = self
-            .workloads
-            .iter()
-            .flat_map(|(key, resolved)| resolved.owner_kinds.iter().map(|kind| (&key.namespace, kind)));
-        let freed = self.watches.sweep(named);
-        self.agenda.resolve(self.workloads.keys().filter(|key| freed.contains(&key.namespace)));
-        self.update_watches();
-        self.as_leader(Leadership::sweep);
-        if self
-            .leadership
-            .as_ref()
-            .is_some_and(|leadership| later(leadership.start.began, SWEEP_EVERY / 2) < self.inputs.now)
-        {
-            // An opt-in that stays out of sight this long is a new one when it shows (rule 1).
-            self.workloads.judge_all(|resolved| resolved.judged || matches!(resolved.outcome, Outcome::Blocked(..)));
-        }
-    }
-
-    /// When [`Self::step`] has something to do even if nothing happens.
-    pub fn next_step(&self) -> Option<Timestamp> {
-        let leadership = self.leadership.as_ref().and_then(Leadership::next_due);
-        [Some(self.next_sweep?), self.agenda.next_due(self.inputs.now), leadership].into_iter().flatten().min()
-    }
-
-    /// For a part of the ledger that someone else has deleted or edited.
-    pub fn rewrite(&mut self, part: Part) {
-        self.leadership.iter_mut().for_each(|leadership| leadership.storage.ledger.rewrite(part));
-    }
-
-    /// Before a clean stop: the next request for what the ledger has not stored.
-    pub fn last_stores(&mut self, now: Timestamp) -> Vec<Effect> {
-        let Some(storage) = self.leadership.as_mut().map(|leadership| &mut leadership.storage) else {
-            return Vec::new();
-        };
-        storage.ledger.catch_up();
-        storage.hurry(now);
-        let stores: Vec<Effect> = std::iter::from_fn(|| storage.next(now)).map(Effect::Store).collect();
-        stores.into_iter().filter_map(|store| self.admit(store)).collect()
-    }
-
-    pub fn cluster(&self) -> Cluster<'_> {
-        self.inputs.cluster()
-    }
-}
-
-fn is_settled(index: &Index) -> bool {
-    index.watches().all(|(_, _, health)| health.is_settled())
 }

@@ -2,25 +2,35 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Engine, Summary, is_settled, watches};
+use super::{Engine, Mode, Phase, Summary};
 use crate::{
     index::WatchId,
     ledger::{Entry, Ledger},
     model::{ObjectKey, Status},
     resolve::{Outcome, TargetKey},
+    resolver::Resolver,
 };
 
 impl Engine {
+    pub fn resolver(&self) -> &Resolver {
+        &self.resolver
+    }
+
+    /// `None` on a standby.
+    pub fn mode(&self) -> Option<Mode> {
+        self.leadership.as_ref().map(|leadership| leadership.mode)
+    }
+
     pub fn ledger(&self) -> Option<&Ledger> {
         self.leadership.as_ref().map(|leadership| &leadership.storage.ledger)
     }
 
     pub fn outcome(&self, workload: &ObjectKey) -> Option<&Outcome> {
-        self.workloads.get(workload).map(|resolved| &resolved.outcome)
+        self.resolver.outcome(workload)
     }
 
     pub fn outcomes(&self) -> impl Iterator<Item = (&ObjectKey, &Outcome)> {
-        self.workloads.iter().map(|(key, resolved)| (key, &resolved.outcome))
+        self.resolver.outcomes()
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = (&TargetKey, &Status)> {
@@ -33,7 +43,7 @@ impl Engine {
     /// Every target that has a state. A standby has none.
     pub fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
         self.leadership.iter().flat_map(|leadership| &leadership.targets).filter_map(|(key, target)| {
-            let members = Some(self.workloads.members(key)).filter(|members| !members.is_empty())?;
+            let members = Some(self.resolver.workloads().members(key)).filter(|members| !members.is_empty())?;
             let entries = || members.iter().filter_map(|member| self.ledger()?.get(member));
             let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
             causes.sort();
@@ -52,25 +62,25 @@ impl Engine {
 
     /// Whether an installation may well lack the right to this watch.
     pub fn is_optional(&self, id: &WatchId) -> bool {
-        watches::is_optional(&self.cluster(), id)
+        self.resolver.is_optional(id)
     }
 
     /// Every watch has listed, or has failed at least once.
     pub fn is_settled(&self) -> bool {
-        is_settled(&self.inputs.index)
+        self.resolver.is_settled()
     }
 
     /// Nothing that the targets' states rest on is still being fetched.
     pub fn is_up_to_date(&self) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled());
-        self.next_sweep.is_some() && !self.is_busy() && self.is_settled() && has_read
+        self.phase != Phase::Listing && !self.is_busy() && self.is_settled() && has_read
     }
 
     /// The namespace's states rest on its sources as the index shows them now.
     pub fn has_decided(&self, namespace: &Arc<str>) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled_in(namespace));
         let is_idle = self.agenda.is_idle_in(namespace) && self.agenda.is_idle_in("");
-        self.next_sweep.is_some() && is_idle && has_read && self.is_settled()
+        self.phase != Phase::Listing && is_idle && has_read && self.is_settled()
     }
 
     /// The namespaces whose states may have changed since the last call.
@@ -85,8 +95,8 @@ impl Engine {
 
     /// From now on no change is missed.
     pub fn is_ready(&self) -> bool {
-        self.next_sweep.is_some()
-            && watches::suffice(&self.inputs.index)
+        self.phase != Phase::Listing
+            && self.resolver.has_enough_watches()
             && self.leadership.as_ref().is_none_or(|leadership| leadership.storage.has_recorded())
     }
 

@@ -1,18 +1,13 @@
 //! Gathers what other objects say of a workload's releases: its deploy, and those that it shares a template with.
 
-use super::workloads::Workloads;
 use crate::{
     decide::Releases,
-    index::{Deploy, Index, Object, TemplateAt, Topic},
+    index::{Index, Object, TemplateAt, Topic},
     ledger::Ledger,
     model::SourceRef,
     resolve::{Outcome, Plan},
+    resolver::Workloads,
 };
-
-/// An operator may copy its owner's marks to a workload, so the target's come first.
-pub(super) fn deploy_of<'a>(index: &'a Index, object: &'a Object, plan: &Plan) -> Option<&'a Deploy> {
-    index.object(&plan.target.object).and_then(|target| target.deploy.as_deref()).or(object.deploy.as_deref())
-}
 
 pub(super) fn releases<'a>(
     index: &'a Index,
@@ -21,7 +16,7 @@ pub(super) fn releases<'a>(
     object: &'a Object,
     plan: &'a Plan,
 ) -> Releases<'a> {
-    let deploying = deploy_of(index, object, plan).filter(|deploy| index.is_deploying(deploy)).map(|deploy| {
+    let deploying = plan.deploy(index, object).filter(|deploy| index.is_deploying(deploy)).map(|deploy| {
         let found = |source: &SourceRef| index.source(&source.within(&object.key.namespace));
         let is_owned = |source: &&SourceRef| found(source).and_then(|it| it.deploy.as_deref()) == Some(deploy);
         (deploy, tracked(plan).filter(is_owned).collect())

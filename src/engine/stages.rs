@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::workloads::Workloads;
 use crate::{
     decide::{EarlierStage, Member, Reading},
     index::Index,
     ledger::{Data, Entry, Ledger},
     model::{ObjectKey, Reason, SourceRef},
     resolve::TargetKey,
+    resolver::Workloads,
 };
 
 /// The targets that wait, by the workload that each has named.

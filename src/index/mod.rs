@@ -22,6 +22,7 @@ use std::{
 
 pub use certificate::{CERTIFICATE_KEY, Certificate, Fit};
 pub use deploy::{Application, Deploy, application_kind};
+
 use object::Found;
 pub use object::{Object, TemplateAt, Workload};
 pub use pod::{Pod, Start};
@@ -133,12 +134,12 @@ impl Index {
     /// Of the watch that covers this kind in this namespace.
     pub fn health(&self, kind: &GroupKind, namespace: &Arc<str>) -> Option<&Health> {
         let of = |namespace| self.watches.get(&WatchId { kind: kind.clone(), namespace }).map(|(_, health)| health);
-        of(None).or_else(|| of(Some(namespace.clone())))
+        of(Some(namespace.clone())).or_else(|| of(None))
     }
 
-    /// No write that the watches have shown has a higher resource version.
-    pub fn version(&self) -> u64 {
-        self.watches.values().map(|(_, health)| health.version).max().unwrap_or(0)
+    /// Whether every watch has listed, or has failed at least once.
+    pub fn is_settled(&self) -> bool {
+        self.watches.values().all(|(_, health)| health.is_settled())
     }
 
     /// Starts a watch, or starts it afresh in another role.
@@ -147,16 +148,17 @@ impl Index {
     }
 
     pub fn remove_watch(&mut self, id: &WatchId) -> Vec<Topic> {
-        let changed = self.forget_older(id, u32::MAX);
+        // The watch of all Namespaces takes over what the watch of one has found.
+        let changed = if id.kind == namespace_kind() { Vec::new() } else { self.forget_older(id, u32::MAX) };
         self.watches.remove(id);
         changed
     }
 
-    /// Gives a workload with bare pods the template of its newest one.
-    pub fn learn_template(&mut self, key: &ObjectKey, template: Template) {
+    /// Gives a workload with bare pods a template. Without a new one it keeps what it has, or gets an empty one.
+    pub fn learn_template(&mut self, key: &ObjectKey, template: Option<Template>) {
         let workload = self.objects.get_mut(key).and_then(|(_, object)| object.workload.as_mut());
         if let Some(TemplateAt::Pods(known)) = workload.map(|workload| &mut workload.template) {
-            *known = Some(template);
+            *known = Some(template.or(known.take()).unwrap_or_default());
         }
     }
 
@@ -167,11 +169,7 @@ impl Index {
         health.follow(&event);
         match event {
             WatchEvent::Applied(item) => {
-                let found = match (health.listing, health.listed) {
-                    (None, _) => Found::Live,
-                    (Some(_), true) => Found::Relist,
-                    (Some(_), false) => Found::FirstList,
-                };
+                let found = if health.is_listing() { Found::InList } else { Found::Live };
                 return self.insert(item, found);
             }
             WatchEvent::Deleted(item) => return self.delete(item),
@@ -280,7 +278,7 @@ impl Index {
             }
             Some(Role::Namespaces) => self
                 .namespaces
-                .extract_if(.., |_, (seen, _)| *seen < epoch)
+                .extract_if(.., |name, (seen, _)| is_gone(name, *seen))
                 .map(|(name, _)| Topic::Namespace(name))
                 .collect(),
             Some(Role::Reports) => {

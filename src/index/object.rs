@@ -25,8 +25,7 @@ pub struct Object {
     /// Its latest write.
     pub seen: Moment,
     pub created: Timestamp,
-    /// When we first saw it, unless its kind's first list had it.
-    pub appeared: Option<Timestamp>,
+
     pub deleting: bool,
     /// Its deletion leaves its pods running, for a successor to adopt.
     pub orphans: bool,
@@ -64,8 +63,7 @@ pub enum TemplateAt {
 /// How the watch came upon a write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Found {
-    FirstList,
-    Relist,
+    InList,
     Live,
 }
 
@@ -88,7 +86,7 @@ impl Object {
             uid: metadata.uid.as_str().into(),
             seen: Moment { at: now, version: metadata.version() },
             created: metadata.created(),
-            appeared: None,
+
             deleting: metadata.deletion_timestamp.is_some(),
             orphans: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan"),
             labels: metadata.labels(),
@@ -109,7 +107,7 @@ impl Object {
     /// Takes over what only the earlier versions could tell.
     pub(super) fn succeed(&mut self, earlier: Option<Self>, found: Found) {
         let earlier = earlier.filter(|earlier| earlier.uid == self.uid);
-        self.appeared = earlier.as_ref().map_or((found != Found::FirstList).then_some(self.seen.at), |it| it.appeared);
+
         self.orphans |= earlier.as_ref().is_some_and(|earlier| earlier.orphans);
         let Some(workload) = &mut self.workload else { return };
         let earlier = earlier.and_then(|earlier| earlier.workload);

@@ -83,11 +83,6 @@ impl Ledger {
         &self.lost
     }
 
-    /// Whether this workload's entry, if it had one, was lost.
-    pub fn has_lost(&self, key: &ObjectKey) -> bool {
-        self.lost.iter().any(|(part, _)| matches!(part, Part::Shard(prefix) if prefix.covers(part::hash(key))))
-    }
-
     pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {
         self.rows.get(key).map(|row| &row.entry)
     }

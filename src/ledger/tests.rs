@@ -136,7 +136,9 @@ fn a_bad_shard_loses_only_its_own_workloads() {
         stored.extend(text.map(|text| (part, text.to_owned())));
         let ledger = Ledger::open(key(), &stored).unwrap();
         assert_eq!(ledger.losses(), [(part, loss)]);
-        assert!((0..200).map(workload).all(|key| ledger.has_lost(&key) == ledger.get(&key).is_none()));
+        let is_lost =
+            |key: &ObjectKey| matches!(ledger.losses()[0].0, Part::Shard(prefix) if prefix.covers(part::hash(key)));
+        assert!((0..200).map(workload).all(|key| is_lost(&key) == ledger.get(&key).is_none()));
         assert!((100..200).contains(&ledger.entries().count()));
         assert_eq!(ledger.writable().map(|(part, _)| part).collect::<Vec<_>>(), [part]);
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     annotation::{Annotations, KeyFilter},
-    index::Object,
+    index::{Deploy, Index, Object},
     mapping::Slot,
     model::{ObjectKey, Status},
 };
@@ -55,6 +55,11 @@ pub fn map_or_evict(owner: &ObjectKey) -> String {
 }
 
 impl Plan {
+    /// The deploy that its workload belongs to. An operator may copy its owner's marks down, so the target's come first.
+    pub fn deploy<'a>(&self, index: &'a Index, workload: &'a Object) -> Option<&'a Deploy> {
+        index.object(&self.target.object).and_then(|target| target.deploy.as_deref()).or(workload.deploy.as_deref())
+    }
+
     /// Why a stamp will replace none of its pods, where that is known beforehand. An owner may delete them itself.
     pub fn futility(&self, object: &Object) -> Option<String> {
         let is_on_delete = object.workload.as_ref()?.rollout.is_on_delete && object.owners.is_empty();

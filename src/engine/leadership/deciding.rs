@@ -13,12 +13,12 @@ use crate::{
         requests::request,
         stages::Peers,
         targets::Shown,
-        workloads::Workloads,
     },
     index::Object,
     ledger::Entry,
     model::{ObjectKey, SourceKey, SourceRef, Status, later},
     resolve::{Outcome, TargetKey},
+    resolver::Workloads,
 };
 
 impl Leadership {
@@ -61,14 +61,7 @@ impl Leadership {
     ) -> Result<(Decision, Option<Order>), NotReady> {
         let (random, cluster) = (self.random.u128(..), &engine.cluster);
         let Self { readings, listings, storage, .. } = &*self;
-        let gatherer = Gatherer {
-            cluster,
-            workloads: engine.workloads,
-            readings,
-            listings,
-            ledger: &storage.ledger,
-            start: self.start,
-        };
+        let gatherer = Gatherer { cluster, workloads: engine.workloads, readings, listings, ledger: &storage.ledger };
         let stored = storage.has_stamps(members);
         let members: Vec<_> = members.iter().map(|member| gatherer.member(member)).collect::<Result<_, _>>()?;
         let reason = |target: &TargetKey| Some(self.targets.get(target)?.status.as_ref()?.reason);
@@ -142,7 +135,6 @@ impl Leadership {
         engine.agenda.schedule(Job::Decide(key.clone()), actions.wake);
         engine.agenda.decide(&self.slots.set(key, slot, reload.as_deref()));
         for (position, member) in members.iter().enumerate() {
-            engine.workloads.set_judged(member);
             let Some(object) = engine.cluster.index.object(member) else { continue };
             if actions.outdated.contains(&position) {
                 self.listings.outdate(member);

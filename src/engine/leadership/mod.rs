@@ -12,7 +12,6 @@ use jiff::Timestamp;
 
 use super::{
     agenda::Agenda,
-    gather::LeadershipStart,
     messages::{Answer, Effect, News, Report},
     mode::Mode,
     pod_listings::PodListings,
@@ -22,14 +21,14 @@ use super::{
     storage::Storage,
     targets::Target,
     timers::Timers,
-    workloads::{ResolvedWorkload, Workloads},
 };
 use crate::{
     annotation,
     index::{Object, PodQuery, Subject},
-    ledger::{Data, Entry, Ledger, Reload, Since},
+    ledger::{Data, Entry, Ledger, Reload},
     model::{ObjectKey, Reason, SourceKey, Status, later},
     resolve::{Cluster, Invalid, Means, Outcome, TargetKey, is_in_scope},
+    resolver::{ResolvedWorkload, Workloads},
     settings::Reloads,
 };
 
@@ -39,7 +38,7 @@ const JOB_SWAP_RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Leadership {
     pub mode: Mode,
-    pub start: LeadershipStart,
+
     pub storage: Storage,
     pub readings: Readings,
     pub listings: PodListings,
@@ -59,19 +58,24 @@ pub(super) struct Leadership {
 /// What outlasts a term.
 pub(super) struct EngineRefs<'a> {
     pub cluster: Cluster<'a>,
-    pub workloads: &'a mut Workloads,
+    pub workloads: &'a Workloads,
     pub agenda: &'a mut Agenda,
     pub effects: &'a mut Vec<Effect>,
 }
 
 impl Leadership {
-    pub fn new(mode: Mode, ledger: Ledger, start: LeadershipStart, settings: &Reloads, random: fastrand::Rng) -> Self {
+    pub fn new(
+        mode: Mode,
+        ledger: Ledger,
+        last_led: Option<Timestamp>,
+        settings: &Reloads,
+        random: fastrand::Rng,
+    ) -> Self {
         let reloading = ledger.entries().filter(|(_, entry)| entry.reload.is_some()).map(|(key, _)| key);
         Self {
             mode,
-            start,
             slots: Slots::new(settings, reloading),
-            readings: Readings::new(ledger.key().clone(), start.last_led),
+            readings: Readings::new(ledger.key().clone(), last_led),
             storage: Storage::new(ledger),
             stages: Stages::default(),
             listings: PodListings::default(),
@@ -98,8 +102,8 @@ impl Leadership {
     }
 
     /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1).
-    pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, resolved: Option<&ResolvedWorkload>) {
-        let is_ours = matches!(resolved.map(|it| &it.outcome), Some(Outcome::Planned(plan)) if plan.means == Ok(Means::RecreateJob));
+    pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, outcome: Option<&Outcome>) {
+        let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.means == Ok(Means::RecreateJob));
         if orphans {
             self.amend(key, |entry| entry.adopts = true);
         } else if !is_ours && self.reload_of(std::slice::from_ref(key)).is_none() {
@@ -145,17 +149,11 @@ impl Leadership {
                 }
             }
             Outcome::NeedsPods | Outcome::Blocked(_, _, true) => {
-                if ledger.get(key).is_none() {
-                    let is_newcomer = !resolved.judged && self.start.is_newcomer(object, ledger);
-                    let since = if is_newcomer { Since::Date(object.created) } else { Since::Version(index.version()) };
-                    let _ = ledger.put(vec![(key, Entry { unrecorded: Some(since), ..Entry::default() })]);
-                }
                 self.listings.want(key, &object.uid, template_listing(object));
             }
             Outcome::Ignored(_) => {
                 ledger.remove(key);
                 self.listings.forget(key);
-                engine.workloads.set_judged(key);
             }
             Outcome::Waiting(_) | Outcome::Blocked(..) => self.listings.want(key, &object.uid, None),
         }
@@ -210,8 +208,8 @@ impl Leadership {
         self.slots.next_in_turn()
     }
 
-    /// Does what has waited for the decisions, and sends the requests that are due. `is_settled` is of the watches.
-    pub fn finish_step(&mut self, engine: &mut EngineRefs<'_>, is_settled: impl Fn() -> bool) {
+    /// Does what has waited for the decisions, and sends the requests that are due.
+    pub fn finish_step(&mut self, engine: &mut EngineRefs<'_>) {
         let (index, now) = (engine.cluster.index, engine.cluster.now);
         for source in self.dropped.extract_if(.., |source| engine.agenda.is_idle_in(&source.namespace)) {
             if engine.workloads.readers(&source).next().is_none() {
@@ -220,12 +218,15 @@ impl Leadership {
         }
         let is_uncounted = |key: &ObjectKey| match engine.workloads.get(key).and_then(ResolvedWorkload::target) {
             Some(target) => !self.targets.contains_key(target),
-            None => !engine.agenda.is_idle_in(&key.namespace) || !is_settled(),
+            None => !engine.agenda.is_idle_in(&key.namespace) || !index.is_settled(),
         };
         let deferred = self.slots.keep_uncounted(is_uncounted);
         engine.agenda.decide(&deferred);
         let is_done = || {
-            engine.agenda.is_idle() && is_settled() && self.readings.have_all_been_read() && self.listings.are_settled()
+            engine.agenda.is_idle()
+                && index.is_settled()
+                && self.readings.have_all_been_read()
+                && self.listings.are_settled()
         };
         self.storage.note_first_record(is_done, now);
 

@@ -75,33 +75,28 @@ impl Watches {
         // Once a target has named an Application, they stay watched.
         let applications = cluster.index.watches().filter(|(_, role, _)| **role == Role::Applications);
         let applications = applications.map(|(id, role, _)| (id.clone(), role.clone()));
-        applications.chain(standing(cluster.settings, cluster.catalog)).chain(owners).collect()
+        applications
+            .chain(standing(cluster.settings, cluster.catalog))
+            .chain(own_namespaces(cluster))
+            .chain(owners)
+            .collect()
     }
 
-    /// A workload names this kind as an owner. Gives the watch to start, if there is none.
-    pub fn name(
-        &mut self,
-        cluster: &Cluster<'_>,
-        kind: &GroupKind,
-        namespace: &Arc<str>,
-    ) -> Result<Option<(WatchId, Role)>, Status> {
-        let role = role_of(cluster.catalog, kind);
-        if role == Role::Unmapped {
-            let kinds = self.named.entry(namespace.clone()).or_default();
-            if kinds.len() >= MOST_OWNER_KINDS && !kinds.contains(kind) {
-                let message = format!(
-                    "the workloads of {namespace} name more than {MOST_OWNER_KINDS} kinds without a mapping as owners, \
-                     the limit for one namespace; remove the ownerReferences that mean nothing"
-                );
-                return Err(Status::new(Reason::LimitExceeded, message));
-            }
-            kinds.insert(kind.clone());
+    /// Notes that a workload names this kind as an owner, unless its namespace has named too many.
+    pub fn name(&mut self, role: &Role, kind: &GroupKind, namespace: &Arc<str>) -> Result<(), Status> {
+        if *role != Role::Unmapped {
+            return Ok(());
         }
-        let id = WatchId {
-            kind: kind.clone(),
-            namespace: (!cluster.settings.scope.watched().is_empty()).then(|| namespace.clone()),
-        };
-        Ok(cluster.index.health(kind, namespace).is_none().then_some((id, role)))
+        let kinds = self.named.entry(namespace.clone()).or_default();
+        if kinds.len() >= MOST_OWNER_KINDS && !kinds.contains(kind) {
+            let message = format!(
+                "the workloads of {namespace} name more than {MOST_OWNER_KINDS} kinds without a mapping as owners, \
+                 the limit for one namespace; remove the ownerReferences that mean nothing"
+            );
+            return Err(Status::new(Reason::LimitExceeded, message));
+        }
+        kinds.insert(kind.clone());
+        Ok(())
     }
 
     /// Forgets the kinds that are no longer named, and gives the namespaces that were at their limit and are not now.
@@ -110,11 +105,24 @@ impl Watches {
         self.named.retain(|namespace, kinds| {
             let was_full = kinds.len() >= MOST_OWNER_KINDS;
             kinds.retain(|kind| named.contains(&(namespace, kind)));
-            freed.extend((was_full && kinds.len() < MOST_OWNER_KINDS).then(|| namespace.clone()));
+            if was_full && kinds.len() < MOST_OWNER_KINDS {
+                freed.push(namespace.clone());
+            }
             !kinds.is_empty()
         });
         freed
     }
+}
+
+/// A Role can grant a read of its own Namespace, though not a list of them. So where the list is refused, each
+/// watched Namespace is followed by its name, since it may carry a hold.
+fn own_namespaces(cluster: &Cluster<'_>) -> Vec<(WatchId, Role)> {
+    let all = cluster.index.watch(&WatchId { kind: namespace_kind(), namespace: None });
+    if !all.is_some_and(|(_, health)| health.is_forbidden()) {
+        return Vec::new();
+    }
+    let watch = |name: &str| (WatchId { kind: namespace_kind(), namespace: Some(name.into()) }, Role::Namespaces);
+    cluster.settings.scope.watched().into_iter().map(watch).collect()
 }
 
 fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
@@ -127,7 +135,9 @@ fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
     let workloads = catalog.iter().filter(|mapping| mapping.workload().is_some());
     let workloads = workloads.map(|mapping| (mapping.kind().clone(), Role::Mapped(mapping.clone())));
     let mut namespaces: Vec<Option<Arc<str>>> = scope.watched().into_iter().map(|name| Some(name.into())).collect();
-    namespaces.extend(namespaces.is_empty().then_some(None));
+    if namespaces.is_empty() {
+        namespaces.push(None);
+    }
     let mut watches = BTreeMap::from([(WatchId { kind: namespace_kind(), namespace: None }, Role::Namespaces)]);
     for (kind, role) in sources.chain(reports).chain(workloads) {
         watches.extend(
@@ -139,6 +149,6 @@ fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
     watches
 }
 
-fn role_of(catalog: &Catalog, kind: &GroupKind) -> Role {
+pub(super) fn role_of(catalog: &Catalog, kind: &GroupKind) -> Role {
     catalog.get(kind).map_or(Role::Unmapped, |mapping| Role::Mapped(mapping.clone()))
 }

@@ -9,20 +9,18 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Workloads {
+pub struct Workloads {
     resolved: BTreeMap<ObjectKey, Box<ResolvedWorkload>>,
     /// Both lists are sorted.
     users: BTreeMap<Topic, Vec<ObjectKey>>,
     members: BTreeMap<TargetKey, Vec<ObjectKey>>,
 }
 
-pub(super) struct ResolvedWorkload {
+pub struct ResolvedWorkload {
     pub outcome: Outcome,
     pub invalid: Box<[Invalid]>,
     pub owner_kinds: Box<[GroupKind]>,
     topics: Box<[Topic]>,
-    /// This leader has recorded it, or found it not opted in. From then on an opt-in is just that (rule 1).
-    pub judged: bool,
 }
 
 impl ResolvedWorkload {
@@ -51,7 +49,7 @@ impl ResolvedWorkload {
 
 /// What a workload's new resolution leaves behind.
 #[derive(Default)]
-pub(super) struct Replaced {
+pub struct Replaced {
     pub target: Option<TargetKey>,
     /// The sources that it no longer reads.
     pub dropped: Vec<SourceKey>,
@@ -83,34 +81,14 @@ impl Workloads {
         users.filter(|resolved| resolved.reads(&source.source))
     }
 
-    pub fn set_judged(&mut self, key: &ObjectKey) {
-        let unresolved = || ResolvedWorkload {
-            outcome: Outcome::Waiting(None),
-            invalid: [].into(),
-            owner_kinds: [].into(),
-            topics: [].into(),
-            judged: true,
-        };
-        self.resolved.entry(key.clone()).or_insert_with(|| unresolved().into()).judged = true;
-    }
-
-    pub fn forget_judgement(&mut self, key: &ObjectKey) {
-        self.resolved.get_mut(key).into_iter().for_each(|resolved| resolved.judged = false);
-    }
-
-    pub fn judge_all(&mut self, is_judged: impl Fn(&ResolvedWorkload) -> bool) {
-        self.resolved.values_mut().for_each(|resolved| resolved.judged = is_judged(resolved));
-    }
-
     /// `None` is a workload that has gone.
-    pub fn set(&mut self, key: &ObjectKey, resolution: Option<Resolution>) -> Replaced {
+    pub(super) fn set(&mut self, key: &ObjectKey, resolution: Option<Resolution>) -> Replaced {
         let old = self.resolved.remove(key);
         let new = resolution.map(|resolution| ResolvedWorkload {
             outcome: resolution.outcome,
             invalid: resolution.invalid.into(),
             owner_kinds: resolution.owner_kinds.into(),
             topics: resolution.topics.into(),
-            judged: old.as_ref().is_some_and(|old| old.judged),
         });
         self.relink(key, old.as_ref().map_or(&[], |old| &old.topics), new.as_ref().map_or(&[], |new| &new.topics));
         let (from, to) =
@@ -121,7 +99,9 @@ impl Workloads {
         let dropped = old.iter().flat_map(|old| old.read()).filter(|it| new.as_ref().is_none_or(|new| !new.reads(it)));
         let replaced =
             Replaced { target: from.cloned(), dropped: dropped.map(|it| it.within(&key.namespace)).collect() };
-        self.resolved.extend(new.map(|new| (key.clone(), new.into())));
+        if let Some(new) = new {
+            self.resolved.insert(key.clone(), new.into());
+        }
         replaced
     }
 
@@ -133,7 +113,9 @@ impl Workloads {
         for topic in before.difference(&after) {
             let Some((topic, mut users)) = self.users.remove_entry(topic) else { continue };
             users.retain(|user| user != key);
-            self.users.extend((!users.is_empty()).then_some((topic, users)));
+            if !users.is_empty() {
+                self.users.insert(topic, users);
+            }
         }
         for topic in after.difference(&before) {
             let users = self.users.entry((*topic).clone()).or_insert_with(|| Vec::with_capacity(1));
@@ -144,7 +126,9 @@ impl Workloads {
     fn move_member(&mut self, key: &ObjectKey, from: Option<&TargetKey>, to: Option<&TargetKey>) {
         if let Some((target, mut members)) = from.and_then(|from| self.members.remove_entry(from)) {
             members.retain(|member| member != key);
-            self.members.extend((!members.is_empty()).then_some((target, members)));
+            if !members.is_empty() {
+                self.members.insert(target, members);
+            }
         }
         if let Some(to) = to {
             let members = self.members.entry(to.clone()).or_insert_with(|| Vec::with_capacity(1));
