@@ -59,13 +59,34 @@ pub struct Member<'a> {
 /// What other objects say of a workload's releases. An Argo Rollout with `workloadRef` borrows a lender's template.
 #[derive(Default)]
 pub struct Releases<'a> {
-    /// Its deploy while that is under way, and the sources that belong to it too.
-    pub deploying: Option<(&'a Deploy, Vec<&'a SourceRef>)>,
+    pub deploying: Option<Deploying<'a>>,
     /// Its lender, if that runs pods of its own.
     pub lender: Option<(&'a ObjectKey, &'a Entry)>,
     pub aborted_borrower: Option<&'a ObjectKey>,
     /// While it runs no pods: the sources that a borrower is reloaded for by itself.
     pub lent: BTreeSet<&'a SourceRef>,
+}
+
+/// A deploy that owns the target, is under way, and has not said that it is past the target.
+pub struct Deploying<'a> {
+    pub deploy: &'a Deploy,
+    /// The tracked sources that it applies along with the target.
+    pub sources: Vec<&'a SourceRef>,
+    /// The tracked sources that are hooks, which it creates before it applies anything.
+    pub hooks: Vec<&'a SourceRef>,
+    /// A Job runs that is such a hook too, such as a migration.
+    pub is_hook_running: bool,
+    pub writes: DeployWrites,
+}
+
+/// The last writes of a deploy that were seen as they happened.
+#[derive(Clone, Copy, Default)]
+pub struct DeployWrites {
+    pub target: Option<Moment>,
+    /// Of any of its objects that is no hook.
+    pub any: Option<Moment>,
+    pub hook_before: Option<Moment>,
+    pub hook_after: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug)]

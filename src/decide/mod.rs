@@ -26,7 +26,9 @@ mod waiting;
 mod workload;
 
 pub use decision::{Actions, Decision, Milestone, Restart, SlotClaim, StalePod, Step};
-pub use facts::{Admission, Arrival, Attempt, EarlierStage, Facts, Member, Reading, Releases, Snapshot};
+pub use facts::{
+    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, Member, Reading, Releases, Snapshot,
+};
 
 use self::{context::TargetContext, decision::Next, waiting::Waiting, workload::WorkloadState};
 use crate::{

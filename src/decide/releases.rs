@@ -2,15 +2,24 @@
 
 use std::time::Duration;
 
-use super::{context::TargetContext, hold::Hold, workload::WorkloadState};
+use jiff::Timestamp;
+
+use super::{context::TargetContext, facts::Deploying, hold::Hold, workload::WorkloadState};
 use crate::{
+    index::Deploy,
     ledger::Change,
-    model::{Reason, later},
+    model::{Moment, Reason, later},
     resolve::Means,
 };
 
 /// These holds end with an event of another object, so they are looked at again this often. That costs no request.
 const POLL: Duration = Duration::from_secs(1);
+
+/// Helm applies a release in one pass, so a spell without a write shows that the pass is over. This is longer than an
+/// admission webhook's default timeout.
+const QUIET: Duration = Duration::from_secs(12);
+/// How long an operator is given to turn its resource's new spec into a new pod template.
+const RENDERING: Duration = Duration::from_secs(5);
 
 type Check = fn(TargetContext<'_, '_>, &WorkloadState<'_>, &Change) -> Option<(Reason, String)>;
 
@@ -22,13 +31,46 @@ pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
     Some(Hold::until(later(context.facts.now, POLL), reason, message))
 }
 
-/// The image that understands the new data may be the deploy's next write.
+/// The image that understands the new data may be the deploy's next write. But a deploy may also wait for the pods to
+/// have that data, so the wait ends as soon as the deploy is past the target.
 fn deploying(context: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
-    let (deploy, owned) = state.member.releases.deploying.as_ref()?;
-    let source = owned.iter().find(|source| change.causes.contains_key(source))?;
-    let end = later(change.first, context.facts.settings.deploy_wait);
-    let message = format!("{deploy} is being deployed and owns {source}; waiting for it until {end:.0} at the latest");
-    (end > context.facts.now).then_some((Reason::Deploying, message))
+    let deploying = state.member.releases.deploying.as_ref()?;
+    let source = deploying.sources.iter().chain(&deploying.hooks).find(|source| change.causes.contains_key(source))?;
+    let limit = later(change.first, context.facts.settings.deploy_wait);
+    let deploy = deploying.deploy;
+    let message =
+        format!("{deploy} is being deployed and owns {source}; waiting for it until {limit:.0} at the latest");
+    (limit.min(past_the_target(deploying, state, change)) > context.facts.now).then_some((Reason::Deploying, message))
+}
+
+/// From when on the deploy has applied the target, or plainly will not touch it.
+fn past_the_target(deploying: &Deploying<'_>, state: &WorkloadState<'_>, change: &Change) -> Timestamp {
+    let since_the_change = |write: Option<Moment>| write.filter(|write| write.version > change.version);
+    let writes = deploying.writes;
+    if let Some(write) = since_the_change(writes.target) {
+        let has_operator = state.member.plan.target.object != state.member.object.key;
+        return if has_operator { later(write.at, RENDERING) } else { write.at };
+    }
+    // Argo CD may wait between its waves for any length of time, and says itself what it has applied.
+    if matches!(deploying.deploy, Deploy::ArgoCd(_)) {
+        return Timestamp::MAX;
+    }
+    if let Some(hook) = since_the_change(writes.hook_after) {
+        return hook.at;
+    }
+    let quiet_after = |write: Option<Moment>| later(write.map_or(change.last, |it| it.at.max(change.last)), QUIET);
+    let is_applying =
+        since_the_change(writes.any).is_some() || deploying.sources.iter().any(|it| change.causes.contains_key(it));
+    if is_applying {
+        return quiet_after(writes.any);
+    }
+    // Only a hook has been written. The next hook may be a Pod, which is not watched, so silence alone shows nothing.
+    // It has to do after a Job's end, and for pods that are down anyway, which `helm --wait` may be waiting for.
+    let has_run_a_hook = since_the_change(writes.hook_before).is_some();
+    if !deploying.is_hook_running && (has_run_a_hook || state.member.workload.rollout.has_unavailable_pod) {
+        return quiet_after(writes.hook_before);
+    }
+    Timestamp::MAX
 }
 
 /// The change may be why the release was aborted, and a restart would bring it to the stable pods.
@@ -77,6 +119,17 @@ mod tests {
             ("it rolls the pods", "is deploying; set db a=2; wait 6; template 2 db; roll; not deploying", "UpToDate"),
             ("it ends without", "is deploying; set db a=2; wait 6; not deploying", "Stamped stamp"),
             ("it hangs", "is deploying; set db a=2; wait 100; set db a=3; wait 20", "Stamped stamp"),
+            ("Helm's pass goes on", "is helm; set db a=2; wait 11", "Deploying"),
+            ("it has gone quiet", "is helm; set db a=2; wait 12", "Stamped stamp"),
+            ("it writes something else", "is helm; set db a=2; wait 11; deploy other; wait 11", "Deploying"),
+            ("it has applied the target", "is helm; set db a=2; deploy target", "Stamped stamp"),
+            ("that was the upgrade before", "is helm; deploy target; set db a=2", "Deploying"),
+            ("its last hooks run", "is helm; set db a=2; deploy after", "Stamped stamp"),
+            ("the source is a hook", "is helm; is hook; set db a=2; wait 119", "Deploying"),
+            ("and then the pass", "is helm; is hook; set db a=2; wait 50; deploy other; wait 12", "Stamped stamp"),
+            ("a migration runs", "is helm; is hook; unready p1; set db a=2; is migrating; wait 119", "Deploying"),
+            ("it has ended", "is helm; is hook; set db a=2; wait 50; deploy before; wait 12", "Stamped stamp"),
+            ("the pods are down", "is helm; is hook; unready p1; set db a=2; wait 12", "Stamped stamp"),
             ("no wait", "--deploy-wait=0s; is deploying; set db a=2", "Stamped stamp"),
             ("another's source", "set x a=1; template 1 db x; roll; is deploying; set x a=2", "Stamped stamp"),
             ("its release is aborted", "is deploying; set db a=2; template 2 db; abort; not deploying", "Aborted"),

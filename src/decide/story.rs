@@ -25,6 +25,23 @@ use crate::{
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
 const STAMP: &str = "operator-reloader.io/stamp";
 
+/// What may follow `is` and `not`.
+const CONDITIONS: [&str; 13] = [
+    "down",
+    "deploying",
+    "helm",
+    "hook",
+    "migrating",
+    "borrowed",
+    "unreadable",
+    "unlistable",
+    "refused",
+    "unstorable",
+    "unstored",
+    "queued",
+    "overstaying",
+];
+
 struct Story {
     settings: Settings,
     index: Index,
@@ -41,6 +58,7 @@ struct Story {
     attempt: Attempt,
     /// What the steps `is …` have said.
     troubles: Vec<String>,
+    deploy_writes: DeployWrites,
     status: Status,
     writes: Vec<String>,
 }
@@ -87,6 +105,7 @@ impl Story {
             snapshot: None,
             attempt: Attempt::Unknown,
             troubles: vec!["down".into()],
+            deploy_writes: DeployWrites::default(),
             status: Status::current(),
             writes: Vec::new(),
         };
@@ -102,6 +121,7 @@ impl Story {
     }
 
     fn is(&self, trouble: &str) -> bool {
+        assert!(CONDITIONS.contains(&trouble), "no condition is {trouble:?}");
         self.troubles.iter().any(|its| its == trouble)
     }
 
@@ -185,8 +205,8 @@ impl Story {
         });
         match *words {
             ["wait", seconds] => self.now += Duration::from_secs(seconds.parse().unwrap()),
-            ["is", trouble] => self.troubles.push(trouble.into()),
-            ["not", trouble] => self.troubles.retain(|its| its != trouble),
+            ["is", trouble] if !self.is(trouble) => self.troubles.push(trouble.into()),
+            ["not", trouble] if self.is(trouble) => self.troubles.retain(|its| its != trouble),
             ["share"] => self.neighbour = self.entry.as_ref().map(|entry| entry.records[0].clone()),
             ["crash"] => (self.attempt, self.snapshot) = Default::default(),
             ["set", name, data] => self.edit_secret(name, json!({"data": pair(data)})),
@@ -214,6 +234,18 @@ impl Story {
                 self.pods.clear();
                 names.into_iter().for_each(|name| self.add_pod(name, running));
                 self.report(Some(2));
+            }
+            ["deploy", what] => {
+                self.version += 1;
+                let writes = &mut self.deploy_writes;
+                let write = match what {
+                    "target" => &mut writes.target,
+                    "other" => &mut writes.any,
+                    "before" => &mut writes.hook_before,
+                    "after" => &mut writes.hook_after,
+                    _ => panic!("no step is {words:?}"),
+                };
+                *write = Some(Moment { at: self.now, version: self.version });
             }
             ["abort"] => self.edit_web(json!({"status": {"abort": true}})),
             ["complete"] => self.report(Some(2)),
@@ -298,11 +330,16 @@ impl Story {
                 content.as_ref().map_or(Reading::Absent(arrival), |content| Reading::Present(content, arrival));
             (candidate, if self.is("unreadable") { Reading::Unreadable("forbidden") } else { reading })
         });
-        let (deploy, owned) = (Deploy::ArgoCd("shop".into()), "Secret/db".parse().unwrap());
+        let helm = || Deploy::Helm { release: "shop".into(), namespaces: [].into() };
+        let deploy = if self.is("helm") { helm() } else { Deploy::ArgoCd("shop".into()) };
+        let db = "Secret/db".parse().unwrap();
+        let (sources_owned, hooks) = if self.is("hook") { (vec![], vec![&db]) } else { (vec![&db], vec![]) };
+        let (is_hook_running, writes) = (self.is("migrating"), self.deploy_writes);
+        let deploying = Deploying { deploy: &deploy, sources: sources_owned, hooks, is_hook_running, writes };
         let member = Member {
             synced: Vec::new(),
             releases: Releases {
-                deploying: self.is("deploying").then(|| (&deploy, vec![&owned])),
+                deploying: (self.is("deploying") || self.is("helm")).then_some(deploying),
                 aborted_borrower: self.is("borrowed").then_some(&object.key),
                 ..Releases::default()
             },

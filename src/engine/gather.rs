@@ -1,6 +1,6 @@
 //! Gathers what is known of one workload, for its resolution and for its target's decision.
 
-use super::{pod_listings::PodListings, readings::Readings, releases::releases};
+use super::{deploy_writes::RecentDeploys, pod_listings::PodListings, readings::Readings, releases::releases};
 use crate::{
     decide::{Arrival, Member, Reading},
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, report_kind},
@@ -13,6 +13,7 @@ use crate::{
 pub(super) struct Gatherer<'a> {
     pub cluster: &'a Cluster<'a>,
     pub workloads: &'a Workloads,
+    pub deploys: &'a RecentDeploys,
     pub readings: &'a Readings,
     pub listings: &'a PodListings,
     pub ledger: &'a Ledger,
@@ -59,7 +60,7 @@ impl<'a> Gatherer<'a> {
             plan,
             entry,
             synced: synced(index, key, entry, &sources),
-            releases: releases(index, self.workloads, self.ledger, object, plan),
+            releases: releases(index, self.deploys, self.workloads, self.ledger, object, plan),
             sources,
             blind,
             vanished: vanished

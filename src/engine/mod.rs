@@ -23,6 +23,7 @@
 //! target to decide again, and a step works both off. So a lost, late or repeated event changes nothing.
 
 mod agenda;
+mod deploy_writes;
 mod gather;
 mod leadership;
 mod messages;
@@ -46,6 +47,7 @@ pub use mode::Mode;
 
 use self::{
     agenda::{Agenda, Job},
+    deploy_writes::RecentDeploys,
     leadership::{EngineRefs, Leadership},
     mode::Disposition,
 };
@@ -68,6 +70,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Engine {
     resolver: Resolver,
+    deploys: RecentDeploys,
     agenda: Agenda,
     phase: Phase,
     /// `None` on a standby.
@@ -89,6 +92,7 @@ impl Engine {
     pub fn new(settings: Arc<Settings>, catalog: Catalog, seed: u64, now: Timestamp) -> Self {
         Self {
             resolver: Resolver::new(settings, catalog, now),
+            deploys: RecentDeploys::default(),
             agenda: Agenda::default(),
             phase: Phase::Listing,
             leadership: None,
@@ -135,6 +139,11 @@ impl Engine {
         let index = self.resolver.cluster().index;
         let Some((_, health)) = index.watch(id) else { return };
         let arrival = Arrival::of(&event, health, now);
+        if let WatchEvent::Applied(item) = &event
+            && !health.is_listing()
+        {
+            self.deploys.note(item, index, now);
+        }
         if let (WatchEvent::Deleted(Item::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
             let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
             leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));
@@ -172,6 +181,7 @@ impl Engine {
         };
         if is_sweep_due {
             self.phase = Phase::Running { next_sweep: later(now, SWEEP_EVERY) };
+            self.deploys.sweep(now);
             self.resolver.sweep();
             self.plan_resolutions();
             self.as_leader(Leadership::sweep);
@@ -282,6 +292,7 @@ impl Engine {
         let mut engine = EngineRefs {
             cluster: self.resolver.cluster(),
             workloads: self.resolver.workloads(),
+            deploys: &self.deploys,
             agenda: &mut self.agenda,
             effects: &mut self.effects,
         };

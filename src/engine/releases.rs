@@ -1,8 +1,9 @@
 //! Gathers what other objects say of a workload's releases: its deploy, and those that it shares a template with.
 
+use super::deploy_writes::RecentDeploys;
 use crate::{
-    decide::Releases,
-    index::{Index, Object, TemplateAt, Topic},
+    decide::{Deploying, Releases},
+    index::{Deploy, Hook, Index, Object, TemplateAt, Topic},
     ledger::Ledger,
     model::SourceRef,
     resolve::{Outcome, Plan},
@@ -11,17 +12,13 @@ use crate::{
 
 pub(super) fn releases<'a>(
     index: &'a Index,
+    deploys: &RecentDeploys,
     workloads: &'a Workloads,
     ledger: &'a Ledger,
     object: &'a Object,
     plan: &'a Plan,
 ) -> Releases<'a> {
-    let deploying = plan.deploy(index, object).filter(|deploy| index.is_deploying(deploy)).map(|deploy| {
-        let found = |source: &SourceRef| index.source(&source.within(&object.key.namespace));
-        let is_owned = |source: &&SourceRef| found(source).and_then(|it| it.deploy.as_deref()) == Some(deploy);
-        (deploy, tracked(plan).filter(is_owned).collect())
-    });
-    let mut releases = Releases { deploying, ..Releases::default() };
+    let mut releases = Releases { deploying: deploying(index, deploys, object, plan), ..Releases::default() };
     if let Some(lender) = lender(index, object).filter(|lender| runs_pods(lender)) {
         releases.lender = ledger.get(&lender.key).map(|entry| (&lender.key, entry));
     }
@@ -38,6 +35,28 @@ pub(super) fn releases<'a>(
         }
     }
     releases
+}
+
+fn deploying<'a>(
+    index: &'a Index,
+    deploys: &RecentDeploys,
+    object: &'a Object,
+    plan: &'a Plan,
+) -> Option<Deploying<'a>> {
+    let (target, namespace) = (&plan.target.object, &object.key.namespace);
+    let deploy = plan.deploy(index, object).filter(|deploy| index.is_deploying(deploy, target))?;
+    let marked = |mark: &Deploy| -> Vec<&SourceRef> {
+        let mark_of = |source: &SourceRef| index.source(&source.within(namespace))?.deploy.as_deref();
+        tracked(plan).filter(|source| mark_of(source) == Some(mark)).collect()
+    };
+    let hooks = marked(&Deploy::HelmHook(Hook::Before));
+    Some(Deploying {
+        deploy,
+        sources: marked(deploy),
+        is_hook_running: !hooks.is_empty() && index.runs_a_hook(namespace),
+        hooks,
+        writes: deploys.writes(deploy, target, namespace),
+    })
 }
 
 fn runs_pods(object: &Object) -> bool {

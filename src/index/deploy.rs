@@ -2,12 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, de::IgnoredAny};
-
 use super::wire::Metadata;
-use crate::model::{GroupKind, Labels};
+use crate::model::Labels;
 
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// Flux keeps a release beside its HelmRelease, unless told otherwise.
 const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
@@ -15,27 +14,35 @@ const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 /// Before version 3, Argo CD tracks by a label: its Helm chart's choice, or its own.
 const TRACKING_LABELS: [&str; 2] = ["argocd.argoproj.io/instance", Labels::INSTANCE];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Deploy {
     Helm {
         release: Box<str>,
         /// Where its revisions may be kept.
         namespaces: Box<[Arc<str>]>,
     },
+    /// Helm does not mark a hook with its release.
+    HelmHook(Hook),
     /// `NAME`, or `NAMESPACE_NAME` for an Application outside Argo CD's own namespace.
     ArgoCd(Box<str>),
 }
 
-#[derive(Debug)]
-pub struct Application {
-    pub name: Box<str>,
-    pub namespace: Box<str>,
-    pub version: u64,
-    pub is_syncing: bool,
+/// When a hook runs, seen from the pass in which Helm applies the release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    Before,
+    After,
 }
 
-pub fn application_kind() -> GroupKind {
-    GroupKind::new("argoproj.io", "Application")
+impl Hook {
+    /// One that can run on either side counts as running before, which makes a reload wait longer.
+    fn of(events: &str) -> Option<Self> {
+        let has = |names: [&str; 3]| events.split(',').any(|event| names.contains(&&*event.trim().to_lowercase()));
+        if has(["pre-install", "pre-upgrade", "pre-rollback"]) {
+            return Some(Self::Before);
+        }
+        has(["post-install", "post-upgrade", "post-rollback"]).then_some(Self::After)
+    }
 }
 
 impl Deploy {
@@ -47,12 +54,13 @@ impl Deploy {
             let namespaces = [namespace].into_iter().chain(flux).map(|name| bounded(name).into()).collect();
             Some(Self::Helm { release: bounded(release).into(), namespaces })
         };
+        let hook = || Hook::of(metadata.annotation(HELM_HOOK)?).map(Self::HelmHook);
         let application = |name| Self::ArgoCd(bounded(name).into());
         let deploy = match metadata.annotation(TRACKING_ID) {
             // The id ends in the object's own name, unless a controller has copied it from another.
             Some(id) if id.rsplit('/').next() == Some(&metadata.name) => id.split(':').next().map(application),
             Some(_) => None,
-            None => helm().or_else(|| TRACKING_LABELS.into_iter().find_map(label).map(application)),
+            None => hook().or_else(helm).or_else(|| TRACKING_LABELS.into_iter().find_map(label).map(application)),
         };
         deploy.map(Box::new)
     }
@@ -80,42 +88,15 @@ impl fmt::Display for Deploy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Helm { release, .. } => write!(f, "the Helm release {release}"),
+            Self::HelmHook(_) => f.write_str("a Helm hook"),
             Self::ArgoCd(application) => write!(f, "the Argo CD Application {application}"),
         }
     }
 }
 
-impl Application {
-    pub(super) fn read(json: &[u8]) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Operation {
-            phase: Option<String>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Status {
-            operation_state: Option<Operation>,
-        }
-        #[derive(Deserialize)]
-        struct Whole {
-            metadata: Metadata,
-            /// A sync that was asked for, until it ends.
-            operation: Option<IgnoredAny>,
-            status: Option<Status>,
-        }
-        let Whole { metadata, operation, status } = serde_json::from_slice(json)?;
-        let phase = status.and_then(|status| status.operation_state?.phase);
-        Ok(Self {
-            version: metadata.version(),
-            name: metadata.name.into(),
-            namespace: metadata.namespace.into(),
-            is_syncing: operation.is_some() || matches!(phase.as_deref(), Some("Running" | "Terminating")),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde::Deserialize;
     use serde_json::{Value, json};
 
     use super::*;
@@ -127,12 +108,16 @@ mod tests {
             Some(Deploy::Helm { release: "app".into(), namespaces: namespaces.iter().map(|it| (*it).into()).collect() })
         };
         let (instance, application) = (json!({Labels::INSTANCE: "a"}), |name: &str| Some(Deploy::ArgoCd(name.into())));
+        let hook = |hook| Some(Deploy::HelmHook(hook));
         for (name, annotations, labels, expected) in [
             ("nothing", Value::Null, Value::Null, None),
             ("Helm", helm.clone(), instance.clone(), release(&["shop"])),
             ("Flux", helm, json!({FLUX_NAMESPACE: "flux"}), release(&["shop", "flux"])),
             ("an id", json!({TRACKING_ID: "team_b:/Secret:shop/db"}), instance.clone(), application("team_b")),
             ("a copied id", json!({TRACKING_ID: "b:x.io/ExternalSecret:shop/from"}), instance.clone(), None),
+            ("a hook", json!({HELM_HOOK: "post-install, Pre-Upgrade"}), instance.clone(), hook(Hook::Before)),
+            ("a late hook", json!({HELM_HOOK: "post-upgrade"}), Value::Null, hook(Hook::After)),
+            ("a test", json!({HELM_HOOK: "test"}), Value::Null, None),
             ("a label", Value::Null, instance, application("a")),
         ] {
             let metadata = json!({"name": "db", "annotations": annotations, "labels": labels});

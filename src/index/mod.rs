@@ -1,5 +1,6 @@
 //! The cluster as the watches show it, cut down to what decisions need. It does no I/O.
 
+mod application;
 mod certificate;
 mod copies;
 mod deploy;
@@ -20,8 +21,9 @@ use std::{
     sync::Arc,
 };
 
+pub use application::{Application, SyncProgress, application_kind};
 pub use certificate::{CERTIFICATE_KEY, Certificate, Fit};
-pub use deploy::{Application, Deploy, application_kind};
+pub use deploy::{Deploy, Hook};
 
 use object::Found;
 pub use object::{Object, TemplateAt, Workload};
@@ -59,7 +61,7 @@ pub struct Index {
     namespaces: BTreeMap<Arc<str>, (u32, Namespace)>,
     rotations: HashMap<SourceKey, Rotations>,
     /// The Argo CD Applications with a sync under way, by name and namespace.
-    syncing: BTreeMap<(Box<str>, Box<str>), u32>,
+    syncing: BTreeMap<(Box<str>, Box<str>), (u32, SyncProgress)>,
     watches: BTreeMap<WatchId, (Role, Health)>,
     epoch: u32,
 }
@@ -81,8 +83,8 @@ impl Index {
         self.sources.starting(namespace, kind, "").map(|(source, _)| source)
     }
 
-    /// Until the Applications have been asked for once, any of them may be syncing.
-    pub fn is_deploying(&self, deploy: &Deploy) -> bool {
+    /// Whether this deploy is under way, and has not said that it is past the target.
+    pub fn is_deploying(&self, deploy: &Deploy, target: &ObjectKey) -> bool {
         match deploy {
             Deploy::Helm { release, namespaces } => {
                 let prefix = deploy::revision_prefix(release);
@@ -92,14 +94,31 @@ impl Index {
                     namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)]);
                 places.any(|(namespace, kind)| deploy::is_pending(release, revisions(&**namespace, kind)))
             }
+            Deploy::HelmHook(_) => false,
             Deploy::ArgoCd(id) => {
+                // Until the Applications have been asked for once, any of them may be syncing.
+                if self.watch(&WatchId::applications()).is_some_and(|(_, health)| !health.is_settled()) {
+                    return true;
+                }
                 let (namespace, name) = id.split_once('_').unwrap_or(("", id));
-                let first = self.syncing.range((name.into(), namespace.into())..).next();
-                first.is_some_and(|((found, home), _)| {
+                let onwards = self.syncing.range((name.into(), namespace.into())..);
+                let mut named = onwards.take_while(|((found, home), _)| {
                     **found == *name && (namespace.is_empty() || **home == *namespace)
-                }) || self.watch(&WatchId::applications()).is_some_and(|(_, health)| !health.is_settled())
+                });
+                named.any(|(_, (_, sync))| sync.may_write(target))
             }
         }
+    }
+
+    /// Whether a Job runs in this namespace that Helm waits for before it applies a release.
+    pub fn runs_a_hook(&self, namespace: &str) -> bool {
+        let kind = GroupKind::new("batch", "Job");
+        let onwards = self.objects.range(ObjectKey::new(&kind, namespace, "")..);
+        let mut jobs = onwards.take_while(|(key, _)| key.kind == kind && *key.namespace == *namespace);
+        jobs.any(|(_, (_, job))| {
+            job.deploy.as_deref() == Some(&Deploy::HelmHook(Hook::Before))
+                && job.workload.as_ref().is_some_and(|workload| !workload.skipped)
+        })
     }
 
     pub fn rotations(&self, key: &SourceKey) -> Option<&Rotations> {
@@ -187,7 +206,9 @@ impl Index {
         }
         let matters = before != (health.listed, health.failure.as_ref().map(|failure| failure.forbidden));
         let mut changed = deleted_before.map(|epoch| self.forget_older(id, epoch)).unwrap_or_default();
-        changed.extend(matters.then(|| Topic::Watch(id.clone())));
+        if matters {
+            changed.push(Topic::Watch(id.clone()));
+        }
         changed
     }
 
@@ -210,16 +231,16 @@ impl Index {
                 self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
                 vec![Topic::Object(key)]
             }
-            Item::MountReport(report) => {
+            Item::Report(report) => {
                 let class = report.class.clone();
                 let rotated =
                     self.rotations.entry(class.clone()).or_default().take(report, found == Found::Live, self.epoch);
                 rotated.then_some(Topic::Source(class)).into_iter().collect()
             }
-            Item::Application(Application { name, namespace, is_syncing, .. }) => {
-                match is_syncing {
-                    true => self.syncing.insert((name, namespace), self.epoch),
-                    false => self.syncing.remove(&(name, namespace)),
+            Item::Application(Application { name, namespace, sync, .. }) => {
+                match sync {
+                    Some(sync) => self.syncing.insert((name, namespace), (self.epoch, sync)),
+                    None => self.syncing.remove(&(name, namespace)),
                 };
                 Vec::new()
             }
@@ -241,8 +262,10 @@ impl Index {
                 self.objects.remove(&object.key);
                 Topic::Object(object.key)
             }
-            Item::MountReport(report) => {
-                self.rotations.entry(report.class.clone()).and_modify(|class| drop(class.reports.remove(&report.name)));
+            Item::Report(report) => {
+                if let Some(class) = self.rotations.get_mut(&report.class) {
+                    class.reports.remove(&report.name);
+                }
                 self.forget_rotations(&report.class);
                 return Vec::new();
             }
@@ -288,7 +311,7 @@ impl Index {
                 Vec::new()
             }
             Some(Role::Applications) => {
-                self.syncing.retain(|_, seen| *seen >= epoch);
+                self.syncing.retain(|_, (seen, _)| *seen >= epoch);
                 Vec::new()
             }
             None => Vec::new(),

@@ -26,6 +26,8 @@ pub struct Object {
     pub seen: Moment,
     pub created: Timestamp,
 
+    /// See [`Metadata::edited`]. It is kept only for an object that a deploy owns.
+    pub edited: Option<Timestamp>,
     pub deleting: bool,
     /// Its deletion leaves its pods running, for a successor to adopt.
     pub orphans: bool,
@@ -78,6 +80,7 @@ impl Object {
     ) -> serde_json::Result<Self> {
         let metadata = Metadata::deserialize(&object["metadata"])?;
         let key = ObjectKey::new(kind, &metadata.namespace, &metadata.name);
+        let deploy = Deploy::of(&metadata);
         Ok(Self {
             workload: mapping
                 .and_then(Mapping::workload)
@@ -87,13 +90,14 @@ impl Object {
             seen: Moment { at: now, version: metadata.version() },
             created: metadata.created(),
 
+            edited: deploy.as_ref().and_then(|_| metadata.edited()),
             deleting: metadata.deletion_timestamp.is_some(),
             orphans: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan"),
             labels: metadata.labels(),
             annotations: Annotations::keep(metadata.annotations(), keys),
             copies: Copies::read(object, mapping, keys),
             owners: metadata.owners(),
-            deploy: Deploy::of(&metadata),
+            deploy,
             paused: mapping.is_some_and(|mapping| mapping.is_paused(object)),
             writer: metadata.last_writer(&["f:spec"]).map(|writer| writer.manager.as_str().into()),
             excerpt: mapping.map(|mapping| mapping.excerpt(object).to_string().as_str().into()).unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    deploy::{Application, application_kind},
+    application::{Application, application_kind},
     object::Object,
     rotation::{MountReport, synced_secrets},
     sources::Source,
@@ -41,7 +41,7 @@ pub enum Role {
 pub enum Item {
     Source(SourceKey, Source),
     Object(Object),
-    MountReport(MountReport),
+    Report(MountReport),
     Application(Application),
     Namespace(Arc<str>, Namespace),
 }
@@ -91,7 +91,7 @@ impl Item {
         match self {
             Self::Source(_, source) => source.version,
             Self::Object(object) => object.seen.version,
-            Self::MountReport(report) => report.version,
+            Self::Report(report) => report.version,
             Self::Application(application) => application.version,
             Self::Namespace(..) => 0,
         }
@@ -170,7 +170,7 @@ impl Role {
         match self {
             Self::Mapped(mapping) => object(Some(mapping)),
             Self::Unmapped => object(None),
-            Self::Reports => MountReport::read(json).map(Item::MountReport),
+            Self::Reports => MountReport::read(json).map(Item::Report),
             Self::Applications => Application::read(json).map(Item::Application),
             Self::Source(kind) => metadata().map(|metadata| {
                 let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());

@@ -48,6 +48,7 @@ pub struct Reference {
 pub struct Manager {
     pub manager: String,
     pub time: Option<Timestamp>,
+    subresource: String,
     fields_v1: BTreeMap<String, IgnoredAny>,
 }
 
@@ -94,6 +95,12 @@ impl Metadata {
     /// The API server's date of the last write, in whole seconds.
     pub fn written(&self) -> Option<Timestamp> {
         self.managed_fields.iter().flatten().filter_map(|manager| manager.time).max()
+    }
+
+    /// The API server's date of the last write by someone else, other than to its status or its scale.
+    pub fn edited(&self) -> Option<Timestamp> {
+        let others = self.managed_fields.iter().flatten().filter(|manager| !manager.manager.starts_with(MANAGER));
+        others.filter(|manager| manager.subresource.is_empty()).filter_map(|manager| manager.time).max()
     }
 
     /// Who else last wrote one of these top-level fields.

@@ -1,20 +1,18 @@
 //! Living beside real `helm` and `kubectl`.
 
 use std::fs;
-use std::net::TcpListener;
 
 use e2e::api::Verb;
-use e2e::operator::OwnerKind;
 use e2e::owners::prometheus;
 use e2e::prelude::*;
 use e2e::process::scratch;
 
 /// Installs or upgrades a chart that holds just these objects.
-fn helm_upgrade(ns: &Namespace, objects: &[Value]) {
+pub fn helm_upgrade(ns: &Namespace, objects: &[Value]) {
     helm_upgrade_with(ns, objects, &[]);
 }
 
-fn helm_upgrade_with(ns: &Namespace, objects: &[Value], flags: &[&str]) {
+pub fn helm_upgrade_with(ns: &Namespace, objects: &[Value], flags: &[&str]) {
     let chart = scratch();
     fs::create_dir(chart.path().join("templates")).unwrap();
     fs::write(chart.path().join("Chart.yaml"), "apiVersion: v2\nname: app\nversion: 1.0.0\n").unwrap();
@@ -133,113 +131,4 @@ fn the_documented_argo_cd_rules_keep_the_stamp_through_a_replace() {
             });
         }
     });
-}
-
-/// The Deployment of a release. Its pods are annotated with their image, so that the kubelet remembers it.
-fn web(image: &str) -> Value {
-    let mut web = deployment("web", 2).auto().uses_config_map("app").pod_annotated("image", image);
-    web["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
-    web
-}
-
-/// Makes Helm's write of the image `app:2` take six seconds: an admission webhook that never answers, and fails open.
-fn slow_down_the_image(ns: &Namespace) -> TcpListener {
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let is_new_image =
-        "object.spec.template.spec.containers[0].image != oldObject.spec.template.spec.containers[0].image";
-    let webhook = json!({
-        "name": "slow.example.com",
-        "clientConfig": {"url": format!("https://{}", silent.local_addr().unwrap())},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.name}},
-        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["UPDATE"]}],
-        "matchConditions": [{"name": "image", "expression": is_new_image}],
-        "failurePolicy": "Ignore", "timeoutSeconds": 6, "sideEffects": "None", "admissionReviewVersions": ["v1"],
-    });
-    ns.apply(
-        object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", &ns.name)
-            .with(json!({"webhooks": [webhook]})),
-    );
-    silent
-}
-
-#[test]
-fn a_slow_helm_upgrade_never_starts_the_old_image_on_the_new_data() {
-    let ns = Namespace::new("slow-helm");
-    let _webhook = slow_down_the_image(&ns);
-    let release = |mode: &str, image: &str| helm_upgrade(&ns, &[config_map("app", &[("mode", mode)]), web(image)]);
-    release("1", "app:1");
-    let pods = ns.running("web", 2);
-    let controller = ns.controller().start();
-
-    std::thread::scope(|scope| {
-        scope.spawn(|| release("2", "app:2"));
-        controller.state("web", "Pending/Deploying");
-    });
-    let pods = pods.replaced_once(&controller);
-    assert_eq!(controller.writes(), [""; 0]);
-    assert!(ns.history("web").iter().all(|pod| pod.annotations["image"] == format!("app:{}", pod.data["app/mode"])));
-
-    // Far sooner than --deploy-wait, or the test runs out of patience.
-    release("3", "app:2");
-    pods.replaced_once(&controller).assert_data("app/mode", "3");
-}
-
-#[test]
-fn a_hung_helm_release_costs_only_the_wait_and_only_for_its_own_sources() {
-    let ns = Namespace::new("hung-helm");
-    ns.apply(secret("db", &[("k", "1")]));
-    helm_upgrade(&ns, &[config_map("app", &[("mode", "1")]), web("app:1").uses_secret("db")]);
-    let pods = ns.running("web", 2);
-    let outsider = ns.run(deployment("outsider", 1).auto().uses_config_map("app"));
-    // What a killed `helm upgrade` leaves.
-    let hung = secret("sh.helm.release.v1.app.v2", &[]).labelled("owner", "helm").labelled("name", "app");
-    ns.apply(hung.labelled("version", "2").labelled("status", "pending-upgrade"));
-    let controller = ns.controller().arg("--deploy-wait=1h").start();
-
-    ns.apply(secret("db", &[("k", "2")]));
-    let pods = pods.replaced();
-    ns.patch("ConfigMap", "app", json!({"data": {"mode": "2"}}));
-    outsider.replaced();
-    controller.state("web", "Pending/Deploying");
-    pods.assert_kept();
-
-    let controller = controller.stop().without("--deploy-wait").arg("--deploy-wait=8s").start();
-    pods.replaced_once(&controller).assert_data("app/mode", "2");
-    assert!(controller.requests().iter().all(|sent| !sent.name.starts_with("sh.helm")));
-}
-
-#[test]
-fn a_reload_waits_for_the_sync_of_its_argo_cd_application() {
-    let (ns, argo_cd) = (Namespace::new("synced"), Namespace::new("argocd"));
-    let kind = OwnerKind { version: "v1alpha1".into(), ..OwnerKind::new("argoproj.io", "Application") };
-    ns.cluster.install_crd(&kind.crd());
-    argo_cd.apply(kind.named(&ns.name));
-    let phase = |phase: &str| {
-        argo_cd.patch(
-            "Application",
-            &format!("{}/status", ns.name),
-            json!({"status": {"operationState": {"phase": phase}}}),
-        )
-    };
-    let sync = |object: Value, group: &str| {
-        let id = format!("{0}:{group}/{1}:{0}/{2}", ns.name, text(&object["kind"]), text(&object["metadata"]["name"]));
-        ns.apply(object.annotated("argocd.argoproj.io/tracking-id", &id));
-    };
-    sync(config_map("app", &[("mode", "1")]), "");
-    sync(web("app:1"), "apps");
-    let mut pods = ns.running("web", 2);
-    let controller = ns.controller().arg("--deploy-wait=1h").start();
-
-    for (mode, image, outcome) in [("2", "app:2", "Succeeded"), ("3", "app:2", "Failed")] {
-        phase("Running");
-        sync(config_map("app", &[("mode", mode)]), "");
-        controller.state("web", "Pending/Deploying");
-        controller.settle();
-        pods.assert_kept();
-        sync(web(image), "apps");
-        phase(outcome);
-        pods = pods.replaced_once(&controller);
-        pods.assert_data("app/mode", mode);
-    }
-    assert_eq!(controller.writes(), ["deployments/web"]);
 }

@@ -13,6 +13,7 @@ mod credentials;
 mod csi;
 mod delays;
 mod deploy_tools;
+mod deploy_wait;
 mod evict;
 mod faults;
 mod filters;

@@ -61,7 +61,14 @@ impl Leadership {
     ) -> Result<(Decision, Option<Order>), NotReady> {
         let (random, cluster) = (self.random.u128(..), &engine.cluster);
         let Self { readings, listings, storage, .. } = &*self;
-        let gatherer = Gatherer { cluster, workloads: engine.workloads, readings, listings, ledger: &storage.ledger };
+        let gatherer = Gatherer {
+            cluster,
+            workloads: engine.workloads,
+            deploys: engine.deploys,
+            readings,
+            listings,
+            ledger: &storage.ledger,
+        };
         let stored = storage.has_stamps(members);
         let members: Vec<_> = members.iter().map(|member| gatherer.member(member)).collect::<Result<_, _>>()?;
         let reason = |target: &TargetKey| Some(self.targets.get(target)?.status.as_ref()?.reason);

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use super::{
     agenda::Agenda,
+    deploy_writes::RecentDeploys,
     messages::{Answer, Effect, News, Report},
     mode::Mode,
     pod_listings::PodListings,
@@ -59,6 +60,7 @@ pub(super) struct Leadership {
 pub(super) struct EngineRefs<'a> {
     pub cluster: Cluster<'a>,
     pub workloads: &'a Workloads,
+    pub deploys: &'a RecentDeploys,
     pub agenda: &'a mut Agenda,
     pub effects: &'a mut Vec<Effect>,
 }

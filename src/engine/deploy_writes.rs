@@ -1,0 +1,64 @@
+//! What deploys were last seen to write. Helm says only that a release is pending, so its writes have to tell how far
+//! it has got.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    decide::DeployWrites,
+    index::{Deploy, Hook, Index, Item},
+    model::{Moment, ObjectKey, later},
+};
+
+/// A deploy that has written nothing for this long has no pass under way.
+const REMEMBER: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(super) struct RecentDeploys {
+    /// A hook does not name its release, so hooks are told apart by their namespace.
+    hooks: BTreeMap<(Arc<str>, Hook), Moment>,
+    releases: BTreeMap<Deploy, Moment>,
+    objects: BTreeMap<ObjectKey, Moment>,
+}
+
+impl RecentDeploys {
+    /// For a write that was seen as it happened, before the index takes it in.
+    pub fn note(&mut self, item: &Item, index: &Index, now: Timestamp) {
+        let moment = Moment { at: now, version: item.version() };
+        let (namespace, deploy) = match item {
+            Item::Source(key, source) => (&key.namespace, source.deploy.as_deref()),
+            Item::Object(object) => (&object.key.namespace, object.deploy.as_deref()),
+            Item::Report(_) | Item::Application(_) | Item::Namespace(..) => return,
+        };
+        match (deploy, item) {
+            (None, _) => {}
+            (Some(Deploy::HelmHook(hook)), _) => _ = self.hooks.insert((namespace.clone(), *hook), moment),
+            (Some(deploy), Item::Object(object)) => {
+                // Most writes of a workload are its controller's, to its status.
+                if index.object(&object.key).is_none_or(|earlier| earlier.edited != object.edited) {
+                    self.objects.insert(object.key.clone(), moment);
+                    self.releases.insert(deploy.clone(), moment);
+                }
+            }
+            (Some(deploy), _) => _ = self.releases.insert(deploy.clone(), moment),
+        }
+    }
+
+    pub fn writes(&self, deploy: &Deploy, target: &ObjectKey, namespace: &Arc<str>) -> DeployWrites {
+        let hook = |hook| self.hooks.get(&(namespace.clone(), hook)).copied();
+        DeployWrites {
+            target: self.objects.get(target).copied(),
+            any: self.releases.get(deploy).copied(),
+            hook_before: hook(Hook::Before),
+            hook_after: hook(Hook::After),
+        }
+    }
+
+    pub fn sweep(&mut self, now: Timestamp) {
+        let is_recent = |moment: &Moment| later(moment.at, REMEMBER) > now;
+        self.hooks.retain(|_, moment| is_recent(moment));
+        self.releases.retain(|_, moment| is_recent(moment));
+        self.objects.retain(|_, moment| is_recent(moment));
+    }
+}

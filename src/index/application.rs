@@ -1,0 +1,170 @@
+//! An Argo CD Application, cut down to how far its sync has got.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::wire::Metadata;
+use crate::model::{Digest, GroupKind, ObjectKey};
+
+#[derive(Debug)]
+pub struct Application {
+    pub name: Box<str>,
+    pub namespace: Box<str>,
+    pub version: u64,
+    /// `None` while no sync is under way.
+    pub sync: Option<SyncProgress>,
+}
+
+/// Which objects a sync may still write.
+#[derive(Debug)]
+pub enum SyncProgress {
+    /// Any but these, which it has applied or which are as Git wants them.
+    AllBut(BTreeSet<Digest>),
+    /// A selective sync, or one that has come to its last hooks.
+    Only(BTreeSet<Digest>),
+}
+
+pub fn application_kind() -> GroupKind {
+    GroupKind::new("argoproj.io", "Application")
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Whole {
+    metadata: Metadata,
+    /// A sync that was asked for, until it ends.
+    operation: Option<Operation>,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Operation {
+    sync: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    operation_state: OperationState,
+    /// With `resources`, the last comparison of the cluster with Git.
+    sync: Resources,
+    resources: Vec<Resource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct OperationState {
+    phase: String,
+    sync_result: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    resources: Vec<Resource>,
+    revision: String,
+    /// For an Application with several sources.
+    revisions: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Resource {
+    group: String,
+    kind: String,
+    name: String,
+    status: String,
+    sync_phase: String,
+    namespace: String,
+}
+
+impl Application {
+    pub(super) fn read(json: &[u8]) -> serde_json::Result<Self> {
+        let Whole { metadata, operation, status } = serde_json::from_slice(json)?;
+        let sync = match (status.operation_state.phase.as_str(), operation) {
+            ("Running" | "Terminating", operation) => Some(progress(&status, &operation.unwrap_or_default())),
+            // The state is still that of the sync before.
+            (_, Some(_)) => Some(SyncProgress::AllBut(BTreeSet::new())),
+            (_, None) => None,
+        };
+        Ok(Self { version: metadata.version(), name: metadata.name.into(), namespace: metadata.namespace.into(), sync })
+    }
+}
+
+fn progress(status: &Status, operation: &Operation) -> SyncProgress {
+    let result = &status.operation_state.sync_result;
+    if result.resources.iter().any(|resource| matches!(&*resource.sync_phase, "PostSync" | "SyncFail")) {
+        return SyncProgress::Only(BTreeSet::new());
+    }
+    let mut done: BTreeSet<Digest> = result.resources.iter().map(Resource::id).collect();
+    // A comparison with another revision says nothing of what this sync will write.
+    let has_revision = !result.revision.is_empty() || !result.revisions.is_empty();
+    if has_revision && (&result.revision, &result.revisions) == (&status.sync.revision, &status.sync.revisions) {
+        done.extend(status.resources.iter().filter(|resource| resource.status == "Synced").map(Resource::id));
+    }
+    let selected = &operation.sync.resources;
+    // A selection without a namespace means that name in any.
+    if selected.is_empty() || selected.iter().any(|resource| resource.namespace.is_empty()) {
+        return SyncProgress::AllBut(done);
+    }
+    SyncProgress::Only(selected.iter().map(Resource::id).filter(|id| !done.contains(id)).collect())
+}
+
+impl Resource {
+    fn id(&self) -> Digest {
+        id(&self.group, &self.kind, &self.namespace, &self.name)
+    }
+}
+
+fn id(group: &str, kind: &str, namespace: &str, name: &str) -> Digest {
+    Digest::of(&[group, kind, namespace, name].join("/"))
+}
+
+impl SyncProgress {
+    pub fn may_write(&self, object: &ObjectKey) -> bool {
+        let id = id(&object.kind.group, &object.kind.kind, &object.namespace, &object.name);
+        match self {
+            Self::AllBut(done) => !done.contains(&id),
+            Self::Only(left) => left.contains(&id),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_sync_is_waited_for_until_it_is_past_the_target() {
+        let deployment = |name: &str| json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": name, "status": "Synced"});
+        let (web, other) = (deployment("web"), deployment("other"));
+        let hook = |phase: &str| json!({"group": "batch", "kind": "Job", "name": "hook", "syncPhase": phase});
+        let state = |phase: &str, applied: &[&Value]| json!({"operationState": {"phase": phase, "syncResult": {"revision": "b", "resources": applied}}});
+        let compared = |revision: &str| {
+            let mut status = state("Running", &[]);
+            (status["sync"], status["resources"]) = (json!({"revision": revision}), json!([web]));
+            status
+        };
+        let (all, selecting) = (json!({"sync": {}}), |resource: &Value| json!({"sync": {"resources": [resource]}}));
+        for (name, operation, status, expected) in [
+            ("no sync", Value::Null, state("Succeeded", &[&web]), false),
+            ("asked for, with the last one's list", all.clone(), state("Succeeded", &[&web]), true),
+            ("an earlier wave", all.clone(), state("Running", &[&hook("PreSync"), &other]), true),
+            ("applied", all.clone(), state("Running", &[&web]), false),
+            ("the last hooks", all.clone(), state("Running", &[&hook("PostSync")]), false),
+            ("as Git wants it", all.clone(), compared("b"), false),
+            ("as an earlier revision wanted it", all, compared("a"), true),
+            ("selected", selecting(&web), state("Running", &[]), true),
+            ("another is selected", selecting(&other), state("Running", &[]), false),
+        ] {
+            let json = json!({"metadata": {}, "operation": operation, "status": status}).to_string();
+            let sync = Application::read(json.as_bytes()).unwrap().sync;
+            let web = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web");
+            assert_eq!(sync.is_some_and(|sync| sync.may_write(&web)), expected, "{name}");
+        }
+    }
+}
