@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
-owner: {group: argoproj.io, kind: ArgoCD, plural: argocds, version: v1beta1}
-optional: true
+owner: {group: argoproj.io, kind: ArgoCD, plural: argocds}
 track:
   - {readOnce: true}
 rules:

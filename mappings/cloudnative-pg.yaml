@@ -4,6 +4,10 @@ owner: {group: postgresql.cnpg.io, kind: Cluster, plural: clusters}
 workload:
   podLabels: {cnpg.io/cluster: "${name}", cnpg.io/podRole: instance}
   replicas: $.spec.instances
+  # Hibernation removes the pods and leaves spec.instances as it is.
+  stopped:
+    - path: $.metadata.annotations['cnpg.io/hibernation']
+      equals: "on"
 paused:
   - path: $.metadata.annotations['cnpg.io/reconciliationLoop']
     equals: disabled

@@ -1,6 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
-owner: {group: postgres-operator.crunchydata.com, kind: PostgresCluster, plural: postgresclusters, version: v1beta1}
+owner: {group: postgres-operator.crunchydata.com, kind: PostgresCluster, plural: postgresclusters}
 paused:
   - {path: $.spec.paused, equals: true}
 rules:

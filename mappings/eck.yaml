@@ -35,8 +35,10 @@ paused:
     equals: "false"
   - path: $.metadata.annotations['eck.k8s.elastic.co/pause-orchestration']
     equals: "true"
+# NAME-apm-token has these labels too, and must count: the operator keeps an edited token and rolls nothing for it.
 ignore:
-  - labels: {eck.k8s.elastic.co/owner-kind: ApmServer, eck.k8s.elastic.co/owner-name: "${name}"}
+  - name: "*-http-certs-public"
+    labels: {eck.k8s.elastic.co/owner-kind: ApmServer, eck.k8s.elastic.co/owner-name: "${name}"}
 rules:
   - path: $.spec.podTemplate.metadata.annotations
 ---

@@ -2,6 +2,5 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: flagger.app, kind: Canary, plural: canaries}
-optional: true
 rules:
   - action: leave

@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: gateway.networking.k8s.io, kind: Gateway, plural: gateways}
-optional: true
 rules:
   - workload: {labels: {gateway-operator.konghq.com/managed-by: controlplane}}
     action: stampWorkload

@@ -1,5 +1,8 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: k8s.keycloak.org, kind: Keycloak, plural: keycloaks}
+paused:
+  - path: $.metadata.annotations['operator.keycloak.org/pause']
+    equals: "true"
 rules:
   - path: $.spec.unsupported.podTemplate.metadata.annotations

@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: gateway-operator.konghq.com, kind: DataPlane, plural: dataplanes}
-optional: true
 rules:
   - path: $.spec.deployment.podTemplateSpec.metadata.annotations
     seed: {path: $.spec.deployment.podTemplateSpec.spec.containers, value: []}

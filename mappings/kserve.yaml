@@ -1,9 +1,10 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: serving.kserve.io, kind: InferenceService, plural: inferenceservices}
-optional: true
 paused:
   - path: $.metadata.annotations['serving.kserve.io/stop']
+    equals: "true"
+  - path: $.metadata.annotations['serving.kserve.io/disable-auto-update']
     equals: "true"
 rules:
   - workload: {labels: {component: predictor}}

@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: leaderworkerset.x-k8s.io, kind: LeaderWorkerSet, plural: leaderworkersets}
-optional: true
 # Each leader Pod owns the StatefulSet of its workers.
 throughPod: leaderworkerset.sigs.k8s.io/name
 leavesCopies: true

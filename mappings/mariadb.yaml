@@ -13,6 +13,8 @@ rules:
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: k8s.mariadb.com, kind: MaxScale, plural: maxscales}
+# A MariaDB with spec.maxScale owns one, passes it no podMetadata, and only fills in the fields that it lacks.
+keepsStamp: true
 paused:
   - {path: $.spec.suspend, equals: true}
 rules:

@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: pgv2.percona.com, kind: PerconaPGCluster, plural: perconapgclusters}
-optional: true
 # Before 3.0 the PostgresCluster is in Crunchy's group, which the crunchy mapping covers.
 through:
   - {group: upstream.pgv2.percona.com, kind: PostgresCluster, plural: postgresclusters}

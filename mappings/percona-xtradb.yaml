@@ -1,7 +1,6 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: pxc.percona.com, kind: PerconaXtraDBCluster, plural: perconaxtradbclusters}
-optional: true
 paused:
   - {path: $.spec.pause, equals: true}
 # The operator rolls the pods itself when it rewrites this copy of the users, which has no owner.

@@ -5,6 +5,24 @@ owner: {group: psmdb.percona.com, kind: PerconaServerMongoDB, plural: perconaser
 ignore:
   - {kind: Secret, name: "internal-${name}-users"}
 rules:
+  # From 1.22 the operator copies this annotation to that StatefulSet's pods. Unlike a stamp in replsets, which is an
+  # atomic list, it survives the next apply. The later rules are for older releases, and names too long for a key.
+  - workload: {labels: {app.kubernetes.io/component: mongod}}
+    when: {path: $.spec.crVersion, atLeast: "1.22"}
+    path: $.metadata.annotations
+    key: percona.com/preserved-restarted-at.${workload}
+  - workload: {labels: {app.kubernetes.io/component: arbiter}}
+    when: {path: $.spec.crVersion, atLeast: "1.22"}
+    path: $.metadata.annotations
+    key: percona.com/preserved-restarted-at.${workload}
+  - workload: {labels: {app.kubernetes.io/component: nonVoting}}
+    when: {path: $.spec.crVersion, atLeast: "1.22"}
+    path: $.metadata.annotations
+    key: percona.com/preserved-restarted-at.${workload}
+  - workload: {labels: {app.kubernetes.io/component: hidden}}
+    when: {path: $.spec.crVersion, atLeast: "1.22"}
+    path: $.metadata.annotations
+    key: percona.com/preserved-restarted-at.${workload}
   - workload: {labels: {app.kubernetes.io/component: mongod}}
     path: $.spec.replsets[?@.name == '${label:app.kubernetes.io/replset}'].annotations
   - workload: {labels: {app.kubernetes.io/component: mongos}}

@@ -14,6 +14,13 @@ hotReload:
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.cert.configMap.name}
   - {kind: Secret, namedAt: $.spec.web.tlsConfig.client_ca.secret.name}
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.client_ca.configMap.name}
+readAtStart:
+  - {kind: Secret, namedAt: $.spec.secrets}
+  - {kind: ConfigMap, namedAt: $.spec.configMaps}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.secret.secretName].secret.secretName"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -31,6 +38,13 @@ hotReload:
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.cert.configMap.name}
   - {kind: Secret, namedAt: $.spec.web.tlsConfig.client_ca.secret.name}
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.client_ca.configMap.name}
+readAtStart:
+  - {kind: Secret, namedAt: $.spec.secrets}
+  - {kind: ConfigMap, namedAt: $.spec.configMaps}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.secret.secretName].secret.secretName"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -52,6 +66,15 @@ hotReload:
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.cert.configMap.name}
   - {kind: Secret, namedAt: $.spec.web.tlsConfig.client_ca.secret.name}
   - {kind: ConfigMap, namedAt: $.spec.web.tlsConfig.client_ca.configMap.name}
+readAtStart:
+  - {kind: Secret, namedAt: $.spec.clusterTLS.server.client_ca.secret.name}
+  - {kind: ConfigMap, namedAt: $.spec.clusterTLS.server.client_ca.configMap.name}
+  - {kind: Secret, namedAt: $.spec.clusterTLS.client.ca.secret.name}
+  - {kind: ConfigMap, namedAt: $.spec.clusterTLS.client.ca.configMap.name}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.secret.secretName].secret.secretName"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---

@@ -71,7 +71,8 @@ apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: core.strimzi.io, kind: StrimziPodSet, plural: strimzipodsets}
 workload:
-  template: $.spec.pods[0]
+  # With templatedVolumes each pod has sources of its own.
+  template: $.spec.pods
   selector: [$.spec.selector]
   replicas: $.spec.pods
 rules:

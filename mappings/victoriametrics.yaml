@@ -1,10 +1,16 @@
+# The operator copies what each tlsConfig names into tls-assets-*, up to a minute later, and rolls nothing for it.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VMAgent, plural: vmagents}
 paused:
   - {path: $.spec.paused, equals: true}
+track:
+  - {kind: Secret, name: "tls-assets-*"}
 hotReload:
   - {kind: ConfigMap, namedAt: $.spec.configMaps, unless: {path: $.spec.ingestOnlyMode, equals: true}}
+readAtStart:
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -13,11 +19,16 @@ kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VMAlert, plural: vmalerts}
 paused:
   - {path: $.spec.paused, equals: true}
+track:
+  - {kind: Secret, name: "tls-assets-*"}
 # It has the reloading sidecar only if it selects rules.
 hotReload:
   - {kind: ConfigMap, namedAt: $.spec.configMaps, when: {path: $.spec.selectAllByDefault, equals: true}}
   - {kind: ConfigMap, namedAt: $.spec.configMaps, when: {path: $.spec.ruleSelector}}
   - {kind: ConfigMap, namedAt: $.spec.configMaps, when: {path: $.spec.ruleNamespaceSelector}}
+readAtStart:
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -29,6 +40,9 @@ paused:
 hotReload:
   - {kind: ConfigMap, namedAt: $.spec.configMaps}
   - {kind: ConfigMap, namedAt: "$.spec.templates[?@.name].name"}
+readAtStart:
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
+  - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -37,6 +51,8 @@ kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VMAnomaly, plural: vmanomalies}
 paused:
   - {path: $.spec.paused, equals: true}
+track:
+  - {kind: Secret, name: "tls-assets-*"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -53,6 +69,8 @@ kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VMSingle, plural: vmsingles}
 paused:
   - {path: $.spec.paused, equals: true}
+track:
+  - {kind: Secret, name: "tls-assets-*"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---

@@ -136,6 +136,10 @@ rules:
   - apiGroups: ["cassandra.datastax.com"]
     resources: ["cassandradatacenters"]
     verbs: ["get","list","watch","patch"]
+  # clickhouse
+  - apiGroups: ["clickhouse.altinity.com"]
+    resources: ["clickhouseinstallations"]
+    verbs: ["get","list","watch","patch"]
   # cloudnative-pg
   - apiGroups: ["postgresql.cnpg.io"]
     resources: ["clusters","poolers"]
@@ -247,9 +251,17 @@ rules:
   - apiGroups: ["k8s.mariadb.com"]
     resources: ["mariadbs","maxscales"]
     verbs: ["get","list","watch","patch"]
+  # milvus
+  - apiGroups: ["milvus.io"]
+    resources: ["milvuses"]
+    verbs: ["get","list","watch","patch"]
   # mongodb-community
   - apiGroups: ["mongodbcommunity.mongodb.com"]
     resources: ["mongodbcommunity"]
+    verbs: ["get","list","watch","patch"]
+  # openkruise
+  - apiGroups: ["apps.kruise.io"]
+    resources: ["clonesets","statefulsets"]
     verbs: ["get","list","watch","patch"]
   # opensearch
   - apiGroups: ["opensearch.opster.io"]
@@ -293,9 +305,17 @@ rules:
   - apiGroups: ["redis.redis.opstreelabs.in"]
     resources: ["redis","redisclusters","redisreplications","redissentinels"]
     verbs: ["get","list","watch","patch"]
+  # redpanda
+  - apiGroups: ["cluster.redpanda.com"]
+    resources: ["redpandas"]
+    verbs: ["get","list","watch","patch"]
   # rook
   - apiGroups: ["ceph.rook.io"]
     resources: ["cephclusters","cephfilesystems","cephobjectstores"]
+    verbs: ["get","list","watch","patch"]
+  # scylla
+  - apiGroups: ["scylla.scylladb.com"]
+    resources: ["scyllaclusters","scylladbdatacenters"]
     verbs: ["get","list","watch","patch"]
   # solr
   - apiGroups: ["solr.apache.org"]
@@ -307,6 +327,14 @@ rules:
     verbs: ["get","list","watch","patch"]
   - apiGroups: ["kafka.strimzi.io"]
     resources: ["kafkabridges","kafkaconnects","kafkamirrormaker2s","kafkanodepools","kafkas"]
+    verbs: ["get","list","watch","patch"]
+  # tidb
+  - apiGroups: ["pingcap.com"]
+    resources: ["tidbclusters"]
+    verbs: ["get","list","watch","patch"]
+  # vault
+  - apiGroups: ["vault.banzaicloud.com"]
+    resources: ["vaults"]
     verbs: ["get","list","watch","patch"]
   # victoriametrics
   - apiGroups: ["operator.victoriametrics.com"]

@@ -20,11 +20,14 @@ pub const VM_COMPANIONS: &[(&str, &str)] = &[
 
 /// The CRDs of one API group, from the JSON and YAML files anywhere below `E2E_CRDS`.
 pub fn crds(group: &str) -> Vec<Value> {
-    let folder = path_from_env("E2E_CRDS").expect("E2E_CRDS names a folder of real CRDs");
+    crds_in(&path_from_env("E2E_CRDS").expect("E2E_CRDS names a folder of real CRDs"), group)
+}
+
+pub fn crds_in(folder: &Path, group: &str) -> Vec<Value> {
     let wanted =
         |document: &Value| document["kind"] == "CustomResourceDefinition" && document["spec"]["group"] == group;
-    let found: Vec<_> = files_below(&folder).iter().flat_map(|file| documents(file, group)).filter(wanted).collect();
-    assert!(!found.is_empty(), "E2E_CRDS ({}) holds no CRD of {group}", folder.display());
+    let found: Vec<_> = files_below(folder).iter().flat_map(|file| documents(file, group)).filter(wanted).collect();
+    assert!(!found.is_empty(), "{} holds no CRD of {group}", folder.display());
     found
 }
 

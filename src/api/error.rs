@@ -27,6 +27,9 @@ pub enum Error {
     /// The write has to wait for something in the cluster, and nothing is wrong.
     #[error("{0}")]
     Busy(String),
+    /// No served API version is known to keep all of the object.
+    #[error("{0}")]
+    WouldLoseData(String),
     #[error("the API server did not answer within {}", show_duration(*.0))]
     Timeout(Duration),
     #[error("the API server's answer cannot be read")]

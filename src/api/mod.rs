@@ -12,6 +12,7 @@ mod jobs;
 mod kubeconfig;
 mod lease;
 mod list;
+mod lossless;
 mod objects;
 mod reads;
 mod reload_reports;

@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     Api, Error, decode,
+    discovery::may_be_custom,
     list::{Listing, next_chunk},
 };
 use crate::{
@@ -78,13 +79,23 @@ impl<T: Send> Watch<T> {
     pub async fn run(self, api: Arc<Api>, mut definitions: Definitions) {
         let mut progress = Progress::default();
         api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc_by(0);
-        let mut resource =
-            api.known(&self.id.kind).filter(|_| self.version.is_none() || !self.id.kind.group.contains('.'));
+        let is_custom = may_be_custom(&self.id.kind);
+        let mut resource = api.known(&self.id.kind).filter(|_| !is_custom);
         // Discovery lags a CRD's arrival, so a kind is looked for a few times after each change.
         let mut looks_left = 0;
         let mut rewinds = api.rewinds.subscribe();
         loop {
             let seen = definitions.count(&self.id.kind);
+            // The API server ends a kind's watches when its CRD changes, and the storage version may have too.
+            if is_custom
+                && progress.was_cut_short
+                && let Some(watched) = &resource
+                && let Ok(now) = api.rediscover(&self.id.kind).await
+                && now.api_version != watched.api_version
+            {
+                resource = Some(now);
+                progress.resume_from = None;
+            }
             let result = match &resource {
                 Some(resource) => {
                     let request = resource.within(self.id.namespace.as_deref().unwrap_or_default());

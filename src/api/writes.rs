@@ -26,9 +26,9 @@ impl Api {
     /// Gives the target's new resource version, or zero where it is not patched.
     pub async fn carry_out(&self, order: &Order) -> Result<u64, Error> {
         let key = &order.target.object;
-        let objects = self.collection_of(key)?;
         match &order.operation {
             Operation::Patch { patch, disown } => {
+                let objects = self.lossless_collection(key).await?;
                 let metadata = self.patch(&objects, &key.name, patch).await?;
                 if *disown {
                     self.disown(&objects, &metadata).await?;
@@ -36,6 +36,7 @@ impl Api {
                 Ok(metadata.version())
             }
             Operation::SetVariable { template, stamp } => {
+                let objects = self.lossless_collection(key).await?;
                 let object: Value = decode(&self.read(objects.get(&key.name, &GetParams::default())).await?)?;
                 let cause = order.cause.as_ref().map(|cause| &cause.source);
                 let patch = variable::patch(&object, &order.uid, template, cause, stamp).ok_or(Error::Undecodable)?;

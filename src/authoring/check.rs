@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     crd::Crd,
     creation::Creation,
-    schema::{Stop, follow, member},
+    schema::{DeadEnd, follow, member},
 };
 use crate::mapping::{
     Mapping,
@@ -56,26 +56,26 @@ pub struct Finding {
     pub message: String,
 }
 
-/// One verdict for each rule, plus warnings.
+/// Gives one verdict for each rule, and any warnings.
 pub fn check(mapping: &Mapping, crd: Option<&Crd>) -> Vec<Finding> {
-    let mut report = Report { mapping, findings: Vec::new() };
+    let mut checker = Checker { mapping, findings: Vec::new() };
     let group = &mapping.kind().group;
     match crd {
-        Some(crd) => report.against(crd),
+        Some(crd) => checker.against(crd),
         None if !group.contains('.') || &**group == "apps.openshift.io" => {
-            report.add(Verdict::Unknown, "", "the API server has this kind built in, with no CRD");
+            checker.add(Verdict::Unknown, "", "the API server has this kind built in, with no CRD");
         }
-        None => report.add(Verdict::CrdAbsent, "", "no CRD has this group and kind"),
+        None => checker.add(Verdict::CrdAbsent, "", "no CRD has this group and kind"),
     }
-    report.findings
+    checker.findings
 }
 
-struct Report<'a> {
+struct Checker<'a> {
     mapping: &'a Mapping,
     findings: Vec<Finding>,
 }
 
-impl Report<'_> {
+impl Checker<'_> {
     fn add(&mut self, verdict: Verdict, path: impl ToString, message: impl Into<String>) {
         let (kind, origin) = (self.mapping.kind().to_string(), self.mapping.origin().to_owned());
         self.findings.push(Finding { kind, origin, verdict, path: path.to_string(), message: message.into() });
@@ -92,13 +92,22 @@ impl Report<'_> {
         if crd.is_cluster_scoped() && document.namespace.is_none() {
             self.add(Verdict::Warning, "", "a cluster-scoped owner is never patched unless you add `namespace`");
         }
-        let Some((_, schema)) = crd.version(self.mapping.version()) else {
+        let Some((version, schema)) = crd.version(self.mapping.version()) else {
             return self.add(Verdict::Invalid, "", "the CRD does not serve this version; correct `owner.version`");
         };
-        document.rules.iter().for_each(|rule| self.rule(rule, schema));
+        if let Some(loss) = crd.loss_through(version) {
+            let remedy = match crd.version(None) {
+                Some((usual, _)) if usual != version => "remove `owner.version`",
+                _ => "serve that version again",
+            };
+            self.add(Verdict::Invalid, "", format!("{loss}; {remedy}"));
+        }
+        for rule in &document.rules {
+            self.rule(rule, schema);
+        }
         // An older operator may simply lack what a condition reads, so that is no error.
         for path in document.object_paths().chain(document.rules.iter().filter_map(|rule| rule.requires.as_ref())) {
-            if let Err(Stop::Pruned(cause) | Stop::WrongType(cause)) = follow(schema, path.steps()) {
+            if let Err(DeadEnd::Pruned(cause) | DeadEnd::WrongType(cause)) = follow(schema, path.steps()) {
                 self.add(Verdict::Warning, path, format!("never set: {cause}"));
             }
         }
@@ -113,23 +122,37 @@ impl Report<'_> {
         let trail = follow(schema, steps);
         match trail.clone().and_then(|trail| takes_value(trail[steps.len()], place)) {
             Ok(()) => self.add(Verdict::Valid, place, ""),
-            Err(Stop::Schemaless) => self.add(Verdict::Unknown, place, "the schema accepts any field here"),
-            Err(Stop::Pruned(cause)) => self.add(Verdict::Pruned, place, cause),
-            Err(Stop::WrongType(cause)) => self.add(Verdict::Invalid, place, cause),
+            Err(DeadEnd::Schemaless) => self.add(Verdict::Unknown, place, "the schema accepts any field here"),
+            Err(DeadEnd::Pruned(cause)) => self.add(Verdict::Pruned, place, cause),
+            Err(DeadEnd::WrongType(cause)) => self.add(Verdict::Invalid, place, cause),
         }
         if crosses_atomic_list(schema, steps) {
             self.add(Verdict::Warning, place, "in an atomic list: applying the resource again strips the stamp");
         }
         if let Some(seed) = place.seed
-            && let Err(Stop::Pruned(cause) | Stop::WrongType(cause)) = follow(schema, seed.path.steps())
+            && let Err(DeadEnd::Pruned(cause) | DeadEnd::WrongType(cause)) = follow(schema, seed.path.steps())
         {
             self.add(Verdict::Pruned, &seed.path, cause);
         }
-        let Ok(trail) = trail else { return };
+        if let Some(also) = place.also {
+            let field = Place { leaf: Leaf::Scalar, ..place };
+            match follow(schema, also.steps()).and_then(|trail| takes_value(trail[also.steps().len()], field)) {
+                Ok(()) | Err(DeadEnd::Schemaless) => {}
+                Err(DeadEnd::Pruned(cause)) => self.add(Verdict::Pruned, also, cause),
+                Err(DeadEnd::WrongType(cause)) => self.add(Verdict::Invalid, also, cause),
+            }
+        }
+        if let Ok(trail) = trail {
+            self.created_maps(rule, place, &trail);
+        }
+    }
+
+    /// Warns if a map that the patch creates would lack a field that the schema demands.
+    fn created_maps(&mut self, rule: &Rule, place: Place<'_>, trail: &[&Value]) {
         let tested = rule.requires.iter().chain(rule.when.as_ref().map(|condition| &condition.path));
         let own_template = self.mapping.workload().and_then(|shape| shape.template.as_ref());
         let known = tested.chain(own_template).map(|path| path.shared_steps(place.path)).max().unwrap_or(0);
-        let creation = Creation::new(steps, &trail, known);
+        let creation = Creation::new(place.path.steps(), trail, known);
         let is_seeded = |depth: usize, field: &str| {
             let seeded = place.seed.filter(|seed| seed.path.shared_steps(place.path) == depth);
             seeded.is_some_and(|seed| matches!(&seed.path.steps()[depth], Step::Name(name) if name == field))
@@ -145,19 +168,19 @@ impl Report<'_> {
     }
 }
 
-fn takes_value(schema: &Value, place: Place<'_>) -> Result<(), Stop> {
+fn takes_value(schema: &Value, place: Place<'_>) -> Result<(), DeadEnd> {
     let leaf = match place.leaf {
         Leaf::Scalar => schema,
         Leaf::Key(key) => member(schema, key)?,
         Leaf::StampKey if schema["properties"].is_object() && schema["type"] == "object" => {
-            return Err(Stop::Pruned("this has fixed fields and is no map; end the path at its annotations".into()));
+            return Err(DeadEnd::Pruned("this has fixed fields and is no map; end the path at its annotations".into()));
         }
         Leaf::StampKey => member(schema, "the stamp")?,
     };
     let (kind, format) = (leaf["type"].as_str(), leaf["format"].as_str());
     let remedy = match (kind, format) {
         (None, _) if leaf["x-kubernetes-int-or-string"] == true => return Ok(()),
-        (None, _) => return Err(Stop::Schemaless),
+        (None, _) => return Err(DeadEnd::Schemaless),
         (Some("string"), Some("date-time")) if place.value != ValueKind::Timestamp => "add `value: timestamp`",
         (Some("string"), _) if leaf["enum"].is_array() => "it takes only listed values, so choose another",
         (Some("string"), _) => return Ok(()),
@@ -169,13 +192,13 @@ fn takes_value(schema: &Value, place: Place<'_>) -> Result<(), Stop> {
         }
         _ => "use `path` for a map of strings, and `field` for a string or a number",
     };
-    Err(Stop::WrongType(format!("the value there has type {}; {remedy}", format.or(kind).unwrap_or_default())))
+    Err(DeadEnd::WrongType(format!("the value there has type {}; {remedy}", format.or(kind).unwrap_or_default())))
 }
 
 fn crosses_atomic_list(schema: &Value, steps: &[Step]) -> bool {
-    let lists = (0..steps.len()).filter(|depth| !matches!(steps[*depth], Step::Name(_)));
-    lists.into_iter().any(|depth| match follow(schema, &steps[..depth]) {
+    let mut lists = (0..steps.len()).filter(|depth| !matches!(steps[*depth], Step::Name(_)));
+    lists.any(|depth| match follow(schema, &steps[..depth]) {
         Ok(trail) => trail[depth]["x-kubernetes-list-type"] != "map",
-        Err(stop) => stop == Stop::Schemaless,
+        Err(end) => end == DeadEnd::Schemaless,
     })
 }

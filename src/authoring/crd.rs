@@ -1,10 +1,11 @@
 //! CustomResourceDefinitions, as far as checking and suggesting mappings needs them.
 
-use std::{fs, path::Path};
+use std::{fmt, fs, path::Path};
 
 use kube::core::Version;
 use serde_json::Value;
 
+use super::schema::pruned_fields;
 use crate::{
     mapping::{
         Problem,
@@ -20,7 +21,7 @@ pub struct Crd {
 }
 
 impl Crd {
-    /// `None` for any other object. Entries of a list from the API server have no `kind` of their own.
+    /// Gives `None` for an object that is no CRD. Entries of a list from the API server have no `kind` of their own.
     pub fn from_value(mut object: Value) -> Option<Self> {
         if object.get("kind").is_some_and(|kind| kind != "CustomResourceDefinition") {
             return None;
@@ -47,14 +48,59 @@ impl Crd {
             && known.any(|known| known.as_str().is_some_and(|known| known.eq_ignore_ascii_case(name)))
     }
 
-    /// The name and schema of a served version: the one wanted, else the one that discovery prefers.
+    /// The name and schema of a served version: the one wanted, else the stored one, else the one that discovery
+    /// prefers. The controller chooses in the same order.
     pub fn version(&self, wanted: Option<&str>) -> Option<(&str, &Value)> {
-        let served = self.spec["versions"].as_array()?.iter().filter(|version| version["served"] != false);
-        let named =
-            served.filter_map(|version| Some((version["name"].as_str()?, &version["schema"]["openAPIV3Schema"])));
-        named
-            .filter(|(name, _)| wanted.is_none_or(|wanted| wanted == *name))
-            .max_by_key(|(name, _)| Version::parse(name).priority())
+        let served = self.versions().filter(|version| version["served"] != false);
+        let candidates = served.filter(|version| wanted.is_none_or(|wanted| version["name"] == wanted));
+        let best =
+            candidates.max_by_key(|version| (version["storage"] == true, Version::parse(name(version)).priority()))?;
+        Some((name(best), schema(best)))
+    }
+
+    /// What a write through this version would erase. A conversion webhook is trusted to keep everything.
+    pub fn loss_through(&self, version: &str) -> Option<Loss> {
+        if self.spec["conversion"]["strategy"] == "Webhook" {
+            return None;
+        }
+        let stored = self.versions().find(|version| version["storage"] == true)?;
+        let written = self.versions().find(|other| name(other) == version)?;
+        let fields = pruned_fields(schema(stored), schema(written));
+        if fields.is_empty() {
+            return None;
+        }
+        Some(Loss { written: version.to_owned(), stored: name(stored).to_owned(), fields })
+    }
+
+    fn versions(&self) -> impl Iterator<Item = &Value> {
+        self.spec["versions"].as_array().into_iter().flatten()
+    }
+}
+
+fn name(version: &Value) -> &str {
+    version["name"].as_str().unwrap_or_default()
+}
+
+fn schema(version: &Value) -> &Value {
+    &version["schema"]["openAPIV3Schema"]
+}
+
+/// The fields of the storage version that another version lacks.
+#[derive(Debug)]
+pub struct Loss {
+    written: String,
+    stored: String,
+    fields: Vec<String>,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (named, others) = self.fields.split_at(self.fields.len().min(3));
+        write!(f, "a write through {} erases {}", self.written, named.join(", "))?;
+        if !others.is_empty() {
+            write!(f, " and {} more", others.len())?;
+        }
+        write!(f, ", which {} stores", self.stored)
     }
 }
 
@@ -101,7 +147,7 @@ impl CrdFiles {
 }
 
 fn documents(bytes: &[u8], origin: &str) -> Result<Vec<Value>, Problem> {
-    let text = decode(bytes);
+    let text = decode(bytes, origin)?;
     if let Ok(document) = serde_json::from_str(&text) {
         return Ok(vec![document]);
     }

@@ -1,4 +1,4 @@
-//! Tools for whoever writes a mapping. The controller uses none of them.
+//! Tools for whoever writes a mapping. The controller uses only the comparison of a CRD's versions.
 
 pub mod check;
 pub mod crd;

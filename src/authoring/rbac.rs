@@ -8,10 +8,10 @@ use kube::core::{ApiResource, GroupVersionKind};
 use crate::mapping::{
     Catalog, Mapping,
     document::{Resource, Scope},
-    rule::{Instead, Write},
+    rule::{RuleAction, RuleEffect},
 };
 
-/// In the order that people expect to read them.
+/// The verbs, in the order in which people expect to read them.
 const VERBS: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
 /// Stands for the operator of mappings that are not built in.
 const CUSTOM: &str = "custom";
@@ -55,16 +55,19 @@ pub fn assumed_plurals(catalog: &Catalog) -> BTreeMap<String, String> {
     unnamed.map(|resource| (resource.group_kind().to_string(), plural(&resource))).collect()
 }
 
+/// The resources that a mapping touches, each with its verbs. The chart grants evictions apart from these.
 fn needs(mapping: &Mapping) -> Vec<(Resource, &'static [&'static str])> {
     let owner = &mapping.document.owner;
     let mut needs = vec![(owner.clone(), &["get", "list", "watch"][..])];
     needs.extend(mapping.document.through.iter().map(|middle| (middle.clone(), &["list", "watch"][..])));
     let jobs = Resource { kind: "Job".into(), plural: Some("jobs".into()), ..owner.clone() };
-    needs.extend(mapping.document.rules.iter().map(|rule| match rule.write() {
-        Write::Patch(_) => (owner.clone(), &["patch"][..]),
-        Write::Action(Instead::RunJob) => (jobs.clone(), &["get", "create"][..]),
-        Write::Action(Instead::RecreateJob) => (jobs.clone(), &["create", "delete"][..]),
-        Write::Action(Instead::StampWorkload | Instead::Leave) => (owner.clone(), &[][..]),
+    needs.extend(mapping.document.rules.iter().map(|rule| match rule.effect() {
+        RuleEffect::Patch(_) => (owner.clone(), &["patch"][..]),
+        RuleEffect::Action(RuleAction::RunJob) => (jobs.clone(), &["get", "create"][..]),
+        RuleEffect::Action(RuleAction::RecreateJob) => (jobs.clone(), &["create", "delete"][..]),
+        RuleEffect::Action(RuleAction::StampWorkload | RuleAction::Leave | RuleAction::Evict) => {
+            (owner.clone(), &[][..])
+        }
     }));
     needs
 }

@@ -1,5 +1,7 @@
 //! What can be said of the certificate in a `kubernetes.io/tls` Secret. Nothing of the key is kept.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -51,7 +53,7 @@ impl Certificate {
     }
 
     fn parse(certificate: &[u8], key: &[u8]) -> Option<Self> {
-        let der = CertificateDer::from_pem_slice(without_mark(certificate)).ok()?;
+        let der = CertificateDer::from_pem_slice(pem_text(certificate).as_bytes()).ok()?;
         let certificate = CertificateInner::<Raw>::from_der(&der).ok()?;
         let body = certificate.tbs_certificate();
         let public = body.subject_public_key_info().subject_public_key.raw_bytes();
@@ -73,12 +75,14 @@ impl Certificate {
 fn public_key(pem: &[u8]) -> Option<Vec<u8>> {
     #[expect(deprecated, reason = "kube uses this provider, and the binary should hold only one")]
     let provider = rustls::crypto::ring::default_provider();
-    let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(without_mark(pem)).ok()?).ok()?;
+    let key =
+        provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(pem_text(pem).as_bytes()).ok()?).ok()?;
     Some(SubjectPublicKeyInfoRef::from_der(&key.public_key()?).ok()?.subject_public_key.raw_bytes().to_vec())
 }
 
-fn without_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+/// An editor may have saved the PEM with a byte-order mark.
+fn pem_text(pem: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode_with_bom_removal(pem).0
 }
 
 #[cfg(test)]

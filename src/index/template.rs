@@ -72,21 +72,27 @@ impl<'a> Reference<'a> {
 }
 
 impl Template {
-    /// From a pod template, or a pod.
+    /// From a pod template, a pod, or a list of pods whose sources are taken together.
     pub fn read(template: &Value, keys: &AnnotationKeys) -> Self {
-        let spec = &template["spec"];
-        let containers = || each(&spec["containers"]).chain(each(&spec["initContainers"]));
-        let annotations = template["metadata"]["annotations"].as_object().into_iter().flatten();
+        let pods = template.as_array().map_or(std::slice::from_ref(template), Vec::as_slice);
+        let containers = || {
+            pods.iter().map(|pod| &pod["spec"]).flat_map(|spec| {
+                each(&spec["containers"]).chain(each(&spec["initContainers"])).map(move |container| (spec, container))
+            })
+        };
+        let annotations = pods.first().and_then(|pod| pod["metadata"]["annotations"].as_object()).into_iter().flatten();
         let is_ours =
             |variable: &&Value| variable["name"].as_str().is_some_and(|name| name.starts_with(VARIABLE_PREFIX));
-        let variables = containers().flat_map(|container| each(&container["env"])).filter(is_ours);
+        let variables = containers().flat_map(|(_, container)| each(&container["env"])).filter(is_ours);
         Self {
             hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(template),
             annotations: Annotations::keep(
                 annotations.filter_map(|(key, value)| Some((&**key, value.as_str()?))),
                 keys,
             ),
-            uses: merge(containers().flat_map(|container| mounted(spec, container).chain(in_environment(container)))),
+            uses: merge(
+                containers().flat_map(|(spec, container)| mounted(spec, container).chain(in_environment(container))),
+            ),
             variables: variables.filter_map(|variable| Some(variable["value"].as_str()?.into())).collect(),
         }
     }

@@ -16,6 +16,10 @@ use crate::model::{GroupKind, Labels};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/mappings");
 
+/// The group and name of each kind that has no mapping, and whose pods an eviction can harm. A Flink job that is
+/// restarted without a savepoint loses its state.
+const HARMED_BY_EVICTION: [(&str, &str); 1] = [("flink.apache.org", "FlinkDeployment")];
+
 /// One mapping for each kind. Cloning is cheap.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog(Arc<BTreeMap<GroupKind, Arc<Mapping>>>);
@@ -35,7 +39,7 @@ impl Catalog {
         self.0.get(kind)
     }
 
-    /// In order of group, then kind.
+    /// The mappings, ordered by group and then by kind.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Mapping>> {
         self.0.values()
     }
@@ -58,7 +62,16 @@ impl Catalog {
     /// Whether the workloads under this kind are left alone while it may not be read.
     pub fn requires(&self, kind: &GroupKind) -> bool {
         let is_required = |mapping: &Arc<Mapping>| !mapping.document.optional;
-        self.get(kind).map_or_else(|| self.passing_through(kind).any(is_required), is_required)
+        match self.get(kind) {
+            Some(mapping) => is_required(mapping),
+            None => self.passing_through(kind).any(is_required),
+        }
+    }
+
+    /// Whether an eviction can harm the pods below this kind, so that it must be asked for and is never a default.
+    pub fn eviction_harms(&self, kind: &GroupKind) -> bool {
+        let is_listed = HARMED_BY_EVICTION.contains(&(&*kind.group, &*kind.kind));
+        is_listed || self.get(kind).is_some_and(|mapping| mapping.document.eviction_harms)
     }
 
     /// The kind and name of the owner above the Pod that owns a workload with these labels.

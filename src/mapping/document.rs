@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     path::Path,
-    rule::{Rule, Write, deserialize_rules},
+    rule::{Rule, RuleEffect, deserialize_rules},
     shape::Shape,
     source::SourceTest,
 };
@@ -39,6 +39,9 @@ pub(crate) struct Document {
     /// Sources that the pods reload by themselves. They do not count under the hot-reload annotation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hot_reload: Vec<SourceTest>,
+    /// Sources that the application reads only at its start, although they are files. It wins over `hotReload`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read_at_start: Vec<SourceTest>,
     /// For an owner that keeps old workloads: only the sources of the current one count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current: Option<Current>,
@@ -51,6 +54,12 @@ pub(crate) struct Document {
     /// If true, and the controller may not read this kind, its workloads are stamped as if it had no mapping.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
+    /// If true, this kind is patched even below another mapped owner, because that owner leaves the stamp in place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_stamp: bool,
+    /// If true, an eviction can harm these pods, so a reverted stamp does not lead to one by default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub eviction_harms: bool,
     /// Set to true if the operator copies the owner's annotations down and never removes the copies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaves_copies: bool,
@@ -83,6 +92,7 @@ pub(crate) struct Resource {
     /// The API group, without a version.
     pub group: String,
     pub kind: String,
+    /// The API version that the paths are for. Without it, the storage version is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,12 +151,12 @@ impl Resource {
 
 impl Document {
     fn source_tests(&self) -> impl Iterator<Item = &SourceTest> {
-        self.ignore.iter().chain(&self.track).chain(&self.hot_reload)
+        self.ignore.iter().chain(&self.track).chain(&self.hot_reload).chain(&self.read_at_start)
     }
 
     /// The conditions that are tested on an excerpt.
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        let of_rules = self.rules.iter().filter_map(|rule| rule.when.as_ref());
+        let of_rules = self.rules.iter().flat_map(|rule| rule.when.iter().chain(&rule.unless));
         of_rules.chain(self.source_tests().flat_map(SourceTest::conditions))
     }
 
@@ -163,14 +173,25 @@ impl Document {
         conditions.chain(self.name_paths()).chain(self.workload.iter().flat_map(Shape::paths))
     }
 
-    /// What no single field can check.
+    /// Checks what no single field can check for itself.
     pub fn validate(&self) -> Result<(), String> {
-        std::iter::once(&self.owner).chain(&self.through).try_for_each(Resource::validate)?;
-        self.workload.iter().try_for_each(Shape::validate)?;
+        self.owner.validate()?;
+        for middle in &self.through {
+            middle.validate()?;
+        }
+        if let Some(shape) = &self.workload {
+            shape.validate()?;
+        }
         if self.rules.is_empty() && self.workload.is_none() {
             return Err("the mapping has no rules; add one, such as `rules: [{path: spec.podAnnotations}]`".into());
         }
-        for (field, tests) in [("ignore", &self.ignore), ("track", &self.track), ("hotReload", &self.hot_reload)] {
+        let lists = [
+            ("ignore", &self.ignore),
+            ("track", &self.track),
+            ("hotReload", &self.hot_reload),
+            ("readAtStart", &self.read_at_start),
+        ];
+        for (field, tests) in lists {
             if tests.iter().any(SourceTest::matches_any_source) {
                 return Err(format!("an entry of `{field}` would match every source; give it a `name` or `labels`"));
             }
@@ -179,9 +200,11 @@ impl Document {
             return Err(format!("{path} has a variable; only a rule's `path`, `field` and `requires` can"));
         }
         let owner = self.owner.group_kind();
-        self.rules.iter().try_for_each(|rule| match rule.write() {
-            Write::Action(action) => action.validate(&owner, self.workload.is_some()),
-            Write::Patch(_) => Ok(()),
-        })
+        for rule in &self.rules {
+            if let RuleEffect::Action(action) = rule.effect() {
+                action.validate(&owner, self.workload.is_some())?;
+            }
+        }
+        Ok(())
     }
 }

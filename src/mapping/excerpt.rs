@@ -4,13 +4,13 @@ use serde_json::{Map, Value};
 
 use super::{path::Step, variables::has_variable};
 
-/// It holds a copy of the whole object, which may have credentials in it.
+/// This annotation is never kept: it holds a copy of the whole object, which may have credentials in it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// How much of the node at the end of a path is read.
 #[derive(Clone, Copy)]
 pub(super) enum Keep<'a> {
-    /// A scalar's value; of a map or a list, only that it is one.
+    /// A scalar is kept with its value, and a map or a list is kept empty.
     Outline,
     Key(&'a str),
     Whole,
@@ -57,5 +57,8 @@ fn copy_member(from: &Value, into: &mut Value, name: &str, rest: &[Step], keep: 
 }
 
 fn copy_members(from: &Value, into: &mut Value, rest: &[Step], keep: Keep<'_>) {
-    from.as_object().into_iter().flat_map(Map::keys).for_each(|name| copy_member(from, into, name, rest, keep));
+    let Some(members) = from.as_object() else { return };
+    for name in members.keys() {
+        copy_member(from, into, name, rest, keep);
+    }
 }

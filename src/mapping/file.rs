@@ -10,6 +10,7 @@ use super::{
     kind::Mapping,
     problem::{Problem, closest},
 };
+use crate::settings::text;
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
@@ -41,11 +42,11 @@ pub(crate) fn documents<T: DeserializeOwned>(bytes: &[u8], origin: &str) -> Resu
         budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES },
         strict_booleans: true,
     };
-    serde_saphyr::from_multiple_with_options(&decode(bytes), options)
+    serde_saphyr::from_multiple_with_options(&decode(bytes, origin)?, options)
         .map_err(|error| explain(&error, origin, &format!("{MAX_DEPTH} levels or {MAX_NODES} nodes")))
 }
 
-/// The mappings in YAML or JSON text, all or none.
+/// The mappings in YAML or JSON text. One bad mapping fails the whole text.
 pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Mapping>, Problem> {
     let mut mappings: Vec<Mapping> = Vec::new();
     for Spanned { value, referenced, .. } in documents::<Spanned<Document>>(bytes, origin)? {
@@ -59,11 +60,11 @@ pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Mapping>, Problem> {
     Ok(mappings)
 }
 
-/// UTF-8, unless a byte-order mark says UTF-16. Names are ASCII, so only a comment can lose a character.
-pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+pub(crate) fn decode<'a>(bytes: &'a [u8], origin: &str) -> Result<Cow<'a, str>, Problem> {
+    text::decode(bytes).map_err(|bad| Problem { position: Some(bad.position), ..Problem::new(origin, bad.to_string()) })
 }
 
+/// Words a parser's error for the person who wrote the file. `limits` names the size limits of that kind of file.
 pub(crate) fn explain(error: &Error, origin: &str, limits: &str) -> Problem {
     let advice = |typed: &str, known: &[&str]| match closest(typed, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
@@ -97,5 +98,8 @@ pub(crate) fn explain(error: &Error, origin: &str, limits: &str) -> Problem {
         }
     };
     let problem = Problem::new(origin, message);
-    error.location().into_iter().fold(problem, Problem::at)
+    match error.location() {
+        Some(location) => problem.at(location),
+        None => problem,
+    }
 }

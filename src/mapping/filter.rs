@@ -25,13 +25,16 @@ impl Filter {
         visit(&mut expression, &mut |operand| match operand {
             Operand::Field(names) if !reads.contains(&names) => reads.push(names),
             Operand::Root => refusal = Some("a filter can read only its own entry; start with `@`, not `$`"),
-            // It would be read as a regular expression.
+            // `match` and `search` would read the label's value as a regular expression.
             Operand::Argument(text) if has_variable(text) => {
                 refusal = Some("a variable cannot be a function's argument; compare it with `==`");
             }
             _ => {}
         });
-        refusal.map_or(Ok(Self { expression, reads }), Err)
+        match refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(Self { expression, reads }),
+        }
     }
 
     /// The positions of the entries that pass. Labels are put into the parsed filter, so they are only ever text.
@@ -45,7 +48,9 @@ impl Filter {
                 }
             }
         });
-        missing.map_or(Ok(()), Err)?;
+        if let Some(label) = missing {
+            return Err(label);
+        }
         let query = JpQuery::new(vec![Segment::Selector(Selector::Filter(expression))]);
         let picked = js_path_process(&query, list).unwrap_or_default();
         let entries = list.as_array().into_iter().flatten().enumerate();
@@ -69,7 +74,9 @@ type Visitor<'v> = dyn FnMut(Operand<'_>) + 'v;
 fn visit(filter: &mut syntax::Filter, visitor: &mut Visitor<'_>) {
     match filter {
         syntax::Filter::Or(parts) | syntax::Filter::And(parts) => {
-            parts.iter_mut().for_each(|part| visit(part, visitor));
+            for part in parts {
+                visit(part, visitor);
+            }
         }
         syntax::Filter::Atom(FilterAtom::Filter { expr, .. }) => visit(expr, visitor),
         syntax::Filter::Atom(FilterAtom::Test { expr, .. }) => visit_test(expr, visitor),

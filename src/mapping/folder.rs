@@ -18,8 +18,10 @@ use super::{
 
 pub struct Folder<T> {
     path: PathBuf,
-    /// What its files hold, and the flag that names it, for messages.
-    names: (&'static str, &'static str),
+    /// What messages call the contents of its files, such as "mappings".
+    contents: &'static str,
+    /// The flag that names the folder.
+    flag: &'static str,
     /// `None` until it has been listed.
     files: Option<BTreeMap<PathBuf, File<T>>>,
     problem: Option<Problem>,
@@ -33,12 +35,13 @@ struct File<T> {
 
 impl<T> Folder<T> {
     pub fn new(path: PathBuf, contents: &'static str, flag: &'static str) -> Self {
-        Self { path, names: (contents, flag), files: None, problem: None }
+        Self { path, contents, flag, files: None, problem: None }
     }
 
-    /// Whether anything changed. A folder that cannot be listed keeps what it had.
+    /// Reads every file again, and says whether anything changed. A folder that cannot be listed keeps what it had.
     pub fn reread(&mut self, parse: impl Fn(&[u8], &Path) -> Result<Vec<T>, Problem>) -> bool {
-        let (listed, (contents, flag)) = (files_in(&self.path), self.names);
+        let (contents, flag) = (self.contents, self.flag);
+        let listed = files_in(&self.path);
         let problem = listed.as_ref().err().map(|error| {
             let message = format!("cannot read the {contents} folder: {error}; create it, or correct {flag}");
             Problem::new(self.path.display(), message)
@@ -64,10 +67,12 @@ impl<T> Folder<T> {
         self.problem.iter().chain(self.files().flat_map(|file| &file.problem))
     }
 
-    /// A problem for which no earlier version stands in.
+    /// The first problem that leaves contents unknown, because there is no last good version to use instead.
     pub fn gap(&self) -> Option<&Problem> {
-        let never_read = self.files().filter(|file| file.last_good.is_none()).flat_map(|file| &file.problem);
-        self.problem.iter().filter(|_| self.files.is_none()).chain(never_read).next()
+        if self.files.is_none() {
+            return self.problem.as_ref();
+        }
+        self.files().filter(|file| file.last_good.is_none()).find_map(|file| file.problem.as_ref())
     }
 
     fn files(&self) -> impl Iterator<Item = &File<T>> {
@@ -76,14 +81,16 @@ impl<T> Folder<T> {
 }
 
 impl<T> File<T> {
-    /// Whether it changed.
+    /// Parses the file if its bytes have changed, and says whether they have.
     fn reread(&mut self, path: &Path, what: &str, parse: impl Fn(&[u8], &Path) -> Result<Vec<T>, Problem>) -> bool {
         let contents = read_bytes(path);
         let mut hasher = DefaultHasher::new();
         contents.as_ref().map_err(|problem| &problem.message).hash(&mut hasher);
-        if self.hash.replace(hasher.finish()) == Some(hasher.finish()) {
+        let hash = Some(hasher.finish());
+        if self.hash == hash {
             return false;
         }
+        self.hash = hash;
         let parsed = contents.and_then(|bytes| {
             // Saving a file truncates it first, and for that moment nothing that it held may be lost.
             if bytes.is_empty() && self.last_good.as_ref().is_some_and(|items| !items.is_empty()) {

@@ -31,11 +31,14 @@ impl Folders {
                 Ok(parse(bytes, &path.display().to_string())?.into_iter().map(Arc::new).collect())
             });
         }
-        changed.then(|| {
-            let mut loaded = Loaded { catalog: self.base.clone(), problems: Vec::new() };
-            self.folders.iter().for_each(|folder| loaded.add(folder));
-            loaded
-        })
+        if !changed {
+            return None;
+        }
+        let mut loaded = Loaded { catalog: self.base.clone(), problems: Vec::new() };
+        for folder in &self.folders {
+            loaded.add(folder);
+        }
+        Some(loaded)
     }
 }
 

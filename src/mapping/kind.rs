@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 use super::{
     document::Document,
     excerpt::{Keep, copy},
-    place::{Leaf, Miss},
+    place::{Leaf, Mismatch},
     rule::{Action, Below},
     shape::Shape,
-    source::Used,
+    source::{SourceTest, Used},
+    variables::has_variable,
 };
 use crate::model::{GroupKind, Labels};
 
@@ -90,12 +91,17 @@ impl Mapping {
         self.document.leaves_copies
     }
 
+    /// Whether a stamp on this kind survives although a mapped owner is above it.
+    pub fn keeps_stamp(&self) -> bool {
+        self.document.keeps_stamp
+    }
+
     /// Present if this kind is a workload itself. Its rules then apply to it, and never to objects below it.
     pub fn workload(&self) -> Option<&Shape> {
         self.document.workload.as_ref()
     }
 
-    /// Needs the whole object.
+    /// This reads the whole object, since an excerpt leaves out what `paused` tests.
     pub fn is_paused(&self, object: &Value) -> bool {
         self.document.paused.iter().any(|condition| condition.holds(object))
     }
@@ -104,24 +110,31 @@ impl Mapping {
     pub fn excerpt(&self, object: &Value) -> Value {
         let mut excerpt = json!({});
         let mut keep = |steps, keep| copy(object, &mut excerpt, steps, keep);
-        self.document.name_paths().for_each(|path| keep(path.steps(), Keep::Whole));
+        for path in self.document.name_paths() {
+            keep(path.steps(), Keep::Whole);
+        }
         for condition in self.document.conditions() {
-            keep(condition.path.steps(), if condition.equals.is_some() { Keep::Whole } else { Keep::Outline });
+            keep(condition.path.steps(), if condition.reads_value() { Keep::Whole } else { Keep::Outline });
         }
         for rule in &self.document.rules {
-            rule.requires.iter().for_each(|path| keep(path.steps(), Keep::Outline));
+            if let Some(path) = &rule.requires {
+                keep(path.steps(), Keep::Outline);
+            }
             if let Some(place) = rule.place() {
                 let leaf = match place.leaf {
                     Leaf::StampKey => Keep::Whole,
+                    Leaf::Key(key) if has_variable(key) => Keep::Whole,
                     Leaf::Key(key) => Keep::Key(key),
                     Leaf::Scalar => Keep::Outline,
                 };
                 keep(place.path.steps(), leaf);
-                place.seed.iter().for_each(|seed| keep(seed.path.steps(), Keep::Outline));
+                if let Some(seed) = place.seed {
+                    keep(seed.path.steps(), Keep::Outline);
+                }
             }
         }
         let tests = self.document.rules.iter().filter_map(|rule| rule.workload.as_ref());
-        if tests.flat_map(|test| test.labels.values()).any(|pattern| pattern.as_str().contains("${")) {
+        if tests.flat_map(|test| test.labels.values()).any(|pattern| has_variable(pattern.as_str())) {
             excerpt["metadata"]["name"] = object["metadata"]["name"].clone();
         }
         excerpt
@@ -133,9 +146,9 @@ impl Mapping {
         for (position, rule) in self.document.rules.iter().enumerate() {
             match rule.locate(excerpt, workload, stamp_key) {
                 Ok(action) => return Ok(action),
-                Err(Miss::Unrelated) => {}
-                Err(Miss::Unmet(cause)) => unmet.push(format!("rule {}: {cause}", position + 1)),
-                Err(Miss::Broken(cause)) => {
+                Err(Mismatch::Unrelated) => {}
+                Err(Mismatch::Unmet(cause)) => unmet.push(format!("rule {}: {cause}", position + 1)),
+                Err(Mismatch::Broken(cause)) => {
                     return Err(LocateError::Unfit { kind: self.kind.clone(), rule: position + 1, cause });
                 }
             }
@@ -154,9 +167,10 @@ impl Mapping {
         self.document.track.iter().any(|test| test.matches(owner_name, excerpt, source))
     }
 
-    /// Whether the pods take up this source's changes by themselves. What they read once, they never do.
+    /// Whether the pods take up this source's changes by themselves. One use that reads it only once rules that out.
     pub fn hot_reloads(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
-        !source.is_read_once && self.document.hot_reload.iter().any(|test| test.matches(owner_name, excerpt, source))
+        let is_in = |tests: &[SourceTest]| tests.iter().any(|test| test.matches(owner_name, excerpt, source));
+        !source.is_read_once && is_in(&self.document.hot_reload) && !is_in(&self.document.read_at_start)
     }
 
     /// Whether the owner has moved on from the workload with these labels. `None` if it does not say.

@@ -25,7 +25,7 @@ const MAX_NESTING: usize = 4;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Path {
-    /// As written, less the leading `$.`.
+    /// The path as it was written, without the leading `$.`.
     text: String,
     steps: Vec<Step>,
 }
@@ -46,7 +46,10 @@ impl Step {
             Self::Filter(filter) => filter.pick(list, labels),
             Self::Index(index) => {
                 let from_start = if *index < 0 { length as i64 + index } else { *index };
-                Ok(usize::try_from(from_start).into_iter().filter(|position| *position < length).collect())
+                match usize::try_from(from_start) {
+                    Ok(position) if position < length => Ok(vec![position]),
+                    _ => Ok(Vec::new()),
+                }
             }
         }
     }
@@ -90,7 +93,9 @@ impl Path {
             for (at, node) in nodes {
                 if let Step::Name(name) = step {
                     let name = fill_labels(name, labels)?;
-                    next.extend(node.get(&*name).map(|child| (at.with_trailing_token(&*name), child)));
+                    if let Some(child) = node.get(&*name) {
+                        next.push((at.with_trailing_token(&*name), child));
+                    }
                 } else {
                     next.extend(step.pick(node, labels)?.into_iter().map(|i| (at.with_trailing_token(i), &node[i])));
                 }

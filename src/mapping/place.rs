@@ -50,6 +50,8 @@ pub(crate) struct Place<'a> {
     pub leaf: Leaf<'a>,
     pub value: ValueKind,
     pub seed: Option<&'a Seed>,
+    /// A field of the spec that gets the same value.
+    pub also: Option<&'a Path>,
 }
 
 impl fmt::Display for Place<'_> {
@@ -70,7 +72,7 @@ pub(crate) enum Leaf<'a> {
 }
 
 /// Why a rule gave no action.
-pub(crate) enum Miss {
+pub(crate) enum Mismatch {
     /// It is for other workloads.
     Unrelated,
     /// It is for this workload, but not as the object is now; a later rule may do.
@@ -79,7 +81,7 @@ pub(crate) enum Miss {
     Broken(String),
 }
 
-impl From<MissingLabel> for Miss {
+impl From<MissingLabel> for Mismatch {
     fn from(label: MissingLabel) -> Self {
         Self::Unmet(label.to_string())
     }

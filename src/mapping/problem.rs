@@ -17,7 +17,9 @@ impl Problem {
     }
 
     pub(crate) fn at(self, location: serde_saphyr::Location) -> Self {
-        Self { position: (location.line() > 0).then(|| (location.line(), location.column())), ..self }
+        // The parser gives line 0 where it knows no position.
+        let position = if location.line() > 0 { Some((location.line(), location.column())) } else { None };
+        Self { position, ..self }
     }
 }
 

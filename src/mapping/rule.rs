@@ -10,8 +10,9 @@ use super::{
     condition::Condition,
     path::{Path, Step},
     pattern::{Pattern, labels_match},
-    place::{Leaf, Miss, Place, Seed, ValueKind},
+    place::{Leaf, Mismatch, Place, Seed, ValueKind},
     slot::Slot,
+    variables::fill_workload,
 };
 use crate::model::{GroupKind, Labels, is_annotation_key};
 
@@ -35,6 +36,8 @@ pub enum Action {
     StampWorkload,
     /// The operator restarts it.
     Leave,
+    /// Evict the stale pods, since no stamp would replace them safely.
+    Evict,
 }
 
 /// Give exactly one of `path`, `field` and `action`.
@@ -47,13 +50,16 @@ pub(crate) struct Rule {
     /// The rule applies only while this is true of the mapped object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub when: Option<Condition>,
+    /// The rule does not apply while this is true of the mapped object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unless: Option<Condition>,
     /// The rule applies only if this exists, and the patch never creates it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requires: Option<Path>,
     /// A map of annotations that the operator copies to its pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     path: Option<Path>,
-    /// The key to write in `path`, instead of the stamp's usual one.
+    /// The key to write in `path`, instead of the stamp's usual one. `${workload}` is the workload's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     /// A scalar that restarts the pods when it changes.
@@ -65,9 +71,12 @@ pub(crate) struct Rule {
     /// A field that the same patch sets if it is absent, because the schema or the operator requires it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     seed: Option<Seed>,
+    /// A field directly under `spec` that gets the value too, for an operator that acts only when the spec changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    also: Option<Path>,
     /// What is done instead of a patch of the mapped object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    action: Option<Instead>,
+    action: Option<RuleAction>,
 }
 
 /// Matches a workload that passes every test given.
@@ -83,7 +92,7 @@ pub(crate) struct WorkloadTest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Instead {
+pub(crate) enum RuleAction {
     /// For CronJobs.
     RunJob,
     /// For Jobs.
@@ -92,9 +101,11 @@ pub(crate) enum Instead {
     StampWorkload,
     /// For a workload that the operator restarts by itself.
     Leave,
+    /// For pods that a stamp would not replace, or would harm.
+    Evict,
 }
 
-impl Instead {
+impl RuleAction {
     pub fn validate(self, owner: &GroupKind, is_workload: bool) -> Result<(), String> {
         let only = match self {
             Self::RunJob if *owner != GroupKind::new("batch", "CronJob") => "CronJob.batch",
@@ -108,52 +119,59 @@ impl Instead {
 
 /// What a rule does.
 #[derive(Clone, Copy)]
-pub(crate) enum Write<'a> {
+pub(crate) enum RuleEffect<'a> {
     Patch(Place<'a>),
-    Action(Instead),
+    Action(RuleAction),
 }
 
 impl Rule {
-    pub fn write(&self) -> Write<'_> {
-        let (value, seed) = (self.value.unwrap_or_default(), self.seed.as_ref());
+    pub fn effect(&self) -> RuleEffect<'_> {
+        let place = |path, leaf| Place {
+            path,
+            leaf,
+            value: self.value.unwrap_or_default(),
+            seed: self.seed.as_ref(),
+            also: self.also.as_ref(),
+        };
         match (&self.path, &self.field, self.action) {
-            (Some(path), ..) => {
-                Write::Patch(Place { path, leaf: self.key.as_deref().map_or(Leaf::StampKey, Leaf::Key), value, seed })
-            }
-            (_, Some(path), _) => Write::Patch(Place { path, leaf: Leaf::Scalar, value, seed }),
-            (.., Some(action)) => Write::Action(action),
+            (Some(path), ..) => RuleEffect::Patch(place(path, self.key.as_deref().map_or(Leaf::StampKey, Leaf::Key))),
+            (_, Some(path), _) => RuleEffect::Patch(place(path, Leaf::Scalar)),
+            (.., Some(action)) => RuleEffect::Action(action),
             (None, None, None) => unreachable!("rules are validated as they are read"),
         }
     }
 
     pub fn place(&self) -> Option<Place<'_>> {
-        if let Write::Patch(place) = self.write() { Some(place) } else { None }
+        if let RuleEffect::Patch(place) = self.effect() { Some(place) } else { None }
     }
 
-    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, Miss> {
+    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, Mismatch> {
         let owner_name = excerpt["metadata"]["name"].as_str().unwrap_or_default();
         let is_for_workload = self.workload.as_ref().is_none_or(|test| {
             test.kind.as_ref().is_none_or(|kind| kind == workload.kind)
                 && labels_match(&test.labels, workload.labels, owner_name)
         });
-        if !is_for_workload || self.when.as_ref().is_some_and(|condition| !condition.holds(excerpt)) {
-            return Err(Miss::Unrelated);
+        let is_for_object = self.when.as_ref().is_none_or(|condition| condition.holds(excerpt))
+            && !self.unless.as_ref().is_some_and(|condition| condition.holds(excerpt));
+        if !is_for_workload || !is_for_object {
+            return Err(Mismatch::Unrelated);
         }
         let mut required = None;
         if let Some(path) = &self.requires {
             let Some((at, _)) = path.find(excerpt, workload.labels)?.into_iter().next() else {
-                return Err(Miss::Unmet(format!("{} is required and absent", path.filled(workload.labels)?)));
+                return Err(Mismatch::Unmet(format!("{} is required and absent", path.filled(workload.labels)?)));
             };
             required = Some(at);
         }
-        Ok(match self.write() {
-            Write::Patch(place) => {
-                Action::Patch(Slot::resolve(place, required, excerpt, workload.labels, stamp_key)?.into())
+        Ok(match self.effect() {
+            RuleEffect::Patch(place) => {
+                Action::Patch(Slot::resolve(place, required, excerpt, workload, stamp_key)?.into())
             }
-            Write::Action(Instead::RunJob) => Action::RunJob,
-            Write::Action(Instead::RecreateJob) => Action::RecreateJob,
-            Write::Action(Instead::StampWorkload) => Action::StampWorkload,
-            Write::Action(Instead::Leave) => Action::Leave,
+            RuleEffect::Action(RuleAction::RunJob) => Action::RunJob,
+            RuleEffect::Action(RuleAction::RecreateJob) => Action::RecreateJob,
+            RuleEffect::Action(RuleAction::StampWorkload) => Action::StampWorkload,
+            RuleEffect::Action(RuleAction::Leave) => Action::Leave,
+            RuleEffect::Action(RuleAction::Evict) => Action::Evict,
         })
     }
 
@@ -163,18 +181,26 @@ impl Rule {
         }
         match &self.key {
             Some(_) if self.path.is_none() => return Err("`key` names an entry of a map; use it with `path`".into()),
-            Some(key) if !is_annotation_key(key) => {
+            Some(key) if !is_annotation_key(&fill_workload(key, "name")?) => {
                 return Err(format!("{key:?} is no annotation key; write one like example.com/restart"));
             }
             _ => {}
         }
-        let Some(Place { path, leaf, value, seed }) = self.place() else {
-            return self
-                .seed
-                .as_ref()
-                .map_or(Ok(()), |_| Err("`seed` is part of a patch; use it with `path` or `field`".into()));
+        let Some(Place { path, leaf, value, seed, also }) = self.place() else {
+            if self.seed.is_some() || self.also.is_some() {
+                return Err("`seed` and `also` are part of a patch; use them with `path` or `field`".into());
+            }
+            return Ok(());
         };
-        seed.iter().try_for_each(|seed| seed.validate(path))?;
+        if let Some(seed) = seed {
+            seed.validate(path)?;
+        }
+        if let Some(also) = also {
+            let is_in_spec = matches!(also.steps(), [Step::Name(spec), Step::Name(_)] if spec == "spec");
+            if !is_in_spec || also.has_variable() || also.shared_steps(path) == 2 {
+                return Err(format!("{also} cannot take the value too; name another field directly under spec"));
+            }
+        }
         if value == ValueKind::Flag && leaf == Leaf::StampKey {
             return Err("`value: flag` sets the operator's own trigger; name that with `key` or `field`".into());
         }

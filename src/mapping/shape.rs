@@ -15,7 +15,7 @@ use crate::model::GroupKind;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Shape {
-    /// The pod template. Without one, the spec is read from the newest pod.
+    /// The pod template, or a list with one for each pod. Without one, the spec is read from the newest pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) template: Option<Path>,
     /// An `apiVersion`, `kind` and `name` of another workload, whose template is used instead.
@@ -30,6 +30,9 @@ pub struct Shape {
     /// The number of pods wanted, or a list with an entry for each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     replicas: Option<Path>,
+    /// No pod is wanted while any of these is true, whatever `replicas` holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    stopped: Vec<Condition>,
     /// If true, only the object's own annotations opt it in, and `--auto-reload-all` does not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     own_opt_in: bool,
@@ -39,7 +42,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// What has the `metadata` and `spec` of a pod. `None` with no [`Self::template_ref`] means bare pods.
+    /// The pod template, or a list of them. If this and [`Self::template_ref`] are both `None`, the pods are bare.
     pub fn template<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         if self.template_ref(object).is_some() {
             return None;
@@ -58,11 +61,11 @@ impl Shape {
         Some((GroupKind::of(text("apiVersion")?, text("kind")?), text("name")?.to_owned()))
     }
 
-    /// The label selector of its pods. Never an empty one, which would select every pod.
+    /// The label selector of its pods. It is never empty, since that would select every pod.
     pub fn selector(&self, object: &Value) -> Option<String> {
-        let found = self.selector.iter().filter_map(|path| selector_text(path.first(object)?));
-        let from_labels = std::iter::once_with(|| self.pod_labels_text(object)).flatten();
-        found.chain(from_labels).find(|text| !text.is_empty())
+        let mut selectors = self.selector.iter().filter_map(|path| selector_text(path.first(object)?));
+        let selector = selectors.find(|text| !text.is_empty()).or_else(|| self.pod_labels_text(object));
+        selector.filter(|text| !text.is_empty())
     }
 
     fn pod_labels_text(&self, object: &Value) -> Option<String> {
@@ -72,6 +75,9 @@ impl Shape {
     }
 
     pub fn replicas(&self, object: &Value) -> Option<u32> {
+        if self.stopped.iter().any(|condition| condition.holds(object)) {
+            return Some(0);
+        }
         match self.replicas.as_ref()?.first(object)? {
             Value::Array(pods) => pods.len().try_into().ok(),
             number => number.as_u64()?.try_into().ok(),
@@ -87,8 +93,8 @@ impl Shape {
     }
 
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
-        let skip = self.skip.iter().map(|condition| &condition.path);
-        self.template.iter().chain(&self.template_ref).chain(&self.selector).chain(&self.replicas).chain(skip)
+        let conditions = self.skip.iter().chain(&self.stopped).map(|condition| &condition.path);
+        self.template.iter().chain(&self.template_ref).chain(&self.selector).chain(&self.replicas).chain(conditions)
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
@@ -117,8 +123,13 @@ fn selector_text(node: &Value) -> Option<String> {
 /// `a=b,c=d`, unless some text is no label and could be read as a selector's syntax.
 fn equalities<'a>(pairs: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Option<String> {
     let is_plain = |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b));
-    let terms = pairs
-        .into_iter()
-        .map(|(key, value)| (is_plain(key) && is_plain(value.as_ref())).then(|| format!("{key}={}", value.as_ref())));
-    Some(terms.collect::<Option<Vec<_>>>()?.join(","))
+    let mut terms = Vec::new();
+    for (key, value) in pairs {
+        let value = value.as_ref();
+        if !is_plain(key) || !is_plain(value) {
+            return None;
+        }
+        terms.push(format!("{key}={value}"));
+    }
+    Some(terms.join(","))
 }

@@ -11,15 +11,16 @@ use serde_json::{Value, json};
 
 use super::{
     path::Step,
-    place::{Leaf, Miss, Place, Seed, ValueKind},
-    variables::fill_labels,
+    place::{Leaf, Mismatch, Place, Seed, ValueKind},
+    rule::Below,
+    variables::{fill_labels, fill_workload},
 };
-use crate::model::Labels;
+use crate::model::{Labels, is_annotation_key};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slot {
     id: Arc<str>,
-    /// From the object's root to the value.
+    /// The way from the object's root to the value.
     pointer: PointerBuf,
     /// How many of its steps lead to a map or a list that exists.
     existing: usize,
@@ -31,7 +32,7 @@ pub struct Slot {
     has_stamp_key: bool,
 }
 
-/// What a stamp in a list, under an optional component or beside a seed depends on.
+/// What a JSON Patch must test or add for a stamp in a list, under an optional component or beside another field.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Guards {
     /// What made the filters pick these entries; `null` for a field that was absent.
@@ -39,6 +40,8 @@ struct Guards {
     required: Option<PointerBuf>,
     /// The first member on the seed's path that is absent once the stamp is written, and what it gets.
     seed: Option<(PointerBuf, Value)>,
+    /// The field of the spec that gets the value too.
+    also: Option<PointerBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,14 +55,19 @@ impl Slot {
         place: Place<'_>,
         required: Option<PointerBuf>,
         excerpt: &Value,
-        labels: &Labels,
+        workload: &Below<'_>,
         stamp_key: &str,
-    ) -> Result<Self, Miss> {
+    ) -> Result<Self, Mismatch> {
+        let labels = workload.labels;
         let mut id = place.path.filled(labels)?.into_owned();
         let leaf = match place.leaf {
             Leaf::Scalar => None,
-            Leaf::StampKey => Some(stamp_key),
+            Leaf::StampKey => Some(Cow::from(stamp_key)),
             Leaf::Key(key) => {
+                let key = fill_workload(key, workload.name).map_err(Mismatch::Broken)?;
+                if !is_annotation_key(&key) {
+                    return Err(Mismatch::Unmet(format!("with the workload's name, {key} is no annotation key")));
+                }
                 id = format!("{id}['{key}']");
                 Some(key)
             }
@@ -68,13 +76,13 @@ impl Slot {
             id: id.into(),
             pointer: PointerBuf::new(),
             existing: 0,
-            guards: required.is_some().then(|| Guards { required, ..Guards::default() }.into()),
+            guards: required.map(|at| Guards { required: Some(at), ..Guards::default() }.into()),
             current: None,
             value: place.value,
             is_scalar: place.leaf == Leaf::Scalar,
             has_stamp_key: place.leaf == Leaf::StampKey,
         };
-        // The names since the last list entry.
+        // `names` collects the steps since the last list entry, which the patch may have to create.
         let (mut node, mut names) = (excerpt, Vec::new());
         for step in place.path.steps() {
             match step {
@@ -82,21 +90,26 @@ impl Slot {
                 _ => node = slot.enter_list(node, std::mem::take(&mut names), step, labels)?,
             }
         }
-        names.extend(leaf.map(Cow::from));
+        if let Some(key) = leaf {
+            names.push(key);
+        }
         slot.read_current(node, &names)?;
         slot.pointer = slot.pointer.concat(&PointerBuf::from_tokens(names.iter().map(|name| &**name)));
         if let Some(seed) = place.seed {
             slot.guards.get_or_insert_default().seed = slot.absent_seed(seed, excerpt)?;
         }
+        if let Some(also) = place.also {
+            slot.guards.get_or_insert_default().also = also.pointer();
+        }
         Ok(slot)
     }
 
-    fn absent_seed(&self, seed: &Seed, excerpt: &Value) -> Result<Option<(PointerBuf, Value)>, Miss> {
+    fn absent_seed(&self, seed: &Seed, excerpt: &Value) -> Result<Option<(PointerBuf, Value)>, Mismatch> {
         let names: Vec<String> = seed.path.pointer().iter().flat_map(|pointer| names(pointer)).collect();
         let (mut at, mut node) = (PointerBuf::new(), excerpt);
         for (depth, name) in names.iter().enumerate() {
             if !node.is_object() && !node.is_null() {
-                return Err(Miss::Broken(format!("in {}, what should hold {name} is not a map", seed.path)));
+                return Err(Mismatch::Broken(format!("in {}, what should hold {name} is not a map", seed.path)));
             }
             at.push_back(name);
             node = &node[name];
@@ -114,7 +127,7 @@ impl Slot {
         names: Vec<Cow<'_, str>>,
         step: &Step,
         labels: &Labels,
-    ) -> Result<&'a Value, Miss> {
+    ) -> Result<&'a Value, Mismatch> {
         let mut list = from;
         for name in names {
             list = &list[&*name];
@@ -122,7 +135,7 @@ impl Slot {
         }
         let picked = step.pick(list, labels)?;
         let [position] = picked[..] else {
-            return Err(Miss::Broken(format!("{} selects {} list entries instead of one", self.id, picked.len())));
+            return Err(Mismatch::Broken(format!("{} selects {} list entries instead of one", self.id, picked.len())));
         };
         self.pointer.push_back(position);
         let guards = self.guards.get_or_insert_default();
@@ -141,12 +154,12 @@ impl Slot {
         Ok(&list[position])
     }
 
-    /// Refuses whatever the patch would have to destroy.
-    fn read_current(&mut self, from: &Value, names: &[Cow<'_, str>]) -> Result<(), Miss> {
+    /// Notes the present value and how much of its path exists. It refuses whatever the patch would have to destroy.
+    fn read_current(&mut self, from: &Value, names: &[Cow<'_, str>]) -> Result<(), Mismatch> {
         let mut node = from;
         for (depth, name) in (self.pointer.count()..).zip(names) {
             if !node.is_object() {
-                return Err(Miss::Broken(format!("in {}, what should hold {name} is not a map", self.id)));
+                return Err(Mismatch::Broken(format!("in {}, what should hold {name} is not a map", self.id)));
             }
             self.existing = depth;
             node = &node[&**name];
@@ -155,11 +168,11 @@ impl Slot {
             }
         }
         if node.is_object() || node.is_array() {
-            return Err(Miss::Broken(format!("{} holds a map or a list, which a stamp would overwrite", self.id)));
+            return Err(Mismatch::Broken(format!("{} holds a map or a list, which a stamp would overwrite", self.id)));
         }
         self.current = Some(node.clone());
         if self.value == ValueKind::Counter && self.count().is_none() {
-            return Err(Miss::Broken(format!("{} is a counter but holds no whole number", self.id)));
+            return Err(Mismatch::Broken(format!("{} is a counter but holds no whole number", self.id)));
         }
         Ok(())
     }
@@ -173,7 +186,7 @@ impl Slot {
         &self.id
     }
 
-    /// The same, without a copy.
+    /// [`Self::id`], to be kept without copying the text.
     pub fn shared_id(&self) -> Arc<str> {
         self.id.clone()
     }
@@ -205,7 +218,7 @@ impl Slot {
         }
     }
 
-    /// For a restart by hand. It names the stamp that it replaces, so that the controller sees no revert in it.
+    /// The value for a restart by hand. It names the stamp that it replaces, so that the controller sees no revert in it.
     pub fn successor(&self, random: &str, now: Timestamp) -> Value {
         let replaced = self.current.as_ref().and_then(|current| current.as_str()?.rsplit('.').next());
         match replaced.filter(|_| self.value == ValueKind::Stamp) {
@@ -252,6 +265,9 @@ impl Slot {
         operations.push(PatchOperation::Add(AddOperation { path, value: nest(created, value) }));
         if let Some((path, value)) = guards.seed.clone() {
             operations.extend([test(path.clone(), Value::Null), PatchOperation::Add(AddOperation { path, value })]);
+        }
+        if let Some(path) = guards.also.clone() {
+            operations.push(PatchOperation::Add(AddOperation { path, value: value.clone() }));
         }
         SlotPatch::Json(Patch(operations))
     }

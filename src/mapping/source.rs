@@ -19,7 +19,7 @@ pub struct Used<'a> {
     pub kind: SourceKind,
     pub name: &'a str,
     pub labels: &'a Labels,
-    /// Through the environment or a `subPath`.
+    /// The pods read it through the environment or a `subPath`.
     pub is_read_once: bool,
 }
 

@@ -36,6 +36,12 @@ pub(super) fn fill_name<'t>(text: &'t str, object_name: &str) -> Result<Cow<'t, 
         .map_err(|name| format!("`${{{name}}}` is no variable here; the only one is `${{name}}`"))
 }
 
+/// The variable of a rule's `key`: `${workload}` is the name of the workload.
+pub(super) fn fill_workload<'t>(text: &'t str, workload_name: &str) -> Result<Cow<'t, str>, String> {
+    fill(text, |name| (name == "workload").then_some(workload_name))
+        .map_err(|name| format!("`${{{name}}}` is no variable here; the only one is `${{workload}}`"))
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("the workload has no label {0}")]
 pub(crate) struct MissingLabel(String);

@@ -73,6 +73,7 @@ impl<'a> Target<'a> {
             Ok(Action::RunJob) => Ok(Means::RunJob),
             Ok(Action::RecreateJob) => Ok(Means::RecreateJob),
             _ if policy.strategy == Strategy::Evict => Ok(Means::Evict),
+            Ok(Action::Evict) => Ok(Means::Evict),
             Ok(Action::Patch(slot)) => {
                 Ok(pointer.filter(|_| slot.is_stamp_annotation()).map_or(Means::Patch(slot), Means::Variable))
             }

@@ -38,9 +38,10 @@ pub enum End {
 }
 
 impl<'a> Chain<'a> {
-    /// Owners rewrite what they own, so only the topmost mapped one keeps a stamp.
+    /// Owners rewrite what they own, so only the topmost mapped one keeps a stamp, unless a mapping says otherwise.
     pub fn target(&self) -> Option<(&'a Object, &'a Mapping)> {
-        self.owners.iter().rev().find_map(|(owner, mapping)| Some((*owner, (*mapping)?)))
+        let mapped = || self.owners.iter().filter_map(|(owner, mapping)| Some((*owner, (*mapping)?)));
+        mapped().find(|(_, mapping)| mapping.keeps_stamp()).or_else(|| mapped().next_back())
     }
 
     /// The topmost owner, where it has no mapping or may not be read: the likely culprit of a revert.

@@ -11,7 +11,7 @@ use figment::{
 use serde_json::{Map, Value};
 use serde_saphyr::figment::Yaml;
 
-use super::{Given, flags};
+use super::{Given, flags, text};
 
 const PREFIX: &str = "OPERATOR_RELOADER_";
 
@@ -41,7 +41,10 @@ fn merge(flags: Given, environment: impl Iterator<Item = (String, String)>) -> R
 
 fn file(path: &Path) -> Result<Figment> {
     let origin = path.display().to_string();
-    let settings: Option<Map<String, Value>> = Yaml::from_path(path)
+    let bytes =
+        std::fs::read(path).map_err(|error| anyhow!("{origin}: {error}; give --config a file that can be read"))?;
+    let text = text::decode(&bytes).map_err(|bad| anyhow!("{origin}:{}:{}: {bad}", bad.position.0, bad.position.1))?;
+    let settings: Option<Map<String, Value>> = Yaml::from_str(&text)
         .map_err(|error| anyhow!("{origin}: {error}; give --config a file with one `setting: value` on each line"))?;
     let mut layer = Figment::new();
     for (name, value) in settings.into_iter().flatten() {

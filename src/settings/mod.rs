@@ -4,6 +4,7 @@ mod flags;
 mod given;
 mod layers;
 mod selector;
+pub(crate) mod text;
 mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};

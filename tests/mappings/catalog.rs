@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
 use operator_reloader::{
     authoring,
-    mapping::{self, Action, Catalog, Mapping, Shape, Used},
+    mapping::{self, Action, Below, Catalog, Mapping, Shape, Used},
     model::{GroupKind, SourceKind},
 };
 use serde_json::{Value, json};
@@ -40,12 +40,17 @@ fn the_table_of_operators_is_the_catalog() {
     let mut listed = BTreeSet::new();
     for row in page.lines().filter(|line| line.starts_with("| `")) {
         let cells: Vec<&str> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
-        assert!(["real operator", "CRD schema", "source only", "API server"].contains(&cells[4]), "{row}");
-        listed.extend(cells[3].split(", ").map(|kind| format!("{} {kind}.{}", cells[1], cells[2])));
+        assert!(["real operator", "CRD schema", "API server"].iter().any(|it| cells[3].starts_with(it)), "{row}");
+        listed.extend(cells[2].split(", ").map(|kind| (cells[1], kind)));
     }
-    let actual: BTreeSet<_> = CATALOG.iter().map(|m| format!("{} {}", m.operator().unwrap(), m.kind())).collect();
-    assert_eq!(listed.symmetric_difference(&actual).collect::<Vec<_>>(), [""; 0]);
-    assert!(page.contains(&format!("{} kinds", actual.len())));
+    for mapping in CATALOG.iter() {
+        let (operator, kind) = (mapping.operator().unwrap(), mapping.kind());
+        // The group is given only where an operator has two kinds of one name.
+        let found = listed.iter().find(|row| **row == (operator, &kind.to_string())).copied();
+        assert!(listed.remove(&found.unwrap_or((operator, &kind.kind))), "{kind} is not listed");
+    }
+    assert_eq!(listed, BTreeSet::new());
+    assert!(page.contains(&format!("{} kinds", CATALOG.iter().count())));
 }
 
 #[test]
@@ -177,6 +182,11 @@ fn a_config_map_is_hot_reloaded_only_where_a_sidecar_watches_it() {
         ("VMAlertmanager.operator.victoriametrics.com", listed(json!({})), true),
         ("VMAlertmanager.operator.victoriametrics.com", json!({"templates": [{"name": "a"}, {"name": "mine"}]}), true),
         ("VMAlertmanager.operator.victoriametrics.com", json!({"secrets": ["mine"]}), false),
+        (
+            "VMAlertmanager.operator.victoriametrics.com",
+            listed(json!({"volumes": [{"projected": {"sources": [{"configMap": {"name": "mine"}}]}}]})),
+            false,
+        ),
         ("VMAuth.operator.victoriametrics.com", listed(json!({})), false),
         ("Alertmanager.monitoring.coreos.com", template, true),
         ("Prometheus.monitoring.coreos.com", listed(json!({})), false),
@@ -190,4 +200,61 @@ fn a_config_map_is_hot_reloaded_only_where_a_sidecar_watches_it() {
         let excerpt = builtin(kind).excerpt(&json!({"spec": spec}));
         assert_eq!(builtin(kind).hot_reloads("main", &excerpt, &used), expected, "{kind} {spec}");
     }
+}
+
+#[test]
+fn a_stamp_is_never_the_first_annotation_of_rooks_manager() {
+    let cluster = builtin("CephCluster.ceph.rook.io");
+    for (annotations, is_evicted) in [
+        (json!(null), true),
+        (json!({"mgr": {}, "all": {}, "osd": {"a": "b"}}), true),
+        (json!({"mgr": {"a": "b"}}), false),
+        (json!({"all": {"a": "b"}}), false),
+    ] {
+        let action = locate(cluster, &json!({"spec": {"annotations": annotations}}), &[("app", "rook-ceph-mgr")]);
+        assert_eq!(action.unwrap() == Action::Evict, is_evicted, "{annotations}");
+    }
+}
+
+#[test]
+fn percona_mongodb_is_stamped_outside_its_list_where_the_operator_allows() {
+    let mongodb = builtin("PerconaServerMongoDB.psmdb.percona.com");
+    let labels =
+        [("app.kubernetes.io/component", "mongod"), ("app.kubernetes.io/replset", "rs0")].into_iter().collect();
+    let long = "a".repeat(41);
+    for (version, name, expected) in [
+        ("1.22.0", "db-rs0", "metadata.annotations['percona.com/preserved-restarted-at.db-rs0']"),
+        ("1.100.1", "db-rs0", "metadata.annotations["),
+        ("1.9.0", "db-rs0", "spec.replsets["),
+        ("", "db-rs0", "spec.replsets["),
+        ("1.22.0", &long, "spec.replsets["),
+    ] {
+        let excerpt = mongodb.excerpt(&json!({"spec": {"crVersion": version, "replsets": [{"name": "rs0"}]}}));
+        let action = mongodb.locate(&excerpt, &Below { kind: "StatefulSet", name, labels: &labels }, crate::STAMP);
+        assert!(matches!(&action, Ok(Action::Patch(slot)) if slot.id().starts_with(expected)), "{version} {action:?}");
+    }
+}
+
+#[test]
+fn an_open_kruise_workload_that_updates_in_place_is_evicted() {
+    for (strategy, is_evicted) in [
+        (json!({}), false),
+        (json!({"rollingUpdate": {"podUpdatePolicy": "ReCreate"}}), false),
+        (json!({"rollingUpdate": {"podUpdatePolicy": "InPlaceOnly"}}), true),
+        (json!({"type": "InPlaceIfPossible"}), true),
+    ] {
+        let action = locate(builtin("CloneSet.apps.kruise.io"), &json!({"spec": {"updateStrategy": strategy}}), &[]);
+        assert_eq!(action.unwrap() == Action::Evict, is_evicted, "{strategy}");
+    }
+}
+
+#[test]
+fn eviction_harms_the_kinds_that_the_manual_warns_of_and_those_whose_mapping_says_so() {
+    let (flink, mine) =
+        (GroupKind::new("flink.apache.org", "FlinkDeployment"), GroupKind::new("example.com", "Widget"));
+    assert!(CATALOG.eviction_harms(&flink) && !CATALOG.eviction_harms(&mine));
+    assert!(!CATALOG.iter().any(|mapping| CATALOG.eviction_harms(mapping.kind())));
+    let mut catalog = CATALOG.clone();
+    catalog.extend([widget("evictionHarms: true\nrules: [{path: spec.a}]")]);
+    assert!(catalog.eviction_harms(&mine));
 }

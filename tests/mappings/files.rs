@@ -47,6 +47,13 @@ fn every_way_to_save_a_file_gives_the_same_mapping() {
 }
 
 #[test]
+fn bad_bytes_outside_a_comment_are_an_error_that_gives_their_place() {
+    let text = [b"# caf\xe9\n", file("spec.a").as_bytes(), b"paused: [{path: spec.mode, equals: arr\xeat}]\n"].concat();
+    let error = parse(&text, "f").unwrap_err().to_string();
+    assert_eq!(error, "f:7:39: these bytes are not valid UTF-8; save the file as UTF-8");
+}
+
+#[test]
 fn an_error_gives_the_line_the_cause_and_the_remedy() {
     let rule = |rule: &str| format!("{HEAD}rules:\n  - path: spec.a\n  - {rule}\n");
     let with = |line: &str| format!("{}{line}\n", file("spec.a"));
@@ -69,6 +76,10 @@ fn an_error_gives_the_line_the_cause_and_the_remedy() {
         (rule("requires: spec.a"), "f:6:", "exactly one of"),
         (rule("{field: spec.a, key: b}"), "f:6:", "use it with `path`"),
         (rule("{path: spec.a, key: a b}"), "f:6:", "no annotation key"),
+        (rule("{path: spec.a, key: 'a/${name}'}"), "f:6:", "${workload}"),
+        (rule("{path: spec.a, also: spec.b.c}"), "f:6:", "directly under spec"),
+        (rule("{action: evict, also: spec.b}"), "f:6:", "part of a patch"),
+        (with("paused: [{path: spec.v, atLeast: new}]"), "f:6:", "no version"),
         (rule("action: runJob"), "f:1:1:", "only on CronJob.batch"),
         (with("ignore: [{kind: Secret}]"), "f:1:1:", "would match every source"),
         (with("workload: {replicas: spec.size}"), "f:1:1:", "`selector` or `podLabels`"),

@@ -74,6 +74,8 @@ fn check_tells_the_verdicts_apart() {
         ("path: spec.pod.metadata.annotations, seed: {path: spec.pod.spec.containers, value: []}", &[Valid], ""),
         ("path: spec.podAnnotations, seed: {path: spec.nonse, value: 1}", &[Valid, Pruned], "`nonce`"),
         ("when: {path: spec.mode}, path: spec.podAnnotations", &[Valid, Warning], "never set"),
+        ("path: metadata.annotations, also: spec.nonce", &[Valid, Invalid], "type integer"),
+        ("path: metadata.annotations, also: spec.task", &[Valid, Pruned], "no `task`"),
         ("field: spec.restartAt", &[Invalid], "value: timestamp"),
         ("field: spec.restartAt, value: timestamp", &[Valid], ""),
         ("field: spec.nonce", &[Invalid], "value: counter"),
@@ -95,6 +97,36 @@ fn check_compares_the_owner_with_the_crd() {
         let text = crate::HEAD.replace('}', &format!(", {wrong}}}\nrules: [{{path: spec.a}}]"));
         let findings = check(&mapping::parse(text.as_bytes(), "f").unwrap()[0], Some(&crd(json!({"a": map()}))));
         assert!(findings[0].verdict.is_error() && findings[0].message.contains(words), "{findings:?}");
+    }
+}
+
+#[test]
+fn check_reports_a_version_that_would_erase_stored_fields() {
+    let list = |entry| json!({"type": "array", "items": entry});
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let (text, port) = (json!({"type": "string"}), object(json!({"port": {"type": "integer"}})));
+    let pinned = crate::HEAD.replace('}', ", version: v1}\nrules: [{path: metadata.annotations}]");
+    let pinned = mapping::parse(pinned.as_bytes(), "f").unwrap().remove(0);
+    for (stored, written, lost) in [
+        (object(json!({"oauth": text})), object(json!({})), Some("spec.oauth,")),
+        (list(port.clone()), list(object(json!({}))), Some("spec[*].port,")),
+        (open.clone(), port.clone(), Some("spec.*,")),
+        (map(), port.clone(), Some("spec.*,")),
+        (port.clone(), open, None),
+        (object(json!({})), port, None),
+    ] {
+        let mut definition = definition(written);
+        definition["spec"]["versions"][0]["storage"] = true.into();
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = object(json!({"spec": stored}));
+        let first = |mapping, crd: &Value| check(mapping, Crd::from_value(crd.clone()).as_ref()).remove(0);
+        let finding = first(&pinned, &definition);
+        assert_eq!(finding.verdict.is_error(), lost.is_some(), "{finding:?}");
+        assert!(finding.message.contains(lost.unwrap_or_default()), "{finding:?}");
+
+        let unpinned = widget("rules: [{path: metadata.annotations}]");
+        assert_eq!(first(&unpinned, &definition).verdict, Verdict::Valid);
+        definition["spec"]["conversion"] = json!({"strategy": "Webhook"});
+        assert_eq!(first(&pinned, &definition).verdict, Verdict::Valid);
     }
 }
 

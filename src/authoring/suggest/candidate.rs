@@ -105,11 +105,14 @@ impl Candidate {
     }
 }
 
-/// With `[*]` for any entry or key.
+/// Shows the path, with `[*]` for any entry or key.
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("$")?;
-        self.parts.iter().try_for_each(|part| part.fmt(f))
+        for part in &self.parts {
+            part.fmt(f)?;
+        }
+        Ok(())
     }
 }
 
@@ -149,7 +152,10 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut V
     if let Some(tail) = tail {
         let parts: Vec<Part> =
             parts.iter().cloned().chain(tail.iter().map(|name| Part::Name((*name).into()))).collect();
-        return found.extend(score(&parts, is_near_pods).map(|score| Candidate { parts, score, is_seen: false }));
+        if let Some(score) = score(&parts, is_near_pods) {
+            found.push(Candidate { parts, score, is_seen: false });
+        }
+        return;
     }
     let has_pod_fields = |schema: &Value| POD_FIELDS.iter().any(|field| schema["properties"][field].is_object());
     let is_near_pods =
@@ -165,7 +171,7 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut V
     }
 }
 
-/// `None` for the annotations of something else.
+/// How likely the annotations at this path are to reach pods. Gives `None` if they are for another kind of object.
 fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
     let names = parts.iter().filter_map(|part| if let Part::Name(name) = part { Some(words(name)) } else { None });
     let names: Vec<Vec<String>> = names.collect();
@@ -177,11 +183,14 @@ fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
     let subject =
         names.iter().rev().find(|words| !matches!(&words[..], [word] if word == "annotations" || word == "metadata"));
     let subject = subject.map_or(&[][..], Vec::as_slice);
-    let meaning = match () {
-        () if has_any(subject, &NOT_ONLY_PODS) => -SHARED_PENALTY,
-        () if has_any(subject, &["pod", "pods"]) => 60,
-        () if has_any(subject, &["template"]) => 40,
-        () => 0,
+    let meaning = if has_any(subject, &NOT_ONLY_PODS) {
+        -SHARED_PENALTY
+    } else if has_any(subject, &["pod", "pods"]) {
+        60
+    } else if has_any(subject, &["template"]) {
+        40
+    } else {
+        0
     };
     // A list of pod descriptions is the operator's main business, and single ones beside it are helpers.
     let company = if is_near_pods { 20 + i32::from(parts.contains(&Part::Entry)) } else { 0 };
@@ -190,16 +199,16 @@ fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
 
 /// `podTemplateSpec` gives pod, template, spec.
 fn words(name: &str) -> Vec<String> {
-    let (mut words, mut previous) = (vec![String::new()], 'A');
+    let (mut words, mut word, mut previous) = (Vec::new(), String::new(), 'A');
     for character in name.chars() {
         if !character.is_alphanumeric() || (character.is_uppercase() && previous.is_lowercase()) {
-            words.push(String::new());
+            words.push(std::mem::take(&mut word));
         }
-        words
-            .last_mut()
-            .into_iter()
-            .for_each(|word| word.extend(character.to_lowercase().filter(|c| c.is_alphanumeric())));
+        if character.is_alphanumeric() {
+            word.extend(character.to_lowercase());
+        }
         previous = character;
     }
+    words.push(word);
     words
 }

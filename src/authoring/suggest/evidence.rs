@@ -26,7 +26,8 @@ impl Evidence {
 
     fn walk(&self, node: &Value, parts: &mut Vec<Part>, found: &mut Vec<Vec<Part>>) {
         if node.as_object().is_some_and(|map| self.reaches_pods(map)) {
-            return found.push(parts.clone());
+            found.push(parts.clone());
+            return;
         }
         let members = node.as_object().into_iter().flatten().map(|(name, child)| (Part::Name(name.clone()), child));
         let entries = node.as_array().into_iter().flatten().map(|child| (Part::Entry, child));
@@ -40,8 +41,9 @@ impl Evidence {
     fn reaches_pods(&self, map: &Map<String, Value>) -> bool {
         // Operators that copy annotations leave kubectl's out.
         let own: Vec<_> = map.iter().filter(|(key, _)| !key.starts_with("kubectl.kubernetes.io/")).collect();
-        let templates = self.workloads.iter().map(|workload| &workload["spec"]["template"]["metadata"]["annotations"]);
-        !own.is_empty() && templates.into_iter().any(|pods| own.iter().all(|(key, value)| pods.get(key) == Some(value)))
+        let mut templates =
+            self.workloads.iter().map(|workload| &workload["spec"]["template"]["metadata"]["annotations"]);
+        !own.is_empty() && templates.any(|pods| own.iter().all(|(key, value)| pods.get(key) == Some(value)))
     }
 
     /// The key of a workload's label that has this value.

@@ -17,7 +17,7 @@ pub struct Suggestion<'a> {
     crd: &'a Crd,
     schema: &'a Value,
     evidence: &'a [Evidence],
-    /// Best first; never empty.
+    /// The best comes first, and there is at least one.
     candidates: Vec<Candidate>,
 }
 
@@ -27,15 +27,19 @@ impl<'a> Suggestion<'a> {
         let (_, schema) = crd.version(None)?;
         let mut candidates = candidate::in_schema(schema);
         for seen in evidence.iter().flat_map(Evidence::copied_maps) {
-            match candidates.iter_mut().find(|candidate| candidate.covers(&seen)) {
-                Some(candidate) => candidate.is_seen = true,
-                None => candidates.extend(Candidate::seen(seen)),
+            if let Some(candidate) = candidates.iter_mut().find(|candidate| candidate.covers(&seen)) {
+                candidate.is_seen = true;
+            } else if let Some(candidate) = Candidate::seen(seen) {
+                candidates.push(candidate);
             }
         }
         candidates.sort_by_cached_key(|candidate| {
             (Reverse((candidate.is_seen, candidate.score)), candidate.optional_template(schema).is_some())
         });
-        (!candidates.is_empty()).then_some(Self { crd, schema, evidence, candidates })
+        if candidates.is_empty() {
+            return None;
+        }
+        Some(Self { crd, schema, evidence, candidates })
     }
 }
 
@@ -55,7 +59,9 @@ impl fmt::Display for Suggestion<'_> {
         }
         writeln!(f, "rules:")?;
         let chosen = self.chosen();
-        chosen.iter().try_for_each(|candidate| self.write_rule(f, candidate, chosen.len() > 1))?;
+        for candidate in &chosen {
+            self.write_rule(f, candidate, chosen.len() > 1)?;
+        }
         let others = self.candidates.iter().filter(|other| chosen.iter().all(|used| used.parts != other.parts));
         for (position, other) in others.take(MAX_OTHERS).enumerate() {
             let heading = if position == 0 { "# Less likely, best first:\n" } else { "" };
@@ -85,9 +91,11 @@ impl Suggestion<'_> {
                 .push("A weak guess: such a field may reach only other objects, or running pods, and restart nothing.");
         }
         let mut required = None;
-        if let (true, [_, Part::Name(name), ..]) = (is_component, &candidate.parts[..]) {
+        if is_component && let [_, Part::Name(name), ..] = &candidate.parts[..] {
             let label = self.evidence.iter().find_map(|evidence| evidence.label_with(name));
-            notes.extend(label.is_none().then_some("The label is a guess: compare it with the workload's."));
+            if label.is_none() {
+                notes.push("The label is a guess: compare it with the workload's.");
+            }
             lines.push(format!("workload: {{labels: {{{}: {}}}}}", scalar(label.unwrap_or(USUAL_LABEL)), scalar(name)));
             required = Some(2);
         }
@@ -115,14 +123,18 @@ impl Suggestion<'_> {
             let path = format!("${}", steps.concat());
             if path.contains(": ") || path.contains(" #") { Value::from(path).to_string() } else { path }
         };
-        lines.extend(required.map(|depth| format!("requires: {}", path(&steps[..depth]))));
+        if let Some(depth) = required {
+            lines.push(format!("requires: {}", path(&steps[..depth])));
+        }
         lines.push(format!("path: {}", path(&steps)));
-        notes.iter().try_for_each(|note| writeln!(f, "  # {note}"))?;
+        for note in notes {
+            writeln!(f, "  # {note}")?;
+        }
         writeln!(f, "  - {}", lines.join("\n    "))
     }
 }
 
-/// Quoted unless YAML reads it back as the same text.
+/// Quotes the text, unless YAML would read it back unchanged.
 fn scalar(text: &str) -> String {
     let is_plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b))
         && serde_saphyr::from_str::<Value>(text).is_ok_and(|read| read == text);

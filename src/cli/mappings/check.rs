@@ -35,7 +35,8 @@ pub async fn run(
     in_force: Catalog,
     client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
 ) -> anyhow::Result<ExitCode> {
-    let mut mappings: Vec<Arc<Mapping>> = in_force.iter().filter(|_| args.files.is_empty()).cloned().collect();
+    let mut mappings: Vec<Arc<Mapping>> =
+        if args.files.is_empty() { in_force.iter().cloned().collect() } else { Vec::new() };
     let mut findings = Vec::new();
     for loaded in load(&args.files) {
         mappings.extend(loaded.catalog.iter().cloned());
@@ -51,7 +52,7 @@ pub async fn run(
     if crds.is_ok() || !findings.is_empty() {
         match args.output {
             Format::Json => output::json(&findings)?,
-            Format::Text => output::text(&report(&findings, mappings.len()))?,
+            Format::Text => output::text(&as_text(&findings, mappings.len()))?,
         }
     }
     crds?;
@@ -65,7 +66,9 @@ async fn crds(
 ) -> anyhow::Result<Vec<Crd>> {
     if let Some(path) = &args.crds {
         let files = CrdFiles::read(path)?;
-        files.skipped.iter().for_each(|problem| eprintln!("warning: skipped {problem}"));
+        for problem in &files.skipped {
+            eprintln!("warning: skipped {problem}");
+        }
         return Ok(files.crds);
     }
     let is_mapped = |crd: &Crd| mappings.iter().any(|mapping| *mapping.kind() == crd.kind);
@@ -74,11 +77,16 @@ async fn crds(
 }
 
 fn unreadable(problem: &Problem) -> Finding {
-    let (kind, path) = Default::default();
-    Finding { kind, path, origin: problem.file.clone(), verdict: Verdict::Invalid, message: problem.to_string() }
+    Finding {
+        kind: String::new(),
+        path: String::new(),
+        origin: problem.file.clone(),
+        verdict: Verdict::Invalid,
+        message: problem.to_string(),
+    }
 }
 
-fn report(findings: &[Finding], kinds: usize) -> String {
+fn as_text(findings: &[Finding], kinds: usize) -> String {
     let (mut text, mut counts) = (String::new(), BTreeMap::<Verdict, usize>::new());
     for finding in findings {
         *counts.entry(finding.verdict).or_default() += 1;

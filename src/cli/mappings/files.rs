@@ -7,13 +7,16 @@ use crate::mapping::{self, Catalog, Folders, Loaded, Problem};
 /// The mappings of each file or folder named, apart, so that two versions of one kind can both be checked.
 pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = Loaded> {
     paths.iter().map(|path| {
-        let from_folder = path.is_dir().then(|| Folders::new(Catalog::default(), vec![path.clone()]).reread());
-        let mut loaded = from_folder.flatten().unwrap_or_else(|| load_file(path));
+        let mut loaded = if path.is_dir() { load_folder(path) } else { load_file(path) };
         if loaded.problems.is_empty() && loaded.catalog.iter().next().is_none() {
             loaded.problems.push(Problem::new(path.display(), "holds no mapping; `mappings suggest` writes one"));
         }
         loaded
     })
+}
+
+fn load_folder(path: &Path) -> Loaded {
+    Folders::new(Catalog::default(), vec![path.to_owned()]).reread().expect("the first reading always gives a result")
 }
 
 fn load_file(path: &Path) -> Loaded {

@@ -34,7 +34,9 @@ enum Format {
 pub fn run(args: &Args, in_force: Catalog) -> anyhow::Result<()> {
     let mut catalog = if args.files.is_empty() { in_force } else { Catalog::default() };
     for loaded in load(&args.files) {
-        loaded.problems.into_iter().try_for_each(Err)?;
+        if let Some(problem) = loaded.problems.into_iter().next() {
+            return Err(problem.into());
+        }
         catalog.extend(loaded.catalog.iter().cloned());
     }
     for (kind, plural) in rbac::assumed_plurals(&catalog) {

@@ -1,4 +1,4 @@
-//! The smallest resource that a real CRD accepts and a given rule applies to.
+//! The smallest or the fullest resource that a real CRD accepts and a given rule applies to.
 
 use e2e::api::{Refusal, Verb};
 use e2e::prelude::*;
@@ -6,17 +6,31 @@ use e2e::prelude::*;
 /// What every label in a path's variable or a pattern is given.
 const WORD: &str = "sample";
 
+/// Which of its schema's fields a sample has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fields {
+    Required,
+    All,
+}
+
 pub struct Sample {
     pub name: String,
     url: String,
     before: Value,
     /// The keys from the root to where the rule must write; `0` enters a list.
     expected: Vec<String>,
-    seed: Value,
+    rule: Value,
 }
 
 impl Sample {
-    pub fn create(ns: &Namespace, name: &str, mapping: &Value, rule: &Value, crd: &Value) -> Result<Self, Refusal> {
+    pub fn create(
+        ns: &Namespace,
+        name: &str,
+        mapping: &Value,
+        rule: &Value,
+        crd: &Value,
+        fields: Fields,
+    ) -> Result<Self, Refusal> {
         let (version, schema) = version(mapping, crd);
         let (owner, path) = (&mapping["owner"], rule["path"].as_str().unwrap_or(text(&rule["field"])));
         let mut sample = object(&format!("{}/{version}", text(&owner["group"])), text(&owner["kind"]), name).auto();
@@ -32,9 +46,12 @@ impl Sample {
         }
         let is = |value: &Value| if value.is_null() { json!({}) } else { value.clone() };
         let namespace = json!(ns.name);
-        let (when, nothing) = (&rule["when"], &Value::Null);
+        let when = &rule["when"];
+        let tested = if when["atLeast"].is_string() { &when["atLeast"] } else { &when["equals"] };
+        // The only `unless` of the catalog is for a required map that is empty.
+        let required = if rule["unless"].is_null() { Value::Null } else { json!({WORD: WORD}) };
         for (path, value) in
-            [(&rule["requires"], nothing), (&when["path"], &when["equals"]), (&mapping["namespace"], &namespace)]
+            [(&rule["requires"], &required), (&when["path"], tested), (&mapping["namespace"], &namespace)]
         {
             if let Some(node) = path.as_str().map(|path| reach(&mut sample, &keys(path))).filter(|node| node.is_null())
             {
@@ -48,6 +65,15 @@ impl Sample {
             sample = sample.with(json!({"spec": {"workloadRef": reference, "template": null}}));
         }
         complete(&mut sample, schema);
+        if fields == Fields::All {
+            let smallest = sample["spec"].clone();
+            fill(&mut sample["spec"], &schema["properties"]["spec"]);
+            // The controller has to understand these two, so they cannot hold just any value.
+            if mapping["workload"]["selector"].is_array() {
+                let kept = json!({"selector": smallest["selector"], "workloadRef": smallest["workloadRef"]});
+                sample = sample.with(json!({"spec": {"selector": null}})).with(json!({"spec": kept}));
+            }
+        }
 
         let resource = ns.api().resource_of(&sample);
         let before = ns.api().attempt(Verb::Create, &resource.collection(&ns.name), &sample)?;
@@ -65,13 +91,18 @@ impl Sample {
                 object("v1", "Pod", name).owned_by(&before).with(json!({"metadata": {"labels": labels}, "spec": spec})),
             );
         }
-        expected.extend(rule.get("path").map(|_| rule["key"].as_str().unwrap_or(STAMP).to_owned()));
-        Ok(Self { name: name.into(), url: resource.path(&ns.name, name), before, expected, seed: rule["seed"].clone() })
+        if rule["path"].is_string() {
+            expected.push(rule["key"].as_str().unwrap_or(STAMP).replace("${workload}", name));
+        }
+        Ok(Self { name: name.into(), url: resource.path(&ns.name, name), before, expected, rule: rule.clone() })
     }
 
     /// Whether the resource has changed. If so, asserts that it gained the rule's value and no other.
     pub fn assert_patched_if_changed(&self, ns: &Namespace) -> bool {
-        let content = |object: &Value| json!({"spec": object["spec"], "metadata": {"annotations": object["metadata"]["annotations"]}});
+        let content = |object: &Value| {
+            let bookkeeping = json!({"resourceVersion": null, "generation": null, "managedFields": null});
+            object.clone().with(json!({"metadata": bookkeeping}))
+        };
         let (mut wanted, mut now) =
             (content(&self.before), content(&ns.api().request(Verb::Get, &self.url, &Value::Null)));
         if now == wanted {
@@ -79,11 +110,14 @@ impl Sample {
         }
         let value = reach(&mut now, &self.expected).clone();
         assert!(value.is_string(), "{} has nothing at {:?}: {now}", self.name, self.expected);
+        if let Some(also) = self.rule["also"].as_str() {
+            *reach(&mut wanted, &keys(also)) = value.clone();
+        }
         *reach(&mut wanted, &self.expected) = value;
         if let Some(node) =
-            self.seed["path"].as_str().map(|path| reach(&mut wanted, &keys(path))).filter(|node| node.is_null())
+            self.rule["seed"]["path"].as_str().map(|path| reach(&mut wanted, &keys(path))).filter(|node| node.is_null())
         {
-            *node = self.seed["value"].clone();
+            *node = self.rule["seed"]["value"].clone();
         }
         assert_eq!(now, wanted, "{}", self.name);
         true
@@ -113,7 +147,7 @@ fn idle(kind: &str, name: &str) -> Value {
 /// What a schema's `required` does not tell.
 fn needed_by(kind: &str, name: &str) -> Value {
     let spec = match kind {
-        "Rollout" => idle("Deployment", name)["spec"].clone(),
+        "Rollout" | "CloneSet" | "StatefulSet" => idle("Deployment", name)["spec"].clone(),
         "CassandraDatacenter" => json!({"serverVersion": "4.1.0"}),
         "DataPlane" => {
             json!({"deployment": {"podTemplateSpec": {"spec": {"containers": [{"name": "proxy", "image": "kong:3"}]}}}})
@@ -184,5 +218,63 @@ fn complete(value: &mut Value, schema: &Value) {
             members.iter_mut().for_each(|(name, member)| complete(member, &schema["properties"][name]));
         }
         _ => {}
+    }
+}
+
+/// Adds every field that the schema allows, at every depth, with one entry in each list and map.
+fn fill(value: &mut Value, schema: &Value) {
+    if value.is_null() {
+        *value = match text(&schema["type"]) {
+            "string" => "other".into(),
+            // `true` would pause some kinds.
+            "boolean" => false.into(),
+            "integer" | "number" => 1.into(),
+            "array" => json!([]),
+            _ if schema["x-kubernetes-int-or-string"] == true => 1.into(),
+            _ => json!({}),
+        };
+    }
+    match value {
+        Value::Array(entries) => {
+            if entries.is_empty() {
+                entries.push(Value::Null);
+            }
+            for entry in entries {
+                fill(entry, &schema["items"]);
+            }
+        }
+        Value::Object(members) => {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                fill(members.entry(name).or_insert(Value::Null), field);
+            }
+            if schema["additionalProperties"].is_object() {
+                fill(members.entry("other").or_insert(Value::Null), &schema["additionalProperties"]);
+            } else if schema["x-kubernetes-preserve-unknown-fields"] == true {
+                members.insert("undeclared".into(), "other".into());
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Removes a schema's checks of values, and keeps its structure.
+pub fn remove_checks(schema: &mut Value) {
+    const CHECKS: &str = "allOf anyOf oneOf not enum format pattern minimum maximum exclusiveMinimum exclusiveMaximum \
+                          multipleOf minLength maxLength minItems maxItems minProperties maxProperties \
+                          x-kubernetes-validations";
+    let Some(keywords) = schema.as_object_mut() else { return };
+    for check in CHECKS.split_whitespace() {
+        keywords.remove(check);
+    }
+    for (keyword, inner) in keywords {
+        match (keyword.as_str(), inner) {
+            ("properties", Value::Object(fields)) => {
+                for field in fields.values_mut() {
+                    remove_checks(field);
+                }
+            }
+            ("items" | "additionalProperties", inner) => remove_checks(inner),
+            _ => {}
+        }
     }
 }

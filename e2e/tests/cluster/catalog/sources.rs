@@ -8,7 +8,7 @@ use super::stand_in::{Operator, installed, loosely_owned, operate, pod_annotatio
 const HOLD: &str = "operator-reloader.io/hold";
 
 #[track_caller]
-fn assert_no_restart(controller: &Controller, pods: &Pods, change: impl FnOnce()) {
+pub fn assert_no_restart(controller: &Controller, pods: &Pods, change: impl FnOnce()) {
     let writes = controller.writes();
     change();
     controller.settle();

@@ -110,7 +110,7 @@ fn a_stock_kafka_node_pool_rolls_without_a_template_once_its_kafka_resumes() {
 const BALANCER: &str = "example.com/load-balancer";
 
 /// It copies `spec.infrastructure.annotations` to all that it makes or, without that map, the Gateway's own.
-fn istio(operator: &mut Operator, gateway: &Value) {
+pub fn istio(operator: &mut Operator, gateway: &Value) {
     let annotations =
         gateway.pointer("/spec/infrastructure/annotations").unwrap_or(&gateway["metadata"]["annotations"]);
     let name = format!("{}-istio", text(&gateway["metadata"]["name"]));
@@ -122,7 +122,7 @@ fn istio(operator: &mut Operator, gateway: &Value) {
 }
 
 /// The API server admits a CRD of this group only with an annotation.
-fn gateway(ns: &Namespace, name: &str) -> Value {
+pub fn gateway(ns: &Namespace, name: &str) -> Value {
     let kind = OwnerKind::new("gateway.networking.k8s.io", "Gateway");
     ns.cluster.install_crd(&kind.crd().annotated("api-approved.kubernetes.io", "unapproved, for tests"));
     kind.named(name).auto().with(json!({"spec": {"gatewayClassName": "istio"}}))
@@ -147,15 +147,31 @@ fn an_istio_gateway_rolls_and_its_load_balancer_keeps_its_annotations() {
 }
 
 #[test]
-fn a_workload_under_a_gateway_that_may_not_be_read_is_stamped_itself() {
+fn under_an_owner_that_may_not_be_read_a_workload_is_stamped_only_if_the_mapping_is_optional() {
     let ns = scene("no-gateways", &["db"]);
     let _operator = operate(&ns, gateway(&ns, "edge"), istio);
     let pods = ns.running("edge-istio", 1);
     let launch = ns.controller();
     let identity = Identity::new(&launch.state, "earlier-roles");
-    let groups = ["", "apps", "batch", "coordination.k8s.io", "events.k8s.io", "core.strimzi.io", "postgresql.cnpg.io"];
+    let groups = [
+        "",
+        "apps",
+        "batch",
+        "coordination.k8s.io",
+        "events.k8s.io",
+        "core.strimzi.io",
+        "postgresql.cnpg.io",
+        "apps.kruise.io",
+    ];
     identity.grant(json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]));
     let controller = launch.identity(&identity).start();
+    let failures = || controller.metric("operator_reloader_targets", &["state=\"Failed\""]);
+    until("the owner to be reported as unreadable", || failures() == 1.0);
+    let mapping = json!({"apiVersion": "operator-reloader.io/v1", "kind": "Mapping", "optional": true,
+                         "owner": {"group": "gateway.networking.k8s.io", "kind": "Gateway"},
+                         "rules": [{"path": "metadata.annotations"}]});
+    let controller = controller.stop().mapping("gateway.json", mapping).start();
+    controller.recorded("edge-istio");
 
     set(&ns, "db", "2");
 

@@ -1,0 +1,19 @@
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: cluster.redpanda.com, kind: Redpanda, plural: redpandas}
+paused:
+  - path: $.metadata.annotations['cluster.redpanda.com/managed']
+    equals: "false"
+rules:
+  # The Redpanda owns the StatefulSets of its NodePools too, and its template does not reach those.
+  - workload: {kind: StatefulSet, labels: {cluster.redpanda.com/nodepool-name: "*"}}
+    action: evict
+  # Where this deprecated map is set, it replaces the template's.
+  - workload: {kind: StatefulSet}
+    requires: $.spec.clusterSpec.statefulset.annotations
+    path: $.spec.clusterSpec.statefulset.annotations
+  - workload: {kind: StatefulSet}
+    path: $.spec.clusterSpec.statefulset.podTemplate.annotations
+  - workload: {kind: Deployment}
+    requires: $.spec.clusterSpec.console
+    path: $.spec.clusterSpec.console.podAnnotations
