@@ -1,4 +1,5 @@
-//! Every metric. No label takes a value that users' objects choose freely, except the namespace where asked for.
+//! Every metric. No label takes a value that users' objects choose freely, except in a capped number of series
+//! for the targets that are not current, and the namespace where asked for.
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
 
@@ -25,6 +26,7 @@ pub struct Metrics {
     registry: Registry,
     by_namespace: bool,
     targets: Family<Labels, Gauge>,
+    pub target_stale: Family<Labels, Gauge<f64, AtomicU64>>,
     pub oldest_stale: Gauge<f64, AtomicU64>,
     /// Without labels, but absent while no stale pod holds a certificate.
     pub stale_certificate: Family<Labels, Gauge>,
@@ -95,6 +97,11 @@ impl Metrics {
         let metrics = Self {
             by_namespace,
             targets: add(ours, "targets", "Targets by state and reason"),
+            target_stale: add(
+                ours,
+                "target_stale_seconds",
+                "Age of the change that a target which is not current waits for",
+            ),
             oldest_stale: add(ours, "oldest_stale_seconds", "Age of the oldest change that has not reached its pods"),
             stale_certificate: add(
                 ours,
@@ -134,7 +141,9 @@ impl Metrics {
 
     pub fn count_targets(&self, reasons: impl Iterator<Item = Reason>) {
         let mut counts: BTreeMap<Reason, i64> = Reason::ALL.iter().map(|reason| (*reason, 0)).collect();
-        reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
+        for reason in reasons {
+            *counts.entry(reason).or_default() += 1;
+        }
         for (reason, count) in counts {
             self.targets
                 .get_or_create(&labels([("state", &reason.state().to_string()), ("reason", &reason.to_string())]))

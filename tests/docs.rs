@@ -98,6 +98,7 @@ fn the_reference_has_exactly_the_metrics() {
     metrics.count_reload(&ObjectKey::new(&kind, "shop", "web"), "done", Some(Duration::ZERO));
     metrics.count_request("get", "GET", "host", "200", Duration::ZERO);
     metrics.watch_up.get_or_create(&watch_labels(&WatchId { kind, namespace: None })).set(1);
+    metrics.target_stale.get_or_create(&labels([("any", "label")])).set(1.0);
     metrics.stale_certificate.get_or_create(&labels([])).set(1);
     for family in [&metrics.watch_restarts, &metrics.reloader.errors, &metrics.reloader.events] {
         family.get_or_create(&labels([("any", "label")])).inc();

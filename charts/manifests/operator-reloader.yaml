@@ -118,6 +118,9 @@ rules:
   - apiGroups: [operator-reloader.io]
     resources: [reloadreports]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
@@ -344,6 +347,19 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: "operator-reloader:operator-reloader:operators"
+  labels:
+    app.kubernetes.io/instance: operator-reloader
+    app.kubernetes.io/name: operator-reloader
+    app.kubernetes.io/version: 0.1.0
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels:
+        operator-reloader.io/aggregate-to-controller: "true"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: "operator-reloader:operator-reloader:view"
   labels:
     app.kubernetes.io/instance: operator-reloader
@@ -367,6 +383,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: "operator-reloader:operator-reloader"
+subjects:
+  - kind: ServiceAccount
+    name: "operator-reloader"
+    namespace: "operator-reloader"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "operator-reloader:operator-reloader:operators"
+  labels:
+    app.kubernetes.io/instance: operator-reloader
+    app.kubernetes.io/name: operator-reloader
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "operator-reloader:operator-reloader:operators"
 subjects:
   - kind: ServiceAccount
     name: "operator-reloader"
@@ -401,6 +434,21 @@ rules:
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "operator-reloader:view"
+  namespace: "operator-reloader"
+  labels:
+    app.kubernetes.io/instance: operator-reloader
+    app.kubernetes.io/name: operator-reloader
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["operator-reloader"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: "operator-reloader-state"
@@ -417,6 +465,24 @@ subjects:
   - kind: ServiceAccount
     name: "operator-reloader"
     namespace: "operator-reloader"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "operator-reloader:view"
+  namespace: "operator-reloader"
+  labels:
+    app.kubernetes.io/instance: operator-reloader
+    app.kubernetes.io/name: operator-reloader
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "operator-reloader:view"
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: "system:authenticated"
 ---
 apiVersion: v1
 kind: Service

@@ -42,14 +42,17 @@ existingMappingConfigMaps: []
 policies: {}
 
 evictions:
-  # -- Grant the right to evict pods, which `strategy: evict` and `settings.onRevert: evict` need.
-  enabled: false
+  # -- Grant the right to evict pods, which `strategy: evict` and the answer to a reverted stamp need.
+  enabled: true
 
 reports:
   # -- Grant the right to keep a ReloadReport in each namespace, and let the `view` role read it.
   enabled: true
   # -- Install its CRD, unless another installation has or `scope.namespaces` is set.
   installCRD: true
+  # -- Groups that may read the Lease, by which a tenant's `status` tells whether the controller runs.
+  # @schema {"items": {"type": "string"}}
+  leaseReaders: [system:authenticated]
 
 # Each of these is the flag of the same name.
 settings:
@@ -206,6 +209,8 @@ rbac:
   create: true
   # -- More rules for the watched scope, as `operator-reloader mappings rbac` prints them.
   extraRules: []
+  # -- Also grant every ClusterRole labelled `operator-reloader.io/aggregate-to-controller: "true"`, unless `scope.namespaces` is set.
+  aggregate: true
 
 metrics:
   # -- The port of `/metrics` and the probes.
@@ -251,8 +256,8 @@ prometheusRule:
   alertLabels: {severity: warning}
   # -- How long pods may be stale before an alert. Make it longer than your longest hold or gap between windows.
   staleSeconds: 3600
-  # -- Where your team reads the troubleshooting page. Each alert links to a section of it.
-  runbookUrl: docs/troubleshooting.md
+  # -- Where your team reads the troubleshooting page. If set, each alert links to a section of it.
+  runbookUrl: ""
 
 dashboard:
   # -- Create a ConfigMap with the Grafana dashboard.

@@ -38,11 +38,12 @@ pub fn documents(yaml: &str) -> Vec<Value> {
     documents.into_iter().filter(Value::is_object).collect()
 }
 
-/// The only object of this kind, apart from the role that is for users.
+/// The only object of this kind, apart from the roles that are for users and that others aggregate into.
 #[track_caller]
 pub fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
-    let is_for_users = |object: &Value| object["metadata"]["name"].as_str().is_some_and(|name| name.ends_with(":view"));
-    match objects.iter().filter(|object| object["kind"] == kind && !is_for_users(object)).collect::<Vec<_>>()[..] {
+    let is_extra =
+        |object: &Value| [":view", ":operators"].iter().any(|end| text(&object["metadata"]["name"]).ends_with(end));
+    match objects.iter().filter(|object| object["kind"] == kind && !is_extra(object)).collect::<Vec<_>>()[..] {
         [object] => object,
         ref found => panic!("the chart rendered {} of kind {kind}", found.len()),
     }

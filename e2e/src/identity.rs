@@ -43,6 +43,10 @@ impl Identity {
         let role = chart::only(&RELEASE, "Role")["rules"].to_string().replace("the-instance", instance);
         state.apply(object(RBAC, "Role", instance).with(json!({"rules": role.parse::<Value>().expect("rules")})));
         identity.bind("RoleBinding", instance, "Role", instance);
+        for for_tenants in RELEASE.iter().filter(|object| object["metadata"]["name"] == "the-instance:view") {
+            let object: Value = for_tenants.to_string().replace("the-instance", instance).parse().expect("an object");
+            state.apply(object.with(json!({"metadata": {"namespace": state.name}})));
+        }
         identity.bind("ClusterRoleBinding", &identity.invented_binding(), "ClusterRole", INVENTED);
         identity.set_cluster_rules(chart::only(&RELEASE, "ClusterRole")["rules"].clone());
         until("the rights to be in force", || identity.may("create", "", "configmaps", &state.name));

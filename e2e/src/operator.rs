@@ -20,6 +20,8 @@ pub struct OwnerKind {
     pub namespaced: bool,
     /// What should exist for one owner. An owner with `spec.paused` is left alone.
     pub render: fn(&Value) -> Vec<Value>,
+    /// A pod annotation that it carries over from the live workload, as some operators do for Reloader's.
+    pub kept_annotation: Option<&'static str>,
 }
 
 impl OwnerKind {
@@ -33,6 +35,7 @@ impl OwnerKind {
             plural,
             namespaced: true,
             render: render_embedded,
+            kept_annotation: None,
         }
     }
 
@@ -157,8 +160,13 @@ impl Reconciler {
                 return Ok(());
             }
             Ok(live) => {
-                let update =
+                let mut update =
                     wanted.clone().with(json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}));
+                if let Some(key) = self.kind.kept_annotation
+                    && let Some(value) = live["spec"]["template"]["metadata"]["annotations"][key].as_str()
+                {
+                    update = update.pod_annotated(key, value);
+                }
                 self.api.attempt(Verb::Replace, &path, &update)?
             }
             Err(refusal) if refusal.code == 404 => {

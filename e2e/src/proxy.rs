@@ -43,6 +43,8 @@ pub struct Call<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub watch: bool,
+    /// It asks for an answer without spec or data.
+    pub metadata_only: bool,
 }
 
 impl Call<'_> {
@@ -137,7 +139,10 @@ impl Relay {
         let watch =
             request.uri().query().is_some_and(|query| query.contains("watch=true") || query.contains("watch=1"));
         let interruptions = self.interruptions.subscribe();
-        let fault = self.rule.lock().unwrap()(&Call { method: request.method().as_str(), path: &path, watch });
+        let accepted = request.headers().get("accept").and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let metadata_only = accepted.contains("as=PartialObjectMetadata");
+        let fault =
+            self.rule.lock().unwrap()(&Call { method: request.method().as_str(), path: &path, watch, metadata_only });
         self.injected.lock().unwrap().extend(fault);
         let status = |code: u16, reason: &str| json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "injected"});
         let response = Response::builder().header("content-type", "application/json");

@@ -42,6 +42,11 @@ impl User {
         user
     }
 
+    /// Its name, for `--as`.
+    pub fn name(&self) -> &str {
+        &self.identity.user
+    }
+
     fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join("kubeconfig")
     }
@@ -59,9 +64,9 @@ impl User {
         self.home.cluster.requests_by(&self.identity.user)
     }
 
-    /// Each write that was tried, as `PLURAL/NAME`.
+    /// Each write that was tried, as `PLURAL/NAME`. Events are left out.
     pub fn writes(&self) -> Vec<String> {
-        let writes = self.requests().into_iter().filter(Request::is_write);
+        let writes = self.requests().into_iter().filter(|request| request.is_write() && request.resource != "events");
         writes.map(|request| format!("{}/{}", request.resource, request.name)).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use super::{Api, Error, credentials, kubeconfig::config};
+use super::{Api, Error, Writer, credentials, kubeconfig::config};
 use crate::{metrics::Metrics, model::back_off, settings::Common};
 
 /// A network that is still coming up, as in a new pod, gets a moment.
@@ -12,11 +12,19 @@ const TRIES: u32 = 4;
 
 /// For the commands that need only a few plain requests.
 pub async fn client(common: &Common) -> Result<kube::Client> {
-    Ok(Api::connect(common, Metrics::new(false).into()).await?.client.clone())
+    Ok(Api::for_command(common).await?.client.clone())
 }
 
 impl Api {
-    pub async fn connect(common: &Common, metrics: Arc<Metrics>) -> Result<Arc<Self>> {
+    pub async fn for_controller(common: &Common, metrics: Arc<Metrics>) -> Result<Arc<Self>> {
+        Self::connect(common, metrics, Writer::Controller).await
+    }
+
+    pub async fn for_command(common: &Common) -> Result<Arc<Self>> {
+        Self::connect(common, Metrics::new(false).into(), Writer::Person).await
+    }
+
+    async fn connect(common: &Common, metrics: Arc<Metrics>, writer: Writer) -> Result<Arc<Self>> {
         let config = config(common).await?;
         let url = config.cluster_url.clone();
         let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.host());
@@ -26,7 +34,7 @@ impl Api {
             client: credentials::client(config)?,
             host: url.host().map(|host| format!("{host}:{}", url.port_u16().unwrap_or(443))).unwrap_or_default(),
             timeout: common.request_timeout,
-            without_replica_sets: Default::default(),
+            writer,
             metrics,
             resources: Default::default(),
             leading_until: Default::default(),

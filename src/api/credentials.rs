@@ -1,32 +1,47 @@
 //! Logs in as the kubeconfig's user. No error quotes a token or a plugin's output.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow};
-use http::{HeaderValue, Request, header};
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
     client::{AuthError, Body, ClientBuilder},
     config::AuthInfo,
 };
 use secrecy::ExposeSecret;
-use tower::util::MapRequestLayer;
+use tower::util::{MapRequestLayer, MapResponseLayer};
 
-use super::tls::TlsFailure;
+use super::{lock, tls::TlsFailure};
+
+/// The kubelet rotates a token many minutes before it expires.
+const REREAD_TOKEN: Duration = Duration::from_secs(10);
 
 /// Renewing it here would spend the refresh token, and so log kubectl out.
 const RENEW: &str = "the id-token of the oidc auth provider is missing or has expired; run `kubectl get --raw /api` to \
                      renew it, or use an exec plugin such as kubelogin";
 
 pub(super) fn client(mut config: Config) -> Result<Client> {
-    let mut token = Token::take(&mut config.auth_info)?;
+    let token = Token::take(&mut config.auth_info)?;
     let user = config.auth_info.clone();
     let builder = ClientBuilder::try_from(config).map_err(|error| explained(&error, &user))?;
+    let Some(token) = token.map(|token| Arc::new(Mutex::new(token))) else { return Ok(builder.build()) };
+    let sent = token.clone();
     let log_in = MapRequestLayer::new(move |mut request: Request<Body>| {
-        request.headers_mut().extend(token.as_mut().map(|token| (header::AUTHORIZATION, token.header())));
+        request.headers_mut().insert(header::AUTHORIZATION, lock(&sent).header());
         request
     });
-    Ok(builder.with_layer(&log_in).build())
+    let notice_refusal = MapResponseLayer::new(move |response: Response<_>| {
+        if response.status() == StatusCode::UNAUTHORIZED {
+            lock(&token).reread_at = Instant::now();
+        }
+        response
+    });
+    Ok(builder.with_layer(&log_in).with_layer(&notice_refusal).build())
 }
 
 /// What to tell this user on a 401, where there is more to say than the server does.
@@ -35,10 +50,10 @@ pub(super) fn likely_refusal(user: &AuthInfo) -> Option<&'static str> {
 }
 
 /// kube keeps the line end after a token, and then fails or panics.
-#[derive(Clone)]
 struct Token {
     header: HeaderValue,
     file: Option<PathBuf>,
+    reread_at: Instant,
 }
 
 impl Token {
@@ -54,13 +69,16 @@ impl Token {
         };
         let place = file.as_deref().unwrap_or("the kubeconfig");
         let header = header.with_context(|| format!("cannot use the token in {place}"))?;
-        Ok(Some(Self { header, file: file.map(Into::into) }))
+        Ok(Some(Self { header, file: file.map(Into::into), reread_at: Instant::now() + REREAD_TOKEN }))
     }
 
     /// The file is rotated while we run. While it cannot be read, the last token stands.
     fn header(&mut self) -> HeaderValue {
-        if let Some(header) = self.file.as_ref().and_then(|file| bearer(&std::fs::read_to_string(file).ok()?).ok()) {
-            self.header = header;
+        if let Some(file) = self.file.as_ref().filter(|_| self.reread_at <= Instant::now()) {
+            self.reread_at = Instant::now() + REREAD_TOKEN;
+            if let Some(header) = std::fs::read_to_string(file).ok().and_then(|token| bearer(&token).ok()) {
+                self.header = header;
+            }
         }
         self.header.clone()
     }

@@ -116,6 +116,20 @@ impl Error {
         }
     }
 
+    /// Whether the object had changed, so that the write is worth making again from a fresh read.
+    pub fn is_outdated(&self) -> bool {
+        match self {
+            // A failed `test` and a wrong UID answer 422, but so does an admission policy.
+            Self::Status { code: 422, message, .. } => !message.contains("denied") && !message.starts_with(REFUSED),
+            other => matches!(other.code(), Some(404 | 409)),
+        }
+    }
+
+    /// Whether a disruption budget refused an eviction. Throttling answers 429 too.
+    pub fn is_disruption_budget(&self) -> bool {
+        matches!(self, Self::Status { code: 429, message, .. } if message.contains("disruption budget"))
+    }
+
     pub fn retry_after(&self) -> Duration {
         match self {
             Self::Status { retry_after: Some(wait), .. } => *wait,
@@ -140,15 +154,10 @@ impl<T> Tolerate<T> for Result<T, Error> {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let outdated = match &error {
-            // A failed `test` and a wrong UID answer 422, but so does an admission policy.
-            Error::Status { code: 422, message, .. } => !message.contains("denied") && !message.starts_with(REFUSED),
-            other => matches!(other.code(), Some(404 | 409)),
-        };
         Self {
             message: error.to_string(),
             retry_after: error.retry_after(),
-            outdated,
+            outdated: error.is_outdated(),
             deferred: matches!(error, Error::Busy(_)),
         }
     }

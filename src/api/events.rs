@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use kube::api::PostParams;
 use serde_json::{Value, json};
 
-use super::{Api, Error, discovery::collection, encode, error::Tolerate, metadata_only, writes::post_params};
-use crate::{engine::Report, index::MANAGER};
+use super::{Api, Error, discovery::collection, encode, error::Tolerate, metadata_only};
+use crate::{engine::Report, index::MANAGER, model::ObjectKey};
 
 const LONGEST_NOTE: usize = 1024;
 
@@ -23,12 +24,32 @@ fn in_core(mut event: Value) -> Value {
     event
 }
 
+pub(super) struct Event<'a> {
+    pub object: &'a ObjectKey,
+    pub uid: &'a str,
+    pub action: &'a str,
+    pub reason: &'a str,
+    pub is_warning: bool,
+    pub note: String,
+}
+
 impl Api {
     /// A repeat with the same `suffix` adds nothing.
     pub async fn record(&self, report: &Report, identity: &str, suffix: u64) -> Result<(), Error> {
-        let object = &report.object;
+        let event = Event {
+            object: &report.object,
+            uid: &report.uid,
+            action: "Reload",
+            reason: report.news.name(),
+            is_warning: report.is_warning(),
+            note: format!("{}: {}", report.status.reason, report.status.message),
+        };
+        self.create_event(&event, identity, suffix).await
+    }
+
+    pub(super) async fn create_event(&self, event: &Event<'_>, identity: &str, suffix: u64) -> Result<(), Error> {
+        let Event { object, uid, action, reason, is_warning, note } = event;
         let Some(resource) = self.known(&object.kind) else { return Ok(()) };
-        let note = format!("{}: {}", report.status.reason, report.status.message);
         let event = json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
@@ -36,24 +57,25 @@ impl Api {
             "eventTime": format!("{:.6}", jiff::Timestamp::now()),
             "reportingController": MANAGER,
             "reportingInstance": &identity[..identity.floor_char_boundary(128)],
-            "action": "Reload",
-            "reason": report.news.name(),
-            "type": if report.is_warning() { "Warning" } else { "Normal" },
+            "action": action,
+            "reason": reason,
+            "type": if *is_warning { "Warning" } else { "Normal" },
             "note": &note[..note.floor_char_boundary(LONGEST_NOTE)],
             "regarding": {
                 "apiVersion": resource.api_version,
                 "kind": object.kind.kind,
                 "namespace": object.namespace,
                 "name": object.name,
-                "uid": report.uid,
+                "uid": uid,
             },
         });
         // That is where the API server wants the Events of a cluster-scoped object.
         let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
+        let params = PostParams { field_manager: Some(self.writer.field_manager().into()), ..PostParams::default() };
         let create = async |is_core: bool| {
             let event = if is_core { in_core(event.clone()) } else { event.clone() };
             let events = collection(event["apiVersion"].as_str().unwrap_or_default(), namespace, "events");
-            self.write(metadata_only(events.create(&post_params(), encode(&event)))).await.unless(&[409])?;
+            self.write(metadata_only(events.create(&params, encode(&event)))).await.unless(&[409])?;
             CORE_WORKED.store(is_core, Relaxed);
             Ok::<_, Error>(())
         };

@@ -3,7 +3,7 @@
 //! A Job keeps its name, so it must go before its successor can come. A suspended copy holds its spec in between, and
 //! whoever finds that copy can finish the swap.
 
-use std::{sync::Once, time::Duration};
+use std::time::Duration;
 
 use kube::{
     api::{DeleteParams, GetParams, ListParams, Preconditions},
@@ -16,6 +16,7 @@ use super::{
     discovery::{collection, is_path_safe},
     encode,
     error::Tolerate,
+    list::Listing,
     writes::post_params,
 };
 use crate::{
@@ -31,7 +32,6 @@ const GENERATED_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 /// How often a deleted Job is looked for, over about three seconds, before a later attempt takes over.
 const LOOKS: u32 = 5;
-const PAGE: u32 = 100;
 
 fn jobs(namespace: &str) -> Request {
     collection("batch/v1", namespace, "jobs")
@@ -77,11 +77,6 @@ fn is_running_under(job: &Value, cron_job: &Value) -> bool {
         && !each(&job["status"]["conditions"]).any(is_end)
 }
 
-/// For a right that an older or narrower role lacks: the Job is started all the same.
-fn warn_once(once: &Once, error: &Error) {
-    once.call_once(|| tracing::warn!("a CronJob's concurrencyPolicy cannot be honoured in full: {error}"));
-}
-
 impl Api {
     async fn get(&self, objects: &Request, name: &str) -> Result<Option<Value>, Error> {
         self.read(objects.get(name, &GetParams::default())).await.unless(&[404])?.map(|body| decode(&body)).transpose()
@@ -113,8 +108,9 @@ impl Api {
         let mut result = create(&job).await;
         // OpenShift allows the field only to those who may edit the owner's finalizers.
         if matches!(&result, Err(Error::Status { code: 403, message, .. }) if message.contains("blockOwnerDeletion")) {
-            let owners = job["metadata"]["ownerReferences"].as_array_mut().into_iter().flatten();
-            owners.for_each(|owner| owner["blockOwnerDeletion"] = Value::Null);
+            for owner in job["metadata"]["ownerReferences"].as_array_mut().into_iter().flatten() {
+                owner["blockOwnerDeletion"] = Value::Null;
+            }
             result = create(&job).await;
         }
         result.unless(&[409]).map(drop)
@@ -122,38 +118,25 @@ impl Api {
 
     /// The name and UID of each. A CronJob's own status lacks those that it did not start on schedule.
     async fn running_jobs(&self, namespace: &str, cron_job: &Value) -> Result<Vec<[String; 2]>, Error> {
-        static WARNED: Once = Once::new();
-        let named = |job: &Value| ["name", "uid"].map(|field| text(&job[field]).to_owned());
-        let (mut running, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
-        loop {
-            let page: Value = match self.read(jobs(namespace).list(&params)).await {
-                Err(error) if error.code() == Some(403) => {
-                    warn_once(&WARNED, &error);
-                    return Ok(each(&cron_job["status"]["active"]).map(named).collect());
-                }
-                other => decode(&other?)?,
-            };
-            let its_own = each(&page["items"]).filter(|job| is_running_under(job, cron_job));
-            running.extend(its_own.map(|job| named(&job["metadata"])));
-            match text(&page["metadata"]["continue"]) {
-                "" => return Ok(running),
-                next => params = params.continue_token(next),
+        let (mut listing, mut running) =
+            (Listing::new(self, jobs(namespace), ListParams::default(), false), Vec::new());
+        while let Some(json) = listing.next().await? {
+            let job: Value = decode(json)?;
+            if is_running_under(&job, cron_job) {
+                running.push(["name", "uid"].map(|field| text(&job["metadata"][field]).to_owned()));
             }
         }
+        Ok(running)
     }
 
     /// Succeeds once the CronJob's `concurrencyPolicy` allows another Job.
     async fn make_room(&self, namespace: &str, cron_job: &Value) -> Result<(), Error> {
-        static WARNED: Once = Once::new();
         let policy @ ("Forbid" | "Replace") = text(&cron_job["spec"]["concurrencyPolicy"]) else { return Ok(()) };
         for [name, uid] in self.running_jobs(namespace, cron_job).await? {
             if policy == "Forbid" {
                 return Err(Error::Busy(format!("concurrencyPolicy is Forbid, and Job {name} still runs")));
             }
-            match self.end_job(namespace, &name, &uid).await {
-                Err(error) if error.code() == Some(403) => warn_once(&WARNED, &error),
-                other => other?,
-            }
+            self.end_job(namespace, &name, &uid).await?;
         }
         Ok(())
     }
@@ -204,7 +187,9 @@ impl Api {
         self.end_job(namespace, name, uid).await?;
         let mut job = manifest(&copy, name);
         job["spec"]["suspend"] = false.into();
-        job["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(REPLACES));
+        if let Some(annotations) = job["metadata"]["annotations"].as_object_mut() {
+            annotations.remove(REPLACES);
+        }
         self.create_job(namespace, job).await?;
         self.delete_job(namespace, copy_name, text(&copy["metadata"]["uid"]), DeleteParams::background()).await
     }

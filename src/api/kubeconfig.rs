@@ -35,6 +35,12 @@ pub(super) async fn config(common: &Common) -> Result<Config> {
             })?
         }
     };
+    if let Some(user) = &common.as_user {
+        config.auth_info.impersonate = Some(user.clone());
+        config.auth_info.impersonate_groups = Some(common.as_group.clone());
+    } else if !common.as_group.is_empty() {
+        return Err(anyhow!("--as-group needs a user too; add --as"));
+    }
     config.default_retry = false;
     config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
     Ok(config)

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use http::header;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -13,7 +14,19 @@ use k8s_openapi::{
 use kube::{api::GetParams, core::Request};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Error, State, decode, discovery::collection, encode, error::Tolerate, lock, writes::post_params};
+use super::{
+    Api, Error, Installation, State, decode, discovery::collection, encode, error::Tolerate, lock, writes::post_params,
+};
+use crate::model::later;
+
+/// Whether some replica of an installation leads, as others see it. The later variants are the better news.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Leader {
+    Stopped,
+    /// Its Lease may not be read.
+    Hidden,
+    Running,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leadership {
@@ -36,10 +49,6 @@ fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-fn renewed(lease: &Lease) -> Option<Timestamp> {
-    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
-}
-
 /// `renewTime` is on its holder's clock, which must not be compared with the dates of objects.
 fn written(lease: &Lease) -> Option<Timestamp> {
     let dates = lease.metadata.managed_fields.iter().flatten().filter_map(|manager| Some(manager.time.as_ref()?.0));
@@ -50,27 +59,41 @@ fn stated_duration(lease: &Lease) -> Option<Duration> {
     Some(Duration::from_secs(lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok()?))
 }
 
-impl State {
-    fn leases(&self) -> Request {
-        collection("coordination.k8s.io/v1", &self.namespace, "leases")
-    }
+fn leases(namespace: &str) -> Request {
+    collection("coordination.k8s.io/v1", namespace, "leases")
+}
 
+impl State {
     async fn lease(&self, deadline: Duration) -> Result<Option<Lease>, Error> {
         let body = self
             .api
-            .send_within(self.leases().get(&self.instance, &GetParams::default()), deadline)
+            .send_within(leases(&self.namespace).get(&self.instance, &GetParams::default()), deadline)
             .await
             .unless(&[404])?;
         body.map(|body| decode(&body)).transpose()
     }
+}
 
-    /// When a leader last ran, and whether one seems to be running now.
-    pub async fn last_led(&self) -> Result<(Option<Timestamp>, bool), Error> {
-        let Some(lease) = self.lease(self.api.timeout).await? else { return Ok((None, false)) };
-        let expires = renewed(&lease)
-            .zip(stated_duration(&lease))
-            .map(|(renewed, duration)| crate::model::later(renewed, duration));
-        Ok((written(&lease), !holder(&lease).is_empty() && expires.is_some_and(|expires| expires > Timestamp::now())))
+impl Api {
+    /// The Lease's age is taken by the API server's dates, since the asker's clock may be anywhere.
+    pub async fn leader(&self, of: &Installation) -> Result<Leader, Error> {
+        let request = leases(&of.namespace).get(&of.instance, &GetParams::default());
+        let answer = match self.open("get", request, self.timeout).await {
+            Err(error) if error.code() == Some(403) => return Ok(Leader::Hidden),
+            Err(error) if error.code() == Some(404) => return Ok(Leader::Stopped),
+            answer => answer?,
+        };
+        let date = answer.headers().get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        let body = tokio::time::timeout(self.timeout, answer.into_body().collect_bytes()).await;
+        let lease: Lease =
+            decode(&body.map_err(|_| Error::Timeout(self.timeout))?.map_err(|error| Error::transport(&error))?)?;
+        let Some((written, duration)) = written(&lease).zip(stated_duration(&lease)) else {
+            return Ok(Leader::Stopped);
+        };
+        // A leader stops writing after two thirds of the duration. Both dates are cut to whole seconds.
+        let lapses = later(written, duration * 2 / 3 + Duration::from_secs(1));
+        let is_running = !holder(&lease).is_empty() && date.unwrap_or_else(Timestamp::now) <= lapses;
+        Ok(if is_running { Leader::Running } else { Leader::Stopped })
     }
 }
 
@@ -192,8 +215,8 @@ impl Elector {
             }),
         };
         let request = match old {
-            Some(_) => state.leases().replace(&state.instance, &post_params(), encode(&lease)),
-            None => state.leases().create(&post_params(), encode(&lease)),
+            Some(_) => leases(&state.namespace).replace(&state.instance, &post_params(), encode(&lease)),
+            None => leases(&state.namespace).create(&post_params(), encode(&lease)),
         };
         self.seen = Some((decode(&state.api.send_within(request, self.deadline()).await?)?, Instant::now()));
         Ok(())

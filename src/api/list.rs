@@ -116,7 +116,9 @@ impl Splitter {
                     self.item.extend_from_slice(&self.chunk.split_to(at + 1)[start..]);
                     return true;
                 }
-                (false, false) => self.envelope.extend((!self.in_items || byte == b'[').then_some(byte)),
+                // The commas between the items are left out, so that the envelope has an empty array.
+                (false, false) if self.in_items && byte != b'[' => {}
+                (false, false) => self.envelope.push(byte),
             }
         }
         let rest = std::mem::take(&mut self.chunk);

@@ -3,6 +3,7 @@
 //! kube connects, authenticates and builds the requests. Answers are read here, because kube logs a body that it
 //! cannot decode, buffers whole lists, and retries without a deadline.
 
+mod by_hand;
 mod connect;
 mod credentials;
 mod discovery;
@@ -35,14 +36,14 @@ use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
-pub use lease::{Elector, Leadership};
-pub use reload_reports::StoredReport;
+pub use lease::{Elector, Leader, Leadership};
+pub use reload_reports::{Installation, Medium, PageId, Pages, StoredPage};
 use serde::de::DeserializeOwned;
 pub use state::{OpenError, Published, State};
 pub use tls::TlsFailure;
 pub use watch::{Definitions, Watch};
 
-use crate::{metrics::Metrics, model::GroupKind};
+use crate::{index::MANAGER, metrics::Metrics, model::GroupKind};
 
 /// Asks for an answer without spec or data.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -53,14 +54,31 @@ pub struct Api {
     client: kube::Client,
     host: String,
     timeout: Duration,
-    /// Until when a refused list of ReplicaSets is not tried again.
-    without_replica_sets: Mutex<Option<Instant>>,
+    writer: Writer,
     pub metrics: Arc<Metrics>,
     resources: Mutex<HashMap<GroupKind, Arc<Resource>>>,
     /// Until when the Lease is surely ours.
     leading_until: Mutex<Option<Instant>>,
     /// Has every watch list again.
     rewinds: tokio::sync::watch::Sender<()>,
+}
+
+/// On whose behalf requests are made.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    /// It writes only while it holds the Lease, which keeps its replicas apart.
+    Controller,
+    /// Someone at the command line.
+    Person,
+}
+
+impl Writer {
+    fn field_manager(self) -> &'static str {
+        match self {
+            Self::Controller => MANAGER,
+            Self::Person => "operator-reloader-restart",
+        }
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -124,9 +142,10 @@ impl Api {
         self.send_within(request, self.timeout).await
     }
 
-    /// Every write but the Lease's own goes through here, so none starts without the Lease.
+    /// Every write but the Lease's own goes through here, so a controller starts none without the Lease.
     async fn write(&self, request: Built) -> Result<Bytes, Error> {
-        if lock(&self.leading_until).is_none_or(|until| until <= Instant::now()) {
+        let is_leading = lock(&self.leading_until).is_some_and(|until| until > Instant::now());
+        if self.writer == Writer::Controller && !is_leading {
             return Err(Error::NotLeading);
         }
         // An admission webhook may take 30 s to fail open, and the API server gives a write 34 s in all.

@@ -1,7 +1,5 @@
 //! What is read on demand: a source's data, and a workload's pods.
 
-use std::time::{Duration, Instant};
-
 use kube::api::{GetParams, ListParams};
 
 use super::{
@@ -9,15 +7,12 @@ use super::{
     discovery::{collection, is_path_safe},
     error::Tolerate,
     list::Listing,
-    lock,
 };
 use crate::{
     index::{Content, Headed, PodList, PodQuery},
     model::{GroupKind, Key, SourceKey, SourceKind},
     settings::Settings,
 };
-
-const TRY_AGAIN: Duration = Duration::from_secs(300);
 
 impl Api {
     pub async fn content(&self, source: &SourceKey, key: &Key, settings: &Settings) -> Result<Option<Content>, Error> {
@@ -39,16 +34,8 @@ impl Api {
         while let Some(json) = listing.next().await? {
             pods.add_pod(&decode(json)?, settings).map_err(|_| Error::Undecodable)?;
         }
-        let is_refused = lock(&self.without_replica_sets).is_some_and(|until| until > Instant::now());
-        for kind in pods.replica_set_kinds().into_iter().filter(|_| !is_refused) {
-            match self.add_replica_sets(&kind, &query.namespace, params.clone(), &mut pods).await {
-                Err(error) if error.code() == Some(403) => {
-                    if lock(&self.without_replica_sets).replace(Instant::now() + TRY_AGAIN).is_none() {
-                        tracing::warn!("telling a workload's pods by the name of their {}: {error}", kind.kind);
-                    }
-                }
-                result => result?,
-            }
+        for kind in pods.replica_set_kinds() {
+            self.add_replica_sets(&kind, &query.namespace, params.clone(), &mut pods).await?;
         }
         Ok(pods)
     }

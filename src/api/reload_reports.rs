@@ -1,82 +1,187 @@
-//! The ReloadReport objects.
+//! The stored pages of the reports.
 
-use kube::{api::DeleteParams, core::Request};
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use kube::{
+    api::{DeleteParams, ListParams},
+    core::Request,
+};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Api, Error, State, decode, discovery::collection, encode, error::Tolerate, metadata_only, writes::post_params,
+    Api, Error, State, decode, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only,
+    writes::post_params,
 };
 use crate::{
-    index::{Headed, Metadata, WatchId},
+    index::{Headed, MANAGER, Metadata},
+    model::Labels,
     view::{ReloadReport, report_kind},
 };
 
 const API_VERSION: &str = "operator-reloader.io/v1";
+/// On a ConfigMap: the namespace that it reports on.
+const ABOUT: &str = "operator-reloader.io/namespace";
+const FILE: &str = "report.json";
 
-pub struct StoredReport {
-    pub metadata: Metadata,
-    /// `None` where someone has made it unreadable.
-    pub status: Option<ReloadReport>,
+/// Names one controller, with all its replicas.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Installation {
+    pub namespace: String,
+    pub instance: String,
 }
 
-impl StoredReport {
-    pub fn read(json: &[u8]) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Body {
-            status: ReloadReport,
+/// Where a page is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Medium {
+    /// A ReloadReport in the namespace that it is about.
+    Resource,
+    /// A ConfigMap in the controller's namespace, for want of the CRD or of the right to it.
+    ConfigMap,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PageId {
+    pub namespace: Arc<str>,
+    pub writer: Installation,
+    pub medium: Medium,
+    pub number: usize,
+}
+
+pub struct StoredPage {
+    pub id: PageId,
+    pub metadata: Metadata,
+    /// `None` where only the metadata was asked for, or someone has made it unreadable.
+    pub report: Option<ReloadReport>,
+}
+
+/// Which pages to list.
+#[derive(Clone, Copy)]
+pub enum Pages<'a> {
+    /// Every controller's, in one namespace or in all.
+    Resources(Option<&'a str>),
+    /// One controller's, about one namespace or about all.
+    ConfigMaps(&'a Installation, Option<&'a str>),
+    One(&'a PageId),
+}
+
+impl fmt::Display for Installation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.instance)
+    }
+}
+
+impl PageId {
+    /// Two installations can share an instance name or a namespace, but not both. Neither name holds a dot.
+    fn name(&self) -> String {
+        let Installation { namespace: home, instance } = &self.writer;
+        match (self.medium, self.number) {
+            (Medium::Resource, 0) if instance == home => instance.clone(),
+            (Medium::Resource, 0) => format!("{instance}.{home}"),
+            (Medium::Resource, number) => format!("{instance}.{home}.{number}"),
+            (Medium::ConfigMap, number) => format!("{instance}-report.{}.{number}", self.namespace),
         }
-        let status = serde_json::from_slice::<Body>(json).ok().map(|body| body.status);
-        Ok(Self { metadata: serde_json::from_slice::<Headed>(json)?.metadata, status })
     }
 
-    /// The instance and the state namespace of the controller that keeps it.
-    pub fn writer(&self) -> (&str, &str) {
-        let name = &*self.metadata.name;
-        name.rsplit_once('.').unwrap_or((name, name))
+    /// `None` for a name that no controller gives.
+    fn of(medium: Medium, metadata: &Metadata) -> Option<Self> {
+        let parts: Vec<&str> = metadata.name.split('.').collect();
+        let (instance, home, namespace, number) = match (medium, &parts[..]) {
+            (Medium::Resource, &[both]) => (both, both, &*metadata.namespace, "0"),
+            (Medium::Resource, &[instance, home]) => (instance, home, &*metadata.namespace, "0"),
+            (Medium::Resource, &[instance, home, number]) => (instance, home, &*metadata.namespace, number),
+            (Medium::ConfigMap, &[first, about, number]) => {
+                (first.strip_suffix("-report")?, &*metadata.namespace, about, number)
+            }
+            _ => return None,
+        };
+        let writer = Installation { namespace: home.into(), instance: instance.into() };
+        let id = Self { namespace: namespace.into(), writer, medium, number: number.parse().ok()? };
+        (id.name() == metadata.name).then_some(id)
+    }
+
+    fn collection(&self) -> Request {
+        match self.medium {
+            Medium::Resource => collection(API_VERSION, &self.namespace, "reloadreports"),
+            Medium::ConfigMap => collection("v1", &self.writer.namespace, "configmaps"),
+        }
+    }
+}
+
+impl StoredPage {
+    /// `None` for an object that no controller wrote.
+    pub fn read(medium: Medium, json: &[u8]) -> serde_json::Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Body {
+            status: Option<ReloadReport>,
+            data: Option<BTreeMap<String, String>>,
+        }
+        let metadata = serde_json::from_slice::<Headed>(json)?.metadata;
+        let report = serde_json::from_slice::<Body>(json).ok().and_then(|body| match medium {
+            Medium::Resource => body.status,
+            Medium::ConfigMap => serde_json::from_str(body.data?.get(FILE)?).ok(),
+        });
+        Ok(PageId::of(medium, &metadata).map(|id| Self { id, metadata, report }))
     }
 }
 
 impl Api {
-    /// Of one namespace, or of all. `None` where the CRD is not installed.
-    pub async fn reload_reports(&self, namespace: Option<&str>) -> Result<Option<Vec<StoredReport>>, Error> {
-        let (id, mut found) = (WatchId { kind: report_kind(), namespace: namespace.map(Into::into) }, Vec::new());
-        let each = |json: &[u8]| StoredReport::read(json).map(|report| found.push(report));
-        Ok(self.list_once(&id, Some("v1"), false, each).await?.then_some(found))
+    /// `None` where the CRD is not installed.
+    pub async fn report_pages(&self, pages: Pages<'_>, metadata_only: bool) -> Result<Option<Vec<StoredPage>>, Error> {
+        let all = ListParams::default();
+        let (medium, request, params) = match pages {
+            Pages::Resources(namespace) => {
+                (Medium::Resource, collection(API_VERSION, namespace.unwrap_or_default(), "reloadreports"), all)
+            }
+            Pages::ConfigMaps(Installation { namespace, instance }, about) => {
+                let (name, of, component) = (Labels::NAME, Labels::INSTANCE, Labels::COMPONENT);
+                let about = about.map(|about| format!(",{ABOUT}={about}")).unwrap_or_default();
+                let selector = format!("{name}={MANAGER},{of}={instance},{component}=report{about}");
+                (Medium::ConfigMap, collection("v1", namespace, "configmaps"), all.labels(&selector))
+            }
+            // A list, so that readers need no second verb.
+            Pages::One(id) => (id.medium, id.collection(), all.fields(&format!("metadata.name={}", id.name()))),
+        };
+        let (mut listing, mut found) = (Listing::new(self, request, params, metadata_only), Vec::new());
+        loop {
+            match listing.next().await.unless(&[404])? {
+                None => return Ok(None),
+                Some(None) => return Ok(Some(found)),
+                Some(Some(json)) => found.extend(StoredPage::read(medium, json).map_err(|_| Error::Undecodable)?),
+            }
+        }
     }
 }
 
 impl State {
-    /// Two installations can share an instance name or a namespace, but not both.
-    pub fn report_name(&self) -> String {
-        match self.instance == self.namespace {
-            true => self.instance.clone(),
-            false => format!("{}.{}", self.instance, self.namespace),
-        }
+    pub fn installation(&self) -> Installation {
+        Installation { namespace: self.namespace.clone(), instance: self.instance.clone() }
     }
 
-    /// Replaces the stored `version`, or creates the report. Gives the new version.
-    pub async fn put_report(&self, namespace: &str, version: Option<u64>, report: &ReloadReport) -> Result<u64, Error> {
-        let name = self.report_name();
+    /// Replaces the stored `version`, or creates the page. Gives the new version.
+    pub async fn put_page(&self, id: &PageId, version: Option<u64>, report: &ReloadReport) -> Result<u64, Error> {
+        let name = id.name();
         let mut metadata = self.metadata(&name, "report");
-        (metadata.namespace, metadata.resource_version) =
-            (Some(namespace.into()), version.map(|version| version.to_string()));
-        let body = encode(
-            &json!({"apiVersion": API_VERSION, "kind": report_kind().kind, "metadata": metadata, "status": report}),
-        );
+        metadata.resource_version = version.map(|version| version.to_string());
+        let object = match id.medium {
+            Medium::Resource => {
+                metadata.namespace = Some(id.namespace.to_string());
+                json!({"apiVersion": API_VERSION, "kind": report_kind().kind, "metadata": metadata, "status": report})
+            }
+            Medium::ConfigMap => {
+                metadata.labels.get_or_insert_default().insert(ABOUT.into(), id.namespace.to_string());
+                let data = json!({FILE: String::from_utf8_lossy(&encode(report))});
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+            }
+        };
         let request = match version {
-            Some(_) => reports(namespace).replace(&name, &post_params(), body),
-            None => reports(namespace).create(&post_params(), body),
+            Some(_) => id.collection().replace(&name, &post_params(), encode(&object)),
+            None => id.collection().create(&post_params(), encode(&object)),
         };
         Ok(decode::<Headed>(&self.api.write(metadata_only(request)).await?)?.metadata.version())
     }
 
-    pub async fn delete_report(&self, namespace: &str) -> Result<(), Error> {
-        let request = reports(namespace).delete(&self.report_name(), &DeleteParams::default());
-        self.api.write(request).await.unless(&[404]).map(drop)
+    pub async fn delete_page(&self, id: &PageId) -> Result<(), Error> {
+        self.api.write(id.collection().delete(&id.name(), &DeleteParams::default())).await.unless(&[404]).map(drop)
     }
-}
-
-fn reports(namespace: &str) -> Request {
-    collection(API_VERSION, namespace, "reloadreports")
 }

@@ -18,15 +18,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Api, Error, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock, metadata_only,
-    writes::post_params,
+    Api, Error, Installation, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock,
+    metadata_only, writes::post_params,
 };
 use crate::{
     index::{Headed, MANAGER},
     ledger::{FORMAT, Ledger, Part, Prefix, Store, newer_format},
-    model::{GroupKind, Key, Labels, ObjectKey, Reason},
+    model::{GroupKind, Key, Labels},
     policy::Policies,
-    settings::Given,
+    settings::{Given, parse_name},
 };
 
 const NAME: &str = Labels::NAME;
@@ -56,8 +56,6 @@ pub struct Published {
     pub policies: Policies,
     /// The watches that it is refused: kind, namespace and message.
     pub refused: Vec<(GroupKind, Option<Arc<str>>, String)>,
-    /// The targets that fail for want of another permission.
-    pub failures: Vec<(ObjectKey, Reason, String)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +71,22 @@ pub enum OpenError {
     NoKey(String),
 }
 
+impl Api {
+    /// The controllers that have published their settings in one namespace, or in all when it is empty.
+    pub async fn installations(&self, namespace: &str) -> Result<Vec<(Installation, Published)>, Error> {
+        let found = config_maps(self, namespace, &format!("{NAME}={MANAGER},{COMPONENT}=settings"), false).await?;
+        let installation = |found: ConfigMap| {
+            // Anyone can write such a ConfigMap, and the name goes into paths and selectors.
+            let id = Installation {
+                namespace: found.namespace()?,
+                instance: parse_name(found.labels().get(INSTANCE)?).ok()?,
+            };
+            Some((id, serde_json::from_str(found.data?.get(SETTINGS_FILE)?).ok()?))
+        };
+        Ok(found.into_iter().filter_map(installation).collect())
+    }
+}
+
 impl State {
     pub fn new(api: Arc<Api>, namespace: &str, instance: &str) -> Self {
         Self {
@@ -82,21 +96,6 @@ impl State {
             versions: Mutex::default(),
             key: Mutex::default(),
         }
-    }
-
-    /// The controllers in one namespace, or in all when it is empty.
-    pub async fn find(api: &Arc<Api>, namespace: &str) -> Result<Vec<(Self, Published)>, Error> {
-        let found = config_maps(api, namespace, &format!("{NAME}={MANAGER},{COMPONENT}=settings"), false).await?;
-        let controller = |found: ConfigMap| {
-            let state = Self::new(api.clone(), &found.namespace()?, found.labels().get(INSTANCE)?);
-            Some((state, serde_json::from_str(found.data?.get(SETTINGS_FILE)?).ok()?))
-        };
-        Ok(found.into_iter().filter_map(controller).collect())
-    }
-
-    pub async fn published(&self) -> Result<Option<Published>, Error> {
-        let found = self.config_map(&format!("{}-settings", self.instance)).await?;
-        Ok(found.and_then(|found| serde_json::from_str(found.data?.get(SETTINGS_FILE)?).ok()))
     }
 
     pub(super) fn metadata(&self, name: &str, component: &str) -> ObjectMeta {
@@ -140,8 +139,8 @@ impl State {
             .transpose()
     }
 
-    /// Without a key in the cluster, `create` says whether the new one is stored.
-    pub async fn open(&self, create: bool) -> Result<Ledger, OpenError> {
+    /// Reads the ledger, and creates its key if the cluster has none.
+    pub async fn open(&self) -> Result<Ledger, OpenError> {
         let selector = format!("{NAME}={MANAGER},{INSTANCE}={},{COMPONENT}=ledger", self.instance);
         let (mut parts, mut versions) = (BTreeMap::new(), HashMap::new());
         for found in config_maps(&self.api, &self.namespace, &selector, false).await? {
@@ -153,7 +152,7 @@ impl State {
         *lock(&self.versions) = versions;
         let stored = self.stored_key().await?;
         let bytes = stored.clone().unwrap_or_else(|| Key::random_bytes().to_vec());
-        if create && stored.is_none() {
+        if stored.is_none() {
             self.create_key(&bytes).await?;
         }
         let ledger = Ledger::open(Key::new(&bytes), &parts);

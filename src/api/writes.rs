@@ -13,11 +13,6 @@ use crate::{
     mapping::SlotPatch,
 };
 
-/// Strict, because a CRD would otherwise prune a wrong path and report success.
-fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }.validation_strict()
-}
-
 pub(super) fn post_params() -> PostParams {
     PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
 }
@@ -54,19 +49,23 @@ impl Api {
             SlotPatch::Merge(value) => Patch::Merge(value),
             SlotPatch::Json(operations) => Patch::Json(operations.clone()),
         };
-        let body = self.write(metadata_only(objects.patch(name, &patch_params(), &patch))).await?;
+        // Validation is strict, because a CRD would otherwise prune a wrong path and report success.
+        let manager = Some(self.writer.field_manager().into());
+        let params = PatchParams { field_manager: manager, ..PatchParams::default() }.validation_strict();
+        let body = self.write(metadata_only(objects.patch(name, &params, &patch))).await?;
         Ok(decode::<Headed>(&body)?.metadata)
     }
 
     /// Drops our `managedFields` entries, each guarded by its manager's name.
     async fn disown(&self, objects: &Request, metadata: &Metadata) -> Result<(), Error> {
         let managers = metadata.managed_fields.as_deref().unwrap_or_default();
-        let ours = managers.iter().enumerate().rev().filter(|(_, manager)| manager.manager == MANAGER);
+        let name = self.writer.field_manager();
+        let ours = managers.iter().enumerate().rev().filter(|(_, manager)| manager.manager == name);
         let mut operations: Vec<Value> = ours
             .flat_map(|(at, _)| {
                 let entry = format!("/metadata/managedFields/{at}");
                 [
-                    json!({"op": "test", "path": format!("{entry}/manager"), "value": MANAGER}),
+                    json!({"op": "test", "path": format!("{entry}/manager"), "value": name}),
                     json!({"op": "remove", "path": entry}),
                 ]
             })
@@ -78,7 +77,7 @@ impl Api {
         self.patch(objects, &metadata.name, &SlotPatch::Json(decode(&encode(&operations))?)).await.map(drop)
     }
 
-    async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
+    pub async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",

@@ -2,10 +2,11 @@
 
 mod catalog;
 mod explain;
+mod hazards;
 mod logging;
 pub mod mappings;
 mod near_misses;
-mod onlooker;
+mod picture;
 mod place;
 mod record;
 mod restart;

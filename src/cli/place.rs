@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use crate::{
     api::Api,
-    engine::Engine,
-    metrics::Metrics,
+    index::Index,
     model::SourceKind,
     settings::{Common, parse_name},
 };
@@ -34,20 +33,22 @@ pub struct Place {
 impl Place {
     /// Without `all` or a namespace, it is the context's.
     pub async fn connect(common: &Common, namespace: Option<&str>, all: bool) -> Result<Self> {
-        let api = Api::connect(common, Arc::new(Metrics::new(false))).await?;
+        let api = Api::for_command(common).await?;
         if all {
             return Ok(Self { api, namespace: None, is_known: true });
         }
         let name = namespace.unwrap_or(api.default_namespace()).to_owned();
-        match api.has_namespace(&name).await.map_err(|error| anyhow!("cannot look for namespace {name}: {error}"))? {
-            Some(false) => bail!("there is no namespace {name}; choose one with -n"),
-            found => Ok(Self { api, namespace: Some(name), is_known: found.is_some() }),
-        }
+        let is_known = match api.namespace(&name).await {
+            Ok(None) => bail!("there is no namespace {name}; choose one with -n"),
+            Ok(Some(_)) => true,
+            Err(error) if error.code() == Some(403) => false,
+            Err(error) => bail!("cannot look for namespace {name}: {error}"),
+        };
+        Ok(Self { api, namespace: Some(name), is_known })
     }
 
-    /// Fails where `engine` shows nothing for want of a right, or because the namespace may be misspelt.
-    pub fn check(&self, engine: &Engine) -> Result<()> {
-        let index = engine.cluster().index;
+    /// Fails where the index shows nothing for want of a right, or because the namespace may be misspelt.
+    pub fn check(&self, index: &Index) -> Result<()> {
         if index.objects().next().is_some() {
             return Ok(());
         }

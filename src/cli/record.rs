@@ -1,77 +1,78 @@
-//! Finds the installed controller, and what it has put on record: its ledger or, for a tenant, its ReloadReports.
+//! Finds the installed controller, and reads what it says: its settings and its reports.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
-use jiff::Timestamp;
+use futures::future::try_join_all;
 
 use super::{catalog, place::Place};
 use crate::{
-    api::{OpenError, Published, State},
-    engine::Engine,
-    ledger::Ledger,
+    api::{Installation, Leader, PageId, Pages, Published, StoredPage},
     mapping::Catalog,
-    model::{Status, listed},
+    model::listed,
     policy::Policies,
     settings::{Common, List, Settings},
-    view::{self, ReloadReport, View},
+    view::{Refused, ReloadReport, page_of},
 };
 
-/// Searched by those who may not search every namespace.
-const USUAL_NAMESPACE: &str = "operator-reloader";
+/// The namespace and instance of a controller that was installed as the docs say.
+const USUAL_NAME: &str = "operator-reloader";
+/// Past this many changed pages, one list of them all is cheaper.
+const PAGES_BY_NAME: usize = 8;
 
 pub struct Record {
     pub place: Place,
-    /// The user's own choices.
-    common: Common,
-    controller: Controller,
     /// The controller's, where one was found; else the user's own.
     pub settings: Settings,
     pub catalog: Catalog,
     pub policies: Policies,
-    latest: Latest,
+    pub controller: Option<Controller>,
+    /// Why no state can be shown at all.
+    pub obstacle: Option<String>,
+    warnings: Vec<String>,
+    /// The pages that have been read, with their resource versions.
+    pages: BTreeMap<PageId, (u64, ReloadReport)>,
 }
 
-enum Controller {
-    Found(Arc<State>, Box<Published>),
-    /// The user may not read its objects, for this reason.
-    Hidden(String),
-    Absent,
+pub struct Controller {
+    pub id: Installation,
+    pub leader: Leader,
+    /// `None` for a user who may not read the controller's own ConfigMaps.
+    published: Option<Published>,
+    /// The metadata of its stored pages about the place.
+    stored: Vec<StoredPage>,
 }
 
-/// What the last read gave.
-enum Latest {
-    Nothing,
-    Ledger {
-        is_running: bool,
-        is_whole: bool,
-    },
-    /// By namespace.
-    Reports(BTreeMap<String, ReloadReport>),
+/// Which pages of the reports a command needs.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    All,
+    /// Those with the targets of these names.
+    Targets(&'a [String]),
 }
 
 impl Record {
     fn local(place: Place, settings: Settings) -> Self {
-        let (catalog, common) = (catalog::local(&settings.common).0, settings.common.clone());
-        let policies = Policies::default();
-        Self { controller: Controller::Absent, latest: Latest::Nothing, place, common, settings, catalog, policies }
+        let (catalog, (policies, warnings, pages)) = (catalog::local(&settings.common).0, Default::default());
+        Self { place, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
     }
 
     /// For the commands that need no controller.
     pub async fn find_or_local(place: Place, local: Settings) -> Result<Self> {
-        let mut record = Self::find(place.clone(), local.clone()).await.unwrap_or_else(|error| {
+        let mut record = Self::find(place.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
             eprintln!("warning: going without the controller's settings: {error}");
             Self::local(place, local.clone())
         });
         let own = catalog::local(&local.common).0;
         // Any tenant can plant what looks like a controller, and a mapping says where `restart` writes.
-        if let Some((state, _)) = record.controller().filter(|(_, published)| !published.mappings.is_empty())
+        if let Some(Controller { id, published: Some(published), .. }) = &record.controller
+            && !published.mappings.is_empty()
             && local.common.state_namespace.is_none()
-            && ![Some(USUAL_NAMESPACE), record.place.namespace.as_deref()].contains(&Some(&state.namespace))
+            && ![Some(USUAL_NAME), record.place.namespace.as_deref()].contains(&Some(&id.namespace))
         {
+            let home = &id.namespace;
             eprintln!(
-                "warning: going without the controller's own mappings; if you trust it, add --state-namespace {}",
-                state.namespace
+                "warning: going without the controller's own mappings; if you trust it, add --state-namespace {home}"
             );
             record.catalog = own.clone();
         }
@@ -84,134 +85,233 @@ impl Record {
         Ok(record)
     }
 
-    pub async fn find(place: Place, local: Settings) -> Result<Self> {
-        let mut record = Self { controller: search(&place, &local.common).await?, ..Self::local(place, local) };
-        let told = match &record.controller {
-            Controller::Found(_, published) => {
-                Some((published.settings.clone(), published.mappings.clone(), published.policies.clone()))
+    pub async fn find(place: Place, local: Settings, wanted: Wanted<'_>) -> Result<Self> {
+        let common = local.common.clone();
+        let mut record = Self::local(place, local);
+        let candidates = record.candidates(&common).await?;
+        record.controller = record.choose(candidates)?;
+        record.read_pages(wanted).await?;
+        let mut reports = record.pages.values().map(|(_, report)| report);
+        let published = record.controller.as_ref().and_then(|controller| controller.published.as_ref());
+        let (settings, mappings, policies) = match (published, reports.next()) {
+            (Some(published), _) => (&published.settings, published.mappings.clone(), published.policies.clone()),
+            (None, Some(first)) => {
+                let (mut mappings, mut policies) = (first.mappings.clone(), first.policies.clone());
+                for report in record.pages.iter().filter(|(id, _)| id.number == 0).skip(1).map(|(_, (_, it))| it) {
+                    mappings.extend(report.mappings.iter().cloned());
+                    policies = policies.join(report.policies.clone());
+                }
+                (&first.settings, mappings, policies)
             }
-            Controller::Absent => {
-                record.policies = catalog::local_policies(&record.common, &record.settings.keys)?;
-                None
-            }
-            Controller::Hidden(_) => {
-                let reports = record.reports().await.unwrap_or_default().into_values();
-                let each = reports.map(|report| (report.settings, report.mappings, report.policies));
-                each.reduce(|first, next| (first.0, [first.1, next.1].concat(), first.2.join(next.2)))
+            (None, None) => {
+                record.policies = catalog::local_policies(&common, &record.settings.keys)?;
+                return Ok(record);
             }
         };
-        if let Some((settings, mappings, policies)) = told {
-            record.policies = policies;
-            record.settings = settings.known().parse()?;
-            record.catalog = Catalog::builtin().with_documents(&mappings)?;
-        }
+        record.settings = settings.parse().map_err(|error| {
+            anyhow!("cannot read the controller's settings ({error}); use the command of the controller's own version")
+        })?;
+        record.catalog = Catalog::builtin().with_documents(&mappings)?;
+        record.policies = policies;
         Ok(record)
     }
 
-    pub fn controller(&self) -> Option<(&Arc<State>, &Published)> {
-        match &self.controller {
-            Controller::Found(state, published) => Some((state, published)),
-            Controller::Hidden(_) | Controller::Absent => None,
-        }
-    }
-
-    pub fn has_controller(&self) -> bool {
-        self.controller().is_some() || matches!(&self.latest, Latest::Reports(reports) if !reports.is_empty())
-    }
-
-    pub fn is_from_reports(&self) -> bool {
-        matches!(self.latest, Latest::Reports(_))
-    }
-
-    /// Reads it anew. A ledger comes with the time at which a leader last ran, and is for an engine to look on with.
-    pub async fn read(&mut self) -> Result<Option<(Ledger, Option<Timestamp>)>> {
-        if let Controller::Found(state, published) = &mut self.controller {
-            let opened = async { Ok((state.last_led().await?, state.open(false).await?, state.published().await?)) };
-            let unreadable = |error| format!("cannot read the controller's state in {}: {error}", state.namespace);
-            match opened.await {
-                Ok(((last_led, is_running), ledger, newer)) => {
-                    newer.into_iter().for_each(|newer| **published = newer);
-                    self.latest = Latest::Ledger { is_running, is_whole: ledger.losses().is_empty() };
-                    return Ok(Some((ledger, last_led)));
-                }
-                Err(OpenError::Api(error)) if error.code() == Some(403) => {
-                    self.controller = Controller::Hidden(unreadable(error.into()));
-                }
-                Err(error) => bail!(unreadable(error)),
-            }
-        }
-        self.latest = Latest::Reports(self.reports().await?);
-        Ok(None)
-    }
-
-    async fn reports(&self) -> Result<BTreeMap<String, ReloadReport>> {
-        let Controller::Hidden(why) = &self.controller else {
-            bail!("found no controller; install one, check its log, or name it with --state-namespace and --instance");
-        };
+    /// Every installation that has left its settings where the user may read them, or a report in the place.
+    async fn candidates(&mut self, common: &Common) -> Result<Vec<Controller>> {
         let Place { api, namespace, .. } = &self.place;
-        let found = api.reload_reports(namespace.as_deref()).await;
-        let Some(mut found) =
-            found.map_err(|error| anyhow!("cannot list ReloadReports{}: {error}", self.place.suffix()))?
-        else {
-            bail!("{why}; or have the ReloadReport CRD installed, which needs no right outside your namespace");
+        let namespace = namespace.as_deref();
+        let (search, resources) =
+            tokio::join!(search(&self.place, common), api.report_pages(Pages::Resources(namespace), true));
+        let (found, hidden) = search?;
+        let blank = |id: &Installation| Controller {
+            id: id.clone(),
+            leader: Leader::Hidden,
+            published: None,
+            stored: Vec::new(),
+        };
+        let mut candidates: BTreeMap<Installation, Controller> = BTreeMap::new();
+        for (id, published) in found {
+            candidates.insert(id.clone(), Controller { published: Some(published), ..blank(&id) });
+        }
+        let without_resources = match resources {
+            Ok(Some(pages)) => {
+                for page in pages {
+                    candidates.entry(page.id.writer.clone()).or_insert_with_key(blank).stored.push(page);
+                }
+                None
+            }
+            Ok(None) => hidden.as_ref().map(|why| {
+                format!("{why}; or have the ReloadReport CRD installed, which needs no right outside your namespace")
+            }),
+            Err(error) if error.code() == Some(403) => {
+                Some(format!("cannot list ReloadReports{}: {error}", self.place.suffix()))
+            }
+            Err(error) => bail!("cannot list ReloadReports{}: {error}", self.place.suffix()),
         };
         let is_chosen = |chosen: &Option<String>, name: &str| chosen.as_deref().is_none_or(|chosen| chosen == name);
-        found.retain(|report| {
-            let (instance, home) = report.writer();
-            is_chosen(&self.common.instance, instance) && is_chosen(&self.common.state_namespace, home)
+        candidates.retain(|id, _| {
+            is_chosen(&common.instance, &id.instance) && is_chosen(&common.state_namespace, &id.namespace)
         });
-        found.sort_by(|a, b| a.metadata.namespace.cmp(&b.metadata.namespace));
-        let mut by_namespace = found.chunk_by(|a, b| a.metadata.namespace == b.metadata.namespace);
-        if let Some(rivals) = by_namespace.find(|reports| reports.len() > 1) {
-            bail!(
-                "namespace {} has the ReloadReports {}; choose one with --instance and --state-namespace, or delete that of a controller which is gone",
-                rivals[0].metadata.namespace,
-                listed(rivals.iter().map(|report| &report.metadata.name))
-            );
+        if candidates.is_empty() {
+            let absent =
+                "found no controller; install one, check its log, or name it with --state-namespace and --instance";
+            self.obstacle = if hidden.is_some() { without_resources } else { Some(absent.into()) };
+            return Ok(Vec::new());
         }
-        Ok(found.into_iter().filter_map(|report| Some((report.metadata.namespace, report.status?))).collect())
+        let complete = async |mut candidate: Controller| {
+            let (leader, config_maps) =
+                tokio::try_join!(candidate.ask_leader(&self.place), candidate.config_maps(&self.place, true))?;
+            candidate.leader = leader;
+            // The controller deletes its ConfigMaps once it can use ReloadReports, but not the other way round.
+            if !config_maps.is_empty() {
+                candidate.stored = config_maps;
+            }
+            anyhow::Ok(candidate)
+        };
+        let candidates = try_join_all(candidates.into_values().map(complete)).await?;
+        if candidates.iter().all(|candidate| candidate.stored.is_empty()) {
+            self.warnings.extend(without_resources);
+        }
+        Ok(candidates)
     }
 
-    /// `engine` has seen the cluster, and has been given the ledger if there is one.
-    pub fn views(&self, engine: &Engine) -> Vec<View> {
-        match &self.latest {
-            Latest::Nothing => Vec::new(),
-            Latest::Ledger { is_running, .. } => {
-                // A failure that only the controller can see outranks what we work out.
-                let published = self.controller().filter(|_| *is_running);
-                let failures = published.map_or(&[][..], |(_, published)| &published.failures);
-                let amended = |view: View| match failures.iter().find(|(object, ..)| *object == view.object()) {
-                    Some((_, reason, message)) => view.with_status(Status::new(*reason, message)),
-                    None => view,
-                };
-                view::views(engine).map(amended).collect()
+    /// What a stopped controller has left behind never outranks one that runs.
+    fn choose(&mut self, mut candidates: Vec<Controller>) -> Result<Option<Controller>> {
+        let namespace = self.place.namespace.as_deref();
+        let rank = |it: &Controller| (namespace.is_none_or(|name| it.watches(name)), it.leader, !it.stored.is_empty());
+        candidates.sort_by_cached_key(|it| {
+            let last_write = it.stored.iter().map(|page| page.metadata.version()).max();
+            Reverse((rank(it), it.id.namespace == USUAL_NAME, last_write))
+        });
+        let Some(best) = candidates.first() else { return Ok(None) };
+        let equals: Vec<&Installation> =
+            candidates.iter().filter(|it| rank(it) == rank(best)).map(|it| &it.id).collect();
+        if equals.len() > 1 && best.leader != Leader::Stopped && namespace.is_none_or(|name| best.watches(name)) {
+            let (several, flags) =
+                (format!("found several controllers ({})", listed(equals)), "--state-namespace and --instance");
+            // They may share the namespaces out, and no one of them would speak for all.
+            if namespace.is_none() {
+                bail!("{several}; choose one with {flags}, and stop any that should not run");
             }
-            Latest::Reports(reports) => {
-                let mut namespaces: Vec<&str> = engine.outcomes().map(|(key, _)| &*key.namespace).collect();
-                namespaces.dedup();
-                let missing = ReloadReport::default();
-                let confirmed = |name| reports.get(name).unwrap_or(&missing).confirmed(engine, name);
-                namespaces.into_iter().flat_map(confirmed).collect()
-            }
+            self.warnings.push(format!("{several}, and this is what {} says; choose another with {flags}", best.id));
         }
+        Ok(Some(candidates.swap_remove(0)))
     }
 
-    pub fn lacks_ledger(&self) -> bool {
-        matches!(self.latest, Latest::Ledger { is_whole: false, .. })
+    /// Asks again whether the controller runs, and reads the pages that have changed. Says whether any has.
+    pub async fn refresh(&mut self, wanted: Wanted<'_>) -> Result<bool> {
+        let Some(controller) = &mut self.controller else { return Ok(false) };
+        (controller.leader, controller.stored) =
+            tokio::try_join!(controller.ask_leader(&self.place), controller.list_pages(&self.place, true))?;
+        self.read_pages(wanted).await
+    }
+
+    /// Reads those of the wanted pages that have not been read as they are stored. Says whether anything changed.
+    pub async fn read_pages(&mut self, wanted: Wanted<'_>) -> Result<bool> {
+        let Some(controller) = &self.controller else { return Ok(false) };
+        let (stored, known_before) = (&controller.stored, self.pages.len());
+        let versions: BTreeMap<&PageId, u64> = stored.iter().map(|page| (&page.id, page.metadata.version())).collect();
+        self.pages.retain(|id, (version, _)| versions.get(id).is_some_and(|stored| stored <= version));
+        let is_wanted = |id: &PageId| match wanted {
+            Wanted::All => true,
+            Wanted::Targets(names) => names.iter().any(|name| page_of(name, stored.len()) == id.number),
+        };
+        let lacking: Vec<&PageId> =
+            versions.into_keys().filter(|id| is_wanted(id) && !self.pages.contains_key(id)).collect();
+        let has_changed = self.pages.len() < known_before || !lacking.is_empty();
+        let read = if lacking.len() > PAGES_BY_NAME {
+            controller.list_pages(&self.place, false).await?
+        } else {
+            let each =
+                try_join_all(lacking.into_iter().map(|id| self.place.api.report_pages(Pages::One(id), false))).await;
+            each.map_err(|error| controller.unreadable(&error))?.into_iter().flatten().flatten().collect()
+        };
+        for StoredPage { id, metadata, report } in read {
+            let report = report.unwrap_or_else(|| {
+                let name = format!("{}/{}", metadata.namespace, metadata.name);
+                let mut blank = ReloadReport::default();
+                blank
+                    .warnings
+                    .push(format!("cannot read the report {name}; use the command of the controller's own version"));
+                blank
+            });
+            self.pages.insert(id, (metadata.version(), report));
+        }
+        Ok(has_changed)
+    }
+
+    /// Each namespace's pages, the newest first, since a row that changes pages is on both for a moment.
+    pub fn reports(&self) -> BTreeMap<&Arc<str>, Vec<&ReloadReport>> {
+        let mut pages: Vec<_> = self.pages.iter().collect();
+        pages.sort_by_key(|(_, (version, _))| Reverse(*version));
+        let mut reports: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (id, (_, report)) in pages {
+            reports.entry(&id.namespace).or_default().push(report);
+        }
+        reports
+    }
+
+    /// The kinds that the controller may not list in this namespace, as far as its settings say.
+    pub fn refused_in(&self, namespace: &str) -> Vec<Refused> {
+        let published = self.controller.iter().flat_map(|controller| &controller.published);
+        let refused = published.flat_map(|published| &published.refused);
+        let here = refused.filter(|(_, its, _)| its.as_deref().is_none_or(|its| its == namespace));
+        here.map(|(kind, _, message)| Refused { kind: kind.clone(), message: message.clone() }).collect()
+    }
+
+    pub fn leader(&self) -> Leader {
+        self.controller.as_ref().map_or(Leader::Hidden, |controller| controller.leader)
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let stopped = self.controller().filter(|_| matches!(self.latest, Latest::Ledger { is_running: false, .. }));
-        let stopped = stopped.map(|(state, _)| {
-            format!(
-                "no replica of the controller {}/{} holds its Lease; unless it was uninstalled, check its pods and log",
-                state.namespace, state.instance
-            )
-        });
-        let lost = self.lacks_ledger().then(|| {
-            "the ledger or its key is missing or damaged, so stale pods may not show; unless it is only starting, restart the controller".into()
-        });
-        stopped.into_iter().chain(lost).collect()
+        let mut warnings = self.warnings.clone();
+        if let Some(Controller { id, leader: Leader::Stopped, .. }) = &self.controller {
+            warnings.push(format!(
+                "no replica of the controller {id} holds its Lease; unless it was uninstalled, check its pods and log"
+            ));
+        }
+        for warning in self.pages.values().flat_map(|(_, report)| &report.warnings) {
+            if !warnings.contains(warning) {
+                warnings.push(warning.clone());
+            }
+        }
+        warnings
+    }
+}
+
+impl Controller {
+    fn watches(&self, namespace: &str) -> bool {
+        let settings = self.published.as_ref().and_then(|published| published.settings.parse().ok());
+        settings.is_none_or(|settings| covers(&settings, namespace))
+    }
+
+    fn unreadable(&self, error: &crate::api::Error) -> anyhow::Error {
+        anyhow!("cannot read the reports of the controller {}: {error}", self.id)
+    }
+
+    async fn ask_leader(&self, place: &Place) -> Result<Leader> {
+        place.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
+    }
+
+    async fn config_maps(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
+        if self.published.is_none() {
+            return Ok(Vec::new());
+        }
+        let pages =
+            place.api.report_pages(Pages::ConfigMaps(&self.id, place.namespace.as_deref()), metadata_only).await;
+        Ok(pages.map_err(|error| self.unreadable(&error))?.unwrap_or_default())
+    }
+
+    async fn list_pages(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
+        let config_maps = self.config_maps(place, metadata_only).await?;
+        if !config_maps.is_empty() {
+            return Ok(config_maps);
+        }
+        match place.api.report_pages(Pages::Resources(place.namespace.as_deref()), metadata_only).await {
+            Ok(pages) => Ok(pages.into_iter().flatten().filter(|page| page.id.writer == self.id).collect()),
+            Err(error) if error.code() == Some(403) && self.published.is_some() => Ok(Vec::new()),
+            Err(error) => Err(self.unreadable(&error)),
+        }
     }
 }
 
@@ -219,31 +319,24 @@ pub fn covers(settings: &Settings, namespace: &str) -> bool {
     settings.scope.is_cluster_wide() || List::has(&settings.scope.namespaces, namespace)
 }
 
-async fn search(Place { api, namespace, .. }: &Place, common: &Common) -> Result<Controller> {
-    let namespace = namespace.as_deref();
-    let (mut found, otherwise) = match State::find(api, common.state_namespace.as_deref().unwrap_or_default()).await {
-        Ok(found) => (found, Controller::Absent),
-        Err(error) if error.code() == Some(403) => {
-            let mut near = vec![namespace.unwrap_or(USUAL_NAMESPACE), api.default_namespace(), USUAL_NAMESPACE];
-            near.sort_unstable();
-            near.dedup();
-            let mut found = Vec::new();
-            for namespace in near.into_iter().filter(|_| common.state_namespace.is_none()) {
-                found.extend(State::find(api, namespace).await.unwrap_or_default());
-            }
-            (found, Controller::Hidden(format!("cannot look for the controller: {error}")))
-        }
+/// The controllers whose settings the user may read, and why there may be more.
+async fn search(
+    Place { api, namespace, .. }: &Place,
+    common: &Common,
+) -> Result<(Vec<(Installation, Published)>, Option<String>)> {
+    let refusal = match api.installations(common.state_namespace.as_deref().unwrap_or_default()).await {
+        Ok(found) => return Ok((found, None)),
+        Err(error) if error.code() == Some(403) => format!("cannot look for the controller: {error}"),
         Err(error) => bail!("cannot look for the controller: {error}"),
     };
-    found.retain(|(state, _)| common.instance.as_ref().is_none_or(|instance| *instance == state.instance));
-    if let Some(namespace) = namespace.filter(|_| found.len() > 1) {
-        found.retain(|(_, published)| {
-            published.settings.clone().known().parse().is_ok_and(|settings| covers(&settings, namespace))
-        });
+    let mut found = Vec::new();
+    if common.state_namespace.is_none() {
+        let mut near = vec![namespace.as_deref().unwrap_or(USUAL_NAME), api.default_namespace(), USUAL_NAME];
+        near.sort_unstable();
+        near.dedup();
+        for namespace in near {
+            found.extend(api.installations(namespace).await.unwrap_or_default());
+        }
     }
-    if found.len() > 1 {
-        let names = listed(found.iter().map(|(state, _)| format!("{}/{}", state.namespace, state.instance)));
-        bail!("found several controllers ({names}); choose one with --state-namespace and --instance");
-    }
-    Ok(found.pop().map_or(otherwise, |(state, published)| Controller::Found(state.into(), published.into())))
+    Ok((found, Some(refusal)))
 }

@@ -1,4 +1,4 @@
-//! From `KIND/NAME`, as kubectl spells it, to an object and the workloads below it.
+//! From `KIND/NAME` or a label selector, as kubectl spells them, to objects and the workloads below them.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::{
     index::Object,
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Cluster, climb},
+    settings::Selector,
 };
 
 pub enum Subject {
@@ -17,64 +18,110 @@ pub enum Subject {
     Source(SourceKey),
 }
 
-/// Each as `KIND/NAME`. As for kubectl, `KIND NAME…` is the same.
-pub fn spelt(args: &[String]) -> Vec<String> {
-    match args {
-        [kind, names @ ..] if !names.is_empty() && args.iter().all(|arg| !arg.contains('/')) => {
-            names.iter().map(|name| format!("{kind}/{name}")).collect()
-        }
-        _ => args.to_vec(),
-    }
+/// `KIND/NAME`, as it was typed.
+#[derive(Clone)]
+pub struct Name {
+    pub text: String,
+    /// In lower case, with its group if one was given.
+    kind: String,
+    pub name: String,
 }
 
-/// A kind's plural and short names, once it has been listed.
-pub fn other_names(api: &Api) -> impl Fn(&GroupKind) -> Vec<String> {
-    |kind| {
-        let known = api.known(kind);
+/// Knows a kind's plural and short names.
+pub trait Spellings {
+    fn other_names(&self, kind: &GroupKind) -> Vec<String>;
+}
+
+impl Spellings for Arc<Api> {
+    fn other_names(&self, kind: &GroupKind) -> Vec<String> {
+        let known = self.known(kind);
         known.iter().flat_map(|resource| resource.short_names.iter().chain([&resource.plural])).cloned().collect()
     }
 }
 
-pub fn find(
-    cluster: &Cluster<'_>,
-    namespace: &Arc<str>,
-    text: &str,
-    other_names: impl Fn(&GroupKind) -> Vec<String>,
-) -> Result<Subject> {
-    let Some((typed, name)) = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty()) else {
-        bail!("{} is not KIND/NAME; write it like deploy/web", quoted(text));
-    };
-    let typed = typed.to_lowercase();
-    let (word, group) = typed.split_once('.').map_or((&*typed, None), |(word, group)| (word, Some(group)));
-    let is_meant = |kind: &GroupKind| {
+impl Name {
+    /// As for kubectl, `KIND NAME…` is the same as `KIND/NAME…`.
+    pub fn parse_all(args: &[String]) -> Result<Vec<Self>> {
+        match args {
+            [kind, names @ ..] if !names.is_empty() && args.iter().all(|arg| !arg.contains('/')) => {
+                names.iter().map(|name| Self::parse(&format!("{kind}/{name}"))).collect()
+            }
+            _ => args.iter().map(|text| Self::parse(text)).collect(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.split_once('/') {
+            Some((kind, name)) if !kind.is_empty() && !name.is_empty() && !name.contains('/') => {
+                Ok(Self { text: text.into(), kind: kind.to_lowercase(), name: name.into() })
+            }
+            _ => bail!("{} is not KIND/NAME; write it like deploy/web", quoted(text)),
+        }
+    }
+
+    pub fn means(&self, kind: &GroupKind, spellings: &impl Spellings) -> bool {
+        let (word, group) = self.kind.split_once('.').map_or((&*self.kind, None), |(word, group)| (word, Some(group)));
         group.is_none_or(|group| *group == *kind.group)
-            && (kind.kind.eq_ignore_ascii_case(word) || other_names(kind).iter().any(|other| other == word))
+            && (kind.kind.eq_ignore_ascii_case(word) || spellings.other_names(kind).iter().any(|other| other == word))
+    }
+
+    pub fn is_pod(&self) -> bool {
+        ["pod", "pods", "po"].contains(&self.kind.as_str())
+    }
+
+    /// The source need not exist, since something may be waiting for it.
+    pub fn source(&self, spellings: &impl Spellings) -> Option<SourceRef> {
+        let kind = SourceKind::ALL.into_iter().find(|kind| self.means(&kind.group_kind(), spellings))?;
+        Some(SourceRef::new(kind, &self.name))
+    }
+
+    pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<Subject> {
+        if let Some(source) = self.source(spellings) {
+            return Ok(Subject::Source(source.within(namespace)));
+        }
+        let name = &self.name;
+        let objects = cluster.index.objects_in(namespace).chain(cluster.index.objects_in("")).map(|object| &object.key);
+        let of_kind: Vec<&ObjectKey> = objects.filter(|key| self.means(&key.kind, spellings)).collect();
+        // As for kubectl, a built-in kind wins over a custom one of the same name.
+        if let Some(key) =
+            of_kind.iter().filter(|key| *key.name == **name).min_by_key(|key| key.kind.group.contains('.'))
+        {
+            return Ok(Subject::Object((*key).clone()));
+        }
+        let mut watches = cluster.index.watches().filter(|(id, ..)| self.means(&id.kind, spellings));
+        if let Some(failure) = watches.find_map(|(_, _, health)| health.failure.as_ref()) {
+            bail!("cannot look for {}: {}", quoted(&self.text), failure.message);
+        }
+        if let Some(nearest) = of_kind.iter().min_by_key(|key| strsim::damerau_levenshtein(&key.name, name)) {
+            bail!("namespace {namespace} has no {}/{name}; did you mean {}?", nearest.kind.kind, nearest.short());
+        }
+        let mut kinds: Vec<&str> = cluster.index.objects_in(namespace).map(|object| &*object.key.kind.kind).collect();
+        kinds.dedup();
+        kinds.extend(["ConfigMap", "Secret"]);
+        bail!(
+            "namespace {namespace} has no workload, owner of one, or source of the kind {}; choose another with -n, or one of {}",
+            quoted(&self.kind),
+            kinds.join(", ")
+        )
+    }
+}
+
+/// For `-l`. An empty selector is refused, since an unset variable in a script would otherwise select everything.
+pub fn parse_selector(text: &str) -> Result<Selector, String> {
+    let selector: Selector = text.parse()?;
+    if !Selector::any_filters(std::slice::from_ref(&selector)) {
+        return Err("it is empty; write it like team=a".into());
+    }
+    Ok(selector)
+}
+
+/// The workloads that have these labels, or whose owner has.
+pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector) -> Vec<&'a Object> {
+    let matches = |object: &Object| Selector::all_match(std::slice::from_ref(selector), &object.labels);
+    let is_selected = |workload: &&Object| {
+        matches(workload) || climb(cluster, workload).owners.iter().any(|(owner, _)| matches(owner))
     };
-    // A source that does not exist can still be explained: something may be waiting for it.
-    if let Some(kind) = SourceKind::ALL.into_iter().find(|kind| is_meant(&kind.group_kind())) {
-        return Ok(Subject::Source(SourceRef::new(kind, name).within(namespace)));
-    }
-    let objects = cluster.index.objects_in(namespace).chain(cluster.index.objects_in("")).map(|object| &object.key);
-    let of_kind: Vec<&ObjectKey> = objects.filter(|key| is_meant(&key.kind)).collect();
-    // As for kubectl, a built-in kind wins over a custom one of the same name.
-    if let Some(key) = of_kind.iter().filter(|key| *key.name == *name).min_by_key(|key| key.kind.group.contains('.')) {
-        return Ok(Subject::Object((*key).clone()));
-    }
-    let mut watches = cluster.index.watches().filter(|(id, ..)| is_meant(&id.kind));
-    if let Some(failure) = watches.find_map(|(_, _, health)| health.failure.as_ref()) {
-        bail!("cannot look for {}: {}", quoted(text), failure.message);
-    }
-    if let Some(nearest) = of_kind.iter().min_by_key(|key| strsim::damerau_levenshtein(&key.name, name)) {
-        bail!("namespace {namespace} has no {}/{name}; did you mean {}?", nearest.kind.kind, nearest.short());
-    }
-    let mut kinds: Vec<&str> = cluster.index.objects_in(namespace).map(|object| &*object.key.kind.kind).collect();
-    kinds.dedup();
-    kinds.extend(["ConfigMap", "Secret"]);
-    bail!(
-        "namespace {namespace} has no workload, owner of one, or source of the kind {}; choose another with -n, or one of {}",
-        quoted(&typed),
-        kinds.join(", ")
-    )
+    cluster.index.objects().filter(|object| object.workload.is_some()).filter(is_selected).collect()
 }
 
 /// The object itself if it is a workload, else the workloads that it owns at any depth.
@@ -85,7 +132,7 @@ pub fn workloads<'a>(cluster: &Cluster<'a>, key: &ObjectKey) -> Vec<&'a Object> 
     cluster.index.objects().filter(|object| object.workload.is_some()).filter(is_below).collect()
 }
 
-/// A Job or a CronJob, which has no pods to keep running.
+/// Whether it is a Job or a CronJob, which has no pods to keep running.
 pub fn runs_once(cluster: &Cluster<'_>, workload: &Object) -> bool {
     cluster.catalog.get(&workload.key.kind).and_then(|own| own.workload()).is_some_and(|own| own.needs_own_opt_in())
 }

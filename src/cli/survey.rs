@@ -1,76 +1,154 @@
-//! What `scan` and `restart` share: the engine, fed by one list of each kind. It watches nothing and reads no data.
+//! The cluster as this user can list it: a resolver, fed by one list of each kind. It reads no source's data.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::{place::Place, record::Record};
+use super::{place::Place, record::Record, subject::Name};
 use crate::{
-    annotation::Annotations,
-    api,
-    engine::{Answer, Effect, Engine, Refusal},
-    index::{Failure, Item, Object, Pod, PodQuery, Role, Subject, WatchEvent, WatchId},
-    ledger::Ledger,
-    model::{Key, ObjectKey, SourceKind},
+    api::{self, Api},
+    evidence::{SourceDates, WriteDates},
+    index::{Failure, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
+    model::{GroupKind, ObjectKey, SourceKey, SourceKind},
+    resolve::{Cluster, Outcome, Past, resolve},
+    resolver::{Resolver, WatchChange},
     settings::{ReloadStrategy, Settings},
 };
 
 const AT_ONCE: usize = 8;
+/// Past this many objects, whole lists are cheaper than asking for each by name.
+const MOST_BY_NAME: usize = 40;
 
-/// Is shown each source's metadata as it is listed.
-pub type SourceReader<'a> = Box<dyn FnMut(SourceKind, &[u8]) -> serde_json::Result<()> + 'a>;
-
-pub struct Survey<'a> {
-    pub engine: Engine,
+pub struct Survey {
+    pub resolver: Resolver,
     pub settings: Arc<Settings>,
+    pub dates: Dates,
     place: Place,
-    /// `None` leaves the sources unlisted.
-    sources: Option<SourceReader<'a>>,
-    /// Annotations that every workload and owner is taken to carry.
-    assumed: Vec<(String, String)>,
+    purpose: Purpose,
+    /// The objects that were asked for by name, where the lists are not whole.
+    named: Option<BTreeSet<(GroupKind, Arc<str>)>>,
 }
 
-impl<'a> Survey<'a> {
-    /// With the controller's keys, mappings and policies, but not its scope: a user may ask about what it leaves alone.
-    pub async fn take(record: &Record, sources: Option<SourceReader<'a>>) -> Result<Self> {
-        let mut settings = record.settings.clone();
-        let scope = &mut settings.scope;
-        (scope.namespaces, scope.namespaces_to_ignore, scope.namespace_selector) = Default::default();
-        (scope.focus, scope.is_argo_rollouts) = (record.place.namespace.clone(), true);
-        scope.resources_to_ignore.clear();
-        (settings.alerts.webhook_url, settings.reloads.reload_strategy) = (None, ReloadStrategy::Annotations);
-        let settings = Arc::new(settings);
-        let mut engine = Engine::new(settings.clone(), record.catalog.clone(), 0, Timestamp::now());
-        engine.set_policies(record.policies.clone());
-        let mut survey = Self { engine, settings, place: record.place.clone(), sources, assumed: Vec::new() };
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To see what the controller sees, within its scope.
+    States,
+    /// To judge or replace pods, also those that the controller leaves alone. That takes the dates.
+    Pods,
+}
+
+/// What `managedFields` say, which the index does not keep.
+#[derive(Default)]
+pub struct Dates {
+    pub sources: BTreeMap<SourceKey, SourceDates>,
+    /// Of the workloads and owners that belong to a Helm release or an Argo CD Application.
+    pub deployed: BTreeMap<ObjectKey, WriteDates>,
+}
+
+/// The pods of one namespace that have not ended.
+#[derive(Default)]
+pub struct NamespacePods {
+    pub of_workloads: BTreeMap<ObjectKey, Vec<Pod>>,
+    /// Those that no known workload runs.
+    pub others: Vec<Pod>,
+}
+
+impl Survey {
+    pub async fn whole(record: &Record, purpose: Purpose) -> Result<Self> {
+        let mut survey = Self::new(record, purpose, None);
         survey.settle().await?;
-        record.place.check(&survey.engine)?;
+        record.place.check(survey.cluster().index)?;
         Ok(survey)
     }
 
-    pub async fn look_on(&mut self, ledger: Ledger, last_led: Option<Timestamp>) -> Result<()> {
-        self.engine.look_on(ledger, last_led, Timestamp::now());
-        self.settle().await
+    /// Only these workloads and what they depend on, however large the namespace is. `None` where that is not
+    /// enough: a name is no workload's, or a pattern has to be matched against every source.
+    pub async fn of_workloads(record: &Record, names: &[Name]) -> Result<Option<Self>> {
+        let mut survey = Self::new(record, Purpose::States, Some(BTreeSet::new()));
+        survey.settle().await?;
+        let kinds: Vec<GroupKind> = survey.workload_kinds().cloned().collect();
+        let mut wanted = Vec::new();
+        for name in names {
+            let meant = kinds.iter().filter(|kind| name.means(kind, &record.place.api));
+            wanted.extend(meant.map(|kind| (kind.clone(), name.name.as_str().into())));
+        }
+        let is_complete = survey.include(wanted).await?;
+        let has = |name: &Name| {
+            let mut objects = survey.cluster().index.objects();
+            objects.any(|it| {
+                it.workload.is_some() && *it.key.name == name.name && name.means(&it.key.kind, &record.place.api)
+            })
+        };
+        Ok((is_complete && names.iter().all(has)).then_some(survey))
     }
 
-    /// Gives every workload the plan that it would have if it were opted in.
-    pub async fn opt_in_all(&mut self) -> Result<()> {
-        self.look_on(Ledger::empty(Key::new(&Key::random_bytes())), None).await?;
-        self.assume(&self.settings.keys.auto_annotation.clone(), "true").await
+    fn new(record: &Record, purpose: Purpose, named: Option<BTreeSet<(GroupKind, Arc<str>)>>) -> Self {
+        let mut settings = record.settings.clone();
+        settings.scope.focus.clone_from(&record.place.namespace);
+        if purpose == Purpose::Pods {
+            let scope = &mut settings.scope;
+            (scope.namespaces, scope.namespaces_to_ignore, scope.namespace_selector) = Default::default();
+            scope.is_argo_rollouts = true;
+            scope.resources_to_ignore.clear();
+            (settings.alerts.webhook_url, settings.reloads.reload_strategy) = (None, ReloadStrategy::Annotations);
+        }
+        let settings = Arc::new(settings);
+        let mut resolver = Resolver::new(settings.clone(), record.catalog.clone(), Timestamp::now());
+        resolver.set_policies(record.policies.clone());
+        Self { resolver, settings, dates: Dates::default(), place: record.place.clone(), purpose, named }
     }
 
-    pub async fn assume(&mut self, key: &str, value: &str) -> Result<()> {
-        self.assumed.insert(0, (key.into(), value.into()));
-        let keys: Vec<ObjectKey> = self.engine.cluster().index.objects().map(|object| object.key.clone()).collect();
-        for key in keys {
-            if let Some((object, (id, _))) = self.engine.cluster().index.object(&key).cloned().zip(self.watch_of(&key))
-            {
-                self.apply(&id, object);
+    pub fn cluster(&self) -> Cluster<'_> {
+        self.resolver.cluster()
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.place.api
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.named.is_none()
+    }
+
+    pub fn workload_kinds(&self) -> impl Iterator<Item = &GroupKind> {
+        self.cluster().index.watches().filter(|(_, role, _)| role.is_workload()).map(|(id, ..)| &id.kind)
+    }
+
+    /// Adds these objects to a survey that is not whole, with all that they depend on. Says whether that was possible.
+    pub async fn include(&mut self, mut wanted: Vec<(GroupKind, Arc<str>)>) -> Result<bool> {
+        while let Some(named) = &mut self.named {
+            wanted.retain(|object| named.insert(object.clone()));
+            if named.len() > MOST_BY_NAME {
+                return Ok(false);
+            }
+            if wanted.is_empty() {
+                break;
+            }
+            let lists: Vec<_> =
+                wanted.drain(..).filter_map(|(kind, name)| Some((self.list_of(&kind)?, name))).collect();
+            let survey = RefCell::new(&mut *self);
+            let each = stream::iter(&lists).map(|((id, role), name)| list_named(&survey, id, role, name));
+            each.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+            self.settle().await?;
+            let cluster = self.cluster();
+            for workload in cluster.index.objects().filter(|object| object.workload.is_some()) {
+                for topic in resolve(&cluster, workload, &Past::default()).topics {
+                    match topic {
+                        Topic::Object(key) => wanted.push((key.kind.clone(), key.name.clone())),
+                        Topic::Source(key) => wanted.push((key.source.kind.group_kind(), key.source.name)),
+                        Topic::SourceNames(_) => return Ok(false),
+                        _ => {}
+                    }
+                }
             }
         }
-        self.settle().await
+        Ok(true)
     }
 
     /// Brings these objects up to date. Gives those that no longer exist.
@@ -78,99 +156,155 @@ impl<'a> Survey<'a> {
         let mut gone = Vec::new();
         for key in keys {
             let json = self.place.api.object(key).await.map_err(|error| anyhow!("cannot read {key}: {error}"))?;
-            let Some((json, (id, role))) = json.zip(self.watch_of(key)) else {
-                gone.push(key.clone());
-                continue;
-            };
-            match role.read(&id.kind, &json, &self.settings.keys, Timestamp::now()) {
-                Ok(Item::Object(object)) => self.apply(&id, object),
-                _ => bail!("cannot decode {key}"),
+            match json.zip(self.list_of(&key.kind)) {
+                Some((json, (id, role))) => self.apply(&id, &role, &json),
+                None => gone.push(key.clone()),
             }
         }
         self.settle().await.map(|()| gone)
     }
 
+    /// The pods of these workloads, which are all in one namespace.
     pub async fn pods(&self, workloads: &[ObjectKey]) -> Result<BTreeMap<ObjectKey, Vec<Pod>>, api::Error> {
-        let index = self.engine.cluster().index;
+        let index = self.cluster().index;
         let subjects: Vec<Subject> = workloads.iter().filter_map(|key| Subject::of(index.object(key)?)).collect();
-        let mut pods = BTreeMap::new();
-        for subjects in subjects.chunk_by(|a, b| a.workload.namespace == b.workload.namespace) {
-            let namespace = subjects[0].workload.namespace.clone();
-            let query = PodQuery { namespace, subjects: subjects.to_vec(), cached: Default::default() };
-            let list = self.place.api.pods(&query, &self.settings).await?;
-            pods.extend(subjects.iter().map(|subject| (subject.workload.clone(), list.pods_of(subject))));
+        let Some(namespace) = subjects.first().map(|first| first.workload.namespace.clone()) else {
+            return Ok(BTreeMap::new());
+        };
+        let query = PodQuery { namespace, subjects, cached: BTreeSet::new() };
+        let list = self.place.api.pods(&query, &self.settings).await?;
+        Ok(query.subjects.iter().map(|subject| (subject.workload.clone(), list.pods_of(subject))).collect())
+    }
+
+    pub async fn all_pods(&self, namespace: &Arc<str>) -> Result<NamespacePods, api::Error> {
+        // A query that names no workload has no selector.
+        let query = PodQuery { namespace: namespace.clone(), subjects: Vec::new(), cached: BTreeSet::new() };
+        let list = self.place.api.pods(&query, &self.settings).await?;
+        let subjects = self.cluster().index.objects_in(namespace).filter_map(Subject::of);
+        let of_workloads: BTreeMap<_, _> =
+            subjects.map(|subject| (subject.workload.clone(), list.pods_of(&subject))).collect();
+        let claimed: BTreeSet<&str> = of_workloads.values().flatten().map(|pod| &*pod.uid).collect();
+        let others = list.pods().filter(|pod| !claimed.contains(&*pod.uid)).cloned().collect();
+        Ok(NamespacePods { of_workloads, others })
+    }
+
+    fn list_of(&self, kind: &GroupKind) -> Option<(WatchId, Role)> {
+        let mut watches = self.cluster().index.watches();
+        watches.find(|(id, ..)| id.kind == *kind).map(|(id, role, _)| (id.clone(), role.clone()))
+    }
+
+    fn tell(&mut self, id: &WatchId, event: WatchEvent) {
+        self.resolver.watched(id, event, Timestamp::now());
+    }
+
+    /// As on a watch, an object that cannot be decoded is skipped, and costs no other.
+    fn apply(&mut self, id: &WatchId, role: &Role, json: &[u8]) {
+        let Ok(item) = role.read(&id.kind, json, &self.settings.keys, Timestamp::now()) else { return };
+        match &item {
+            _ if self.purpose != Purpose::Pods => {}
+            // A SecretProviderClass holds no data, so its dates say nothing.
+            Item::Source(key, _) if key.source.kind != SourceKind::SecretProviderClass => {
+                self.dates.sources.extend(SourceDates::read(json).ok().map(|dates| (key.clone(), dates)));
+            }
+            Item::Object(object) if object.deploy.is_some() => {
+                self.dates.deployed.extend(WriteDates::read(json).ok().map(|dates| (object.key.clone(), dates)));
+            }
+            _ => {}
         }
-        Ok(pods)
+        self.tell(id, WatchEvent::Applied(item));
     }
 
-    fn watch_of(&self, key: &ObjectKey) -> Option<(WatchId, Role)> {
-        let mut watches = self.engine.cluster().index.watches();
-        watches.find(|(id, ..)| id.kind == key.kind).map(|(id, role, _)| (id.clone(), role.clone()))
+    /// A workload without a template has its sources read from its pods. Says whether any was.
+    async fn learn_bare_pods(&mut self) -> Result<bool> {
+        let is_unlearnt = |object: &&Object| {
+            matches!(object.workload.as_ref().map(|workload| &workload.template), Some(TemplateAt::Pods(None)))
+                && (self.purpose == Purpose::Pods
+                    || matches!(self.resolver.outcome(&object.key), Some(Outcome::NeedsPods)))
+        };
+        let keys: Vec<ObjectKey> =
+            self.cluster().index.objects().filter(is_unlearnt).map(|it| it.key.clone()).collect();
+        let mut has_learnt = false;
+        for keys in keys.chunk_by(|a, b| a.namespace == b.namespace) {
+            let pods = match self.pods(keys).await {
+                Err(error) if error.code() == Some(403) => continue,
+                pods => {
+                    pods.map_err(|error| anyhow!("cannot list the pods in namespace {}: {error}", keys[0].namespace))?
+                }
+            };
+            for key in keys {
+                self.resolver.learn_pods(key, pods.get(key).map_or(&[], Vec::as_slice));
+                has_learnt = true;
+            }
+        }
+        Ok(has_learnt)
     }
 
-    fn apply(&mut self, id: &WatchId, mut object: Object) {
-        let assumed = self.assumed.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        object.annotations = Annotations::keep(assumed.chain(object.annotations.iter()), &self.settings.keys);
-        self.engine.watched(id, WatchEvent::Applied(Item::Object(object)), Timestamp::now());
-    }
-
-    /// Answers the engine until it asks for nothing more.
+    /// Lists each kind that the resolver asks for, until it asks for no more.
     async fn settle(&mut self) -> Result<()> {
         loop {
-            let effects = self.engine.step(Timestamp::now());
-            match self.engine.next_step().filter(|_| self.engine.is_busy()) {
-                _ if !effects.is_empty() => {}
-                Some(due) => {
-                    tokio::time::sleep(due.duration_since(Timestamp::now()).try_into().unwrap_or_default()).await
+            self.resolver.resolve_outdated(Timestamp::now());
+            let mut wanted = Vec::new();
+            for change in self.resolver.take_watch_changes() {
+                if let WatchChange::Start(id, role) = change {
+                    wanted.push((id, role));
                 }
-                None => return Ok(()),
+            }
+            if wanted.is_empty() && !self.learn_bare_pods().await? {
+                return Ok(());
             }
             let survey = RefCell::new(&mut *self);
-            let each = stream::iter(effects).map(|effect| carry_out(&survey, effect));
+            let each = stream::iter(&wanted).map(|(id, role)| list_kind(&survey, id, role));
             each.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         }
     }
 }
 
-async fn carry_out(survey: &RefCell<&mut Survey<'_>>, effect: Effect) -> Result<()> {
-    let (api, settings) = (survey.borrow().place.api.clone(), survey.borrow().settings.clone());
-    let answer = match effect {
-        Effect::Watch(id, role) => return list(survey, &id, &role).await,
-        Effect::ListPods(query) => {
-            let result = api.pods(&query, &settings).await;
-            Answer::Pods(query, result.map_err(Into::into))
-        }
-        Effect::Read(source, _) => Answer::Read(source, Err(Refusal::new("this command reads no data".into()))),
-        _ => return Ok(()),
+async fn list_kind(survey: &RefCell<&mut Survey>, id: &WatchId, role: &Role) -> Result<()> {
+    let (place, is_whole) = (survey.borrow().place.clone(), survey.borrow().is_whole());
+    let apply = |json: &[u8]| {
+        survey.borrow_mut().apply(id, role, json);
+        Ok(())
     };
-    survey.borrow_mut().engine.answered(answer, Timestamp::now());
+    let listed = async {
+        let version = if let Role::Mapped(mapping) = role { mapping.version() } else { None };
+        // Rotations and syncs concern only the controller's decisions.
+        if matches!(role, Role::Reports | Role::Applications) || !place.api.serves(&id.kind, version).await? {
+            return Ok(WatchEvent::Absent);
+        }
+        survey.borrow_mut().tell(id, WatchEvent::Listing);
+        match (role, &place.namespace) {
+            // A tenant may get its own Namespace, though it may list none.
+            (Role::Namespaces, Some(name)) => match place.api.namespace(name).await {
+                Err(error) if error.code() == Some(403) => place.api.list_once(id, Some(name), true, apply).await?,
+                found => found?.iter().try_for_each(|json| apply(json)).map_err(|_| api::Error::Undecodable)?,
+            },
+            _ if is_whole => place.api.list_once(id, None, role.is_metadata_only(), apply).await?,
+            _ => {}
+        }
+        Ok(WatchEvent::Listed)
+    };
+    let event = listed.await.or_else(|error| failure(id, &error))?;
+    survey.borrow_mut().tell(id, event);
     Ok(())
 }
 
-async fn list(survey: &RefCell<&mut Survey<'_>>, id: &WatchId, role: &Role) -> Result<()> {
-    let (api, settings) = (survey.borrow().place.api.clone(), survey.borrow().settings.clone());
-    let tell = |event| survey.borrow_mut().engine.watched(id, event, Timestamp::now());
-    let is_source = matches!(role, Role::Source(_) | Role::Reports);
-    if is_source && survey.borrow().sources.is_none() {
-        tell(WatchEvent::Absent);
-        return Ok(());
-    }
-    let each = |json: &[u8]| {
-        if let (Role::Source(kind), Some(read)) = (role, &mut survey.borrow_mut().sources) {
-            read(*kind, json)?;
-        }
-        // As on a watch, one object that cannot be decoded costs no other.
-        role.read(&id.kind, json, &settings.keys, Timestamp::now()).map(WatchEvent::Applied).into_iter().for_each(tell);
+async fn list_named(survey: &RefCell<&mut Survey>, id: &WatchId, role: &Role, name: &str) -> Result<()> {
+    let api = survey.borrow().place.api.clone();
+    let apply = |json: &[u8]| {
+        survey.borrow_mut().apply(id, role, json);
         Ok(())
     };
-    let version = if let Role::Mapped(mapping) = role { mapping.version() } else { None };
-    tell(WatchEvent::Listing);
-    tell(match api.list_once(id, version, role.is_metadata_only(), each).await {
-        Ok(true) => WatchEvent::Listed,
-        Ok(false) => WatchEvent::Absent,
-        // A missing right leaves a gap that can be named. After an outage, nothing could be trusted.
-        Err(error) if error.code() != Some(403) && !id.kind.group.contains('.') => bail!("cannot list {id}: {error}"),
-        Err(error) => WatchEvent::Failed(Failure { forbidden: error.code() == Some(403), message: error.to_string() }),
-    });
+    if let Err(error) = api.list_once(id, Some(name), role.is_metadata_only(), apply).await {
+        survey.borrow_mut().tell(id, failure(id, &error)?);
+    }
     Ok(())
+}
+
+/// A missing right leaves a gap that can be named. After an outage of the API server, nothing could be trusted.
+fn failure(id: &WatchId, error: &api::Error) -> Result<WatchEvent> {
+    let forbidden = error.code() == Some(403);
+    if !forbidden && !id.kind.group.contains('.') {
+        bail!("cannot list {id}: {error}");
+    }
+    Ok(WatchEvent::Failed(Failure { forbidden, message: error.to_string() }))
 }

@@ -8,11 +8,11 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use super::{reports::Reporter, requests::Requests};
+use super::{reports::Reporter, requests::Requests, rivals::ReloaderPatches};
 use crate::{
-    api::{Api, Definitions, Published, State, Watch},
+    api::{Api, Definitions, State, Watch},
     engine::{Answer, Effect, Engine},
-    index::{Failure, Role, WatchEvent, WatchId},
+    index::{Role, WatchEvent, WatchId},
     mapping::Catalog,
     settings::Settings,
 };
@@ -20,23 +20,14 @@ use crate::{
 /// A list waits for the engine rather than pile up here.
 const WAITING_EVENTS: usize = 128;
 
-/// What the process is to the cluster.
-pub enum Part {
-    Controller {
-        identity: Arc<str>,
-    },
-    /// It sees the cluster as the controller that published this does, and tells nobody.
-    Onlooker(Box<Published>),
-}
-
 pub struct Driver {
     pub engine: Engine,
     pub requests: Requests,
     api: Arc<Api>,
     settings: Arc<Settings>,
-    reporter: Option<Reporter>,
-    published: Published,
-    pub(super) definitions: Definitions,
+    reporter: Reporter,
+    pub definitions: Definitions,
+    pub reloader_patches: ReloaderPatches,
     /// By serial number.
     watches: BTreeMap<u64, (WatchId, AbortHandle)>,
     tasks: JoinSet<()>,
@@ -46,18 +37,9 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(state: Arc<State>, settings: Arc<Settings>, catalog: Catalog, part: Part) -> Self {
+    pub fn new(state: Arc<State>, settings: Arc<Settings>, catalog: Catalog, identity: Arc<str>) -> Self {
         let api = state.api.clone();
         let (sender, events) = mpsc::channel(WAITING_EVENTS);
-        let (identity, reporter, definitions, published) = match part {
-            Part::Controller { identity } => (
-                identity,
-                Some(Reporter::new(settings.clone(), api.metrics.clone())),
-                Definitions::watch(&api),
-                Published::default(),
-            ),
-            Part::Onlooker(published) => ("".into(), None, Definitions::unwatched(), *published),
-        };
         let seed = getrandom::u64().expect("the operating system gives random numbers");
         Self {
             engine: Engine::new(settings.clone(), catalog, seed, Timestamp::now()),
@@ -65,11 +47,11 @@ impl Driver {
             watches: BTreeMap::new(),
             tasks: JoinSet::new(),
             serial: 0,
+            reporter: Reporter::new(settings.clone(), api.metrics.clone()),
+            definitions: Definitions::watch(&api),
+            reloader_patches: ReloaderPatches::default(),
             api,
             settings,
-            reporter,
-            published,
-            definitions,
             sender,
             events,
         }
@@ -81,7 +63,7 @@ impl Driver {
         self.start(effects);
     }
 
-    pub(super) fn start(&mut self, effects: Vec<Effect>) {
+    pub fn start(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
                 Effect::Watch(id, role) => self.watch(id, role),
@@ -94,7 +76,7 @@ impl Driver {
                 }
                 Effect::Write(order) => self.requests.write(order),
                 Effect::FinishJob(copy) => self.requests.finish_job(copy),
-                Effect::Report(report) => self.reporter.iter().for_each(|reporter| reporter.report(&report)),
+                Effect::Report(report) => self.reporter.report(&report),
                 Effect::Record(report) => self.requests.record(report),
             }
         }
@@ -123,7 +105,7 @@ impl Driver {
     }
 
     /// Takes in answers, and lets the engine start nothing new.
-    pub(super) async fn drain(&mut self, is_done: fn(&Requests) -> bool) {
+    pub async fn drain(&mut self, is_done: fn(&Requests) -> bool) {
         while !is_done(&self.requests) {
             let answer = self.requests.next().await;
             self.answered(answer);
@@ -153,38 +135,29 @@ impl Driver {
     }
 
     fn unwatch(&mut self, id: &WatchId) {
-        self.watches.extract_if(.., |_, (running, _)| running == id).for_each(|(_, (_, task))| task.abort());
+        for (_, (_, task)) in self.watches.extract_if(.., |_, (running, _)| running == id) {
+            task.abort();
+        }
     }
 
     fn watch(&mut self, id: WatchId, role: Role) {
         self.unwatch(&id);
         self.serial += 1;
-        let (serial, events) = (self.serial, self.sender.clone());
-        let mut refused = self.published.refused.iter();
-        let task = match refused
-            .find(|(kind, namespace, _)| *kind == id.kind && (namespace.is_none() || *namespace == id.namespace))
-        {
-            Some((.., message)) => {
-                let failure = Failure { forbidden: true, message: format!("the controller is refused: {message}") };
-                self.tasks.spawn(async move { drop(events.send((serial, WatchEvent::Failed(failure))).await) })
-            }
-            None => {
-                let (kind, settings) = (id.kind.clone(), self.settings.clone());
-                let watch = Watch {
-                    id: id.clone(),
-                    version: if let Role::Mapped(mapping) = &role { mapping.version().map(Into::into) } else { None },
-                    metadata_only: role.is_metadata_only(),
-                    // A command must see the change that was made just before it, so it takes no cached list.
-                    is_source: matches!(role, Role::Source(_)) && self.reporter.is_some(),
-                    optional: self.engine.is_optional(&id),
-                    is_mapped: matches!(role, Role::Mapped(_)),
-                    read: Box::new(move |json, now| role.read(&kind, json, &settings.keys, now)),
-                    serial,
-                    events,
-                };
-                self.tasks.spawn(watch.run(self.api.clone(), self.definitions.clone()))
-            }
+        let (kind, settings, patches) = (id.kind.clone(), self.settings.clone(), self.reloader_patches.clone());
+        let watch = Watch {
+            id: id.clone(),
+            version: if let Role::Mapped(mapping) = &role { mapping.version().map(Into::into) } else { None },
+            metadata_only: role.is_metadata_only(),
+            is_source: matches!(role, Role::Source(_)),
+            optional: self.engine.is_optional(&id),
+            is_mapped: matches!(role, Role::Mapped(_)),
+            read: Box::new(move |json, now| {
+                role.read(&kind, json, &settings.keys, now).inspect(|item| patches.notice(item, json, now))
+            }),
+            serial: self.serial,
+            events: self.sender.clone(),
         };
-        self.watches.insert(serial, (id, task));
+        let task = self.tasks.spawn(watch.run(self.api.clone(), self.definitions.clone()));
+        self.watches.insert(self.serial, (id, task));
     }
 }

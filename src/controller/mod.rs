@@ -11,12 +11,12 @@ mod queue;
 mod reload_reports;
 mod reports;
 mod requests;
+mod rivals;
 mod signals;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
-pub use driver::{Driver, Part};
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{
@@ -25,7 +25,8 @@ use tokio::{
 };
 
 use self::{
-    files::Files, http::Probe, keeper::Keeper, publisher::Publisher, reload_reports::ReportKeeper, requests::Requests,
+    driver::Driver, files::Files, http::Probe, keeper::Keeper, publisher::Publisher, reload_reports::ReportKeeper,
+    requests::Requests, rivals::Rivals,
 };
 use crate::{
     api::{Api, Elector, Leadership, OpenError, State},
@@ -36,7 +37,7 @@ use crate::{
     settings::{Given, Settings},
 };
 
-/// How often the mapping and policy folders are read, and the published settings compared.
+/// How often the mapping and policy folders are read, and the reports and published settings brought up to date.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a stop waits for the writes under way, and then for the ledger.
 const STOP_WITHIN: Duration = Duration::from_secs(5);
@@ -60,7 +61,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     let mut told_to_stop = pin!(signals::told_to_stop()?);
     let metrics = Arc::new(Metrics::new(settings.process.metrics_count_by_namespace));
     let api = tokio::select! {
-        api = Api::connect(&settings.common, metrics.clone()) => api?,
+        api = Api::for_controller(&settings.common, metrics.clone()) => api?,
         () = &mut told_to_stop => return Ok(()),
     };
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -122,8 +123,7 @@ impl Controller {
     fn new(state: Arc<State>, settings: &Arc<Settings>, given: &Given, identity: &str) -> Self {
         let mut files = Files::new(settings);
         let (catalog, policies) = files.reread(&state.api.metrics);
-        let part = Part::Controller { identity: identity.into() };
-        let mut driver = Driver::new(state.clone(), settings.clone(), catalog.unwrap_or_default(), part);
+        let mut driver = Driver::new(state.clone(), settings.clone(), catalog.unwrap_or_default(), identity.into());
         driver.engine.set_policies(policies.unwrap_or_default());
         Self {
             driver,
@@ -175,9 +175,10 @@ impl Controller {
         }
         self.driver.engine.lead(ledger, last_led, Timestamp::now());
         self.publisher.update(&self.driver.engine);
-        let Driver { engine, definitions, .. } = &self.driver;
+        let Driver { engine, definitions, reloader_patches, .. } = &self.driver;
         let (settings, namespaces) = (self.tenants_settings.clone(), engine.cluster().settings.scope.watched());
-        self.reports = Some(ReportKeeper::start(self.state.clone(), settings, &namespaces, definitions));
+        let rivals = Rivals::new(self.state.api.clone(), reloader_patches.clone());
+        self.reports = Some(ReportKeeper::start(self.state.clone(), settings, &namespaces, definitions, rivals));
     }
 
     fn tick(&mut self) {
@@ -197,7 +198,7 @@ impl Controller {
             }
             self.publisher.update(&self.driver.engine);
         }
-        if let Some(reports) = self.reports.as_mut().filter(|_| self.driver.requests.waiting_writes() == 0) {
+        if let Some(reports) = &mut self.reports {
             reports.update(&mut self.driver.engine);
         }
     }
@@ -237,7 +238,7 @@ impl Controller {
 async fn open(state: &State) -> Result<Ledger, OpenError> {
     let mut failures = 0;
     loop {
-        match state.open(true).await {
+        match state.open().await {
             result @ (Ok(_) | Err(OpenError::Newer(..))) => return result,
             Err(error) => {
                 failures += 1;

@@ -7,12 +7,12 @@ use tokio::task::JoinSet;
 use crate::{
     api::{Published, State},
     engine::Engine,
-    model::{Reason, back_off},
+    model::back_off,
     settings::Given,
 };
 
-/// Of refusals and of failures: one missing permission shows in all of them alike.
-const MOST: usize = 200;
+/// One missing right can show in the watch of every namespace.
+const MOST_REFUSALS: usize = 200;
 
 pub struct Publisher {
     state: Arc<State>,
@@ -37,18 +37,12 @@ impl Publisher {
             let failure = health.failure.as_ref().filter(|failure| failure.forbidden)?;
             Some((id.kind.clone(), id.namespace.clone(), failure.message.clone()))
         });
-        let unseen = [Reason::SourceUnreadable, Reason::PodsUnreadable, Reason::LedgerFailed];
-        let failures = engine.statuses().filter(|(_, status)| unseen.contains(&status.reason));
         let published = Published {
             version: env!("CARGO_PKG_VERSION").into(),
             settings: self.settings.clone(),
             mappings: cluster.catalog.custom_documents(),
             policies: cluster.policies.clone(),
-            refused: refused.take(MOST).collect(),
-            failures: failures
-                .take(MOST)
-                .map(|(key, status)| (key.object.clone(), status.reason, status.message.clone()))
-                .collect(),
+            refused: refused.take(MOST_REFUSALS).collect(),
         };
         if self.last.as_ref() != Some(&published) {
             self.stop();

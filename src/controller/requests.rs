@@ -170,10 +170,6 @@ impl Requests {
         self.store.is_empty()
     }
 
-    pub fn is_reading(&self) -> bool {
-        !self.reads.queue.is_idle() || !self.pods.queue.is_idle()
-    }
-
     /// Starts what there is room for. Pods and Events wait for the stamps: restarting comes before reporting.
     pub fn dispatch(&mut self) {
         let (state, settings) = (&self.state, &self.settings);

@@ -20,7 +20,11 @@ pub enum Doubt {
     Undated,
     Deleted,
     SameSecond(Timestamp),
+    /// One deploy wrote the source and its workload without replacing the pods, as a chart's new version does.
+    Redeployed(Timestamp),
     Recreated(Timestamp),
+    /// As `WrittenLater`, but the writer also owns labels or unused keys, and has one date for all.
+    TouchedLater(Timestamp),
     WrittenLater(Timestamp),
 }
 
@@ -47,12 +51,16 @@ impl Doubt {
     }
 
     pub fn is_likely(self) -> bool {
-        matches!(self, Self::Recreated(_) | Self::WrittenLater(_))
+        matches!(self, Self::Recreated(_) | Self::TouchedLater(_) | Self::WrittenLater(_))
     }
 
     pub fn written(self) -> Option<Timestamp> {
         match self {
-            Self::SameSecond(date) | Self::Recreated(date) | Self::WrittenLater(date) => Some(date),
+            Self::SameSecond(date)
+            | Self::Redeployed(date)
+            | Self::Recreated(date)
+            | Self::TouchedLater(date)
+            | Self::WrittenLater(date) => Some(date),
             Self::Unlisted | Self::Undated | Self::Deleted => None,
         }
     }

@@ -11,7 +11,7 @@
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
 //! | `self_writes` | Do the pods change their own source? (E9) |
-//! | `dates` | Without a record, what do the dates suggest? |
+//! | `dates`, `write_dates` | Without a record, what do the dates suggest? |
 
 mod baseline;
 mod dates;
@@ -21,6 +21,7 @@ mod pod_set;
 mod progress;
 mod self_writes;
 mod suspects;
+mod write_dates;
 
 pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
@@ -30,3 +31,4 @@ pub use pod_set::PodSet;
 pub use progress::Progress;
 pub use self_writes::{Listening, SelfWriteLoop};
 pub use suspects::{PendingJudgement, Proof, Suspects};
+pub use write_dates::{SourceDates, WriteDates};

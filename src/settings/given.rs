@@ -8,7 +8,7 @@ use super::{Settings, Url, flags};
 use crate::model::SourceKind;
 
 /// Settings that mean something only to their own process.
-const LOCAL: [&str; 6] = ["config", "kubeconfig", "context", "mappings-dir", "policy-dir", "dry-run"];
+const LOCAL: [&str; 8] = ["config", "kubeconfig", "context", "as", "as-group", "mappings-dir", "policy-dir", "dry-run"];
 /// Settings that may hold a token. Others learn only that they are set.
 const URLS: [&str; 3] = ["webhook-url", "alert-webhook-url", "alert-proxy"];
 
@@ -33,7 +33,9 @@ impl Given {
         let mut public = self.clone();
         public.0.retain(|name, _| !LOCAL.contains(&name.as_str()));
         let urls = public.0.iter_mut().filter(|(name, _)| URLS.contains(&name.as_str())).flat_map(|(_, urls)| urls);
-        urls.filter(|url| !url.trim().is_empty()).for_each(|url| *url = "http://hidden".into());
+        for url in urls.filter(|url| !url.trim().is_empty()) {
+            *url = "http://hidden".into();
+        }
         public
     }
 
@@ -48,12 +50,5 @@ impl Given {
                 || ["disabled-operators", "webhook-url"].contains(&name.as_str())
         });
         kept
-    }
-
-    /// Without the settings of a newer controller that this version lacks.
-    pub fn known(mut self) -> Self {
-        let known = flags::names();
-        self.0.retain(|name, _| known.contains(name));
-        self
     }
 }

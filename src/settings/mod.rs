@@ -51,6 +51,12 @@ pub struct Common {
     /// Kubeconfig context
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// User to impersonate, as for kubectl
+    #[arg(long = "as", global = true, value_name = "USER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub as_user: Option<String>,
+    /// Group to impersonate; may be repeated
+    #[arg(long, global = true, value_name = "GROUP")]
+    pub as_group: Vec<String>,
     /// Namespace of the ledger, key and Lease; else the pod's own, else the context's
     #[arg(long, global = true, value_name = "NAMESPACE", value_parser = values::name)]
     pub state_namespace: Option<String>,
@@ -155,7 +161,7 @@ pub struct Scope {
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false",
         default_missing_value = "true", value_name = "BOOL", value_parser = values::boolean)]
     pub enable_csi_integration: bool,
-    /// The one namespace that `status` or `explain` asks about.
+    /// The one namespace that a command asks about.
     #[arg(skip)]
     pub focus: Option<String>,
 }

@@ -5,32 +5,29 @@ use std::collections::BTreeSet;
 use sha1::{Digest, Sha1};
 
 use crate::{
-    engine::Engine,
+    index::Index,
     model::{ObjectKey, SourceRef},
-    resolve::{Outcome, Verdict},
+    resolve::{Candidate, Outcome, Verdict},
 };
 
-/// The skipped sources count too, since an edit of one can make it tracked.
-pub fn sources(engine: &Engine, workloads: &[&ObjectKey]) -> BTreeSet<SourceRef> {
-    let plans = workloads.iter().filter_map(|workload| match engine.outcome(workload)? {
-        Outcome::Planned(plan) => Some(plan),
-        _ => None,
-    });
-    let watched = plans.flat_map(|plan| &plan.candidates).filter(|candidate| candidate.verdict != Verdict::Unwatched);
-    watched.map(|candidate| candidate.source.clone()).collect()
+/// The sources that a workload's state rests on. The skipped ones count too, since an edit can make one tracked.
+pub fn candidates(outcome: Option<&Outcome>) -> impl Iterator<Item = &Candidate> {
+    let all = if let Some(Outcome::Planned(plan)) = outcome { &plan.candidates[..] } else { &[] };
+    all.iter().filter(|candidate| candidate.verdict != Verdict::Unwatched)
 }
 
-/// Of the workloads' UIDs and the sources' resource versions, and of no data. A workload's own version is left out:
-/// it moves with each pod that comes or goes.
-pub fn hash(engine: &Engine, workloads: &[&ObjectKey], sources: &BTreeSet<SourceRef>) -> String {
-    let (index, mut hash) = (engine.cluster().index, Sha1::new());
+/// Hashes the workloads' UIDs and the sources' resource versions, and no data. A workload's own version is left out,
+/// because it moves with each pod that comes or goes. Released reports hold this hash, so it must not change.
+pub fn hash(index: &Index, workloads: &[&ObjectKey], sources: &BTreeSet<SourceRef>) -> String {
+    let mut hash = Sha1::new();
     for workload in workloads {
         hash.update(format!("{}\n", index.object(workload).map_or("", |object| &object.uid)));
     }
-    for source in
-        workloads.iter().take(1).flat_map(|first| sources.iter().map(|source| source.within(&first.namespace)))
-    {
-        hash.update(format!("{source} {:?}\n", index.source(&source).map(|found| found.version)));
+    if let Some(first) = workloads.first() {
+        for source in sources {
+            let source = source.within(&first.namespace);
+            hash.update(format!("{source} {:?}\n", index.source(&source).map(|found| found.version)));
+        }
     }
     hash.finalize().iter().take(10).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,8 +1,13 @@
-//! A target as people see it. `status`, `explain`, `scan`, the gauges and the ReloadReport all render this. Pure.
+//! A target as people see it. The controller writes its views into reports, and the commands read the
+//! reports and check them against the cluster. Pure.
 
 mod basis;
+mod check;
 mod report;
+mod row;
 mod target;
 
-pub use report::{ReloadReport, report_kind};
-pub use target::{Staleness, View, views};
+pub use check::{Checked, Checker, Standing};
+pub use report::{Refused, ReloadReport, page_of, report_kind};
+pub use row::Row;
+pub use target::{Staleness, View};

@@ -1,44 +1,70 @@
-//! The ReloadReport: one namespace's views, for those who may not read the ledger.
+//! The ReloadReport: what the controller says of one namespace. A large namespace takes several pages.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha1::{Digest, Sha1};
 
-use super::{basis, target::View};
+use super::{row::Row, target::View};
 use crate::{
     engine::{Engine, Summary},
-    model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status},
+    index::Role,
+    model::{GroupKind, State},
     policy::Policies,
-    resolve::{Outcome, TargetKey, climb},
+    resolve::{Cluster, climb},
     settings::Given,
 };
 
 /// A third of what etcd takes by default.
 const MAX_BYTES: usize = 512 * 1024;
+/// The pages double when their rows take more than this on average, which leaves room for an uneven spread.
+const FULL_PAGE: usize = 128 * 1024;
+const MAX_PAGES: usize = 256;
 const MAX_STALE_PODS: usize = 100;
 
 pub fn report_kind() -> GroupKind {
     GroupKind::new("operator-reloader.io", "ReloadReport")
 }
 
-/// The object's `status`.
+/// The number of the page that holds the targets of this name, so that a command need not read the others.
+pub fn page_of(target_name: &str, pages: usize) -> usize {
+    let hash = Sha1::digest(target_name);
+    usize::from(u16::from_be_bytes([hash[0], hash[1]])) % pages.max(1)
+}
+
+/// One page, which is the object's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReloadReport {
-    summary: Totals,
+    /// The totals of the whole namespace. Only the first page has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<Totals>,
     /// The worst first.
-    targets: Vec<Row>,
+    pub targets: Vec<Row>,
     /// How many targets did not fit.
-    omitted: usize,
-    /// With these three, `explain` resolves the namespace as the controller does.
+    pub omitted: usize,
+    /// How many pages the namespace has, if it has more than one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pages: Option<usize>,
+    /// With these three, the commands resolve the namespace as the controller does.
     pub settings: Given,
     pub mappings: Vec<Value>,
     #[serde(skip_serializing_if = "Policies::is_empty")]
     pub policies: Policies,
+    /// The kinds that matter in this namespace, and that the controller may not list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refused>,
+    /// What every reader should be told, such as that another controller acts here too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    pub message: String,
 }
 
 /// The columns of `kubectl get`.
@@ -52,123 +78,117 @@ struct Totals {
     worst: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Row {
-    #[serde(flatten)]
-    view: View,
-    sources: BTreeSet<SourceRef>,
-    basis: String,
-}
-
 impl ReloadReport {
-    /// `summaries` are those of the targets with a workload in the namespace.
-    pub fn new(engine: &Engine, namespace: &str, summaries: &[Summary<'_>], settings: &Given) -> Self {
-        let rows = summaries.iter().map(|summary| Row::new(engine, namespace, summary)).collect();
-        Self {
-            settings: settings.clone(),
-            mappings: custom_mappings(engine, namespace),
-            policies: engine.cluster().policies.within(namespace),
-            ..Self::default()
+    /// The pages of a namespace's report, or none if there is nothing to say. `summaries` are those of the targets
+    /// with a workload there, and `pages_before` is how many pages are stored.
+    pub fn pages_of(
+        engine: &Engine,
+        namespace: &str,
+        summaries: &[Summary<'_>],
+        settings: &Given,
+        warnings: Vec<String>,
+        pages_before: usize,
+    ) -> Vec<Self> {
+        let cluster = engine.cluster();
+        let (present, named_as_owners) = kinds_in(&cluster, namespace);
+        let refused = refused(&cluster, namespace, &named_as_owners);
+        // An owner that the controller may not read could carry an opt-in, so that is reported even without a target.
+        if summaries.is_empty() && !refused.iter().any(|refused| named_as_owners.contains(&refused.kind)) {
+            return Vec::new();
         }
-        .filled(rows)
+        let mut catalog = cluster.catalog.clone();
+        catalog.retain(|mapping| present.contains(mapping.kind()) || named_as_owners.contains(mapping.kind()));
+        let blank = Self {
+            settings: settings.clone(),
+            mappings: catalog.custom_documents(),
+            policies: cluster.policies.within(namespace),
+            refused,
+            warnings,
+            ..Self::default()
+        };
+        blank.paged(summaries.iter().map(|summary| Row::new(engine, namespace, summary)).collect(), pages_before)
     }
 
-    fn filled(mut self, mut rows: Vec<Row>) -> Self {
+    pub fn page_count(&self) -> usize {
+        self.pages.unwrap_or(1)
+    }
+
+    /// Spreads the rows over copies of this page.
+    fn paged(mut self, mut rows: Vec<Row>, pages_before: usize) -> Vec<Self> {
         rows.sort_by_key(|row| Reverse(row.view.state));
+        let totals = Totals::of(&rows);
+        for row in &mut rows {
+            let View { stale_pods, stale_because, .. } = &mut row.view;
+            stale_pods.truncate(MAX_STALE_PODS);
+            stale_because.retain(|pod, _| stale_pods.contains(pod));
+        }
+        if size(&self) > MAX_BYTES / 2 {
+            self.mappings.clear();
+            self.policies.rules.clear();
+        }
+        let sizes: Vec<usize> = rows.iter().map(|row| size(row) + ",".len()).collect();
+        let count = page_count(sizes.iter().sum(), pages_before);
+        self.pages = (count > 1).then_some(count);
+        let mut room = vec![MAX_BYTES.saturating_sub(size(&self) + size(&totals)); count];
+        let mut pages = vec![self; count];
+        pages[0].summary = Some(totals);
+        for (row, size) in rows.into_iter().zip(sizes) {
+            let number = page_of(&row.view.name, count);
+            if size <= room[number] {
+                room[number] -= size;
+                pages[number].targets.push(row);
+            } else {
+                pages[number].omitted += 1;
+            }
+        }
+        pages
+    }
+}
+
+impl Totals {
+    /// The worst row must come first.
+    fn of(rows: &[Row]) -> Self {
         let behind = rows.first().map(|row| &row.view).filter(|view| view.state != State::Current);
-        self.summary = Totals {
+        Self {
             targets: rows.len(),
             current: rows.iter().filter(|row| row.view.state == State::Current).count(),
             stale_pods: rows.iter().map(|row| row.view.stale_pods.len()).sum(),
             worst: behind
                 .map(|view| format!("{} {} ({})", view.object().short(), view.state, view.reason))
                 .unwrap_or_default(),
-        };
-        if size(&self) > MAX_BYTES / 2 {
-            self.mappings.clear();
-            self.policies.rules.clear();
         }
-        let mut room = MAX_BYTES.saturating_sub(size(&self));
-        for mut row in rows {
-            let View { stale_pods, stale_because, .. } = &mut row.view;
-            stale_pods.truncate(MAX_STALE_PODS);
-            stale_because.retain(|pod, _| stale_pods.contains(pod));
-            match room.checked_sub(size(&row) + ",".len()) {
-                Some(left) => {
-                    room = left;
-                    self.targets.push(row);
-                }
-                None => self.omitted += 1,
-            }
-        }
-        self
-    }
-
-    /// The views as they hold now. `engine` watches the namespace; whatever has changed there since the report was
-    /// written is `Unknown`.
-    pub fn confirmed(&self, engine: &Engine, namespace: &str) -> Vec<View> {
-        let workloads = engine.cluster().index.objects_in(namespace).filter(|object| object.workload.is_some());
-        let mut unreported: BTreeMap<String, &ObjectKey> =
-            workloads.map(|object| (object.key.short(), &object.key)).collect();
-        let mut views = Vec::new();
-        for row in &self.targets {
-            let workloads: Vec<_> = row.view.workloads.iter().filter_map(|name| unreported.remove(name)).collect();
-            views.push(row.confirmed(engine, &workloads));
-        }
-        let why = match self.omitted {
-            0 => "the controller has not reported it; check that one runs and watches this namespace",
-            _ => "the namespace has more targets than a ReloadReport holds; ask someone who may read the ledger",
-        };
-        for workload in unreported.into_values() {
-            let target = match engine.outcome(workload) {
-                Some(Outcome::Planned(plan)) => plan.target.clone(),
-                Some(Outcome::Blocked(target, _, true)) => target.clone(),
-                Some(Outcome::NeedsPods) => TargetKey { object: workload.clone(), path: "".into() },
-                _ => continue,
-            };
-            views.push(View::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)));
-        }
-        views.sort_by_key(|view| (view.object(), view.path.clone()));
-        views
     }
 }
 
-impl Row {
-    fn new(engine: &Engine, namespace: &str, summary: &Summary<'_>) -> Self {
-        let workloads: Vec<&ObjectKey> =
-            summary.workloads.iter().copied().filter(|workload| *workload.namespace == *namespace).collect();
-        let view = match workloads.len() == summary.workloads.len() {
-            true => View::of(summary),
-            // A cluster-scoped owner that serves other tenants too: their names stay out.
-            false => View::new(summary.target, &workloads, Status::new(summary.status.reason, "")),
-        };
-        let sources = basis::sources(engine, &workloads);
-        Self { view, basis: basis::hash(engine, &workloads, &sources), sources }
-    }
-
-    fn confirmed(&self, engine: &Engine, workloads: &[&ObjectKey]) -> View {
-        let View { state, reason, .. } = self.view;
-        let knows_every_source = state != State::Current || basis::sources(engine, workloads).is_subset(&self.sources);
-        if knows_every_source && basis::hash(engine, workloads, &self.sources) == self.basis {
-            return self.view.clone();
-        }
-        let message = format!(
-            "it was last reported as {state} ({reason}), but its sources or workloads have changed since, or cannot be listed"
-        );
-        let view = View { stale_pods: Vec::new(), stale_because: BTreeMap::new(), ..self.view.clone() };
-        view.with_status(Status::new(Reason::Unconfirmed, message))
-    }
+/// Rows grow during a reload and shrink after it. So that they do not change pages each time, the count falls only
+/// when it is far too high.
+fn page_count(bytes: usize, before: usize) -> usize {
+    let needed = bytes.div_ceil(FULL_PAGE).next_power_of_two().min(MAX_PAGES);
+    let is_fitting = before.is_power_of_two() && (needed..=needed * 4).contains(&before) && bytes > FULL_PAGE / 4;
+    if is_fitting { before } else { needed }
 }
 
-/// Only those that the namespace's workloads and owners need.
-fn custom_mappings(engine: &Engine, namespace: &str) -> Vec<Value> {
-    let cluster = engine.cluster();
-    let mut catalog = cluster.catalog.clone();
-    let objects = cluster.index.objects_in(namespace);
-    let above = |object| climb(&cluster, object).owners.into_iter().map(|(owner, _)| owner).chain([object]);
-    let kinds: BTreeSet<&GroupKind> = objects.flat_map(above).map(|object| &object.key.kind).collect();
-    catalog.retain(|mapping| kinds.contains(mapping.kind()));
-    catalog.custom_documents()
+/// The kinds of the namespace's objects, and the kinds that those name as owners.
+fn kinds_in(cluster: &Cluster<'_>, namespace: &str) -> (BTreeSet<GroupKind>, BTreeSet<GroupKind>) {
+    let (mut present, mut named_as_owners) = (BTreeSet::new(), BTreeSet::new());
+    for object in cluster.index.objects_in(namespace) {
+        present.insert(object.key.kind.clone());
+        named_as_owners.extend(climb(cluster, object).kinds);
+    }
+    (present, named_as_owners)
+}
+
+/// The kinds of owner that only other tenants use stay out.
+fn refused(cluster: &Cluster<'_>, namespace: &str, named_as_owners: &BTreeSet<GroupKind>) -> Vec<Refused> {
+    let mut refused = Vec::new();
+    for (id, role, health) in cluster.index.watches() {
+        let is_here = id.namespace.as_deref().is_none_or(|its| its == namespace);
+        let matters = role.is_workload() || *role == Role::Namespaces || named_as_owners.contains(&id.kind);
+        if let Some(failure) = health.failure.as_ref().filter(|failure| failure.forbidden && is_here && matters) {
+            refused.push(Refused { kind: id.kind.clone(), message: failure.message.clone() });
+        }
+    }
+    refused
 }
 
 fn size(value: &impl Serialize) -> usize {
@@ -177,38 +197,36 @@ fn size(value: &impl Serialize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::{
+        model::{ObjectKey, Reason, Status},
+        resolve::TargetKey,
+    };
 
     fn row(name: &str, reason: Reason, stale_pods: usize) -> Row {
         let object = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", name);
         let target = TargetKey { object: object.clone(), path: "spec.template.metadata.annotations".into() };
         let stale_pods = (0..stale_pods).map(|pod| format!("{name}-{pod}")).collect();
         let view = View { stale_pods, ..View::new(&target, &[&object], Status::new(reason, "")) };
-        Row { view, sources: BTreeSet::new(), basis: String::new() }
+        Row { view, sources: BTreeSet::new(), skipped: BTreeSet::new(), basis: String::new() }
     }
 
     #[test]
-    fn a_huge_namespace_keeps_its_worst_targets_and_its_totals() {
-        let mut rows: Vec<Row> = (0..5000).map(|at| row(&format!("app-{at}"), Reason::UpToDate, 0)).collect();
+    fn a_huge_namespace_loses_no_target_and_the_first_page_has_its_totals() {
+        let mut rows: Vec<Row> = (0..5000).map(|at| row(&format!("app-{at}"), Reason::Hold, 20)).collect();
         rows.push(row("last", Reason::StalePods, 3000));
-        let report = ReloadReport::default().filled(rows);
-        assert!(size(&report) <= MAX_BYTES + 8 && report.omitted > 0);
-        assert_eq!(report.targets.len() + report.omitted, 5001);
-        assert_eq!(report.targets[0].view.stale_pods.len(), MAX_STALE_PODS);
+        let pages = ReloadReport::default().paged(rows, 1);
+        assert!(pages.iter().all(|page| size(page) <= MAX_BYTES && page.page_count() == pages.len()));
+        assert_eq!(pages.iter().map(|page| page.targets.len()).sum::<usize>(), 5001);
+        assert_eq!(pages[page_of("last", pages.len())].targets[0].view.stale_pods.len(), MAX_STALE_PODS);
         let worst = "Deployment/last Stalled (StalePods)".into();
-        assert_eq!(report.summary, Totals { targets: 5001, current: 5000, stale_pods: 3000, worst });
+        assert_eq!(pages[0].summary, Some(Totals { targets: 5001, current: 0, stale_pods: 103_000, worst }));
     }
 
     #[test]
-    fn a_later_versions_words_cost_no_row() {
-        let mut report =
-            json!(ReloadReport::default().filled(vec![row("a", Reason::Hold, 0), row("b", Reason::Hold, 0)]));
-        report["targets"][0]["reason"] = "Eclipse".into();
-        report["targets"][1]["state"] = "Dreaming".into();
-        let read: ReloadReport = serde_json::from_value(report).unwrap();
-        let shown: Vec<_> = read.targets.iter().map(|row| (row.view.state, row.view.reason)).collect();
-        assert_eq!(shown, [(State::Held, Reason::Unconfirmed), (State::Unknown, Reason::Hold)]);
+    fn the_pages_do_not_come_and_go_with_each_reload() {
+        for (kib, before, expected) in [(0, 0, 1), (129, 1, 2), (100, 2, 2), (10, 2, 1), (600, 16, 16), (600, 64, 8)] {
+            assert_eq!(page_count(kib * 1024, before), expected, "{kib} KiB on {before} pages");
+        }
     }
 }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     decide::StalePod,
-    engine::{Engine, Summary},
+    engine::Summary,
     model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status, listed, show_duration},
     resolve::TargetKey,
 };
@@ -24,9 +24,7 @@ pub struct View {
     pub path: String,
     /// Each as `Kind/name`.
     pub workloads: Vec<String>,
-    #[serde(deserialize_with = "state_or_unknown")]
     pub state: State,
-    #[serde(deserialize_with = "reason_or_unconfirmed")]
     pub reason: Reason,
     pub message: String,
     pub cause: Vec<String>,
@@ -69,16 +67,12 @@ pub struct Staleness {
 
 impl fmt::Display for Staleness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.unproven {
-            true => write!(f, "its node may still serve the old {}", listed(&self.sources)),
-            false => write!(f, "it was there before {} changed", listed(&self.sources)),
+        if self.unproven {
+            write!(f, "its node may still serve the old {}", listed(&self.sources))
+        } else {
+            write!(f, "it was there before {} changed", listed(&self.sources))
         }
     }
-}
-
-/// Every target that has a state.
-pub fn views(engine: &Engine) -> impl Iterator<Item = View> {
-    engine.summaries().map(|summary| View::of(&summary))
 }
 
 impl View {
@@ -116,28 +110,11 @@ impl View {
         }
     }
 
-    pub fn with_status(self, status: Status) -> Self {
-        Self { state: status.reason.state(), reason: status.reason, message: status.message, ..self }
+    pub fn set_status(&mut self, status: Status) {
+        (self.state, self.reason, self.message) = (status.reason.state(), status.reason, status.message);
     }
 
     pub fn object(&self) -> ObjectKey {
         ObjectKey::new(&self.kind, &self.namespace, &self.name)
     }
-
-    pub fn covers(&self, workload: &ObjectKey) -> bool {
-        (self.namespace.is_empty() || *self.namespace == *workload.namespace)
-            && self.workloads.contains(&workload.short())
-    }
-}
-
-// A later controller may report states and reasons that this version lacks.
-fn state_or_unknown<'de, D: Deserializer<'de>>(field: D) -> Result<State, D::Error> {
-    let name = String::deserialize(field)?;
-    let mut states = Reason::ALL.iter().map(|reason| reason.state());
-    Ok(states.find(|state| state.to_string() == name).unwrap_or(State::Unknown))
-}
-
-fn reason_or_unconfirmed<'de, D: Deserializer<'de>>(field: D) -> Result<Reason, D::Error> {
-    let name = String::deserialize(field)?;
-    Ok(Reason::ALL.iter().copied().find(|reason| reason.to_string() == name).unwrap_or(Reason::Unconfirmed))
 }

@@ -1,11 +1,12 @@
 # The chart fills in the job, the threshold and the runbook, and adds prometheusRule.alertLabels.
+# An alert about a target carries its namespace, so that it can be routed to the team that owns it.
 rules:
   - alert: OperatorReloaderPodsStale
-    expr: max by (job) (operator_reloader_oldest_stale_seconds{job=$JOB}) > $STALE_SECONDS
+    expr: max by (job, namespace, kind, name) (operator_reloader_target_stale_seconds{job=$JOB, reason!="Unverified"}) > $STALE_SECONDS
     for: 5m
     annotations:
-      summary: Pods have been running with old configuration for too long
-      description: Run `operator-reloader status -A` to see which, and why.
+      summary: 'Pods of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} have been running with old configuration for too long'
+      description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see which, and why.
       runbook_url: $RUNBOOK#reasons
   - alert: OperatorReloaderStaleCertificateExpiring
     expr: min by (job) (operator_reloader_stale_certificate_expiry_timestamp_seconds{job=$JOB}) - time() < 7 * 86400
@@ -15,25 +16,25 @@ rules:
       description: Run `operator-reloader status -A` to see which, and what keeps them from restarting.
       runbook_url: $RUNBOOK#reasons
   - alert: OperatorReloaderReloadReverted
-    expr: max by (job) (operator_reloader_targets{job=$JOB, state="Reverted"}) > 0
+    expr: max by (job, namespace, kind, name) (operator_reloader_target_stale_seconds{job=$JOB, state="Reverted"})
     for: 5m
     annotations:
-      summary: Something removes the stamp before the pods are replaced
-      description: Run `operator-reloader explain` on the reverted target to see who, and the remedy.
+      summary: 'Something removes the stamp of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} before its pods are replaced'
+      description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see who, and the remedy.
       runbook_url: $RUNBOOK#reverted
   - alert: OperatorReloaderReloadFailing
-    expr: max by (job, state, reason) (operator_reloader_targets{job=$JOB, state=~"Failed|Stalled"}) > 0
-    for: 15m
+    expr: max by (job, namespace, kind, name, state, reason) (operator_reloader_target_stale_seconds{job=$JOB, state=~"Failed|Stalled"})
+    for: 2m
     annotations:
-      summary: 'A reload is {{ $labels.state }} with reason {{ $labels.reason }}'
-      description: Run `operator-reloader status -A` to find the target, then `explain` on it.
+      summary: 'The reload of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is {{ $labels.state }} with reason {{ $labels.reason }}'
+      description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see the cause and the remedy.
       runbook_url: $RUNBOOK#stalled
   - alert: OperatorReloaderSourceFlapping
-    # The brake lets a reload through now and then, so the gauge dips to zero while the source still flaps.
-    expr: max by (job) (max_over_time(operator_reloader_targets{job=$JOB, reason="Flapping"}[5m])) > 0
+    # The brake lets a reload through now and then, so the series has gaps while the source still flaps.
+    expr: max by (job, namespace, kind, name) (max_over_time(operator_reloader_target_stale_seconds{job=$JOB, reason="Flapping"}[5m]))
     for: 15m
     annotations:
-      summary: A source changes so often that its reloads are being braked
+      summary: 'A source changes so often that the reloads of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} are being braked'
       description: The target's ReloadHeld Event names the source and its last writer.
       runbook_url: $RUNBOOK#they-keep-restarting
   - alert: OperatorReloaderNoLeader

@@ -31,7 +31,7 @@
 {{- else if $scope.cronJobs }}
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, create]
+  verbs: [get, list, create, delete]
 {{- end }}
 {{- if $scope.cronJobs }}
 - apiGroups: [batch]
@@ -97,6 +97,12 @@ kind: {{ $kind }}
 {{ include "operator-reloader.metadata" . }}
 rules:
   {{- .rules | nindent 2 }}
+{{- include "operator-reloader.binding" . }}
+{{- end }}
+
+{{/* Binds the role of the same name to the controller, or to `groups` if there are any. */}}
+{{- define "operator-reloader.binding" -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
@@ -104,11 +110,17 @@ kind: {{ $kind }}Binding
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
-  name: {{ quote .name }}
+  name: {{ print .name (.suffix | default "") | quote }}
 subjects:
+  {{- range .groups }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: {{ quote . }}
+  {{- else }}
   - kind: ServiceAccount
     name: {{ include "operator-reloader.serviceAccountName" .root | quote }}
     namespace: {{ quote .root.Release.Namespace }}
+  {{- end }}
 {{- end }}
 
 {{- define "operator-reloader.clusterRules" -}}
@@ -146,4 +158,11 @@ subjects:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]
+{{- end }}
+
+{{- define "operator-reloader.leaseReaderRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "operator-reloader.fullname" . | quote }}]
+  verbs: [get]
 {{- end }}

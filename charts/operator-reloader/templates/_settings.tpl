@@ -10,6 +10,11 @@
 {{- if and (eq .Values.settings.onRevert "evict") .Values.rbac.create (not .Values.evictions.enabled) }}
 {{- fail "settings.onRevert is evict, which needs the right to evict: set evictions.enabled" }}
 {{- end }}
+{{- $name := include "operator-reloader.fullname" . }}
+{{- $holder := dig "metadata" "annotations" "meta.helm.sh/release-name" .Release.Name (lookup "apps/v1" "Deployment" .Release.Namespace $name) }}
+{{- if ne $holder .Release.Name }}
+{{- fail (printf "the release %s already has a Deployment named %s here: leave out fullnameOverride, or choose another" $holder $name) }}
+{{- end }}
 {{- if and .Values.serviceMonitor.enabled .Values.podMonitor.enabled }}
 {{- fail "serviceMonitor and podMonitor would scrape every pod twice: enable one" }}
 {{- end }}

@@ -4,7 +4,11 @@
   | replace "$STALE_SECONDS" (.Values.prometheusRule.staleSeconds | int64 | toString) }}
 {{- $rules := ($text | fromYaml).rules }}
 {{- range $rules }}
+{{- if $.Values.prometheusRule.runbookUrl }}
 {{- $_ := set .annotations "runbook_url" (replace "$RUNBOOK" $.Values.prometheusRule.runbookUrl .annotations.runbook_url) }}
+{{- else }}
+{{- $_ := unset .annotations "runbook_url" }}
+{{- end }}
 {{- $_ := set . "labels" ($.Values.prometheusRule.alertLabels | default dict) }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1

@@ -6,5 +6,17 @@
 {{- include "operator-reloader.grant" (dict "root" $ "name" $name "namespace" . "rules" (include "operator-reloader.watchRules" $)) }}
 {{- else }}
 {{- include "operator-reloader.grant" (dict "root" . "name" $name "namespace" "" "rules" (include "operator-reloader.clusterRules" .)) }}
+{{- if dig "rbac" "aggregate" true .Values.AsMap }}
+{{- $operators := dict "root" . "name" $name "suffix" ":operators" "namespace" "" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "operator-reloader.metadata" $operators }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels:
+        operator-reloader.io/aggregate-to-controller: "true"
+{{- include "operator-reloader.binding" $operators }}
+{{- end }}
 {{- end }}
 {{- end }}

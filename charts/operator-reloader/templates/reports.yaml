@@ -26,3 +26,7 @@ rules:
     verbs: [get, list, watch]
 {{- end }}
 {{- end }}
+{{- $readers := dig "reports" "leaseReaders" (list "system:authenticated") .Values.AsMap }}
+{{- if and (dig "reports" "enabled" true .Values.AsMap) .Values.rbac.create $readers }}
+{{- include "operator-reloader.grant" (dict "root" . "name" (include "operator-reloader.fullname" .) "suffix" ":view" "namespace" .Release.Namespace "groups" $readers "rules" (include "operator-reloader.leaseReaderRules" .)) }}
+{{- end }}

@@ -20,19 +20,21 @@ type Case = (&'static str, &'static [(&'static str, &'static str)], bool);
 const LEADS: (&str, &str) = (r#"leader{pod="a","#, "1x20");
 const STANDS_BY: (&str, &str) = (r#"leader{pod="b","#, "0x20");
 const CASES: &[Case] = &[
-    ("PodsStale", &[("oldest_stale_seconds{", "3000+60x20")], true),
-    ("PodsStale", &[("oldest_stale_seconds{", "0+60x20")], false),
+    ("PodsStale", &[(r#"target_stale_seconds{state="Held",reason="Hold","#, "3000+60x20")], true),
+    ("PodsStale", &[(r#"target_stale_seconds{state="Held",reason="Hold","#, "0+60x20")], false),
     ("StaleCertificateExpiring", &[("stale_certificate_expiry_timestamp_seconds{", "500000x20")], true),
     ("StaleCertificateExpiring", &[("stale_certificate_expiry_timestamp_seconds{", "700000x20")], false),
     ("StaleCertificateExpiring", &[], false),
-    ("ReloadReverted", &[(r#"targets{state="Reverted",reason="StampRemoved","#, "1x20")], true),
-    ("ReloadReverted", &[(r#"targets{state="Reverted",reason="StampRemoved","#, "1x10 0x10")], false),
-    ("ReloadFailing", &[(r#"targets{state="Failed",reason="NoRule","#, "1x20")], true),
-    ("ReloadFailing", &[(r#"targets{state="Stalled",reason="StalePods","#, "1x20")], true),
-    ("ReloadFailing", &[(r#"targets{state="Rolling",reason="Stamped","#, "1x20")], false),
-    ("SourceFlapping", &[(r#"targets{state="Held",reason="Flapping","#, "1x9 0 1x9")], true),
-    ("SourceFlapping", &[(r#"targets{state="Held",reason="Flapping","#, "0x10 1 0x9")], false),
-    ("SourceFlapping", &[(r#"targets{state="Held",reason="Window","#, "1x20")], false),
+    ("ReloadReverted", &[(r#"target_stale_seconds{state="Reverted",reason="StampRemoved","#, "1x20")], true),
+    ("ReloadReverted", &[(r#"target_stale_seconds{state="Reverted",reason="StampRemoved","#, "1x10 stale")], false),
+    ("ReloadFailing", &[(r#"target_stale_seconds{state="Failed",reason="NoRule","#, "1x20")], true),
+    ("ReloadFailing", &[(r#"target_stale_seconds{state="Stalled",reason="StalePods","#, "1x20")], true),
+    ("ReloadFailing", &[(r#"target_stale_seconds{state="Stalled",reason="PodsFailing","#, "_x17 0x3")], true),
+    ("PodsStale", &[(r#"target_stale_seconds{state="Unknown",reason="Unverified","#, "9000x20")], false),
+    ("ReloadFailing", &[(r#"target_stale_seconds{state="Rolling",reason="Stamped","#, "1x20")], false),
+    ("SourceFlapping", &[(r#"target_stale_seconds{state="Held",reason="Flapping","#, "1x9 stale 1x9")], true),
+    ("SourceFlapping", &[(r#"target_stale_seconds{state="Held",reason="Flapping","#, "_x10 1 stale")], false),
+    ("SourceFlapping", &[(r#"target_stale_seconds{state="Held",reason="Window","#, "1x20")], false),
     ("NoLeader", &[STANDS_BY], true),
     ("NoLeader", &[], true),
     ("NoLeader", &[LEADS, STANDS_BY], false),
@@ -55,8 +57,11 @@ fn each_alert_fires_when_it_should_and_only_then() {
         assert!(CASES.iter().any(|case| case.0 == name && case.2), "no case fires {name}");
     }
     let test = |(alert, series, fires): &Case| {
-        let input = |(start, values): &(&str, &str)| json!({"series": format!(r#"operator_reloader_{start}job="home/operator-reloader"}}"#), "values": values});
-        let firing = format!(r#"ALERTS{{alertname="OperatorReloader{alert}",alertstate="firing",severity="warning"}}"#);
+        let input = |(start, values): &(&str, &str)| json!({"series": format!(r#"operator_reloader_{start}namespace="shop",job="home/operator-reloader"}}"#), "values": values});
+        let is_about_a_target = series.iter().any(|(start, _)| start.starts_with("target_"));
+        let team = if is_about_a_target { r#",namespace="shop""# } else { "" };
+        let firing =
+            format!(r#"ALERTS{{alertname="OperatorReloader{alert}",alertstate="firing",severity="warning"{team}}}"#);
         let expected = json!([{"labels": "{}", "value": u8::from(*fires)}]);
         json!({
             "name": format!("{alert} {series:?}"),
@@ -76,4 +81,15 @@ fn the_queries_of_the_dashboard_parse() {
     let rules: Value = chart::dashboard_queries().into_iter().enumerate().map(record).collect();
     let file = json!({"groups": [{"name": "dashboard", "rules": rules}]});
     promtool(&["check", "rules", "rules.json"], &[("rules.json", &file)]);
+}
+
+#[test]
+fn an_alert_links_to_a_runbook_only_if_there_is_one() {
+    let links = |url: &str| {
+        let objects = chart::render("test", "home", &json!({"prometheusRule": {"enabled": true, "runbookUrl": url}}));
+        let rules = items(&chart::only(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"]);
+        rules.iter().map(|rule| rule["annotations"]["runbook_url"].clone()).collect::<Vec<_>>()
+    };
+    assert!(links("").iter().all(Value::is_null));
+    assert!(links("https://example.com/help").iter().all(|link| text(link).starts_with("https://example.com/help#")));
 }

@@ -54,7 +54,7 @@ fn mistakes_in_values_are_refused_by_name() {
         (json!({"mappings": {"all": {"owner": {"group": "*", "kind": "Widget"}}}}), "mappings.all has a wildcard"),
         (json!({"scope": {"secrets": false, "configMaps": false}}), "leave one on"),
         (json!({"scope": {"namespaces": ["a"], "namespaceSelector": "b"}}), "apply to the whole cluster"),
-        (json!({"settings": {"onRevert": "evict"}}), "set evictions.enabled"),
+        (json!({"settings": {"onRevert": "evict"}, "evictions": {"enabled": false}}), "set evictions.enabled"),
         (json!({"serviceAccount": {"create": false}}), "serviceAccount.name is empty"),
         (json!({"serviceMonitor": {"enabled": true}, "podMonitor": {"enabled": true}}), "enable one"),
         (json!({"serviceMonitor": {"enabled": true}, "service": {"enabled": false}}), "set service.enabled"),
@@ -85,7 +85,6 @@ fn rights_and_flags_follow_the_values() {
     let (defaults, changed) = (render(json!({})), render(everything()));
     let (before, after) = (rights(&defaults, ""), rights(&changed, ""));
     for gained in [
-        "create pods/eviction.",
         "patch rollouts.argoproj.io",
         "watch secretproviderclasspodstatuses.secrets-store.csi.x-k8s.io",
         "patch proxies.example.com",
@@ -95,9 +94,11 @@ fn rights_and_flags_follow_the_values() {
     ] {
         assert!(!before.contains(gained) && after.contains(gained), "{gained}");
     }
-    for lost in ["patch vmagents.operator.victoriametrics.com", "delete jobs.batch"] {
+    for lost in ["patch vmagents.operator.victoriametrics.com", "watch jobs.batch"] {
         assert!(before.contains(lost) && !after.contains(lost), "{lost}");
     }
+    let without_evictions = rights(&render(json!({"evictions": {"enabled": false}})), "");
+    assert_eq!(before.difference(&without_evictions).collect::<Vec<_>>(), ["create pods/eviction."]);
     assert!(!after.contains("patch meshes.example.com"));
     for flag in [
         "--disabled-operators=victoriametrics",

@@ -41,9 +41,11 @@ fn status_fails_its_wait_for_a_stalled_reload_or_a_stopped_controller() {
     controller.state("web", "Current");
     let mut controller = controller;
     controller.terminate();
+    let idle = controller.cli(&["status", "-n", &ns.name, "--wait", "--timeout=1s"]).failed();
+    assert_says(&idle, &["holds its Lease", "cannot tell"]);
     set(&ns, "3");
     let complaint = controller.cli(&["status", "-n", &ns.name, "--wait", "--timeout=1s"]).failed();
-    assert_says(&complaint, &["holds its Lease", "Deployment/web is Pending"]);
+    assert_says(&complaint, &["holds its Lease", "Deployment/web is Unknown"]);
 }
 
 #[test]
@@ -128,16 +130,4 @@ fn a_dry_run_logs_its_patches_and_writes_nothing() {
     assert!(requests.iter().all(|request| ["get", "list", "watch"].contains(&request.verb.as_str())), "{requests:?}");
     pods.assert_kept();
     evicted.assert_kept();
-}
-
-#[test]
-fn status_vouches_for_nothing_without_the_key() {
-    let ns = Namespace::new("wait-keyless");
-    set(&ns, "1");
-    ns.run(deployment("web", 1).auto().uses_secret("db"));
-    let controller = ns.controller().start();
-    let (state, key) = (format!("--namespace={}-state", ns.name), format!("secret/{}-key", ns.name));
-    ns.kubectl(&["delete", &key, &state]).ok();
-    let complaint = controller.cli(&["status", "-n", &ns.name, "--wait", "--timeout=1s"]).failed();
-    assert_says(&complaint, &["key is missing", "cannot tell"]);
 }

@@ -11,7 +11,7 @@ use e2e::receiver::Receiver;
 use crate::certificates::{EXPIRY, tls};
 
 /// Applies the chart's RBAC, and prepares a controller with its account and its flags.
-fn release(ns: &Namespace, values: Value) -> Launch {
+pub fn release(ns: &Namespace, values: Value) -> Launch {
     let launch = ns.controller().cluster_wide();
     let values = values.with(json!({"fullnameOverride": launch.instance, "settings": {"delay": "500ms"}}));
     let objects = chart::render("test", &launch.state.name, &values);
@@ -122,7 +122,7 @@ fn config_maps_only_asks_for_no_secret_of_a_user() {
 }
 
 #[test]
-fn without_the_rights_to_applications_or_to_delete_jobs_it_says_so_once_and_reloads() {
+fn without_the_right_to_applications_it_says_so_once_and_reloads() {
     let ns = Namespace::new("narrow");
     let kind = OwnerKind { version: "v1alpha1".into(), ..OwnerKind::new("argoproj.io", "Application") };
     ns.cluster.install_crd(&kind.crd());
@@ -138,11 +138,10 @@ fn without_the_rights_to_applications_or_to_delete_jobs_it_says_so_once_and_relo
     for changes in 1..=3 {
         owned(config_map("app", &[("k", &changes.to_string())]));
         web = web.replaced();
-        until("a Job for each change", || ns.list("Job").len() == changes);
+        let jobs = || controller.writes().iter().filter(|write| write.starts_with("jobs/")).count();
+        until("a Job for each change, in place of the last", || jobs() == 2 * changes - 1 && ns.list("Job").len() == 1);
     }
-    for words in ["going without Application", "concurrencyPolicy cannot"] {
-        assert_eq!(controller.log().matches(words).count(), 1, "{words}");
-    }
+    assert_eq!(controller.log().matches("going without Application").count(), 1);
 }
 
 #[test]
@@ -151,7 +150,7 @@ fn without_the_right_to_evict_a_target_fails_and_names_the_chart_value() {
     change(&ns, "1");
     let web = deployment("web", 2).annotated("operator-reloader.io/strategy", "evict");
     let pods = ns.run(web.auto().uses_config_map("app"));
-    let controller = release(&ns, selecting(&ns)).start();
+    let controller = release(&ns, selecting(&ns).with(json!({"evictions": {"enabled": false}}))).start();
     change(&ns, "2");
     controller.state("web", "Failed/WriteFailed");
     ns.event("web", "ReloadFail", "evictions.enabled");
@@ -161,7 +160,7 @@ fn without_the_right_to_evict_a_target_fails_and_names_the_chart_value() {
 }
 
 /// Runs `helm install` on the chart.
-fn install(ns: &Namespace, values: &Value, flags: &[&str]) -> Output {
+pub fn install(ns: &Namespace, values: &Value, flags: &[&str]) -> Output {
     let folder = e2e::process::scratch();
     let (chart, file) = (chart::folder(), folder.path().join("values.json"));
     std::fs::write(&file, values.to_string()).unwrap();
@@ -183,10 +182,25 @@ fn the_admin_of_one_namespace_installs_it_with_the_documented_values() {
     let web = ns.run(deployment("web", 1).auto().uses_config_map("app"));
     let mut launch = ns.controller().instance("ours").identity(&Identity::new(&ns, "ours"));
     launch.state = ns.clone();
-    let _controller = with_flags_of(launch, &ns.get("Deployment", "ours")).start();
+    let controller = with_flags_of(launch, &ns.get("Deployment", "ours")).start();
     change(&ns, "2");
     web.replaced().assert_data("app/k", "2");
     ns.event("web", "Reloaded", "");
+    controller.state("web", "Current");
+}
+
+#[test]
+fn an_operators_own_chart_grants_its_kinds_with_a_label() {
+    let ns = Namespace::new("aggregated");
+    let rules = json!([{"apiGroups": ["aggregated.example.com"], "resources": ["gizmos"], "verbs": ["list"]}]);
+    let launch = release(&ns, selecting(&ns));
+    let may_list =
+        || Identity::new(&launch.state, &launch.instance).may("list", "aggregated.example.com", "gizmos", "");
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", &ns.name).with(json!({"rules": rules}));
+    ns.apply(role.clone());
+    assert!(!may_list());
+    ns.apply(role.labelled("operator-reloader.io/aggregate-to-controller", "true"));
+    until("the right to be aggregated", may_list);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The cluster tests, one module for each feature. They share a binary so that they can share a control plane.
 
 mod absence;
+mod agreement;
 mod alerts;
 mod argo_rollouts;
 mod brake;
@@ -18,12 +19,14 @@ mod evict;
 mod faults;
 mod filters;
 mod harness;
+mod holders;
 mod immutable;
 mod install;
 mod jobs;
 mod ledger;
 mod mappings;
 mod membership;
+mod one_answer;
 mod operators;
 mod outages;
 mod owner_walk;
@@ -33,6 +36,7 @@ mod references;
 mod reload_reports;
 mod restart_command;
 mod restarts;
+mod rivals;
 mod rollouts;
 mod scan;
 mod secrecy;

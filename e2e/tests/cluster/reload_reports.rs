@@ -90,6 +90,7 @@ fn without_the_right_to_reports_it_reloads_and_warns_once() {
     until("a second refusal", || {
         controller.requests().iter().filter(|sent| sent.resource == "reloadreports").count() > 1
     });
+    controller.state("web", "Current");
     let log = controller.log();
     assert_eq!(log.lines().filter(|line| line.contains("WARN") && line.contains("ReloadReport")).count(), 1, "{log}");
 }
@@ -116,7 +117,7 @@ fn installations_share_the_crd_and_the_view_role_reads_reports() {
     let viewer = Identity::new(&Namespace::new("viewer"), "viewer");
     let shared = Namespace::new("view-role");
     for role in chart::render("view-role", &shared.name, &json!({})) {
-        if text(&role["metadata"]["name"]).ends_with(":view") {
+        if role["kind"] == "ClusterRole" && text(&role["metadata"]["name"]).ends_with(":view") {
             shared.apply(role);
         }
     }

@@ -30,6 +30,9 @@ fn an_operators_deployment_is_restarted_once_through_its_owner() {
     assert_gone(&ns, &pods);
     pods.replaced().assert_data("db/password", "2");
     assert_eq!(user.writes(), ["vmagents/main"]);
+    ns.event("main", "Restarted", "operator-reloader restart");
+    let managers = ns.get("VMAgent", "main")["metadata"]["managedFields"].clone();
+    assert!(items(&managers).iter().any(|entry| entry["manager"] == "operator-reloader-restart"), "{managers}");
 }
 
 #[test]
@@ -79,7 +82,7 @@ fn one_bad_name_or_paused_target_stops_every_write() {
     for (name, words) in [
         ("deploy/frozen", "Deployment/frozen is paused"),
         ("deploy/wbe", "did you mean Deployment/web?"),
-        ("secret/db", "is a source"),
+        ("secret/db", "found no Secret/db"),
         ("web", "is not KIND/NAME"),
     ] {
         assert_says(&user.run(&["restart", "deploy/web", name]).failed(), &[words]);

@@ -1,60 +1,117 @@
-//! `explain`: why one workload, owner or source does or does not cause a restart.
+//! `explain`: why a workload, owner, pod or source does or does not cause a restart.
 
 mod page;
+mod source;
 #[cfg(test)]
 mod tests;
 mod unmounted;
 
-use std::process::ExitCode;
+use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 
 use self::page::Page;
 use super::{
-    onlooker::Onlooker,
+    picture::Picture,
     place::Place,
-    subject::{self, Subject},
+    subject::{Name, Subject},
     terminal::{self, Palette},
 };
-use crate::settings::{Settings, parse_name};
+use crate::{
+    model::{ObjectKey, listed},
+    settings::{Settings, parse_name},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
 Examples:
   operator-reloader explain -n monitoring prometheus/main
-  operator-reloader explain deploy/web
-  operator-reloader explain secret/tls        What would a change of it restart?")]
+  operator-reloader explain pod/web-7d4b9c-k2x8p   Why was it replaced, or is it stale?
+  operator-reloader explain secret/tls             What would a change of it restart?")]
 pub struct Args {
-    /// A workload, an owner or a source, named as for kubectl
-    #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
-    object: Vec<String>,
+    /// Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's
+    #[arg(value_name = "KIND/NAME", required = true)]
+    objects: Vec<String>,
     /// Else the context's
     #[arg(short, long, value_parser = parse_name)]
     namespace: Option<String>,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let names = match &args.objects[..] {
+        [pod] if !pod.contains('/') => vec![Name::parse(&format!("pod/{pod}"))?],
+        objects => Name::parse_all(objects)?,
+    };
     let place = Place::connect(&settings.common, args.namespace.as_deref(), false).await?;
-    let mut onlooker = Onlooker::start(&place, settings).await?;
-    let refreshed = onlooker.refresh().await;
-    if !matches!(refreshed, Ok(true)) {
-        onlooker.refresh_without_ledger().await;
-    }
-    let stateless = refreshed.err().map(|error| format!("{error}; so no state is shown"));
-    let warnings: Vec<String> = stateless.into_iter().chain(onlooker.warnings()).collect();
-    let (engine, namespace) = (onlooker.engine(), place.namespace.as_deref().unwrap_or_default().into());
-    place.check(engine)?;
-    let subject =
-        subject::find(&engine.cluster(), &namespace, &args.object.join("/"), subject::other_names(&place.api))?;
-    let mut specs = Vec::new();
-    if let Subject::Object(key) = &subject {
-        for owner in unmounted::owners(&engine.cluster(), key) {
-            // The advice is an extra, so an owner that cannot be read is no error.
-            let json = place.api.object(&owner).await.ok().flatten().unwrap_or_default();
-            specs.extend(serde_json::from_slice(&json).ok().map(|object| (owner, object)));
+    let mut picture = Picture::of_states(&place, settings, &[]).await?;
+    picture.catch_up(|_| true).await?;
+    let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
+    let (mut subjects, mut owners) = (Vec::new(), BTreeSet::new());
+    for name in &names {
+        let (heading, subject) = if name.is_pod() {
+            let (heading, workload) = find_pod(&picture, &namespace, &name.name).await?;
+            (heading, workload.map(Subject::Object))
+        } else {
+            (String::new(), Some(name.find(&picture.cluster(), &namespace, &place.api)?))
+        };
+        if let Some(Subject::Object(key)) = &subject {
+            owners.extend(unmounted::owners(&picture.cluster(), key));
         }
+        subjects.push((heading, subject));
     }
-    let page =
-        Page { engine, views: &onlooker.views(), owners: &specs, warnings: &warnings, palette: Palette::for_stdout() };
-    terminal::print(&page.render(&subject)).map(|()| ExitCode::SUCCESS)
+    let mut specs = Vec::new();
+    for owner in owners {
+        // The advice is an extra, so an owner that cannot be read is no error.
+        let json = place.api.object(&owner).await.ok().flatten().unwrap_or_default();
+        specs.extend(serde_json::from_slice(&json).ok().map(|object| (owner, object)));
+    }
+    let (targets, warnings) = match &picture.record.obstacle {
+        Some(obstacle) => (&[][..], [vec![format!("{obstacle}; so no state is shown")], picture.gaps()].concat()),
+        None => (&picture.targets[..], picture.warnings(&picture.targets)),
+    };
+    let palette = Palette::for_stdout();
+    let page = Page { resolver: &picture.survey.resolver, targets, owners: &specs, warnings: &warnings, palette };
+    let mut sections = Vec::new();
+    for (heading, subject) in &subjects {
+        if !heading.is_empty() {
+            sections.push(palette.paragraph("", heading));
+        }
+        sections.extend(subject.iter().map(|subject| page.render(subject)));
+    }
+    sections.extend(page.notes());
+    terminal::print(&sections.join("\n")).map(|()| ExitCode::SUCCESS)
+}
+
+/// A sentence about the pod, and the workload that runs it.
+async fn find_pod(picture: &Picture, namespace: &Arc<str>, name: &str) -> Result<(String, Option<ObjectKey>)> {
+    let pods = picture.survey.all_pods(namespace).await;
+    let pods = pods.map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
+    for (workload, own) in &pods.of_workloads {
+        let Some(pod) = own.iter().find(|pod| *pod.name == *name) else { continue };
+        let staleness = picture.target_of(workload).and_then(|target| target.view.stale_because.get(name));
+        let verdict = staleness.map(|why| format!(" It is stale: {why}.")).unwrap_or_default();
+        let heading =
+            format!("Pod {namespace}/{name} was created at {} by {}.{verdict}", pod.created, workload.short());
+        return Ok((heading, Some(workload.clone())));
+    }
+    if let Some(pod) = pods.others.iter().find(|pod| *pod.name == *name) {
+        let uses =
+            if pod.uses.is_empty() { "no source".into() } else { listed(pod.uses.iter().map(|used| &used.source)) };
+        let heading = format!(
+            "Pod {namespace}/{name} belongs to no workload that the controller watches, so nothing reloads it. It uses {uses}."
+        );
+        return Ok((heading, None));
+    }
+    // People ask why a pod was replaced after it has gone. A workload's pods are named after it.
+    let is_namesake = |workload: &&ObjectKey| {
+        name.strip_prefix(&*workload.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    };
+    match pods.of_workloads.keys().filter(is_namesake).max_by_key(|workload| workload.name.len()) {
+        Some(workload) => {
+            let heading =
+                format!("Namespace {namespace} has no running Pod/{name}. The name fits {}.", workload.short());
+            Ok((heading, Some(workload.clone())))
+        }
+        None => bail!("namespace {namespace} has no running Pod/{name}; name a workload or a source like deploy/web"),
+    }
 }

@@ -1,7 +1,5 @@
 //! The text of an explanation. Pure.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use super::unmounted;
@@ -11,17 +9,17 @@ use crate::{
         subject::{self, Subject},
         terminal::{Palette, columns},
     },
-    engine::Engine,
-    index::{Object, TemplateAt},
-    model::{ObjectKey, Reason, SourceKey, State, Status, listed},
-    resolve::{Candidate, Chain, End, Means, Outcome, Plan, USE_EVICTIONS, Verdict, climb, map_or_evict, resolve},
-    view::View,
+    index::Object,
+    model::{ObjectKey, Reason, State, Status, listed},
+    resolve::{Candidate, Chain, End, Means, Outcome, Plan, USE_EVICTIONS, climb, map_or_evict, resolve},
+    resolver::Resolver,
+    view::{Checked, View},
 };
 
 pub struct Page<'a> {
-    pub engine: &'a Engine,
-    /// Empty when the controller's record cannot be read.
-    pub views: &'a [View],
+    pub resolver: &'a Resolver,
+    /// Empty when the controller's reports cannot be read.
+    pub targets: &'a [Checked],
     /// The whole objects above the subject's workloads.
     pub owners: &'a [(ObjectKey, Value)],
     pub warnings: &'a [String],
@@ -34,21 +32,24 @@ const CORRECT_MISSES: &str =
     "correct the near misses above, and run `operator-reloader scan` for changes already missed";
 
 /// Labels, each with its lines.
-type Fields = Vec<(&'static str, Vec<String>)>;
+pub(super) type Fields = Vec<(&'static str, Vec<String>)>;
 
 impl Page<'_> {
     pub fn render(&self, subject: &Subject) -> String {
-        let mut sections = match subject {
-            Subject::Source(source) => vec![self.source(source)],
-            Subject::Object(key) => self.object(key),
-        };
-        let unmounted = self.owners.iter().flat_map(|(owner, object)| unmounted::notes(self.engine, owner, object));
-        let notes = self.fields(vec![("Not mounted", unmounted.collect()), ("Warnings", self.warnings.to_vec())]);
-        sections.extend((!notes.is_empty()).then_some(notes));
-        sections.join("\n")
+        match subject {
+            Subject::Source(source) => self.source(source),
+            Subject::Object(key) => self.object(key).join("\n"),
+        }
     }
 
-    fn fields(&self, fields: Fields) -> String {
+    /// What follows the last subject, if anything.
+    pub fn notes(&self) -> Option<String> {
+        let unmounted = self.owners.iter().flat_map(|(owner, object)| unmounted::notes(self.resolver, owner, object));
+        let notes = self.fields(vec![("Not mounted", unmounted.collect()), ("Warnings", self.warnings.to_vec())]);
+        Some(notes).filter(|notes| !notes.is_empty())
+    }
+
+    pub(super) fn fields(&self, fields: Fields) -> String {
         let lines = fields.into_iter().flat_map(|(label, lines)| {
             lines
                 .into_iter()
@@ -61,7 +62,7 @@ impl Page<'_> {
     }
 
     /// Columns that do not fit become sentences.
-    fn table(&self, rows: &[Vec<String>]) -> Vec<String> {
+    pub(super) fn table(&self, rows: &[Vec<String>]) -> Vec<String> {
         let lines = columns(rows);
         let fits = |line: &String| self.palette.fits(&format!("{:LABEL$}{}", "", line.trim_end()));
         let sentence = |row: &Vec<String>| format!("{}: {}", row[0], row[1..].join("; "));
@@ -73,18 +74,22 @@ impl Page<'_> {
             [pod.clone()].into_iter().chain(view.stale_because.get(pod).map(ToString::to_string)).collect()
         };
         let pods: Vec<_> = view.stale_pods.iter().map(row).collect();
-        let certificate = view.certificate.iter().map(|it| it.describe(self.engine.cluster().now)).collect();
+        let certificate = view.certificate.iter().map(|it| it.describe(self.resolver.cluster().now)).collect();
         vec![("Changed", view.cause.clone()), ("Stale pods", self.table(&pods)), ("Certificate", certificate)]
     }
 
     fn view(&self, workload: &ObjectKey) -> Option<&View> {
-        self.views.iter().find(|view| view.covers(workload))
+        self.target(workload).map(|target| &target.view)
+    }
+
+    pub(super) fn target(&self, workload: &ObjectKey) -> Option<&Checked> {
+        self.targets.iter().find(|target| target.covers(workload))
     }
 
     fn object(&self, key: &ObjectKey) -> Vec<String> {
-        let cluster = self.engine.cluster();
+        let cluster = self.resolver.cluster();
         let section = |workload: &Object| {
-            Some(self.workload(workload, self.engine.outcome(&workload.key)?, &climb(&cluster, workload)))
+            Some(self.workload(workload, self.resolver.outcome(&workload.key)?, &climb(&cluster, workload)))
         };
         let sections: Vec<String> = subject::workloads(&cluster, key).into_iter().filter_map(section).collect();
         if sections.is_empty() {
@@ -96,12 +101,12 @@ impl Page<'_> {
     }
 
     fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
-        let mut misses = near_misses::in_workload(&self.engine.cluster(), workload, chain);
+        let mut misses = near_misses::in_workload(&self.resolver.cluster(), workload, chain);
         let mut fields: Fields = Vec::new();
         let view = self.view(&workload.key);
         let next = match (outcome, view) {
             (Outcome::Planned(plan), _) => {
-                misses.extend(near_misses::in_names(&self.engine.cluster(), &workload.key, plan));
+                misses.extend(near_misses::in_names(&self.resolver.cluster(), &workload.key, plan));
                 self.planned(workload, plan, &mut fields)
             }
             // The controller may see more than this user does.
@@ -117,7 +122,7 @@ impl Page<'_> {
             (Outcome::Ignored(why), None) => {
                 fields.push(("State", vec![format!("not reloaded: {why}")]));
                 let carrier = chain.target().map_or(workload, |(owner, _)| owner);
-                let (key, auto) = (&carrier.key, &self.engine.cluster().settings.keys.auto_annotation);
+                let (key, auto) = (&carrier.key, &self.resolver.cluster().settings.keys.auto_annotation);
                 let opt_in = format!(
                     "kubectl annotate -n {} {}/{} {auto}=true",
                     workload.key.namespace,
@@ -141,16 +146,16 @@ impl Page<'_> {
         format!("{}\n{}", self.tree(workload, outcome, chain), self.fields(fields))
     }
 
-    fn state(&self, view: &View) -> String {
+    pub(super) fn state(&self, view: &View) -> String {
         self.reason(view.state, view.reason)
     }
 
-    fn reason(&self, state: State, reason: Reason) -> String {
+    pub(super) fn reason(&self, state: State, reason: Reason) -> String {
         format!("{} ({reason})", self.palette.state(state))
     }
 
     fn is_mapped(&self, owner: &ObjectKey) -> bool {
-        self.engine.cluster().catalog.get(&owner.kind).is_some()
+        self.resolver.cluster().catalog.get(&owner.kind).is_some()
     }
 
     fn tree(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
@@ -180,7 +185,7 @@ impl Page<'_> {
 
     /// Adds the plan's fields, and gives the next step.
     fn planned(&self, workload: &Object, plan: &Plan, fields: &mut Fields) -> String {
-        let cluster = self.engine.cluster();
+        let cluster = self.resolver.cluster();
         let view = self.view(&workload.key);
         let mapping = cluster
             .catalog
@@ -205,7 +210,10 @@ impl Page<'_> {
         let sources: Vec<Vec<String>> = plan
             .candidates
             .iter()
-            .map(|candidate| self.candidate(&workload.key, candidate, candidate.source.to_string()))
+            .map(|candidate| {
+                let (verdict, why) = self.candidate(&workload.key, candidate);
+                vec![candidate.source.to_string(), verdict.into(), why]
+            })
             .collect();
         fields.extend([
             ("State", view.iter().map(|view| self.state(view)).collect()),
@@ -244,77 +252,33 @@ impl Page<'_> {
         }
     }
 
-    fn candidate(&self, workload: &ObjectKey, candidate: &Candidate, name: String) -> Vec<String> {
-        let (index, source) = (self.engine.cluster().index, candidate.source.within(&workload.namespace));
+    /// Whether the source is tracked, and why.
+    pub(super) fn candidate(&self, workload: &ObjectKey, candidate: &Candidate) -> (&'static str, String) {
+        let (index, source) = (self.resolver.cluster().index, candidate.source.within(&workload.namespace));
         let is_listed =
-            index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.listed);
-        let missing = match is_listed && index.source(&source).is_none() {
-            true if !candidate.required && candidate.consumed.keys().is_some() => "; optional, and absent",
-            true => "; it does not exist",
-            false => "",
+            index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up());
+        let missing = if !is_listed || index.source(&source).is_some() {
+            ""
+        } else if !candidate.required && candidate.consumed.keys().is_some() {
+            "; optional, and absent"
+        } else {
+            "; it does not exist"
         };
         let (verdict, keys) = match (candidate.verdict.is_tracked(), candidate.keys.is_all()) {
             (false, _) => ("skipped", String::new()),
             (true, true) => ("tracked", ", every key".into()),
             (true, false) => ("tracked", format!(", only {}", listed(candidate.keys.iter()))),
         };
-        vec![name, verdict.into(), format!("{}{keys}{missing}", candidate.verdict)]
+        (verdict, format!("{}{keys}{missing}", candidate.verdict))
     }
 
     /// Each setting that a rule gave, and which rule.
     fn given(&self, workload: &Object) -> Vec<String> {
-        let given = resolve(&self.engine.cluster(), workload, &Default::default()).given.into_iter();
+        let given = resolve(&self.resolver.cluster(), workload, &Default::default()).given.into_iter();
         given
             .map(|given| {
                 format!("{}: {}, from {}", given.key, crate::annotation::quoted(&given.value), given.rule.short())
             })
             .collect()
-    }
-
-    fn source(&self, source: &SourceKey) -> String {
-        let cluster = self.engine.cluster();
-        let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());
-        for (key, outcome) in self.engine.outcomes().filter(|(key, _)| key.namespace == source.namespace) {
-            let workload = cluster.index.object(key).and_then(|object| object.workload.as_ref());
-            let is_used = matches!(workload.map(|workload| &workload.template), Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == source.source));
-            match outcome {
-                Outcome::Planned(plan) => {
-                    let Some(candidate) = plan.candidates.iter().find(|candidate| candidate.source == source.source)
-                    else {
-                        continue;
-                    };
-                    let [name, _, why] =
-                        <[String; 3]>::try_from(self.candidate(key, candidate, key.short())).unwrap_or_default();
-                    if candidate.verdict.is_tracked() {
-                        let through =
-                            (plan.target.object != *key).then(|| format!(" through {}", plan.target.object.short()));
-                        let state = self.view(key).map(|view| self.state(view));
-                        restarts.insert(
-                            [name + &through.unwrap_or_default(), why].into_iter().chain(state).collect::<Vec<_>>(),
-                        );
-                    } else {
-                        spared.insert(vec![name, why]);
-                    }
-                }
-                Outcome::Ignored(why) if is_used => spared.extend([vec![key.short(), (*why).into()]]),
-                Outcome::Blocked(_, status, _) if is_used => {
-                    spared.extend([vec![key.short(), self.reason(status.reason.state(), status.reason)]])
-                }
-                _ => {}
-            }
-        }
-        let note = match cluster.index.source(source) {
-            _ if !cluster.settings.scope.watches(source.source.kind) => format!("  ({})", Verdict::Unwatched),
-            None => "  (it does not exist)".into(),
-            _ => String::new(),
-        };
-        let lines = |rows: BTreeSet<Vec<String>>| self.table(&rows.into_iter().collect::<Vec<_>>());
-        let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
-        let annotations = cluster.index.source(source).map(|found| &found.annotations);
-        let misses = annotations
-            .map(|annotations| near_misses::in_annotations(&cluster, &source.source.to_string(), annotations, true));
-        let fields =
-            vec![("Restarts", restarts), ("Leaves", lines(spared)), ("Near misses", misses.unwrap_or_default())];
-        format!("{}{note}\n\n{}", self.palette.bold(&source.to_string()), self.fields(fields))
     }
 }

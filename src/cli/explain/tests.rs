@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    engine::{Answer, Effect, Engine},
-    index::{Content, Failure, WatchEvent},
-    ledger::Ledger,
+    cli::subject::Spellings,
+    index::{Failure, WatchEvent},
     mapping::Catalog,
-    model::Key,
+    model::{GroupKind, Status},
+    resolve::Outcome,
+    resolver::{Resolver, WatchChange},
+    view::{Checked, Standing, View},
 };
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -61,54 +63,65 @@ fn objects() -> Vec<Value> {
     ]
 }
 
-/// An engine that has seen the objects, and may not list Alertmanagers.
-fn engine() -> Engine {
+/// A resolver that has seen the objects, and may not list Alertmanagers.
+fn resolver() -> Resolver {
     let settings = Arc::new(Settings::from_flags([]).unwrap());
-    let mut engine = Engine::new(settings.clone(), Catalog::builtin(), 0, NOW);
-    engine.look_on(Ledger::empty(Key::new(b"key")), None, NOW);
-    let mut effects = engine.step(NOW);
-    while let Some(effect) = effects.pop() {
-        match effect {
-            Effect::Watch(id, _) if &*id.kind.kind == "Alertmanager" => {
-                let failure = Failure { forbidden: true, message: "cannot list alertmanagers; grant that".into() };
-                engine.watched(&id, WatchEvent::Failed(failure), NOW);
-            }
-            Effect::Watch(id, role) => {
-                engine.watched(&id, WatchEvent::Listing, NOW);
-                for object in objects().iter().filter(|object| object["kind"] == *id.kind.kind) {
-                    let item = role.read(&id.kind, object.to_string().as_bytes(), &settings.keys, NOW).unwrap();
-                    engine.watched(&id, WatchEvent::Applied(item), NOW);
-                }
-                engine.watched(&id, WatchEvent::Listed, NOW);
-            }
-            Effect::Read(source, key) => {
-                let content = Content::read(br#"{"metadata": {}, "data": {"crt": "eA=="}}"#, &key);
-                engine.answered(Answer::Read(source, Ok(content)), NOW);
-            }
-            _ => {}
+    let mut resolver = Resolver::new(settings.clone(), Catalog::builtin(), NOW);
+    loop {
+        resolver.resolve_outdated(NOW);
+        let changes = resolver.take_watch_changes();
+        if changes.is_empty() {
+            return resolver;
         }
-        effects.extend(engine.step(NOW));
+        for change in changes {
+            let WatchChange::Start(id, role) = change else { continue };
+            if &*id.kind.kind == "Alertmanager" {
+                let failure = Failure { forbidden: true, message: "cannot list alertmanagers; grant that".into() };
+                resolver.watched(&id, WatchEvent::Failed(failure), NOW);
+                continue;
+            }
+            resolver.watched(&id, WatchEvent::Listing, NOW);
+            // Other groups have workloads with the names of the built-in kinds.
+            let is_namesake = role.is_workload() && &*id.kind.group != "apps";
+            for object in objects().iter().filter(|object| object["kind"] == *id.kind.kind && !is_namesake) {
+                let item = role.read(&id.kind, object.to_string().as_bytes(), &settings.keys, NOW).unwrap();
+                resolver.watched(&id, WatchEvent::Applied(item), NOW);
+            }
+            resolver.watched(&id, WatchEvent::Listed, NOW);
+        }
     }
-    engine
+}
+
+/// The controller reports every planned workload as current.
+fn targets(resolver: &Resolver) -> Vec<Checked> {
+    let current = |(key, outcome): (&ObjectKey, &Outcome)| {
+        let Outcome::Planned(plan) = outcome else { return None };
+        Some(Checked::new(View::new(&plan.target, &[key], Status::current()), Standing::Confirmed, key))
+    };
+    resolver.outcomes().filter_map(current).collect()
+}
+
+struct ShortNames;
+
+impl Spellings for ShortNames {
+    fn other_names(&self, kind: &GroupKind) -> Vec<String> {
+        if &*kind.kind == "StatefulSet" { vec!["sts".into()] } else { Vec::new() }
+    }
 }
 
 #[test]
 fn explanations() {
-    let engine = engine();
-    let (views, palette) =
-        (crate::view::views(&engine).collect::<Vec<_>>(), Palette { colour: false, width: Some(80) });
+    let resolver = resolver();
+    let (targets, palette) = (targets(&resolver), Palette { colour: false, width: Some(80) });
     let page = |subject: &Subject| {
         let keys =
-            if let Subject::Object(key) = subject { unmounted::owners(&engine.cluster(), key) } else { [].into() };
-        let whole = |key: crate::model::ObjectKey| {
+            if let Subject::Object(key) = subject { unmounted::owners(&resolver.cluster(), key) } else { [].into() };
+        let whole = |key: ObjectKey| {
             objects().into_iter().find(|object| object["kind"] == *key.kind.kind).map(|object| (key, object))
         };
         let owners: Vec<_> = keys.into_iter().filter_map(whole).collect();
-        Page { engine: &engine, views: &views, owners: &owners, warnings: &[], palette }.render(subject)
-    };
-    let short_names = |kind: &crate::model::GroupKind| match &*kind.kind {
-        "StatefulSet" => vec!["sts".to_owned()],
-        _ => Vec::new(),
+        let page = Page { resolver: &resolver, targets: &targets, owners: &owners, warnings: &[], palette };
+        [page.render(subject)].into_iter().chain(page.notes()).collect::<Vec<_>>().join("\n")
     };
     let asked = [
         "prometheus/main",
@@ -124,9 +137,10 @@ fn explanations() {
         "service/web",
         "alertmanager/main",
     ];
-    let explained = asked.map(|text| match subject::find(&engine.cluster(), &"shop".into(), text, short_names) {
-        Ok(subject) => format!("$ explain {text}\n{}", page(&subject)),
-        Err(error) => format!("$ explain {text}\nerror: {error}\n"),
-    });
+    let explained =
+        asked.map(|text| match Name::parse(text).unwrap().find(&resolver.cluster(), &"shop".into(), &ShortNames) {
+            Ok(subject) => format!("$ explain {text}\n{}", page(&subject)),
+            Err(error) => format!("$ explain {text}\nerror: {error}\n"),
+        });
     insta::assert_snapshot!(explained.join("\n"));
 }

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::{
     cli::subject,
-    engine::Engine,
     index::TemplateAt,
     model::{ObjectKey, SourceKind, SourceRef},
     resolve::{Cluster, Outcome, climb},
+    resolver::Resolver,
 };
 
 /// Every owner above the object's workloads.
@@ -19,8 +19,8 @@ pub fn owners(cluster: &Cluster<'_>, key: &ObjectKey) -> BTreeSet<ObjectKey> {
 }
 
 /// One sentence for each such Secret of the whole `object`.
-pub fn notes(engine: &Engine, owner: &ObjectKey, object: &Value) -> Vec<String> {
-    let (cluster, mut named) = (engine.cluster(), BTreeMap::new());
+pub fn notes(resolver: &Resolver, owner: &ObjectKey, object: &Value) -> Vec<String> {
+    let (cluster, mut named) = (resolver.cluster(), BTreeMap::new());
     collect(&object["spec"], "spec".into(), false, &mut named);
     let workloads = subject::workloads(&cluster, owner);
     let is_covered = |secret: &SourceRef| {
@@ -32,7 +32,7 @@ pub fn notes(engine: &Engine, owner: &ObjectKey, object: &Value) -> Vec<String> 
                 _ => true,
             };
             is_used
-                || matches!(engine.outcome(&object.key), Some(Outcome::Planned(plan))
+                || matches!(resolver.outcome(&object.key), Some(Outcome::Planned(plan))
                     if plan.candidates.iter().any(|candidate| candidate.source == *secret))
         })
     };
@@ -60,7 +60,9 @@ fn collect(node: &Value, path: String, has_key: bool, named: &mut BTreeMap<Sourc
             }
         }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, item)| collect(item, format!("{path}[{at}]"), false, named));
+            for (at, item) in items.iter().enumerate() {
+                collect(item, format!("{path}[{at}]"), false, named);
+            }
         }
         Value::String(name) => {
             let says = |word| path.to_lowercase().contains(word);

@@ -1,4 +1,4 @@
-//! One target's restart: finding it, writing its stamp, and following its pods.
+//! One target's restart: writing its stamp, and following its pods by the rules that the controller goes by.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,107 +6,74 @@ use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::progress::{Facts, Step, Way};
 use crate::{
-    api::Api,
-    cli::{
-        place::Place,
-        subject::{self, Subject},
-        survey::Survey,
-    },
-    engine::{Engine, Operation, Order, Refusal},
-    index::{Object, Pod},
+    annotation::Strategy,
+    cli::survey::Survey,
+    evidence::{Eviction, PodCounts, is_available},
+    index::{Object, Pod, Workload},
     mapping::Slot,
     model::ObjectKey,
-    resolve::{Means, Outcome, Plan, TargetKey},
+    resolve::{Cluster, Means, Outcome, Plan, TargetKey, resolve_by_hand},
 };
 
 /// A patch that loses a race is made again from the new object.
 const TRIES: u32 = 4;
-/// An operator takes a moment to start the rollout that a removed stamp may still cause.
-const POLLS_TO_REVERT: u32 = 3;
 
 pub struct Restart {
     key: TargetKey,
-    pub means: Means,
+    means: Means,
+    strategy: Option<Strategy>,
     /// All that share the target, named or not.
     workloads: Vec<ObjectKey>,
-    /// Why the stamp may replace no pod.
-    pub warning: Option<String>,
-    /// The UIDs of each workload's pods before the restart.
-    old: BTreeMap<ObjectKey, BTreeSet<Box<str>>>,
-    /// What the stamp replaced.
+    pub warnings: Vec<String>,
+    /// The UIDs of the pods that ran before the restart.
+    old: BTreeSet<Box<str>>,
+    /// What the first stamp replaced.
     earlier: Option<Value>,
-    state: State,
-    last_news: String,
+    /// How many stamps have been written or pods evicted, and when the last was.
+    writes: u32,
+    last_write: Timestamp,
+    /// What keeps it from being done.
+    outstanding: String,
+    news: String,
+    told: String,
 }
 
-enum State {
-    /// With what is outstanding, and the polls in a row that found the stamp reverted.
-    Waiting(String, u32),
+pub enum Step {
+    Waiting,
     Done,
 }
 
-pub fn find(engine: &Engine, place: &Place, objects: &[String]) -> Result<Vec<Restart>> {
-    let (cluster, namespace) = (engine.cluster(), place.namespace.as_deref().unwrap_or_default().into());
-    let mut restarts = BTreeMap::new();
-    for text in objects {
-        let Subject::Object(key) = subject::find(&cluster, &namespace, text, subject::other_names(&place.api))? else {
-            bail!("{text} is a source; name a workload or an owner, as `operator-reloader scan` lists them");
-        };
-        let mut workloads = subject::workloads(&cluster, &key);
-        workloads.retain(|workload| !subject::runs_once(&cluster, workload));
-        if workloads.is_empty() {
-            bail!("{} has no pods to restart; a Job reads its sources anew on each run", key.short());
-        }
-        for workload in workloads {
-            let plan = plan(engine, &workload.key)?;
-            restarts.insert(plan.target.clone(), Restart::new(engine, plan)?);
-        }
-    }
-    Ok(restarts.into_values().collect())
-}
-
-fn plan<'a>(engine: &'a Engine, workload: &ObjectKey) -> Result<&'a Plan> {
-    let why = match engine.outcome(workload) {
+/// Fails for a workload that cannot be restarted now.
+pub fn plan(cluster: &Cluster<'_>, workload: &ObjectKey, strategy: Option<Strategy>) -> Result<Plan> {
+    let why = match cluster.index.object(workload).map(|object| resolve_by_hand(cluster, object, strategy)) {
         Some(Outcome::Planned(plan)) => match &plan.paused {
             Some(paused) => format!("{} is paused; resume it first", paused.short()),
-            None => return Ok(plan),
+            None => return Ok(*plan),
         },
-        Some(Outcome::Blocked(_, status, _)) => status.message.clone(),
+        Some(Outcome::Blocked(_, status, _)) => status.message,
         Some(Outcome::Ignored(why)) => why.to_string(),
-        Some(Outcome::NeedsPods) => "it has no pods".into(),
+        Some(Outcome::NeedsPods) => "its pods cannot be listed".into(),
         _ => "it is being deleted, or its owner or template is not there yet; try again".into(),
     };
     bail!("cannot restart {}: {why}", workload.short())
 }
 
 impl Restart {
-    fn new(engine: &Engine, plan: &Plan) -> Result<Self> {
-        let name = plan.target.object.short();
-        let means = plan.means.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
-        let shares = |outcome: &Outcome| matches!(outcome, Outcome::Planned(other) if other.target == plan.target);
-        let workloads: Vec<_> =
-            engine.outcomes().filter(|(_, outcome)| shares(outcome)).map(|(key, _)| key.clone()).collect();
-        let is_stamped_directly = means != Means::Evict && workloads.contains(&plan.target.object);
-        let warning = match plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
-            Some(owner) => Some(format!(
-                "{} has no mapping, so its operator may revert the stamp; --strategy evict needs none",
-                owner.short()
-            )),
-            None => (engine.cluster().index.object(&plan.target.object))
-                .and_then(|object| Some(plan.futility(object)? + "; use --strategy evict")),
-        };
-        Ok(Self {
-            key: plan.target.clone(),
-            means,
-            warning,
-            workloads,
-            old: BTreeMap::new(),
-            earlier: None,
-            state: State::Waiting(String::new(), 0),
-            last_news: String::new(),
-        })
+    pub fn new(
+        key: TargetKey,
+        means: Means,
+        strategy: Option<Strategy>,
+        workloads: Vec<ObjectKey>,
+        warnings: Vec<String>,
+    ) -> Self {
+        let (old, earlier, outstanding, news, told) = Default::default();
+        let (writes, last_write) = (0, Timestamp::MIN);
+        Self { key, means, strategy, workloads, warnings, old, earlier, writes, last_write, outstanding, news, told }
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.means == Means::Evict
     }
 
     pub fn deed(&self) -> String {
@@ -120,121 +87,140 @@ impl Restart {
         format!("{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
     }
 
-    pub fn is_done(&self) -> bool {
-        matches!(self.state, State::Done)
-    }
-
     pub fn unfinished(&self) -> String {
-        let State::Waiting(outstanding, _) = &self.state else { return String::new() };
-        format!("{} has {outstanding}", self.key.object.short())
+        format!("{} has {}", self.key.object.short(), self.outstanding)
     }
 
-    pub async fn note_pods(&mut self, survey: &Survey<'_>) -> Result<()> {
-        for (workload, pods) in self.pods(survey).await? {
-            self.old.insert(workload, pods.into_iter().map(|pod| pod.uid).collect());
-        }
+    /// The progress, if it has not been told yet.
+    pub fn take_news(&mut self) -> Option<String> {
+        (self.news != self.told).then(|| {
+            self.told.clone_from(&self.news);
+            self.news.clone()
+        })
+    }
+
+    pub async fn note_pods(&mut self, survey: &Survey) -> Result<()> {
+        self.old = self.pods(survey).await?.into_values().flatten().map(|pod| pod.uid).collect();
         Ok(())
     }
 
-    pub async fn stamp(&mut self, survey: &mut Survey<'_>, api: &Api) -> Result<()> {
+    pub async fn stamp(&mut self, survey: &mut Survey) -> Result<()> {
         for tries in 1.. {
-            let (slot, target) = (self.slot(&survey.engine)?, self.object(&survey.engine)?);
+            let (slot, target) = (self.slot(survey)?, self.object(survey)?);
             let stamp = slot.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
             let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
-            self.earlier = slot.current().filter(|earlier| **earlier != stamp).cloned();
-            match self.write(&survey.engine, api, Operation::Patch { patch, disown: slot.must_disown() }).await? {
-                Ok(()) => break,
-                Err(refusal) if refusal.outdated && tries < TRIES => drop(survey.reread([&self.key.object]).await?),
-                Err(refusal) => bail!("cannot restart {}: {}", self.key.object.short(), refusal.message),
+            if self.writes == 0 {
+                self.earlier = slot.current().filter(|earlier| **earlier != stamp).cloned();
             }
+            match survey.api().stamp_by_hand(&self.key, &target.uid, patch, slot.must_disown()).await {
+                Ok(()) => break,
+                Err(error) if error.is_outdated() && tries < TRIES => _ = survey.reread([&self.key.object]).await?,
+                Err(error) => bail!("cannot restart {}: {error}", self.key.object.short()),
+            }
+        }
+        self.note_write(survey).await
+    }
+
+    /// The first write leaves an Event, so that whoever wonders later finds the cause.
+    async fn note_write(&mut self, survey: &Survey) -> Result<()> {
+        (self.writes, self.last_write) = (self.writes + 1, Timestamp::now());
+        let note = format!("someone ran `operator-reloader restart`, and it was {}", self.deed());
+        if self.writes == 1
+            && let Err(error) = survey.api().record_restart(&self.key.object, &self.object(survey)?.uid, &note).await
+        {
+            eprintln!("warning: cannot leave an Event on {}: {error}", self.key.object.short());
         }
         Ok(())
     }
 
-    /// Takes the next step. Gives the progress, if it is new.
-    pub async fn follow(&mut self, survey: &mut Survey<'_>, api: &Api) -> Result<Option<String>> {
-        // An operator may delete a workload and create it again.
+    /// Looks at the pods, and takes the next step.
+    pub async fn follow(&mut self, survey: &mut Survey) -> Result<Step> {
+        // An operator may delete a workload and create it again, so only the target itself has to stay.
         let gone = survey.reread(self.workloads.iter().chain([&self.key.object]).collect::<BTreeSet<_>>()).await?;
         ensure!(!gone.contains(&self.key.object), "{} has been deleted", self.key.object);
-        let pods: Vec<Pod> = self.pods(survey).await?.into_values().flatten().collect();
-        let engine = &survey.engine;
-        let workloads = || {
-            self.workloads.iter().filter_map(|key| Some((key, engine.cluster().index.object(key)?.workload.as_ref()?)))
-        };
-        let at_start = |key| self.old.get(key).map_or(0, BTreeSet::len);
-        let facts = Facts {
-            pods: &pods,
-            old: &self.old.values().flatten().cloned().collect(),
-            wanted: workloads()
-                .map(|(key, workload)| workload.replicas.map_or(at_start(key), |count| count as usize))
-                .sum(),
-            rolling: workloads().any(|(_, workload)| workload.rollout.is_under_way()),
-            available: workloads()
-                .all(|(_, workload)| workload.rollout.available.is_none_or(|count| Some(count) >= workload.replicas)),
-            way: self.way(engine)?,
-        };
-        let (mut news, mut outstanding, mut reverts) = (facts.counts(), facts.outstanding(), 0);
-        match (facts.step(), &self.state) {
-            (Step::Done, _) => {
-                self.state = State::Done;
-                return Ok(Some("restarted; no old pod is left".into()));
-            }
-            (Step::Reverted, State::Waiting(_, before)) if before + 1 < POLLS_TO_REVERT => reverts = before + 1,
-            (Step::Reverted, _) => bail!(
-                "the stamp on {} was reverted{}, which leaves {outstanding}; use --strategy evict, or map the owner that reverts it",
-                self.key.object.short(),
-                self.object(engine)?.writer.as_ref().map(|writer| format!(" by {writer}")).unwrap_or_default()
-            ),
-            (Step::Evict(pod), _) => {
-                if let Some(refusal) = self.evict(engine, api, pod).await? {
-                    news = format!("a disruption budget refuses to evict {}", pod.name);
-                    outstanding = format!("{outstanding}; {refusal}");
-                }
-            }
-            (Step::Wait, _) if facts.way == Way::Stamped && pods.iter().all(|pod| facts.old.contains(&pod.uid)) => {
-                outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
-            }
-            (Step::Wait, _) => {}
+        let pods = self.pods(survey).await?;
+        let index = survey.cluster().index;
+        let (mut counts, mut workloads): (PodCounts<'_>, Vec<&Workload>) = Default::default();
+        for (key, pods) in &pods {
+            let Some(workload) = index.object(key).and_then(|object| object.workload.as_deref()) else { continue };
+            counts.add(key, workload, pods, |pod| self.old.contains(&pod.uid));
+            workloads.push(workload);
         }
-        self.state = State::Waiting(outstanding, reverts);
-        Ok((std::mem::replace(&mut self.last_news, news.clone()) != news).then_some(news))
+        let is_rolling = !self.evicts() && workloads.iter().any(|workload| workload.rollout.is_under_way());
+        // A workload that does not say how many pods it wants is taken to want as many as it had.
+        let is_short = workloads.iter().any(|it| it.replicas.is_none()) && counts.pods().count() < self.old.len();
+        if counts.is_done() && !is_rolling && !is_short {
+            self.news = "restarted; no old pod is left".into();
+            return Ok(Step::Done);
+        }
+        let wanted: usize = workloads
+            .iter()
+            .map(|it| it.replicas.map(|count| count as usize))
+            .sum::<Option<_>>()
+            .unwrap_or(self.old.len());
+        self.news = format!("{} old left, {} of {wanted} new ready", counts.stale.len(), counts.ready);
+        self.outstanding =
+            Some(counts.outstanding()).filter(|it| !it.is_empty()).unwrap_or("a rollout that has not ended".into());
+        if self.evicts() {
+            let are_available = workloads.iter().all(|workload| is_available(workload, self.last_write));
+            match counts.next_eviction(self.old.len(), are_available) {
+                Eviction::Wait => {}
+                Eviction::Blocked(why) => self.outstanding += &format!("; {why}"),
+                Eviction::Evict(workload, pod) => self.evict(survey, workload, pod).await?,
+            }
+        } else if counts.has_running_stale_pod() && !is_rolling && self.is_stamp_removed(survey)? {
+            self.answer_revert(survey).await?;
+        } else if counts.fresh.is_empty() {
+            self.outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
+        }
+        Ok(Step::Waiting)
     }
 
-    async fn pods(&self, survey: &Survey<'_>) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
+    /// Another new stamp, such as the controller's, replaces the pods just as well.
+    fn is_stamp_removed(&self, survey: &Survey) -> Result<bool> {
+        let slot = self.slot(survey)?;
+        Ok(slot.current().is_none() || slot.current() == self.earlier.as_ref())
+    }
+
+    /// As in the controller, a stamp is written once more, since a deploy may have removed it by chance.
+    async fn answer_revert(&mut self, survey: &mut Survey) -> Result<()> {
+        if self.writes == 1 {
+            self.news = "the stamp was removed, and is written once more".into();
+            return self.stamp(survey).await;
+        }
+        bail!(
+            "the stamp on {} was reverted twice{}, which leaves {}; use --strategy evict, or map the owner that reverts it",
+            self.key.object.short(),
+            self.object(survey)?.writer.as_ref().map(|writer| format!(", last by {writer}")).unwrap_or_default(),
+            self.outstanding
+        )
+    }
+
+    async fn evict(&mut self, survey: &Survey, workload: &ObjectKey, pod: &Pod) -> Result<()> {
+        // Someone may have paused it meanwhile.
+        plan(&survey.cluster(), workload, self.strategy)?;
+        match survey.api().evict(&workload.namespace, pod).await {
+            Ok(()) => self.note_write(survey).await,
+            Err(error) if error.is_disruption_budget() => {
+                self.news = format!("a disruption budget refuses to evict {}", pod.name);
+                self.outstanding += &format!("; {error}");
+                Ok(())
+            }
+            Err(error) => bail!("cannot evict {}: {error}", pod.name),
+        }
+    }
+
+    async fn pods(&self, survey: &Survey) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
         let pods = survey.pods(&self.workloads).await;
         pods.map_err(|error| anyhow!("cannot list the pods of {}: {error}", self.key.object.short()))
     }
 
-    /// Another new stamp, such as the controller's, replaces the pods just as well.
-    fn way(&self, engine: &Engine) -> Result<Way> {
-        if self.means == Means::Evict {
-            return plan(engine, &self.workloads[0]).map(|_| Way::Evicting);
-        }
-        let current = self.slot(engine)?.current();
-        Ok(if current.is_none() || current == self.earlier.as_ref() { Way::StampRemoved } else { Way::Stamped })
+    fn object<'a>(&self, survey: &'a Survey) -> Result<&'a Object> {
+        survey.cluster().index.object(&self.key.object).ok_or_else(|| anyhow!("{} has been deleted", self.key.object))
     }
 
-    /// Gives a disruption budget's refusal, which is worth waiting out.
-    async fn evict(&self, engine: &Engine, api: &Api, pod: &Pod) -> Result<Option<String>> {
-        let namespace = self.workloads[0].namespace.clone();
-        match self.write(engine, api, Operation::Evict { namespace, pod: pod.clone().into() }).await? {
-            Ok(()) => Ok(None),
-            Err(refusal) if refusal.message.contains("disruption budget") => Ok(Some(refusal.message)),
-            Err(refusal) => bail!("cannot evict {}: {}", pod.name, refusal.message),
-        }
-    }
-
-    async fn write(&self, engine: &Engine, api: &Api, operation: Operation) -> Result<Result<(), Refusal>> {
-        let order = Order { target: self.key.clone(), uid: self.object(engine)?.uid.clone(), cause: None, operation };
-        Ok(api.carry_out(&order).await.map(drop).map_err(Into::into))
-    }
-
-    fn object<'a>(&self, engine: &'a Engine) -> Result<&'a Object> {
-        engine.cluster().index.object(&self.key.object).ok_or_else(|| anyhow!("{} has been deleted", self.key.object))
-    }
-
-    fn slot<'a>(&self, engine: &'a Engine) -> Result<&'a Slot> {
-        match &plan(engine, &self.workloads[0])?.means {
+    fn slot(&self, survey: &Survey) -> Result<Box<Slot>> {
+        match plan(&survey.cluster(), &self.workloads[0], self.strategy)?.means {
             Ok(Means::Patch(slot)) => Ok(slot),
             _ => bail!("{} has no place for a stamp; use --strategy evict", self.key.object.short()),
         }

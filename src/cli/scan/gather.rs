@@ -1,8 +1,9 @@
-//! A scan's requests: one list of each kind, and one of each namespace's pods.
+//! A scan's own requests, beyond the picture: one list of each namespace's pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{IsTerminal, stderr},
+    sync::Arc,
 };
 
 use anyhow::{Result, bail};
@@ -10,30 +11,24 @@ use futures::{StreamExt, stream};
 
 use super::{
     idle::{self, Strays},
-    rows::{Scene, Workload},
+    scene::{Focus, OptIn, Reported, Scene, Way, Workload},
 };
 use crate::{
-    cli::{
-        near_misses,
-        place::Place,
-        record::{self, Record},
-        subject,
-        survey::Survey,
-    },
-    engine::Engine,
-    index::{Headed, Object, Role, WatchId, Writers},
-    model::{Labels, ObjectKey, SourceKind, SourceRef, State, listed},
-    resolve::{End, Outcome, Verdict, climb},
-    view::View,
+    api::Leader,
+    cli::{hazards::hazard, near_misses, picture::Picture, record, subject, survey::NamespacePods},
+    index::{Headed, Object, Pod, Role, WatchId},
+    model::{GroupKind, Labels, ObjectKey, SourceKind, State, listed},
+    resolve::{End, Outcome, Verdict, climb, resolve_by_hand},
+    view::Standing,
 };
 
 const NAMESPACES_AT_ONCE: usize = 8;
 
 /// One line on a terminal, which is wiped at the end.
-struct Progress;
+pub struct Progress;
 
 impl Progress {
-    fn show(&self, text: &str) {
+    pub fn show(&self, text: &str) {
         if stderr().is_terminal() {
             eprint!("\r\u{1b}[K{text}");
         }
@@ -46,145 +41,214 @@ impl Drop for Progress {
     }
 }
 
-pub async fn gather(mut record: Record) -> Result<Scene> {
-    let (progress, mut sources, mut scene) = (Progress, BTreeMap::new(), Scene::default());
-    progress.show("Listing workloads…");
-    let date = |kind: SourceKind, json: &[u8]| {
-        let metadata = serde_json::from_slice::<Headed>(json)?.metadata;
-        let key = SourceRef::new(kind, &metadata.name).within(&metadata.namespace.as_str().into());
-        // A SecretProviderClass holds no data: that is in a vault.
-        if kind != SourceKind::SecretProviderClass {
-            sources.insert(key, (metadata.created(), Writers::read(json)?));
-        }
-        if sources.len() % 500 == 0 {
-            progress.show(&format!("Listing ConfigMaps and Secrets… {}", sources.len()));
-        }
-        Ok(())
-    };
-    let mut survey = Survey::take(&record, Some(Box::new(date))).await?;
-    note_gaps(&survey.engine, &mut scene);
-    let opted_in = note_opt_ins(&survey.engine, &record, &mut scene);
-    // Without a record the dates still tell.
-    if let Ok(ledger) = record.read().await {
-        if let Some((ledger, last_led)) = ledger {
-            survey.look_on(ledger, last_led).await?;
-        }
-        scene.record = record.views(&survey.engine).into_iter().filter(|view| !view.stale_pods.is_empty()).collect();
+pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress) -> Result<Scene<'a>> {
+    let cluster = picture.cluster();
+    let mut scene = Scene::new(&picture.survey.dates.sources, focus.clone());
+    scene.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
+    scene.has_controller = picture.record.controller.is_some() && picture.record.leader() != Leader::Stopped;
+    note_gaps(picture, &mut scene);
+    progress.show("Looking for pods…");
+    let strays = list_strays(picture, &mut scene).await?;
+    let objects: Vec<&Object> =
+        cluster.index.objects().filter(|it| it.workload.is_some() && focus.may_include(&it.key)).collect();
+    let mut namespaces: BTreeSet<Arc<str>> = objects.iter().map(|object| object.key.namespace.clone()).collect();
+    if focus.wants_strays() {
+        namespaces.extend(strays.namespaces());
     }
-    survey.opt_in_all().await?;
-    let objects =
-        survey.engine.cluster().index.objects().filter(|object| object.workload.is_some() && !object.deleting);
-    scene.workloads =
-        objects.map(|object| workload(&survey.engine, object, opted_in.contains(&object.key), &scene.record)).collect();
-    add_pods(&survey, &mut scene, &progress).await?;
-    progress.show("Looking for other pods…");
-    add_strays(&survey.engine, &record.place, &mut scene).await?;
-    drop(survey);
-    let auto_annotation = record.settings.keys.auto_annotation.clone();
-    Ok(Scene { sources, auto_annotation, has_controller: record.has_controller(), ..scene })
+    let mut pods = list_pods(picture, namespaces, &mut scene, progress).await?;
+    for object in objects {
+        let own =
+            pods.get_mut(&object.key.namespace).map(|pods| pods.of_workloads.remove(&object.key).unwrap_or_default());
+        // A workload that is being deleted matters only while its pods hold a source that was asked about.
+        if !object.deleting || !focus.sources.is_empty() {
+            scene.workloads.push(workload(picture, object, own));
+        }
+    }
+    let mut others = BTreeSet::new();
+    for (namespace, pods) in pods.into_iter().filter(|_| focus.wants_strays()) {
+        others.extend(pods.others.iter().map(|pod| pod.uid.clone()));
+        scene
+            .workloads
+            .extend(pods.others.into_iter().filter(|pod| !pod.uses.is_empty()).map(|pod| stray(&namespace, pod)));
+    }
+    scene.workloads.retain(|workload| focus.includes(workload));
+    note_idle_opt_ins(picture, &mut scene);
+    if focus.is_everything() {
+        scene.idle.extend(strays.idle(&others));
+    }
+    Ok(scene)
 }
 
-fn note_gaps(engine: &Engine, scene: &mut Scene) {
+fn note_gaps(picture: &Picture, scene: &mut Scene<'_>) {
     scene.unlisted.insert(SourceKind::SecretProviderClass);
-    for (id, role, health) in engine.cluster().index.watches() {
-        let Some(failure) = health.failure.as_ref().filter(|_| !matches!(role, Role::Namespaces | Role::Applications))
-        else {
-            continue;
+    for (id, role, health) in picture.cluster().index.watches() {
+        let Some(failure) = health.failure.as_ref().filter(|_| *role != Role::Namespaces) else { continue };
+        if let Role::Source(kind) = role {
+            scene.unlisted.insert(*kind);
+        }
+        let note = if failure.forbidden {
+            format!("you may not list {id}")
+        } else {
+            format!("cannot list {id}: {}", failure.message)
         };
-        scene.unlisted.extend(if let Role::Source(kind) = role { Some(*kind) } else { None });
-        scene.unseen.push(match failure.forbidden {
-            true => format!("you may not list {id}"),
-            false => format!("cannot list {id}: {}", failure.message),
-        });
+        // Every pod is judged, whoever runs it, so a question about sources rests on the pods and those sources alone.
+        let is_asked_about = |kind: &SourceKind| scene.focus.sources.iter().any(|source| source.kind == *kind);
+        if scene.focus.workloads.is_none() && scene.focus.sources.is_empty()
+            || matches!(role, Role::Source(kind) if is_asked_about(kind))
+        {
+            scene.unseen.push(note);
+        } else {
+            scene.asides.push(note);
+        }
     }
 }
 
-/// Gives the workloads that are opted in.
-fn note_opt_ins(engine: &Engine, record: &Record, scene: &mut Scene) -> BTreeSet<ObjectKey> {
-    let (cluster, mut opted_in, mut idle) = (engine.cluster(), BTreeSet::new(), BTreeSet::new());
-    for (key, outcome) in engine.outcomes() {
+fn note_idle_opt_ins(picture: &Picture, scene: &mut Scene<'_>) {
+    let (cluster, mut idle) = (picture.cluster(), BTreeSet::new());
+    for Workload { key, opt_in, .. } in &scene.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
         let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object));
-        if let Outcome::Planned(plan) = outcome {
+        if let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(key) {
             misses.extend(near_misses::in_names(&cluster, key, plan));
             misses.extend(plan.means.as_ref().err().map(|status| status.message.clone()));
         }
-        if matches!(outcome, Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked(_, _, true)) {
-            opted_in.insert(key.clone());
-            let is_covered = record::covers(&record.settings, &key.namespace);
-            misses.extend((!is_covered).then(|| "the controller does not watch its namespace".into()));
+        if let OptIn::Ineffective(why) = opt_in {
+            misses.push(why.clone());
         }
         idle.extend(misses.into_iter().map(|miss| format!("{key}: {miss}")));
     }
     scene.idle.extend(idle);
-    opted_in
 }
 
-/// `engine` takes every workload as opted in.
-fn workload(engine: &Engine, object: &Object, is_opted_in: bool, record: &[View]) -> Workload {
-    let chain = climb(&engine.cluster(), object);
+fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -> Workload<'a> {
+    let (cluster, key) = (picture.cluster(), &object.key);
+    let chain = climb(&cluster, object);
     let top = match &chain.end {
         End::Unseen(owner) | End::Failed(owner, _) => owner,
-        End::Top | End::Waiting(_) => chain.owners.last().map_or(&object.key, |(owner, _)| &owner.key),
+        End::Top | End::Waiting(_) => chain.owners.last().map_or(key, |(owner, _)| &owner.key),
     };
-    let plan = if let Some(Outcome::Planned(plan)) = engine.outcome(&object.key) { Some(plan) } else { None };
+    let by_hand = resolve_by_hand(&cluster, object, None);
+    let plan = if let Outcome::Planned(plan) = &by_hand { Some(plan) } else { None };
     // The controller rereads what its chart mounts.
     let is_controller = object.labels.get(Labels::NAME) == Some(env!("CARGO_PKG_NAME"));
     let is_reread = |name: &str| is_controller && (name.ends_with("-mappings") || name.ends_with("-policies"));
     let generated = (plan.iter().flat_map(|plan| &plan.candidates))
         .filter(|its| [Verdict::Generated, Verdict::HotReloaded].contains(&its.verdict) || is_reread(&its.source.name));
-    let is_reverted = record.iter().any(|view| view.covers(&object.key) && view.state == State::Reverted);
+    let is_reverted = picture.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
+    let way = if subject::runs_once(&cluster, object) {
+        Way::Never("it ends by itself, and the next run reads the present data".into())
+    } else if let Some(hazard) = plan.and_then(|plan| hazard(picture, key, plan)) {
+        Way::Never(format!("do not restart it: {hazard}"))
+    } else if is_reverted || plan.is_some_and(|plan| plan.futility(object).is_some()) {
+        Way::Evict
+    } else {
+        Way::Stamp
+    };
+    let above: Vec<&Object> = chain.owners.iter().map(|(owner, _)| *owner).chain([object]).collect();
+    let mut deployed = BTreeMap::new();
+    for source in pods.iter().flatten().flat_map(|pod| pod.uses.iter()).map(|used| &used.source) {
+        let deploy = cluster.index.source(&source.within(&key.namespace)).and_then(|found| found.deploy.as_ref());
+        let alike = above.iter().filter(|object| deploy.is_some() && object.deploy.as_ref() == deploy);
+        deployed
+            .entry(source.clone())
+            .or_insert_with(|| alike.filter_map(|it| picture.survey.dates.deployed.get(&it.key)).collect());
+    }
     Workload {
-        key: object.key.clone(),
+        key: key.clone(),
         top: top.clone(),
         carrier: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
-        is_opted_in,
-        can_restart: !subject::runs_once(&engine.cluster(), object),
-        needs_evictions: is_reverted || plan.is_some_and(|plan| plan.futility(object).is_some()),
+        opt_in: opt_in(picture, key),
+        way,
         generated: generated.map(|candidate| candidate.source.clone()).collect(),
-        pods: None,
+        deployed,
+        reported: reported(picture, key),
+        pods,
     }
 }
 
-async fn add_pods(survey: &Survey<'_>, scene: &mut Scene, progress: &Progress) -> Result<()> {
-    let namespaces: Vec<_> = scene.workloads.chunk_by_mut(|a, b| a.key.namespace == b.key.namespace).collect();
-    let (all, mut refused) = (namespaces.len(), BTreeSet::new());
-    let list = async |workloads: &'_ mut [Workload]| {
-        let keys: Vec<ObjectKey> = workloads.iter().map(|workload| workload.key.clone()).collect();
-        let found = survey.pods(&keys).await.map(|mut pods| {
-            workloads
-                .iter_mut()
-                .for_each(|workload| workload.pods = Some(pods.remove(&workload.key).unwrap_or_default()));
-        });
-        (keys[0].namespace.clone(), found)
+fn opt_in(picture: &Picture, workload: &ObjectKey) -> OptIn {
+    let outcome = picture.survey.resolver.outcome(workload);
+    match picture.target_of(workload) {
+        Some(target) if target.standing == Standing::Unseen => OptIn::Ineffective(target.view.message.clone()),
+        Some(target) if target.standing != Standing::Awaited => OptIn::Yes,
+        _ if !matches!(outcome, Some(Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked(_, _, true))) => {
+            OptIn::No
+        }
+        _ if record::covers(&picture.record.settings, &workload.namespace) => OptIn::Yes,
+        _ => OptIn::Ineffective("the controller does not watch its namespace".into()),
+    }
+}
+
+fn reported<'a>(picture: &'a Picture, workload: &ObjectKey) -> Option<Reported<'a>> {
+    let target = picture.target_of(workload)?;
+    let is_running = picture.record.leader() == Leader::Running;
+    let is_filtered = |name: &str| match picture.survey.resolver.outcome(workload) {
+        Some(Outcome::Planned(plan)) => plan.filter.of(name).is_some(),
+        _ => false,
     };
+    // Under a `keys` annotation the controller does not answer for every key that the pods consume.
+    let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_filtered(&source.name));
+    match target.standing {
+        Standing::Confirmed => Some(Reported::Confirmed { view: &target.view, answers_for: whole.cloned().collect() }),
+        Standing::Awaited | Standing::Unchecked(_) if is_running => {
+            Some(Reported::Lagging(target.sources.iter().filter(|source| target.tracks(source)).cloned().collect()))
+        }
+        _ => None,
+    }
+}
+
+/// A pod that no known workload runs stands for itself.
+fn stray<'a>(namespace: &str, pod: Pod) -> Workload<'a> {
+    let key = ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &pod.name);
+    let way = if pod.controlled {
+        "delete the pod, and its owner creates another"
+    } else {
+        "nothing would recreate it, so replace it yourself"
+    };
+    Workload { way: Way::Never(way.into()), pods: Some(vec![pod]), ..Workload::new(key) }
+}
+
+/// A namespace whose pods may not be listed is left out.
+async fn list_pods(
+    picture: &Picture,
+    namespaces: BTreeSet<Arc<str>>,
+    scene: &mut Scene<'_>,
+    progress: &Progress,
+) -> Result<BTreeMap<Arc<str>, NamespacePods>> {
+    let (all, mut found, mut refused) = (namespaces.len(), BTreeMap::new(), BTreeSet::new());
+    let list = async |namespace: Arc<str>| (picture.survey.all_pods(&namespace).await, namespace);
     let mut lists = stream::iter(namespaces).map(list).buffer_unordered(NAMESPACES_AT_ONCE).enumerate();
-    while let Some((done, (namespace, found))) = lists.next().await {
+    while let Some((done, (pods, namespace))) = lists.next().await {
         progress.show(&format!("Listing pods… {} of {all} namespaces", done + 1));
-        match found {
-            Ok(()) => {}
-            Err(error) if error.code() == Some(403) => drop(refused.insert(namespace)),
+        match pods {
+            Ok(pods) => _ = found.insert(namespace, pods),
+            Err(error) if error.code() == Some(403) => _ = refused.insert(namespace),
             Err(error) => bail!("cannot list the pods in namespace {namespace}: {error}"),
         }
     }
-    scene.unseen.extend((!refused.is_empty()).then(|| format!("you may not list the pods in {}", listed(refused))));
-    Ok(())
+    if !refused.is_empty() {
+        scene.unseen.push(format!("you may not list the pods, or their ReplicaSets, in {}", listed(refused)));
+    }
+    Ok(found)
 }
 
-async fn add_strays(engine: &Engine, place: &Place, scene: &mut Scene) -> Result<()> {
-    let judged = scene.workloads.iter().flat_map(|workload| workload.pods.iter().flatten());
-    let mut strays = Strays::new(engine.cluster(), judged.map(|pod| &*pod.uid).collect());
-    for kind in idle::kinds() {
+/// Lists the metadata of all pods and ReplicaSets, which also shows the namespaces that have pods and no workload.
+async fn list_strays<'a>(picture: &'a Picture, scene: &mut Scene<'_>) -> Result<Strays<'a>> {
+    let (place, mut strays) = (&picture.record.place, Strays::new(picture.cluster()));
+    for kind in idle::kinds().into_iter().filter(|_| scene.focus.wants_strays()) {
         let id = WatchId { kind, namespace: place.namespace.as_deref().map(Into::into) };
         let add =
             |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| strays.add(&id.kind, &found.metadata));
-        match place.api.list_once(&id, None, true, add).await {
+        let listed = async {
+            place.api.serves(&id.kind, None).await?;
+            place.api.list_once(&id, None, true, add).await
+        };
+        match listed.await {
+            Ok(()) => {}
             Err(error) if error.code() != Some(403) => bail!("cannot list {id}: {error}"),
+            Err(_) if &*id.kind.kind == "Pod" => scene.unseen.push(format!("you may not list {id}")),
             Err(_) => scene.asides.push(format!("you may not list {id}, so opt-ins on them are not reported")),
-            Ok(_) => {}
         }
     }
-    scene.idle.extend(strays.idle());
-    scene.asides.extend(strays.unjudged());
-    Ok(())
+    Ok(strays)
 }

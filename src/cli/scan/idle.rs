@@ -1,10 +1,13 @@
-//! Pods and ReplicaSets that no workload accounts for, and the opt-ins on them.
+//! Opt-ins on pods and ReplicaSets that no workload accounts for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     index::{Metadata, OwnerRef},
-    model::{GroupKind, ObjectKey, SourceKind, listed},
+    model::{GroupKind, ObjectKey, SourceKind},
     resolve::Cluster,
 };
 
@@ -15,37 +18,38 @@ pub fn kinds() -> [GroupKind; 3] {
 
 pub struct Strays<'a> {
     cluster: Cluster<'a>,
-    /// The UIDs of the pods that were judged.
-    judged: BTreeSet<&'a str>,
     /// The ReplicaSets that no workload runs, by UID.
     bare_sets: BTreeMap<Box<str>, ObjectKey>,
-    opted_in: BTreeMap<ObjectKey, String>,
-    pods: Vec<String>,
+    /// Each with its annotation and, if it is a pod's, that pod's UID.
+    opted_in: BTreeMap<ObjectKey, (String, Option<Box<str>>)>,
+    /// Those that have pods.
+    namespaces: BTreeSet<Arc<str>>,
 }
 
 impl<'a> Strays<'a> {
-    pub fn new(cluster: Cluster<'a>, judged: BTreeSet<&'a str>) -> Self {
-        Self { cluster, judged, bare_sets: BTreeMap::new(), opted_in: BTreeMap::new(), pods: Vec::new() }
+    pub fn new(cluster: Cluster<'a>) -> Self {
+        Self { cluster, bare_sets: BTreeMap::new(), opted_in: BTreeMap::new(), namespaces: BTreeSet::new() }
     }
 
-    /// In the order of [`kinds`]. What a workload runs has copies of its annotations, which mean nothing.
+    /// Call it in the order of [`kinds`]. What a workload runs has copies of its annotations, which mean nothing.
     pub fn add(&mut self, kind: &GroupKind, metadata: &Metadata) {
-        let key = ObjectKey::new(kind, &metadata.namespace, &metadata.name);
+        let (key, is_pod) = (ObjectKey::new(kind, &metadata.namespace, &metadata.name), &*kind.kind == "Pod");
+        if is_pod {
+            self.namespaces.insert(key.namespace.clone());
+        }
         let controller = metadata.owners().into_iter().find(|owner| owner.controller);
         let bare_set = controller.as_ref().and_then(|owner| self.bare_sets.get(&owner.uid)).cloned();
-        let is_run = bare_set.is_none() && controller.as_ref().is_some_and(|owner| self.runs_pods(owner));
-        if is_run || self.judged.contains(&*metadata.uid) {
+        if bare_set.is_none() && controller.as_ref().is_some_and(|owner| self.runs_pods(owner)) {
             return;
         }
         let keys = &self.cluster.settings.keys;
         let typed = SourceKind::ALL.into_iter().flat_map(|kind| keys.typed(kind).into_iter().take(2));
         let mut opt_ins = [&*keys.auto_annotation, &keys.auto_search_annotation].into_iter().chain(typed);
         if let Some(annotation) = opt_ins.find(|key| metadata.annotation(key).is_some_and(|value| value != "false")) {
-            self.opted_in.insert(bare_set.unwrap_or(key.clone()), annotation.into());
+            let pod = Some(metadata.uid.as_str().into()).filter(|_| is_pod && bare_set.is_none());
+            self.opted_in.insert(bare_set.unwrap_or(key.clone()), (annotation.into(), pod));
         }
-        if &*kind.kind == "Pod" {
-            self.pods.push(format!("{}/{}", key.namespace, key.name));
-        } else {
+        if !is_pod {
             self.bare_sets.insert(metadata.uid.as_str().into(), key);
         }
     }
@@ -57,14 +61,15 @@ impl<'a> Strays<'a> {
             || self.cluster.catalog.get(&owner.kind).is_some_and(|mapping| mapping.workload().is_some())
     }
 
-    pub fn idle(&self) -> impl Iterator<Item = String> {
-        self.opted_in.iter().map(|(object, annotation)| {
-            format!("{object} carries {annotation}, but only a workload can be reloaded; run it as a Deployment")
-        })
+    pub fn namespaces(&self) -> impl Iterator<Item = Arc<str>> {
+        self.namespaces.iter().cloned()
     }
 
-    pub fn unjudged(&self) -> Option<String> {
-        (!self.pods.is_empty())
-            .then(|| format!("pods that no known workload runs are not judged: {}", listed(&self.pods)))
+    /// `unclaimed` has the UIDs of the pods that no workload turned out to run.
+    pub fn idle(&self, unclaimed: &BTreeSet<Box<str>>) -> impl Iterator<Item = String> {
+        let idle = self.opted_in.iter().filter(|(_, (_, pod))| pod.as_ref().is_none_or(|uid| unclaimed.contains(uid)));
+        idle.map(|(object, (annotation, _))| {
+            format!("{object} carries {annotation}, but only a workload can be reloaded; run it as a Deployment")
+        })
     }
 }

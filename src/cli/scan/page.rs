@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use clap::builder::styling::AnsiColor;
 use jiff::Timestamp;
 
-use super::rows::{Finding, Row, Scene, Verdict};
+use super::{
+    grounds::Verdict,
+    rows::{Finding, Member, Row},
+    scene::{OptIn, Scene, Way},
+};
 use crate::{
     cli::terminal::{Palette, printable},
     model::{ObjectKey, listed},
@@ -15,7 +19,7 @@ use crate::{
 const WIDTH: usize = 80;
 
 pub struct Page<'a> {
-    pub scene: &'a Scene,
+    pub scene: &'a Scene<'a>,
     pub rows: &'a [Row<'a>],
     /// As the end of a sentence.
     pub place: &'a str,
@@ -28,7 +32,10 @@ pub struct Page<'a> {
 /// A suggested command must reach the cluster that was scanned.
 pub fn cluster_flags(common: &Common) -> Vec<String> {
     let kubeconfig = common.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
-    let flags = kubeconfig.chain(common.context.iter().map(|name| ("context", name.clone())));
+    let named =
+        [("context", common.context.as_slice()), ("as", common.as_user.as_slice()), ("as-group", &common.as_group)];
+    let flags =
+        kubeconfig.chain(named.into_iter().flat_map(|(flag, values)| values.iter().map(move |it| (flag, it.clone()))));
     flags.map(|(flag, value)| format!("--{flag}={}", shlex::try_quote(&value).unwrap_or_default())).collect()
 }
 
@@ -38,6 +45,7 @@ impl Page<'_> {
         let mut sections: Vec<String> = shown(|verdict| verdict > Verdict::Fresh).map(|row| self.row(row)).collect();
         sections.extend([
             shown(|verdict| verdict == Verdict::Fresh).filter(|_| self.wide).map(|row| self.row(row)).collect(),
+            self.notes("Not ready, and so perhaps not running on the present data:", &self.not_ready()),
             self.notes("Opt-ins that do nothing:", &self.scene.idle),
             self.notes("Not seen:", &[&self.scene.unseen[..], &self.scene.asides].concat()),
             self.totals(),
@@ -59,23 +67,36 @@ impl Page<'_> {
             Verdict::Fresh => AnsiColor::Green,
         };
         let verdict = self.palette.paint(colour.on_default(), &format!("{:9}", word(row.verdict)));
-        let all: Option<usize> = row.members.iter().map(|(workload, _)| workload.pods.as_ref().map(Vec::len)).sum();
+        let all: Option<usize> = row.members.iter().map(|member| member.workload.pods.as_ref().map(Vec::len)).sum();
         let pods = match all {
             None => "its pods cannot be listed".into(),
             Some(all) if row.pods.is_empty() => count(all, "pod"),
             Some(all) => format!("{} of {}", row.pods.len(), count(all, "pod")),
         };
         let name = self.palette.bold(&printable(&format!("{} {}/{}", row.kind.kind, row.namespace, row.name)));
-        let head =
+        let mut text =
             self.paragraph(&verdict, &format!("{name}: {pods}, {}opted in", if row.opted_in { "" } else { "not " }));
-        row.findings.iter().fold(head, |text, finding| text + &self.finding(finding))
+        for finding in &row.findings {
+            text += &self.finding(finding);
+        }
+        for note in &row.notes {
+            text += &self.paragraph("  ", &printable(note));
+        }
+        text
+    }
+
+    fn not_ready(&self) -> Vec<String> {
+        let rows = self.rows.iter().filter(|row| !row.not_ready.is_empty());
+        rows.map(|row| format!("{} {}/{}: {}", row.kind.kind, row.namespace, row.name, listed(&row.not_ready)))
+            .collect()
     }
 
     fn finding(&self, finding: &Finding<'_>) -> String {
         let date = |date: Timestamp| date.strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
-        let used = match finding.never_refreshed {
-            true => "at start (environment or subPath), and never refreshed",
-            false => "as files, which the application may reread",
+        let used = if finding.never_refreshed {
+            "at start (environment or subPath), and never refreshed"
+        } else {
+            "as files, which the application may reread"
         };
         let mut lines = vec![("read", used.to_owned())];
         if let Some(written) = finding.written {
@@ -98,7 +119,7 @@ impl Page<'_> {
         let members = || self.rows.iter().flat_map(|row| &row.members);
         let each =
             [Verdict::Stale, Verdict::Likely, Verdict::Unknown, Verdict::Fresh].into_iter().filter_map(|verdict| {
-                let found = members().filter(|(_, its)| *its == verdict).count();
+                let found = members().filter(|member| member.verdict == verdict).count();
                 (found > 0).then(|| format!("{found} {}", word(verdict)))
             });
         let text = match members().count() {
@@ -108,17 +129,23 @@ impl Page<'_> {
         self.paragraph("", &text)
     }
 
+    /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
+    fn advises_restart(&self, member: &Member<'_>) -> bool {
+        let least = if self.scene.focus.sources.is_empty() { Verdict::Likely } else { Verdict::Unknown };
+        member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, Way::Never(_))
+    }
+
     fn restarts(&self) -> String {
         let mut objects = Vec::new();
         for row in self.rows {
-            let behind =
-                row.members.iter().filter(|(workload, verdict)| workload.can_restart && *verdict >= Verdict::Likely);
-            let behind: Vec<_> = behind.map(|(workload, _)| workload).collect();
+            let behind: Vec<_> =
+                row.members.iter().filter(|member| self.advises_restart(member)).map(|it| it.workload).collect();
             // An owner stands for its workloads only where that restarts no fresh one.
-            match behind.len() == row.members.len() && behind.iter().all(|workload| workload.carrier == workload.top) {
-                true => objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.needs_evictions))),
-                false => objects
-                    .extend(behind.iter().map(|workload| (row.namespace, &workload.key, workload.needs_evictions))),
+            if behind.len() == row.members.len() && behind.iter().all(|workload| workload.carrier == workload.top) {
+                objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.way == Way::Evict)));
+            } else {
+                objects
+                    .extend(behind.iter().map(|workload| (row.namespace, &workload.key, workload.way == Way::Evict)));
             }
         }
         let command = |(namespace, key, evicts)| {
@@ -130,8 +157,9 @@ impl Page<'_> {
 
     fn opt_ins(&self) -> String {
         let mut carriers: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-        for (workload, verdict) in self.rows.iter().flat_map(|row| &row.members) {
-            if *verdict >= Verdict::Likely && workload.can_restart && !workload.is_opted_in {
+        for member in self.rows.iter().flat_map(|row| &row.members) {
+            let workload = member.workload;
+            if self.advises_restart(member) && workload.opt_in == OptIn::No {
                 carriers.entry(&workload.key.namespace).or_default().insert(spelt(&workload.carrier));
             }
         }
@@ -146,9 +174,10 @@ impl Page<'_> {
                 objects.into_iter().chain([format!("-n {namespace}"), annotation.clone()]),
             )
         };
-        let heading = match self.scene.has_controller {
-            true => "To have that done at each change:",
-            false => "To have that done at each change, install the controller and opt in:",
+        let heading = if self.scene.has_controller {
+            "To have that done at each change:"
+        } else {
+            "To have that done at each change, install the controller and opt in:"
         };
         self.section(heading, carriers.into_iter().map(command).collect())
     }

@@ -8,58 +8,15 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{
-    evidence::{Dates, Doubt},
-    index::{Pod, Writers},
-    model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
-    view::View,
+use super::{
+    grounds::{Ground, Judge, Verdict},
+    scene::{OptIn, Reported, Scene, Way, Workload},
 };
-
-/// Everything that a scan has learnt.
-#[derive(Default)]
-pub struct Scene {
-    pub workloads: Vec<Workload>,
-    /// When each ConfigMap and Secret was created, and who wrote its keys.
-    pub sources: BTreeMap<SourceKey, (Timestamp, Writers)>,
-    /// The kinds of source that are missing from `sources`.
-    pub unlisted: BTreeSet<SourceKind>,
-    /// The controller's views that have stale pods.
-    pub record: Vec<View>,
-    pub has_controller: bool,
-    pub auto_annotation: String,
-    /// Opt-ins that do nothing.
-    pub idle: Vec<String>,
-    /// What could not be seen, and may change a verdict.
-    pub unseen: Vec<String>,
-    /// What was not looked at, outside the workloads.
-    pub asides: Vec<String>,
-}
-
-pub struct Workload {
-    pub key: ObjectKey,
-    /// Its topmost owner, else itself.
-    pub top: ObjectKey,
-    /// Where an opt-in belongs.
-    pub carrier: ObjectKey,
-    pub is_opted_in: bool,
-    pub can_restart: bool,
-    /// A stamp would replace none of its pods.
-    pub needs_evictions: bool,
-    /// Sources that its operator keeps current, or that it is known to reread.
-    pub generated: Vec<SourceRef>,
-    /// `None` where they may not be listed.
-    pub pods: Option<Vec<Pod>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    #[value(skip)]
-    Fresh,
-    Unknown,
-    Likely,
-    Stale,
-}
+use crate::{
+    evidence::obstacle_of,
+    index::Pod,
+    model::{GroupKind, ObjectKey, SourceRef, State},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,12 +29,24 @@ pub struct Row<'a> {
     sources: BTreeSet<SourceRef>,
     /// Those that are not fresh.
     pub pods: BTreeSet<&'a str>,
+    /// Each with what keeps it from being ready. Such a pod may not have read its sources at all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_ready: Vec<String>,
     pub opted_in: bool,
     workloads: Vec<String>,
     pub findings: Vec<Finding<'a>>,
-    /// Each with its own verdict.
+    /// What replaces the pods that are not fresh, where a restart is not the whole answer.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub notes: BTreeSet<String>,
     #[serde(skip)]
-    pub members: Vec<(&'a Workload, Verdict)>,
+    pub members: Vec<Member<'a>>,
+}
+
+pub struct Member<'a> {
+    pub workload: &'a Workload<'a>,
+    pub verdict: Verdict,
+    /// Some pod of it is in doubt for a reason that a new pod would be free of.
+    pub gains_by_restart: bool,
 }
 
 /// The pods that one source puts in doubt, for one reason.
@@ -95,60 +64,39 @@ pub struct Finding<'a> {
     pub pods: Vec<&'a str>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ground {
-    Dates(Doubt),
-    NodeCache,
-    Record,
-}
-
-impl Ground {
-    fn verdict(self) -> Verdict {
-        match self {
-            Self::Record => Verdict::Stale,
-            Self::Dates(doubt) if doubt.is_likely() => Verdict::Likely,
-            Self::Dates(_) | Self::NodeCache => Verdict::Unknown,
-        }
-    }
-
-    fn why(self) -> &'static str {
-        match self {
-            Self::Record => "the controller saw it change",
-            Self::NodeCache => "recreated, and the node may still serve the immutable original",
-            Self::Dates(Doubt::WrittenLater(_)) => "written after the pods were created",
-            Self::Dates(Doubt::Recreated(_)) => "recreated while the pods ran",
-            Self::Dates(Doubt::SameSecond(_)) => "written in the second that the pods were created",
-            Self::Dates(Doubt::Deleted) => "deleted while the pods ran",
-            Self::Dates(Doubt::Undated) => "no managedFields entry dates its keys",
-            Self::Dates(Doubt::Unlisted) => "its dates cannot be seen",
-        }
-    }
-}
-
 /// The worst first.
-pub fn rows(scene: &Scene) -> Vec<Row<'_>> {
-    let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload>> = BTreeMap::new();
+pub fn rows<'a>(scene: &'a Scene<'a>) -> Vec<Row<'a>> {
+    let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload<'_>>> = BTreeMap::new();
     for workload in &scene.workloads {
         groups.entry((&workload.key.namespace, &workload.top)).or_default().push(workload);
     }
-    let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(scene, &workloads)).collect();
+    let judge = Judge::new(scene);
+    let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(scene, &judge, &workloads)).collect();
     rows.sort_by_key(|row| Reverse((row.verdict, row.findings.first().map(|first| first.never_refreshed))));
     rows
 }
 
-fn row<'a>(scene: &'a Scene, workloads: &[&'a Workload]) -> Row<'a> {
+fn row<'a>(scene: &Scene<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
     let mut doubted: BTreeMap<(SourceRef, Ground), Vec<&Pod>> = BTreeMap::new();
-    let mut members = Vec::new();
+    let (mut members, mut not_ready) = (Vec::new(), Vec::new());
     for workload in workloads {
-        let mut verdict = if workload.pods.is_some() { Verdict::Fresh } else { Verdict::Unknown };
-        let record = scene.record.iter().find(|view| view.covers(&workload.key));
-        for pod in workload.pods.iter().flatten().filter(|pod| !pod.terminating) {
-            for (source, ground) in grounds(scene, workload, record, pod) {
-                verdict = verdict.max(ground.verdict());
+        let verdict = if workload.pods.is_some() { Verdict::Fresh } else { Verdict::Unknown };
+        let mut member = Member { workload, verdict, gains_by_restart: false };
+        for pod in workload.pods.iter().flatten() {
+            if !pod.ready && !pod.terminating {
+                not_ready.push(format!("{}{}", pod.name, obstacle_of(pod)));
+            }
+            for (source, ground) in judge.grounds(workload, pod) {
+                // A pod that is ending needs no restart, but it still runs, and the controller waits for it too.
+                if pod.terminating && scene.focus.is_everything() && ground != Ground::Reported {
+                    continue;
+                }
+                member.verdict = member.verdict.max(ground.verdict());
+                member.gains_by_restart |= ground.ends_with_the_pod() && !pod.terminating;
                 doubted.entry((source, ground)).or_default().push(pod);
             }
         }
-        members.push((*workload, verdict));
+        members.push(member);
     }
     let mut findings: Vec<_> =
         doubted.into_iter().map(|((source, ground), pods)| finding(source, ground, &pods)).collect();
@@ -157,31 +105,33 @@ fn row<'a>(scene: &'a Scene, workloads: &[&'a Workload]) -> Row<'a> {
         namespace: &workloads[0].key.namespace,
         kind: &workloads[0].top.kind,
         name: &workloads[0].top.name,
-        verdict: members.iter().map(|(_, verdict)| *verdict).max().unwrap_or(Verdict::Fresh),
+        verdict: members.iter().map(|member| member.verdict).max().unwrap_or(Verdict::Fresh),
         sources: findings.iter().map(|finding| finding.source.clone()).collect(),
         pods: findings.iter().flat_map(|finding| &finding.pods).copied().collect(),
-        opted_in: workloads.iter().any(|workload| workload.is_opted_in),
+        not_ready,
+        opted_in: workloads.iter().any(|workload| workload.opt_in == OptIn::Yes),
         workloads: workloads.iter().map(|workload| workload.key.short()).collect(),
         findings,
+        notes: members
+            .iter()
+            .filter(|member| member.verdict > Verdict::Fresh)
+            .flat_map(|it| notes(it.workload))
+            .collect(),
         members,
     }
 }
 
-fn grounds(scene: &Scene, workload: &Workload, record: Option<&View>, pod: &Pod) -> BTreeMap<SourceRef, Ground> {
-    let by_dates = pod.uses.iter().filter(|used| !workload.generated.contains(&used.source)).filter_map(|used| {
-        let dates = match scene.sources.get(&used.source.within(&workload.key.namespace)) {
-            Some((created, writers)) => Dates::Present { created: *created, writers },
-            None if scene.unlisted.contains(&used.source.kind) => Dates::Unlisted,
-            None => Dates::Absent,
-        };
-        Some((used.source.clone(), Ground::Dates(Doubt::about(pod, used, dates)?)))
-    });
-    // A report names the pods of a very large workload only in part; the dates speak for the rest.
-    let by_record = record.and_then(|view| view.stale_because.get(&*pod.name)).into_iter().flat_map(|staleness| {
-        let ground = if staleness.unproven { Ground::NodeCache } else { Ground::Record };
-        staleness.sources.iter().map(move |source| (source.clone(), ground))
-    });
-    by_dates.chain(by_record).collect()
+fn notes(workload: &Workload<'_>) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(Reported::Confirmed { view, .. }) = &workload.reported
+        && view.state != State::Current
+    {
+        notes.push(format!("The controller has it as {} ({}): {}", view.state, view.reason, view.message));
+    }
+    if let Way::Never(instead) = &workload.way {
+        notes.push(format!("{}: {instead}", workload.key.short()));
+    }
+    notes
 }
 
 fn finding<'a>(source: SourceRef, ground: Ground, pods: &[&'a Pod]) -> Finding<'a> {

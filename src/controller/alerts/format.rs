@@ -86,10 +86,12 @@ impl Sink {
         Post::json(&match self {
             Self::Raw => return Post { content_type: "text/plain", body: text },
             Self::GoogleChat => json!({"text": text}),
+            // A notification shows only the `fallback`.
             Self::Slack => {
                 let attachments = [("danger", false), ("good", true)].into_iter().filter_map(|(color, is_success)| {
                     let text = lines(alerts.iter().filter(|alert| alert.is_success == is_success));
-                    (!text.is_empty()).then(|| json!({"color": color, "author_name": "Reloader", "text": text}))
+                    (!text.is_empty())
+                        .then(|| json!({"color": color, "author_name": "Reloader", "text": text, "fallback": text}))
                 });
                 json!({"attachments": attachments.collect::<Value>()})
             }
@@ -164,5 +166,6 @@ mod tests {
         let shown = |part: &Value| (part["color"].clone(), part["text"].as_str().unwrap().lines().count());
         let shown: Vec<_> = body["attachments"].as_array().unwrap().iter().map(shown).collect();
         assert_eq!(shown, [("danger".into(), 1), ("good".into(), 2)]);
+        assert_eq!(body["attachments"][0]["fallback"], body["attachments"][0]["text"]);
     }
 }

@@ -1,0 +1,27 @@
+//! The writes of the `restart` command, which a person makes with their own rights.
+
+use super::{Api, Error, events::Event};
+use crate::{
+    engine::{Operation, Order},
+    mapping::SlotPatch,
+    model::ObjectKey,
+    resolve::TargetKey,
+};
+
+impl Api {
+    pub async fn stamp_by_hand(
+        &self,
+        target: &TargetKey,
+        uid: &str,
+        patch: SlotPatch,
+        disown: bool,
+    ) -> Result<(), Error> {
+        let operation = Operation::Patch { patch, disown };
+        self.carry_out(&Order { target: target.clone(), uid: uid.into(), cause: None, operation }).await.map(drop)
+    }
+
+    pub async fn record_restart(&self, object: &ObjectKey, uid: &str, note: &str) -> Result<(), Error> {
+        let event = Event { object, uid, action: "Restart", reason: "Restarted", is_warning: false, note: note.into() };
+        self.create_event(&event, self.writer.field_manager(), fastrand::u64(..)).await
+    }
+}

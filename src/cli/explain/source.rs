@@ -1,0 +1,69 @@
+//! The explanation of a source: what a change of it would restart. Pure.
+
+use std::collections::BTreeSet;
+
+use super::page::Page;
+use crate::{
+    cli::near_misses,
+    index::TemplateAt,
+    model::SourceKey,
+    resolve::{Outcome, Verdict},
+};
+
+impl Page<'_> {
+    pub(super) fn source(&self, source: &SourceKey) -> String {
+        let cluster = self.resolver.cluster();
+        let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());
+        for (key, outcome) in self.resolver.outcomes().filter(|(key, _)| key.namespace == source.namespace) {
+            let template = cluster.index.object(key).and_then(|object| Some(&object.workload.as_ref()?.template));
+            let is_used = matches!(template, Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == source.source));
+            let target = self.target(key);
+            let state = target.map(|target| self.state(&target.view));
+            let candidates = if let Outcome::Planned(plan) = outcome { &plan.candidates[..] } else { &[] };
+            let candidate = candidates.iter().find(|candidate| candidate.source == source.source);
+            let why = candidate.map(|candidate| self.candidate(key, candidate).1);
+            // The controller may see more than this user does, so its word comes first.
+            let is_tracked = match target.filter(|target| target.sources.contains(&source.source)) {
+                Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(&source.source),
+                _ => candidate.is_some_and(|candidate| candidate.verdict.is_tracked()),
+            };
+            let why = why.filter(|_| candidate.is_some_and(|candidate| candidate.verdict.is_tracked() == is_tracked));
+            let why = why.unwrap_or_else(|| "by the controller's report".into());
+            match outcome {
+                _ if is_tracked => {
+                    let object = match outcome {
+                        Outcome::Planned(plan) => Some(plan.target.object.clone()),
+                        _ => target.map(|target| target.view.object()),
+                    };
+                    let through =
+                        object.filter(|object| object != key).map(|object| format!(" through {}", object.short()));
+                    restarts
+                        .insert([key.short() + &through.unwrap_or_default(), why].into_iter().chain(state).collect());
+                }
+                Outcome::Planned(_) if candidate.is_some() => _ = spared.insert(vec![key.short(), why]),
+                Outcome::Ignored(why) if is_used => _ = spared.insert(vec![key.short(), why.to_string()]),
+                Outcome::Blocked(_, status, _) if is_used => {
+                    let state = state.unwrap_or_else(|| self.reason(status.reason.state(), status.reason));
+                    spared.insert(vec![key.short(), state]);
+                }
+                _ => {}
+            }
+        }
+        let (kind, found) = (source.source.kind, cluster.index.source(source));
+        let is_listed =
+            cluster.index.health(&kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up());
+        let note = match found {
+            _ if !cluster.settings.scope.watches(kind) => format!("  ({})", Verdict::Unwatched),
+            None if !is_listed => format!("  (you may not list {kind}s, so it could not be checked)"),
+            None => "  (it does not exist)".into(),
+            Some(_) => String::new(),
+        };
+        let lines = |rows: BTreeSet<Vec<String>>| self.table(&rows.into_iter().collect::<Vec<_>>());
+        let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
+        let misses = found
+            .map(|found| near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, true));
+        let fields =
+            vec![("Restarts", restarts), ("Leaves", lines(spared)), ("Near misses", misses.unwrap_or_default())];
+        format!("{}{note}\n\n{}", self.palette.bold(&source.to_string()), self.fields(fields))
+    }
+}

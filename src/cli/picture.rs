@@ -1,0 +1,257 @@
+//! The one answer that every command goes by: the controller's reports, checked against a survey of live metadata.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+
+use super::{
+    place::Place,
+    record::{self, Record, Wanted},
+    subject::Name,
+    survey::{Purpose, Survey},
+};
+use crate::{
+    api::Leader,
+    model::{ObjectKey, listed},
+    resolve::{Cluster, Outcome},
+    settings::{List, Settings},
+    view::{Checked, Checker, Row, Standing},
+};
+
+/// How often the reports are asked for while a command waits.
+pub const POLL: Duration = Duration::from_millis(500);
+/// How long a command that answers once gives the controller to report on a change that was only just made.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A change shows in the report, unless the controller has stopped. For that case the survey is repeated anyway.
+const SURVEY_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Picture {
+    pub record: Record,
+    pub survey: Survey,
+    /// Sorted by the target's object.
+    pub targets: Vec<Checked>,
+    /// The position of each workload's target.
+    positions: BTreeMap<ObjectKey, usize>,
+    purpose: Purpose,
+    /// The user's own settings.
+    local: Settings,
+    /// The workloads that are all that matters, if they can be surveyed by themselves.
+    only: Vec<Name>,
+    surveyed: Instant,
+}
+
+impl Picture {
+    /// For `status` and `explain`. If `only` names workloads, the picture may hold nothing else.
+    pub async fn of_states(place: &Place, local: Settings, only: &[Name]) -> Result<Self> {
+        let names: Vec<String> = only.iter().map(|name| name.name.clone()).collect();
+        let wanted = if only.is_empty() { Wanted::All } else { Wanted::Targets(&names) };
+        let record = Record::find(place.clone(), local.clone(), wanted).await?;
+        if let Some((controller, namespace)) = record.controller.as_ref().zip(place.namespace.as_ref())
+            && !record::covers(&record.settings, namespace)
+        {
+            bail!(
+                "the controller {} does not watch namespace {namespace}; add it to its --namespaces, which are {}",
+                controller.id,
+                listed(List::items(&record.settings.scope.namespaces))
+            );
+        }
+        Self::new(record, Purpose::States, local, only).await
+    }
+
+    /// For `scan` and `restart`, which need no controller.
+    pub async fn of_pods(place: &Place, local: Settings) -> Result<Self> {
+        Self::new(Record::find_or_local(place.clone(), local.clone()).await?, Purpose::Pods, local, &[]).await
+    }
+
+    async fn new(record: Record, purpose: Purpose, local: Settings, only: &[Name]) -> Result<Self> {
+        let surveyed = Instant::now();
+        let survey = take_survey(&record, purpose, only).await?;
+        let only = if survey.is_whole() { Vec::new() } else { only.to_vec() };
+        let mut picture =
+            Self { record, survey, targets: Vec::new(), positions: BTreeMap::new(), purpose, local, only, surveyed };
+        picture.check().await?;
+        Ok(picture)
+    }
+
+    pub fn cluster(&self) -> Cluster<'_> {
+        self.survey.cluster()
+    }
+
+    pub fn target_of(&self, workload: &ObjectKey) -> Option<&Checked> {
+        self.positions.get(workload).map(|position| &self.targets[*position])
+    }
+
+    /// Reads the reports again, and surveys again only if they no longer fit the last survey.
+    pub async fn refresh(&mut self) -> Result<()> {
+        // The controller's first report on a namespace is also how a tenant finds it, and its settings.
+        if self.record.controller.is_none() && self.purpose == Purpose::States {
+            let record = Record::find(self.record.place.clone(), self.local.clone(), Wanted::All).await?;
+            if record.controller.is_some() {
+                self.record = record;
+                return self.survey_again().await;
+            }
+        }
+        let has_changed = self.record.refresh(Wanted::Targets(&[])).await?;
+        let has_changed = self.check().await? || has_changed;
+        // A row that matches no workload of the survey is left out, and may be that of a new one.
+        let rows: usize = self.record.reports().values().flatten().map(|page| page.targets.len()).sum();
+        let lags = self.targets.iter().any(is_awaited) || self.survey.is_whole() && rows > self.targets.len();
+        if has_changed && lags || self.surveyed.elapsed() >= SURVEY_EVERY {
+            self.survey_again().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the reports and surveys the cluster, whatever has changed.
+    pub async fn take_again(&mut self) -> Result<()> {
+        self.record.refresh(Wanted::Targets(&[])).await?;
+        self.survey_again().await
+    }
+
+    pub fn is_surveyed_since(&self, since: Instant) -> bool {
+        self.surveyed >= since
+    }
+
+    pub async fn survey_again(&mut self) -> Result<()> {
+        let started = Instant::now();
+        self.survey = take_survey(&self.record, self.purpose, &self.only).await?;
+        self.surveyed = started;
+        self.check().await.map(drop)
+    }
+
+    /// Gives a controller that may be running a moment to report on the targets that `matter`.
+    pub async fn catch_up(&mut self, matter: impl Fn(&Checked) -> bool) -> Result<()> {
+        let started = Instant::now();
+        let may_report = |record: &Record| match record.leader() {
+            Leader::Running => true,
+            Leader::Hidden => {
+                record.obstacle.is_none() && (record.controller.is_some() || self.purpose == Purpose::States)
+            }
+            Leader::Stopped => false,
+        };
+        if !may_report(&self.record) {
+            return Ok(());
+        }
+        while started.elapsed() < PATIENCE && self.targets.iter().any(|target| is_awaited(target) && matter(target)) {
+            tokio::time::sleep(POLL / 2).await;
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the pages that the survey calls for, and checks them against it. Says whether it read any.
+    async fn check(&mut self) -> Result<bool> {
+        let mut has_read = false;
+        if !self.survey.is_whole() {
+            let outcomes = self.survey.resolver.outcomes();
+            let names: Vec<String> = outcomes.map(|(workload, outcome)| target_name(workload, outcome)).collect();
+            has_read = self.record.read_pages(Wanted::Targets(&names)).await?;
+            // The controller may see an owner that this user does not, and so have the row on another page.
+            if self.rows_of_surveyed().len() < names.len() {
+                has_read |= self.record.read_pages(Wanted::All).await?;
+            }
+            if !self.include_what_rows_rest_on().await? {
+                self.only.clear();
+                self.survey = Survey::whole(&self.record, self.purpose).await?;
+            }
+        }
+        if self.survey.is_whole() {
+            has_read |= self.record.read_pages(Wanted::All).await?;
+        }
+        self.targets = self.checked();
+        self.positions.clear();
+        for (position, target) in self.targets.iter().enumerate() {
+            self.positions.extend(target.workloads.iter().map(|workload| (workload.clone(), position)));
+        }
+        Ok(has_read)
+    }
+
+    /// For each surveyed workload that has one, its row.
+    fn rows_of_surveyed(&self) -> Vec<&Row> {
+        let reports = self.record.reports();
+        let row_of = |workload: &ObjectKey| {
+            let name = workload.short();
+            reports.values().flatten().flat_map(|page| &page.targets).find(|row| row.view.workloads.contains(&name))
+        };
+        self.survey.resolver.outcomes().filter_map(|(workload, _)| row_of(workload)).collect()
+    }
+
+    async fn include_what_rows_rest_on(&mut self) -> Result<bool> {
+        let mut wanted = Vec::new();
+        for row in self.rows_of_surveyed() {
+            wanted.extend(row.sources.iter().map(|source| (source.kind.group_kind(), source.name.clone())));
+            for (kind, name) in row.view.workloads.iter().filter_map(|workload| workload.split_once('/')) {
+                let kinds = self.survey.workload_kinds().filter(|known| *known.kind == *kind);
+                wanted.extend(kinds.map(|kind| (kind.clone(), name.into())));
+            }
+        }
+        self.survey.include(wanted).await
+    }
+
+    fn checked(&self) -> Vec<Checked> {
+        let (reports, resolver) = (self.record.reports(), &self.survey.resolver);
+        let mut namespaces: BTreeSet<&Arc<str>> = reports.keys().copied().collect();
+        namespaces.extend(resolver.outcomes().map(|(workload, _)| &workload.namespace));
+        let mut targets = Vec::new();
+        for namespace in namespaces {
+            let pages = reports.get(namespace).map_or(&[][..], Vec::as_slice);
+            let mut refused = self.record.refused_in(namespace);
+            refused.extend(pages.iter().take(1).flat_map(|page| page.refused.iter().cloned()));
+            targets.extend(Checker { resolver, scope: &self.record.settings.scope, refused }.check(namespace, pages));
+        }
+        for target in &mut targets {
+            // The word of a controller that may have stopped long ago is worth nothing unchecked.
+            if let Standing::Unchecked(kind) = target.standing.clone()
+                && self.record.leader() == Leader::Stopped
+            {
+                target.doubt(&format!("the controller has stopped, and you may not list the {kind}s to check that"));
+            }
+        }
+        targets
+    }
+
+    /// The kinds of workload that could not be listed, so that a target may be missing.
+    pub fn gaps(&self) -> Vec<String> {
+        let lists = self.cluster().index.watches().filter(|(_, role, _)| role.is_workload());
+        lists
+            .filter_map(|(id, _, health)| Some(format!("cannot list {id}: {}", health.failure.as_ref()?.message)))
+            .collect()
+    }
+
+    /// What whoever is shown these targets should know.
+    pub fn warnings<'a>(&self, shown: impl IntoIterator<Item = &'a Checked>) -> Vec<String> {
+        let unchecked = shown.into_iter().filter_map(|target| match &target.standing {
+            Standing::Unchecked(kind) => Some(kind),
+            _ => None,
+        });
+        let unchecked = unchecked.collect::<BTreeSet<_>>().into_iter().map(|kind| {
+            format!("you may not list {kind}s, so the states are as last reported, and could not be checked for a newer change")
+        });
+        self.record.warnings().into_iter().chain(self.gaps()).chain(unchecked).collect()
+    }
+}
+
+fn is_awaited(target: &Checked) -> bool {
+    target.standing == Standing::Awaited
+}
+
+fn target_name(workload: &ObjectKey, outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Planned(plan) => plan.target.object.name.to_string(),
+        Outcome::Blocked(target, ..) => target.object.name.to_string(),
+        _ => workload.name.to_string(),
+    }
+}
+
+async fn take_survey(record: &Record, purpose: Purpose, only: &[Name]) -> Result<Survey> {
+    if !only.is_empty()
+        && let Some(survey) = Survey::of_workloads(record, only).await?
+    {
+        return Ok(survey);
+    }
+    Survey::whole(record, purpose).await
+}

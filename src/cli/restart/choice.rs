@@ -1,0 +1,132 @@
+//! From the command line to the restarts that it asks for, and the reasons to refuse them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+
+use super::target::{Restart, plan};
+use crate::{
+    annotation::Strategy,
+    cli::{
+        hazards::hazard,
+        picture::Picture,
+        scan::{Focus, stale_holders},
+        subject::{self, Name, Subject},
+    },
+    index::Object,
+    model::{ObjectKey, SourceKind, later},
+    resolve::{Means, Outcome, Plan, TargetKey, resolve_by_hand},
+    settings::Selector,
+};
+
+/// The named workloads, and those among the holders of the named sources, or the selected ones, that are stale.
+pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Selector>) -> Result<BTreeSet<ObjectKey>> {
+    let (cluster, place) = (picture.cluster(), &picture.record.place);
+    let namespace = place.namespace.as_deref().unwrap_or_default().into();
+    let (mut workloads, mut sources) = (BTreeSet::new(), Vec::new());
+    for name in names {
+        let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? else {
+            sources.push(name.clone());
+            continue;
+        };
+        let mut below = subject::workloads(&cluster, &key);
+        below.retain(|workload| !subject::runs_once(&cluster, workload));
+        if below.is_empty() {
+            bail!("{} has no pods to restart; a Job reads its sources anew on each run", key.short());
+        }
+        workloads.extend(below.into_iter().map(|workload| workload.key.clone()));
+    }
+    if selector.is_some() || !sources.is_empty() {
+        let focus = Focus::of(picture, &sources, selector)?;
+        if focus.workloads.as_ref().is_some_and(BTreeSet::is_empty) {
+            bail!("no workload{} has these labels, nor has an owner of one; check the selector", place.suffix());
+        }
+        workloads.extend(stale_holders(picture, &focus).await?);
+    }
+    Ok(workloads)
+}
+
+/// One restart for each target of these workloads.
+pub fn restarts(
+    picture: &Picture,
+    workloads: &BTreeSet<ObjectKey>,
+    strategy: Option<Strategy>,
+    force: bool,
+) -> Result<Vec<Restart>> {
+    let cluster = picture.cluster();
+    // A stamp also replaces the pods of the workloads that share its path in their owner, named or not.
+    let mut members: BTreeMap<TargetKey, Vec<(&Object, Box<Plan>)>> = BTreeMap::new();
+    for object in cluster.index.objects().filter(|object| object.workload.is_some()) {
+        if let Outcome::Planned(plan) = resolve_by_hand(&cluster, object, strategy) {
+            members.entry(plan.target.clone()).or_default().push((object, plan));
+        }
+    }
+    let mut restarts = Vec::new();
+    for workload in workloads {
+        let plan = plan(&cluster, workload, strategy)?;
+        let Some(members) = members.remove(&plan.target) else { continue };
+        let name = plan.target.object.short();
+        let means = plan.means.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
+        let mut warnings = Vec::new();
+        for (object, plan) in &members {
+            match hazard(picture, &object.key, plan) {
+                Some(hazard) if force => warnings.push(format!("{}: {hazard}", object.key.short())),
+                Some(hazard) => {
+                    bail!("will not restart {}: {hazard}. To restart it anyway, add --force", object.key.short())
+                }
+                None => {}
+            }
+            warnings.extend(cautions(picture, object, plan));
+        }
+        let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
+        restarts.push(Restart::new(plan.target, means, strategy, keys, warnings));
+    }
+    Ok(restarts)
+}
+
+/// Why the restart may not do what is hoped for.
+fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
+    let (index, namespace, mut cautions) = (picture.cluster().index, &object.key.namespace, Vec::new());
+    let is_stamped_directly = plan.means != Ok(Means::Evict) && plan.target.object == object.key;
+    if let Some(owner) = plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
+        let owner = owner.short();
+        cautions
+            .push(format!("{owner} has no mapping, so its operator may revert the stamp; --strategy evict needs none"));
+    } else if let Some(why) = plan.futility(object) {
+        cautions.push(format!("{why}; use --strategy evict"));
+    }
+    for candidate in &plan.candidates {
+        let source = &candidate.source;
+        let is_unlisted =
+            index.health(&source.kind.group_kind(), namespace).is_some_and(|health| health.failure.is_some());
+        let dates = picture.survey.dates.sources.get(&source.within(namespace));
+        if candidate.required && is_unlisted && source.kind != SourceKind::SecretProviderClass {
+            cautions.push(format!(
+                "you may not list {}s, so it is not known whether new pods will find {source}",
+                source.kind
+            ));
+        } else if dates
+            .is_some_and(|dates| dates.is_immutable && dates.created > later(object.created, Duration::from_secs(1)))
+        {
+            cautions.push(format!(
+                "{source} is immutable and newer than {}; if it was recreated, a node serves the old data while any pod there refers to it",
+                object.key.short()
+            ));
+        }
+    }
+    cautions
+}
+
+/// Dates are in whole seconds, so `scan` could never tell that a pod from the second of a write is fresh.
+pub async fn outlast_the_second_of_the_write(picture: &Picture, workloads: &BTreeSet<ObjectKey>) {
+    let Some(namespace) = workloads.first().map(|workload| &workload.namespace) else { return };
+    let sources = picture.survey.dates.sources.iter().filter(|(key, _)| key.namespace == *namespace);
+    let Some(written) = sources.map(|(_, dates)| dates.last_written()).max() else { return };
+    let second = Duration::from_secs(1);
+    let left = Duration::try_from(later(written, second).duration_since(Timestamp::now())).unwrap_or_default();
+    tokio::time::sleep(left.min(second)).await;
+}

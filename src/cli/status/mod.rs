@@ -1,0 +1,208 @@
+//! `status`: a table of targets, as the controller reports them.
+
+mod choice;
+mod table;
+
+use std::{
+    collections::BTreeSet,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+
+use self::choice::{Choice, choose};
+use super::{
+    picture::{POLL, Picture},
+    place::{Namespaces, Place},
+    subject::{self, Name},
+    terminal::{self, Format, Palette, printable},
+};
+use crate::{
+    api::Leader,
+    model::{Reason, State, listed, parse_duration},
+    settings::{Selector, Settings},
+    view::{Checked, Standing, View},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None, after_help = "\
+Examples:
+  operator-reloader status -A -o wide
+  kubectl apply -f secret.yaml && operator-reloader status deploy/web --wait")]
+pub struct Args {
+    /// Only these workloads, what these owners own, or what tracks these sources
+    #[arg(value_name = "KIND/NAME", conflicts_with_all = ["all", "selector"])]
+    objects: Vec<String>,
+    #[command(flatten)]
+    within: Namespaces,
+    /// Only the workloads that have these labels, or whose owner has
+    #[arg(short = 'l', long, value_parser = subject::parse_selector)]
+    selector: Option<Selector>,
+    /// wide adds the path, the stale pods and the message
+    #[arg(short, long, value_enum)]
+    output: Option<Format>,
+    /// Keep running, and print each target that changes
+    #[arg(short, long, conflicts_with = "wait")]
+    watch: bool,
+    /// Show progress until every target is current; fail if one stalls, is halted or reverted, or the time runs out
+    #[arg(long)]
+    wait: bool,
+    /// For --wait
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
+    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut picture = Picture::of_states(&place, settings, &names).await?;
+    if let Some(obstacle) = &picture.record.obstacle {
+        bail!("{obstacle}");
+    }
+    if !args.wait {
+        let first = choose(&picture, &names, args.selector.as_ref())?;
+        let chosen: BTreeSet<_> = first.targets.iter().map(|target| target.view.object()).collect();
+        picture.catch_up(|target| chosen.contains(&target.view.object())).await?;
+    }
+    let (mut printer, mut round) = (Printer { args: &args, shown: None, warned: Vec::new() }, started);
+    loop {
+        let choice = choose(&picture, &names, args.selector.as_ref())?;
+        let is_late = started.elapsed() >= args.timeout;
+        let verdict =
+            if args.wait { verdict(&choice.targets, is_blind(&picture, &choice, &args), is_late) } else { None };
+        // A source may have changed again since the survey that these states were checked against.
+        if matches!(verdict, Some(Ok(()))) && !picture.is_surveyed_since(round) {
+            picture.survey_again().await?;
+            continue;
+        }
+        let mut warnings = [picture.warnings(choice.targets.iter().copied()), choice.pending.clone()].concat();
+        if verdict.is_some() {
+            warnings.extend(choice::uncovered_holders(&picture, &choice).await);
+            if picture.record.leader() == Leader::Hidden {
+                warnings.push("cannot tell whether a controller runs, as you may not read its Lease".into());
+            }
+        }
+        printer.print(&choice.targets, warnings, &place, verdict.is_some())?;
+        match verdict {
+            Some(verdict) => return verdict.map(|()| ExitCode::SUCCESS),
+            None if !args.wait && !args.watch => return Ok(ExitCode::SUCCESS),
+            None => {}
+        }
+        loop {
+            tokio::time::sleep(POLL).await;
+            round = Instant::now();
+            // A wait outlasts a hiccup of the API server.
+            match picture.refresh().await {
+                Ok(()) => break,
+                Err(error) if args.wait && started.elapsed() >= args.timeout => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+/// Whether a target may be missing from the choice, or nothing would act on the next change.
+fn is_blind(picture: &Picture, choice: &Choice<'_>, args: &Args) -> bool {
+    let may_miss_workloads = (args.objects.is_empty() || !choice.sources.is_empty()) && !picture.gaps().is_empty();
+    may_miss_workloads || !choice.pending.is_empty() || picture.record.leader() == Leader::Stopped
+}
+
+/// The end of a wait. `None` while it is worth going on.
+fn verdict(targets: &[&Checked], is_blind: bool, is_late: bool) -> Option<Result<()>> {
+    let is_hopeless = |target: &Checked| match target.standing {
+        Standing::Confirmed => {
+            matches!(target.view.state, State::Stalled | State::Reverted) || target.view.reason == Reason::Halted
+        }
+        Standing::Unchecked(_) | Standing::Unseen => true,
+        Standing::Awaited => false,
+    };
+    let mut behind: Vec<&Checked> =
+        targets.iter().copied().filter(|target| target.view.state != State::Current).collect();
+    if !is_late && !targets.iter().any(|target| is_hopeless(target)) && (is_blind || !behind.is_empty()) {
+        return None;
+    }
+    behind.sort_by_key(|target| !is_hopeless(target));
+    Some(match behind.first() {
+        Some(first) => {
+            let View { kind, name, message, .. } = &first.view;
+            let each = behind
+                .iter()
+                .map(|it| format!("{} is {} ({})", it.view.object().short(), it.view.state, it.view.reason));
+            let explain =
+                format!("operator-reloader explain -n {} {}/{name}", first.namespace, kind.to_string().to_lowercase());
+            Err(anyhow!(
+                "not current: {}\n{name}: {}\n`{explain}` gives the next step",
+                listed(each),
+                printable(message)
+            ))
+        }
+        None if is_blind || targets.iter().any(|target| is_hopeless(target)) => {
+            Err(anyhow!("cannot tell whether every target is current, for the reason in the warning above"))
+        }
+        None => Ok(()),
+    })
+}
+
+/// Prints each round, leaving out what the last one said.
+struct Printer<'a> {
+    args: &'a Args,
+    shown: Option<Vec<View>>,
+    warned: Vec<String>,
+}
+
+impl Printer<'_> {
+    fn print(&mut self, targets: &[&Checked], warnings: Vec<String>, place: &Place, is_last: bool) -> Result<()> {
+        let (args, rows): (_, Vec<View>) = (self.args, targets.iter().map(|target| target.view.clone()).collect());
+        let is_table = matches!(args.output, None | Some(Format::Wide));
+        for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
+            eprintln!("warning: {}", printable(warning));
+        }
+        if rows.is_empty() && self.shown.is_none() && is_table && args.objects.is_empty() {
+            eprintln!(
+                "No targets{}. `operator-reloader explain KIND/NAME` says why a workload is none.",
+                place.suffix()
+            );
+        }
+        // A program that waits gets one document, the last.
+        let is_one_document = args.wait && !is_table;
+        if !is_one_document || is_last {
+            let before = self.shown.as_deref().filter(|_| !is_one_document);
+            terminal::print(&table::render(&rows, before, args, Palette::for_stdout(), Timestamp::now())?)?;
+        }
+        (self.shown, self.warned) = (Some(rows), warnings);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{GroupKind, ObjectKey, Status},
+        resolve::TargetKey,
+    };
+
+    #[test]
+    fn a_wait_succeeds_only_when_all_is_seen_and_current() {
+        use {Reason::*, Standing::*};
+        for (case, reason, standing, is_blind, at_once, in_the_end) in [
+            ("current", UpToDate, Confirmed, false, Some(true), true),
+            ("no controller leads", UpToDate, Confirmed, true, None, false),
+            ("its sources may not be listed", UpToDate, Unchecked("Secret".into()), false, Some(false), false),
+            ("held", Window, Confirmed, false, None, false),
+            ("not reported yet", Unconfirmed, Awaited, false, None, false),
+            ("out of the controller's sight", Unconfirmed, Unseen, false, Some(false), false),
+            ("stalled", StalePods, Confirmed, false, Some(false), false),
+            ("halted", Halted, Confirmed, false, Some(false), false),
+        ] {
+            let object = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web");
+            let view =
+                View::new(&TargetKey { object: object.clone(), path: "".into() }, &[&object], Status::new(reason, ""));
+            let target = Checked::new(view, standing, &object);
+            let passes = |is_late| verdict(&[&target], is_blind, is_late).map(|result| result.is_ok());
+            assert_eq!((passes(false), passes(true)), (at_once, Some(in_the_end)), "{case}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The output of `status`. Pure.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::Args;
+use crate::{
+    cli::terminal::{self, Format, Palette, printable},
+    model::{listed, show_duration},
+    view::View,
+};
+
+const HEADING: [&str; 9] = ["NAMESPACE", "TARGET", "STATE", "REASON", "CAUSE", "AGE", "PATH", "STALE PODS", "MESSAGE"];
+/// The columns from here on are for `-o wide`.
+const FIRST_WIDE: usize = 6;
+/// The least width of each column while rows come one by one, so that they stay in place.
+const STEADY_WIDTHS: [usize; 9] = [0, 0, 8, 17, 32, 6, 0, 0, 0];
+
+/// With the rows that were shown `before`, it gives only what has changed.
+pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Palette, now: Timestamp) -> Result<String> {
+    let essence = |row: &View| {
+        let stale_pods = if args.output.is_some() { row.stale_pods.clone() } else { Vec::new() };
+        View { message: String::new(), since: None, stale_pods, stale_because: BTreeMap::new(), ..row.clone() }
+    };
+    let mut shown: BTreeMap<&str, Vec<View>> = BTreeMap::new();
+    for row in before.into_iter().flatten() {
+        shown.entry(&row.name).or_default().push(essence(row));
+    }
+    let is_new = |row: &View| shown.get(&*row.name).is_none_or(|shown| !shown.contains(&essence(row)));
+    if before.is_some_and(|before| before.len() == rows.len()) && !rows.iter().any(is_new) {
+        return Ok(String::new());
+    }
+    if let Some(document) = terminal::document(args.output, rows)? {
+        let is_stream = args.watch && args.output == Some(Format::Yaml);
+        return Ok(format!("{}{document}", if is_stream { "---\n" } else { "" }));
+    }
+    let lines = lines(rows, args, palette, now);
+    let mut text = String::new();
+    if before.is_none_or(<[View]>::is_empty) && !rows.is_empty() {
+        text += &lines[0];
+    }
+    for (_, line) in rows.iter().zip(&lines[1..]).filter(|(row, _)| is_new(row)) {
+        text += line;
+    }
+    for row in rows.iter().filter(|row| is_new(row)) {
+        let Some(certificate) = &row.certificate else { continue };
+        let namespace = if args.within.all { format!("{} ", row.namespace) } else { String::new() };
+        let sentence =
+            format!("{namespace}{}/{}: {}", row.kind.kind.to_lowercase(), row.name, certificate.describe(now));
+        text += &palette.paragraph("", &sentence);
+    }
+    Ok(text)
+}
+
+/// The heading, and then a line for each row.
+fn lines(rows: &[View], args: &Args, palette: Palette, now: Timestamp) -> Vec<String> {
+    let mut rows_of_object = BTreeMap::new();
+    for row in rows {
+        *rows_of_object.entry(row.object()).or_insert(0) += 1;
+    }
+    let mut table = vec![HEADING.map(String::from)];
+    table.extend(rows.iter().map(|row| cells(row, rows_of_object[&row.object()] > 1, palette, now)));
+    if args.watch || args.wait {
+        table.push(STEADY_WIDTHS.map(|width| " ".repeat(width)));
+    }
+    let wanted = usize::from(!args.within.all)..if args.output.is_some() { HEADING.len() } else { FIRST_WIDE };
+    terminal::columns(&table.iter().map(|cells| cells[wanted.clone()].to_vec()).collect::<Vec<_>>())
+}
+
+/// The components of one owner are told apart by a workload's name.
+fn cells(row: &View, is_component: bool, palette: Palette, now: Timestamp) -> [String; 9] {
+    let mut target = format!("{}/{}", row.kind.kind.to_lowercase(), row.name);
+    if is_component {
+        let workload = row.workloads.first().and_then(|workload| workload.rsplit('/').next());
+        target = format!("{target}:{}", workload.unwrap_or_default());
+    }
+    let age = |since| show_duration(Duration::from_secs(now.duration_since(since).as_secs().max(0).unsigned_abs()));
+    [
+        row.namespace.clone(),
+        target,
+        palette.state(row.state),
+        row.reason.to_string(),
+        printable(&listed(&row.cause)),
+        row.since.map(age).unwrap_or_default(),
+        row.path.clone(),
+        listed(&row.stale_pods),
+        printable(&row.message),
+    ]
+    .map(|text| if text.is_empty() { "-".into() } else { text })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::model::{GroupKind, Reason, State};
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn sample() -> Vec<View> {
+        let current = View {
+            namespace: "shop".into(),
+            kind: GroupKind::new("apps", "Deployment"),
+            name: "web".into(),
+            path: "spec.template.metadata.annotations".into(),
+            workloads: vec!["Deployment/web".into()],
+            state: State::Current,
+            reason: Reason::UpToDate,
+            message: String::new(),
+            cause: Vec::new(),
+            stale_pods: Vec::new(),
+            stale_because: Default::default(),
+            since: None,
+            certificate: None,
+        };
+        let held = View {
+            name: "checkout".into(),
+            workloads: vec!["Deployment/checkout".into()],
+            state: State::Held,
+            reason: Reason::Window,
+            message: "its window is closed until 1970-01-01T22:00:00Z".into(),
+            cause: vec!["Secret/db".into()],
+            stale_pods: vec!["checkout-a".into(), "checkout-b".into()],
+            since: Some(Timestamp::UNIX_EPOCH),
+            ..current.clone()
+        };
+        vec![held, current]
+    }
+
+    fn shown(flags: &[&str], rows: &[View], before: Option<&[View]>) -> String {
+        let args = Flags::parse_from(["status"].iter().chain(flags)).args;
+        render(rows, before, &args, Palette { colour: false, width: None }, Timestamp::from_second(330).unwrap())
+            .unwrap()
+    }
+
+    #[test]
+    fn formats() {
+        let all = [&[][..], &["-A", "-o", "wide"], &["-o", "json"], &["-o", "yaml"]]
+            .map(|flags| shown(flags, &sample(), None));
+        insta::assert_snapshot!(all.join("\n"));
+    }
+
+    #[test]
+    fn a_watch_prints_only_what_has_changed() {
+        let mut rows = sample();
+        assert_eq!(shown(&["-w"], &rows, Some(&sample())), "");
+        (rows[1].state, rows[1].reason) = (State::Pending, Reason::Delay);
+        assert_eq!(
+            shown(&["-w"], &rows, Some(&sample())),
+            format!("{:22}{:11}{:20}{:35}-\n", "deployment/web", "Pending", "Delay", "-")
+        );
+    }
+}

@@ -1,0 +1,206 @@
+//! Keeps a report for each namespace that has targets. The commands read nothing else of the controller's state.
+//!
+//! Each namespace waits only for its own reads and patches, so a slow one delays no other's report.
+
+mod shelf;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::task::JoinSet;
+
+use self::shelf::{Notice, Shelf, Stored, content};
+use super::rivals::Rivals;
+use crate::{
+    api::{Definitions, Error, Medium, PageId, State},
+    engine::{Engine, Summary},
+    model::{Reason, back_off},
+    settings::Given,
+    view::ReloadReport,
+};
+
+const WRITES_AT_ONCE: usize = 16;
+/// A namespace whose writes have taken this long no longer counts against [`WRITES_AT_ONCE`].
+const SLOW: Duration = Duration::from_secs(1);
+/// How long a report gives way to its namespace's stamps, since restarting comes before reporting.
+const STAMPS_FIRST: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+type Namespace = Arc<str>;
+/// What became of each page: its new state, or `None` if it was deleted.
+type Written = Vec<(PageId, Result<Option<Stored>, Error>)>;
+
+/// Lasts as long as this replica leads.
+pub struct ReportKeeper {
+    state: Arc<State>,
+    settings: Given,
+    shelf: Shelf,
+    rivals: Rivals,
+    /// The namespaces whose report may be out of date, and from when it may be written.
+    due: BTreeMap<Namespace, Instant>,
+    are_all_due: bool,
+    /// How many writes in a row have failed.
+    failures: BTreeMap<Namespace, u32>,
+    /// The namespaces that are being written, and since when.
+    writing: BTreeMap<Namespace, Instant>,
+    writes: JoinSet<(Namespace, Written)>,
+    has_warned: bool,
+}
+
+impl ReportKeeper {
+    pub fn start(
+        state: Arc<State>,
+        settings: Given,
+        namespaces: &[&str],
+        definitions: &Definitions,
+        rivals: Rivals,
+    ) -> Self {
+        let mut shelf = Shelf::start(state.clone(), namespaces, definitions);
+        shelf.list_config_maps();
+        let (due, failures, writing, writes) = Default::default();
+        Self { state, settings, shelf, rivals, due, are_all_due: false, failures, writing, writes, has_warned: false }
+    }
+
+    /// Takes in one event or answer. Safe to cancel.
+    pub async fn wait(&mut self) {
+        tokio::select! {
+            notice = self.shelf.next() => match notice {
+                Notice::Nothing => {}
+                Notice::Changed(namespaces) => self.mark(namespaces),
+                Notice::AllChanged => self.are_all_due = true,
+                Notice::Foreign(report) => self.rivals.saw(report),
+            },
+            Some(Ok((namespace, written))) = self.writes.join_next() => self.written(namespace, written),
+        }
+    }
+
+    fn mark(&mut self, namespaces: impl IntoIterator<Item = Namespace>) {
+        for namespace in namespaces {
+            self.due.entry(namespace).or_insert_with(Instant::now);
+        }
+    }
+
+    /// Starts the writes that are due, the longest waiting first.
+    pub fn update(&mut self, engine: &mut Engine) {
+        let with_rivals = self.rivals.tick();
+        self.mark(engine.take_decided().into_iter().chain(with_rivals));
+        if std::mem::take(&mut self.are_all_due) {
+            let reported: Vec<Namespace> = self.shelf.namespaces().cloned().collect();
+            self.mark(engine.outcomes().map(|(workload, _)| workload.namespace.clone()).chain(reported));
+        }
+        self.write_due(engine);
+        if self.writing.is_empty() {
+            self.shelf.list_config_maps();
+        }
+    }
+
+    fn write_due(&mut self, engine: &Engine) {
+        let now = Instant::now();
+        let mut due: Vec<(Instant, Namespace, Medium)> = (self.due.iter())
+            .filter(|(name, from)| **from <= now && !self.writing.contains_key(*name))
+            .filter_map(|(name, from)| Some((*from, name.clone(), self.shelf.medium(name)?)))
+            .collect();
+        if due.is_empty() {
+            return;
+        }
+        due.sort();
+        let mut summaries: BTreeMap<&str, Vec<Summary<'_>>> = BTreeMap::new();
+        for summary in engine.summaries() {
+            let namespaces: BTreeSet<&str> = summary.workloads.iter().map(|workload| &*workload.namespace).collect();
+            for namespace in namespaces.into_iter().filter(|name| self.due.contains_key(*name)) {
+                summaries.entry(namespace).or_default().push(summary.clone());
+            }
+        }
+        for (from, namespace, medium) in due {
+            if self.writing.values().filter(|since| now.duration_since(**since) < SLOW).count() >= WRITES_AT_ONCE {
+                return;
+            }
+            let summaries = summaries.remove(&*namespace).unwrap_or_default();
+            let is_stamping = summaries.iter().any(|summary| summary.status.reason == Reason::Stamping);
+            if is_stamping && now - from < STAMPS_FIRST || !engine.has_decided(&namespace) {
+                continue;
+            }
+            self.due.remove(&namespace);
+            let warnings = self.rivals.warnings(&namespace, &summaries);
+            let before = self.shelf.pages(&namespace).keys().filter(|(its, _)| *its == medium).count();
+            let pages = ReloadReport::pages_of(engine, &namespace, &summaries, &self.settings, warnings, before);
+            self.write(namespace, medium, pages);
+        }
+    }
+
+    /// Writes the pages that differ from the stored ones, and then deletes those that are left over.
+    fn write(&mut self, namespace: Namespace, medium: Medium, pages: Vec<ReloadReport>) {
+        let id =
+            |medium, number| PageId { namespace: namespace.clone(), writer: self.state.installation(), medium, number };
+        let (mut left_over, mut changed) = (self.shelf.pages(&namespace), Vec::new());
+        for (number, page) in pages.into_iter().enumerate() {
+            let (stored, content) = (left_over.remove(&(medium, number)), content(&page));
+            if stored.is_none_or(|stored| stored.content != content) {
+                changed.push((id(medium, number), stored.map(|stored| stored.version), content, page));
+            }
+        }
+        // ConfigMaps are in use only while ReloadReports are out of reach.
+        left_over.retain(|(its, _), _| medium == Medium::Resource || *its == Medium::ConfigMap);
+        let left_over: Vec<PageId> = left_over.into_keys().map(|(medium, number)| id(medium, number)).collect();
+        if changed.is_empty() && left_over.is_empty() {
+            self.failures.remove(&namespace);
+            return;
+        }
+        self.writing.insert(namespace.clone(), Instant::now());
+        let state = self.state.clone();
+        self.writes.spawn(async move {
+            let mut written = Vec::new();
+            for (id, version, content, page) in changed {
+                let result = state.put_page(&id, version, &page).await;
+                written.push((id, result.map(|version| Some(Stored { version, content }))));
+            }
+            for id in left_over {
+                let result = state.delete_page(&id).await;
+                written.push((id, result.map(|()| None)));
+            }
+            (namespace, written)
+        });
+    }
+
+    fn written(&mut self, namespace: Namespace, written: Written) {
+        self.writing.remove(&namespace);
+        let mut asked_wait = None;
+        for (id, result) in written {
+            match result {
+                Ok(stored) => _ = self.shelf.set(&id, stored),
+                Err(error) => {
+                    self.failed(&id, &error);
+                    asked_wait = asked_wait.max(Some(error.retry_after()));
+                }
+            }
+        }
+        let Some(asked_wait) = asked_wait else {
+            self.failures.remove(&namespace);
+            return;
+        };
+        let failures = self.failures.entry(namespace.clone()).or_default();
+        *failures += 1;
+        self.due.insert(namespace, Instant::now() + back_off(*failures, LONGEST_WAIT).max(asked_wait));
+    }
+
+    fn failed(&mut self, id: &PageId, error: &Error) {
+        let has_lost_race = matches!(error.code(), Some(404 | 409));
+        if error.code() == Some(404) {
+            self.shelf.set(id, None);
+        }
+        if has_lost_race && id.medium == Medium::ConfigMap {
+            self.shelf.distrust_config_maps();
+        }
+        // A namespace that is being deleted takes no new object, which is no fault.
+        let is_expected = has_lost_race || error.to_string().contains("being terminated");
+        if !is_expected && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "cannot write the report on {}, so status shows no state there; reloads go on: {error}",
+                id.namespace
+            );
+        }
+    }
+}
