@@ -2,10 +2,16 @@
 //!
 //! Each module imports only those listed before it in `docs/architecture.md`.
 
+// Only the modules that do I/O may read a clock, so that every decision can be replayed.
+#![deny(clippy::disallowed_methods)]
+
 pub mod annotation;
+#[allow(clippy::disallowed_methods)]
 pub mod api;
 pub mod authoring;
+#[allow(clippy::disallowed_methods)]
 pub mod cli;
+#[allow(clippy::disallowed_methods)]
 pub mod controller;
 pub mod decide;
 pub mod engine;

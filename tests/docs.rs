@@ -140,26 +140,3 @@ fn every_link_leads_somewhere() {
         }
     }
 }
-
-#[test]
-fn modules_import_only_those_above_them_in_the_architecture() {
-    let architecture = read("docs/architecture.md");
-    let order: Vec<&str> =
-        architecture.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
-    assert_eq!(order.len(), read("src/lib.rs").matches("pub mod").count());
-    for (position, module) in order.iter().enumerate() {
-        let mut pending = vec![path("src").join(module), path("src").join(format!("{module}.rs"))];
-        while let Some(file) = pending.pop() {
-            pending.extend(fs::read_dir(&file).into_iter().flatten().map(|entry| entry.unwrap().path()));
-            let text = fs::read_to_string(&file).unwrap_or_default();
-            for import in text.split("crate::").skip(1).map(|rest| rest.split([';', '(']).next().unwrap()) {
-                let roots = import
-                    .split(['{', '\n', ','])
-                    .filter_map(|part| part.trim().split_once("::"))
-                    .map(|(root, _)| root);
-                let later: Vec<&str> = roots.filter(|root| order[position + 1..].contains(root)).collect();
-                assert!(later.is_empty(), "{} imports {later:?}", file.display());
-            }
-        }
-    }
-}

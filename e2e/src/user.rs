@@ -43,7 +43,7 @@ impl User {
     }
 
     /// Its name, for `--as`.
-    pub fn name(&self) -> &str {
+    pub fn username(&self) -> &str {
         &self.identity.user
     }
 

@@ -10,11 +10,6 @@ use crate::{metrics::Metrics, model::back_off, settings::Common};
 /// A network that is still coming up, as in a new pod, gets a moment.
 const TRIES: u32 = 4;
 
-/// For the commands that need only a few plain requests.
-pub async fn client(common: &Common) -> Result<kube::Client> {
-    Ok(Api::for_command(common).await?.client.clone())
-}
-
 impl Api {
     pub async fn for_controller(common: &Common, metrics: Arc<Metrics>) -> Result<Arc<Self>> {
         Self::connect(common, metrics, Writer::Controller).await

@@ -32,6 +32,14 @@ impl<'a> Listing<'a> {
         Self { api, request, params, metadata_only, page: None, version: None }
     }
 
+    /// Gives every item to `read`.
+    pub async fn each(mut self, mut read: impl FnMut(&[u8]) -> serde_json::Result<()>) -> Result<(), Error> {
+        while let Some(json) = self.next().await? {
+            read(json).map_err(|_| Error::Undecodable)?;
+        }
+        Ok(())
+    }
+
     pub async fn next(&mut self) -> Result<Option<&[u8]>, Error> {
         // The server gathers a whole page before its first byte.
         let deadline = self.api.timeout * 3;

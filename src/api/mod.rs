@@ -29,7 +29,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use connect::client;
 pub use discovery::Resource;
 pub use error::{Error, retry_after};
 use http::{Method, Request, Response, header};

@@ -1,7 +1,10 @@
 //! What the commands ask once, with the user's own rights.
 
 use hyper::body::Bytes;
-use kube::api::{GetParams, ListParams};
+use kube::{
+    api::{GetParams, ListParams},
+    core::Request,
+};
 
 use super::{
     Api, Error,
@@ -27,7 +30,7 @@ impl Api {
         id: &WatchId,
         name: Option<&str>,
         metadata_only: bool,
-        mut each: impl FnMut(&[u8]) -> serde_json::Result<()>,
+        each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<(), Error> {
         let Some(resource) = self.known(&id.kind) else { return Ok(()) };
         let params = match name {
@@ -37,11 +40,12 @@ impl Api {
             None => ListParams::default(),
         };
         let request = resource.within(id.namespace.as_deref().unwrap_or_default());
-        let mut listing = Listing::new(self, request, params, metadata_only);
-        while let Some(json) = listing.next().await? {
-            each(json).map_err(|_| Error::Undecodable)?;
-        }
-        Ok(())
+        Listing::new(self, request, params, metadata_only).each(each).await
+    }
+
+    /// The same for the collection at a path, whose kind need not have been discovered.
+    pub async fn list_path(&self, path: &str, each: impl FnMut(&[u8]) -> serde_json::Result<()>) -> Result<(), Error> {
+        Listing::new(self, Request::new(path), ListParams::default(), false).each(each).await
     }
 
     /// A whole workload or owner, of a kind that is served.

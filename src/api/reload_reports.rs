@@ -142,14 +142,9 @@ impl Api {
             // A list, so that readers need no second verb.
             Pages::One(id) => (id.medium, id.collection(), all.fields(&format!("metadata.name={}", id.name()))),
         };
-        let (mut listing, mut found) = (Listing::new(self, request, params, metadata_only), Vec::new());
-        loop {
-            match listing.next().await.unless(&[404])? {
-                None => return Ok(None),
-                Some(None) => return Ok(Some(found)),
-                Some(Some(json)) => found.extend(StoredPage::read(medium, json).map_err(|_| Error::Undecodable)?),
-            }
-        }
+        let mut found = Vec::new();
+        let read = |json: &[u8]| StoredPage::read(medium, json).map(|page| found.extend(page));
+        Ok(Listing::new(self, request, params, metadata_only).each(read).await.unless(&[404])?.map(|()| found))
     }
 }
 

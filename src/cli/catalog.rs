@@ -1,5 +1,7 @@
 //! The mappings and policies that a command has without a controller.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, bail, ensure};
 
 use crate::{
@@ -7,6 +9,12 @@ use crate::{
     policy::{self, Policies},
     settings::{AnnotationKeys, Common, List},
 };
+
+/// Parsing them is a good part of a command's time, so it is done once.
+pub fn builtin() -> Catalog {
+    static BUILT_IN: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
+    BUILT_IN.clone()
+}
 
 pub fn check_operators(common: &Common) -> Result<()> {
     for name in List::items(&common.disabled_operators) {
@@ -21,7 +29,7 @@ pub fn check_operators(common: &Common) -> Result<()> {
 
 /// The built-in mappings and those of `--mappings-dir`, and whether every file could be read.
 pub fn local(common: &Common) -> (Catalog, bool) {
-    let loaded = Folders::new(Catalog::builtin(), common.mappings_dir.clone()).reread();
+    let loaded = Folders::new(builtin(), common.mappings_dir.clone()).reread();
     let (mut catalog, problems) = loaded.map(|loaded| (loaded.catalog, loaded.problems)).unwrap_or_default();
     for problem in &problems {
         eprintln!("error: {problem}");

@@ -22,7 +22,8 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    api, controller,
+    api::Api,
+    controller,
     settings::{self, Settings},
 };
 
@@ -126,7 +127,7 @@ async fn run() -> Result<ExitCode> {
             catalog::local_policies(&settings.common, &settings.keys)?;
             let (catalog, is_sound) = catalog::local(&settings.common);
             let is_check = matches!(command, mappings::Command::Check(_));
-            let code = mappings::run(command, catalog, async || api::client(&settings.common).await).await?;
+            let code = mappings::run(command, catalog, async || Api::for_command(&settings.common).await).await?;
             Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
         }
         Some(Command::Completions { shell }) => terminal::print(&completions(shell)).map(|()| ExitCode::SUCCESS),

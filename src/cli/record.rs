@@ -111,7 +111,7 @@ impl Record {
         record.settings = settings.parse().map_err(|error| {
             anyhow!("cannot read the controller's settings ({error}); use the command of the controller's own version")
         })?;
-        record.catalog = Catalog::builtin().with_documents(&mappings)?;
+        record.catalog = catalog::builtin().with_documents(&mappings)?;
         record.policies = policies;
         Ok(record)
     }

@@ -26,14 +26,18 @@ impl Files {
     /// Gives whichever has changed. The first call always gives a catalog.
     pub fn reread(&mut self, metrics: &Metrics) -> (Option<Catalog>, Option<Policies>) {
         let catalog = self.mappings.reread().map(|loaded| {
-            loaded.problems.iter().for_each(|problem| tracing::error!("{problem}"));
+            for problem in &loaded.problems {
+                tracing::error!("{problem}");
+            }
             self.mapping_problems = loaded.problems.len();
             let (all, custom) = (loaded.catalog.iter().count(), loaded.catalog.custom_documents().len());
             tracing::info!("{all} kinds are mapped, {custom} of them by files");
             loaded.catalog
         });
         let policies = self.policies.reread().then(|| {
-            self.policies.problems().for_each(|problem| tracing::error!("{problem}"));
+            for problem in self.policies.problems() {
+                tracing::error!("{problem}");
+            }
             let policies = self.policies.policies();
             match policies.gap {
                 Some(_) => tracing::error!("every reload is held until each policy can be read"),

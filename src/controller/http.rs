@@ -68,11 +68,8 @@ async fn live(State(server): State<Server>) -> Result<&'static str, StatusCode> 
 }
 
 async fn ready(State(server): State<Server>) -> Result<(StatusCode, &'static str), StatusCode> {
-    Ok(match server.ask(false).await? {
-        true => (StatusCode::OK, "ready"),
-        false => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "not ready: a watch has not listed, or the ledger is not stored; see the log",
-        ),
-    })
+    if server.ask(false).await? {
+        return Ok((StatusCode::OK, "ready"));
+    }
+    Ok((StatusCode::SERVICE_UNAVAILABLE, "not ready: a watch has not listed, or the ledger is not stored; see the log"))
 }

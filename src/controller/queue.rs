@@ -135,13 +135,19 @@ mod tests {
     #[test]
     fn a_late_lane_overtakes_a_long_one() {
         let (mut queue, now) = (FairQueue::new(2), Instant::now());
-        (1..=4).for_each(|item| queue.push("a".into(), "many", item));
+        for item in 1..=4 {
+            queue.push("a".into(), "many", item);
+        }
         let (first, items) = start_all(&mut queue, now);
         assert_eq!(items, [1, 2]);
-        (8..=9).for_each(|item| queue.push("a".into(), "late", item));
+        for item in 8..=9 {
+            queue.push("a".into(), "late", item);
+        }
         let (second, items) = start_all(&mut queue, now);
         assert_eq!(items, [8]);
-        first.iter().chain(&second).for_each(|ticket| queue.finish(ticket));
+        for ticket in first.iter().chain(&second) {
+            queue.finish(ticket);
+        }
         assert_eq!(start_all(&mut queue, now).1, [3, 9]);
         assert_eq!((queue.waiting(), queue.waiting_in("a"), queue.waiting_in("b")), (1, 1, 0));
     }
@@ -149,7 +155,9 @@ mod tests {
     #[test]
     fn a_namespace_cannot_take_every_slot_with_many_lanes() {
         let (mut queue, now) = (FairQueue::new(4), Instant::now());
-        (0..100).for_each(|item| queue.push("noisy".into(), item, item));
+        for item in 0..100 {
+            queue.push("noisy".into(), item, item);
+        }
         assert_eq!(start_all(&mut queue, now).1.len(), 6);
         queue.push("calm".into(), 0, 1000);
         assert_eq!(start_all(&mut queue, now).1, [1000]);
@@ -159,7 +167,9 @@ mod tests {
     fn slow_requests_hold_up_only_their_own_namespace() {
         let (mut queue, now) = (FairQueue::new(2), Instant::now());
         for namespace in ["a", "b", "c", "d"] {
-            (0..3).for_each(|_| queue.push(namespace.into(), (), namespace));
+            for _ in 0..3 {
+                queue.push(namespace.into(), (), namespace);
+            }
         }
         assert_eq!(start_all(&mut queue, now).1, ["a", "b", "c", "d"]);
         queue.push("calm".into(), (), "calm");
@@ -172,7 +182,9 @@ mod tests {
     #[test]
     fn a_namespace_that_is_not_ready_keeps_its_turn() {
         let (mut queue, now) = (FairQueue::new(4), Instant::now());
-        ["a", "b", "b"].into_iter().for_each(|namespace| queue.push(namespace.into(), (), namespace));
+        for namespace in ["a", "b", "b"] {
+            queue.push(namespace.into(), (), namespace);
+        }
         assert_eq!(queue.start(now, |namespace| namespace != "a").map(|(_, item)| item), Some("b"));
         assert_eq!(start_all(&mut queue, now).1, ["a", "b"]);
     }

@@ -20,6 +20,7 @@ mod faults;
 mod filters;
 mod harness;
 mod holders;
+mod hook;
 mod immutable;
 mod install;
 mod jobs;

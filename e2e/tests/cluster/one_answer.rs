@@ -153,7 +153,7 @@ fn explain_takes_several_sources_and_pods_and_serves_the_view_role() {
         &["may not list Secrets", "cannot tell"],
     );
     assert_says(
-        &controller.cli(&["explain", "secret/db", "--as", viewer.name(), "--as-group=system:authenticated"]).ok(),
+        &controller.cli(&["explain", "secret/db", "--as", viewer.username(), "--as-group=system:authenticated"]).ok(),
         &["may not list Secrets"],
     );
     assert_says(&controller.cli(&["status", "--as-group=a"]).failed(), &["add --as"]);

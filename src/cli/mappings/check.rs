@@ -10,6 +10,7 @@ use super::{
     output::{self, Format},
 };
 use crate::{
+    api::Api,
     authoring::{
         check::{Finding, Verdict, check},
         crd::{Crd, CrdFiles},
@@ -33,7 +34,7 @@ pub struct Args {
 pub async fn run(
     args: Args,
     in_force: Catalog,
-    client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
+    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
 ) -> anyhow::Result<ExitCode> {
     let mut mappings: Vec<Arc<Mapping>> =
         if args.files.is_empty() { in_force.iter().cloned().collect() } else { Vec::new() };
@@ -43,7 +44,7 @@ pub async fn run(
         findings.extend(loaded.problems.iter().map(unreadable));
     }
     // What is wrong with the files is told even if the CRDs cannot be had.
-    let crds = if mappings.is_empty() { Ok(Vec::new()) } else { crds(&args, &mappings, client).await };
+    let crds = if mappings.is_empty() { Ok(Vec::new()) } else { crds(&args, &mappings, connect).await };
     if let Ok(crds) = &crds {
         for mapping in &mappings {
             findings.extend(check(mapping, crds.iter().find(|crd| crd.kind == *mapping.kind())));
@@ -62,7 +63,7 @@ pub async fn run(
 async fn crds(
     args: &Args,
     mappings: &[Arc<Mapping>],
-    client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
+    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
 ) -> anyhow::Result<Vec<Crd>> {
     if let Some(path) = &args.crds {
         let files = CrdFiles::read(path)?;
@@ -72,7 +73,7 @@ async fn crds(
         return Ok(files.crds);
     }
     let is_mapped = |crd: &Crd| mappings.iter().any(|mapping| *mapping.kind() == crd.kind);
-    let listed = async { cluster::crds(&client().await?, is_mapped).await }.await;
+    let listed = async { cluster::crds(&*connect().await?, is_mapped).await }.await;
     listed.map_err(|error| anyhow!("{error:#}; to check without a cluster, give --crds DIR"))
 }
 

@@ -8,9 +8,9 @@ mod output;
 mod rbac;
 mod suggest;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
-use crate::{authoring, mapping::Catalog};
+use crate::{api::Api, authoring, mapping::Catalog};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -36,16 +36,16 @@ pub enum DocumentKind {
     Policy,
 }
 
-/// `client` is called only if the command needs a cluster.
+/// `connect` is called only if the command needs a cluster.
 pub async fn run(
     command: Command,
     catalog: Catalog,
-    client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>,
+    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
 ) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Check(args) => return check::run(args, catalog, client).await,
+        Command::Check(args) => return check::run(args, catalog, connect).await,
         Command::List(args) => list::run(&args, &catalog)?,
-        Command::Suggest(args) => suggest::run(args, client).await?,
+        Command::Suggest(args) => suggest::run(args, connect).await?,
         Command::Rbac(args) => rbac::run(&args, catalog)?,
         Command::Schema { kind: DocumentKind::Mapping } => output::json(&authoring::json_schema())?,
         Command::Schema { kind: DocumentKind::Policy } => output::json(&authoring::policy_schema())?,

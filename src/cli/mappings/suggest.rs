@@ -1,13 +1,16 @@
 //! `mappings suggest`
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
 
 use super::{cluster, output};
-use crate::authoring::{
-    crd::{Crd, CrdFiles},
-    suggest::Suggestion,
+use crate::{
+    api::Api,
+    authoring::{
+        crd::{Crd, CrdFiles},
+        suggest::Suggestion,
+    },
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -20,7 +23,7 @@ pub struct Args {
     crd: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, client: impl AsyncFnOnce() -> anyhow::Result<kube::Client>) -> anyhow::Result<()> {
+pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>) -> anyhow::Result<()> {
     let name = args.kind.as_deref();
     let is_named = |crd: &Crd| name.is_none_or(|name| crd.answers_to(name));
     let (crd, evidence) = if let Some(path) = &args.crd {
@@ -28,9 +31,9 @@ pub async fn run(args: Args, client: impl AsyncFnOnce() -> anyhow::Result<kube::
         (only(crds, name, &path.display().to_string())?, Vec::new())
     } else {
         let offline = |error| anyhow!("{error:#}; to work without a cluster, give --crd FILE");
-        let client = client().await.map_err(offline)?;
-        let crd = only(cluster::crds(&client, is_named).await.map_err(offline)?, name, "the cluster")?;
-        let evidence = cluster::evidence(&client, &crd).await.unwrap_or_else(|error| {
+        let api = connect().await.map_err(offline)?;
+        let crd = only(cluster::crds(&api, is_named).await.map_err(offline)?, name, "the cluster")?;
+        let evidence = cluster::evidence(&api, &crd).await.unwrap_or_else(|error| {
             eprintln!("warning: using the schema alone: {error:#}");
             Vec::new()
         });

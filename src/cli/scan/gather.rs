@@ -17,7 +17,7 @@ use crate::{
     api::Leader,
     cli::{hazards::hazard, near_misses, picture::Picture, record, subject, survey::NamespacePods},
     index::{Headed, Object, Pod, Role, WatchId},
-    model::{GroupKind, Labels, ObjectKey, SourceKind, State, listed},
+    model::{GroupKind, Labels, ObjectKey, SourceKind, SourceRef, State, listed},
     resolve::{End, Outcome, Verdict, climb, resolve_by_hand},
     view::Standing,
 };
@@ -182,12 +182,16 @@ fn opt_in(picture: &Picture, workload: &ObjectKey) -> OptIn {
 fn reported<'a>(picture: &'a Picture, workload: &ObjectKey) -> Option<Reported<'a>> {
     let target = picture.target_of(workload)?;
     let is_running = picture.record.leader() == Leader::Running;
-    let is_filtered = |name: &str| match picture.survey.resolver.outcome(workload) {
-        Some(Outcome::Planned(plan)) => plan.filter.of(name).is_some(),
+    // Under a `keys` annotation the controller does not answer for every key that the pods consume. And a report
+    // from an earlier release does not say which sources are skipped.
+    let is_partial = |source: &SourceRef| match picture.survey.resolver.outcome(workload) {
+        Some(Outcome::Planned(plan)) => {
+            let is_skipped = plan.candidates.iter().any(|it| it.source == *source && !it.verdict.is_tracked());
+            is_skipped || plan.filter.of(&source.name).is_some()
+        }
         _ => false,
     };
-    // Under a `keys` annotation the controller does not answer for every key that the pods consume.
-    let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_filtered(&source.name));
+    let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_partial(source));
     match target.standing {
         Standing::Confirmed => Some(Reported::Confirmed { view: &target.view, answers_for: whole.cloned().collect() }),
         Standing::Awaited | Standing::Unchecked(_) if is_running => {
