@@ -32,7 +32,10 @@ fn message(sink: &str, post: &Post) -> String {
     let (message, envelope) = match sink {
         " Slack" => {
             let message = &body["attachments"][0]["text"];
-            (message, json!({"attachments": [{"color": "good", "author_name": "Reloader", "text": message}]}))
+            (
+                message,
+                json!({"attachments": [{"color": "good", "author_name": "Reloader", "text": message, "fallback": message}]}),
+            )
         }
         "teams" => {
             let [card] = items(&body["attachments"]) else { panic!("not one card: {body}") };
@@ -102,8 +105,8 @@ fn many_reloads_reach_a_slack_that_takes_one_post_a_second() {
         assert!(slack.posts().len() <= 12, "{} posts", slack.posts().len());
         controller.metric("operator_reloader_alerts_total", &["sent"]) == 57.0
     });
-    let told: String =
-        slack.posts().into_iter().filter(|post| post.answer == Answer::Accept).map(|post| post.body).collect();
+    let accepted = slack.posts().into_iter().filter(|post| post.answer == Answer::Accept);
+    let told: String = accepted.map(|post| text(&post.json()["attachments"][0]["text"]).to_owned()).collect();
     for name in names {
         assert_eq!(told.matches(&format!("*{name}*")).count(), 1, "{name} in {told}");
     }
