@@ -68,6 +68,8 @@ impl Sample {
         if fields == Fields::All {
             let smallest = sample["spec"].clone();
             fill(&mut sample["spec"], &schema["properties"]["spec"]);
+            // A schema can require fields that it does not describe.
+            complete(&mut sample, schema);
             // The controller has to understand these two, so they cannot hold just any value.
             if mapping["workload"]["selector"].is_array() {
                 let kept = json!({"selector": smallest["selector"], "workloadRef": smallest["workloadRef"]});
@@ -76,10 +78,10 @@ impl Sample {
         }
 
         let resource = ns.api().resource_of(&sample);
-        let before = ns.api().attempt(Verb::Create, &resource.collection(&ns.name), &sample)?;
+        let mut before = ns.api().attempt(Verb::Create, &resource.collection(&ns.name), &sample)?;
         if sample["status"].is_object() {
             let status = format!("{}/status", resource.path(&ns.name, name));
-            ns.api().attempt(Verb::MergePatch, &status, &json!({"status": sample["status"]}))?;
+            before = ns.api().attempt(Verb::MergePatch, &status, &json!({"status": sample["status"]}))?;
         }
         if mapping["workload"].is_null() {
             let kind = rule["workload"]["kind"].as_str().unwrap_or("Deployment");

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use e2e::api::{Seen, Task, Verb};
 use e2e::prelude::*;
-use e2e::process::Process;
+use e2e::process::{Process, Run};
 use e2e::{isolation, real};
 
 pub const NAMESPACE: &str = "trial";
@@ -28,6 +28,10 @@ pub struct Trial {
     pub settings: Vec<Value>,
     /// For an operator that calls its application.
     pub application: Option<Application>,
+    /// Names under which it calls that application, separated by spaces.
+    pub hosts: &'static str,
+    /// Another program that it needs.
+    pub dependency: Option<fn() -> Command>,
     /// A merge patch for each pod's status and labels, in place of what the application would bring about.
     pub pod_patch: Option<Value>,
     /// Those of each Secret, in place of `key`.
@@ -36,17 +40,22 @@ pub struct Trial {
     /// Waits for an operator that rolls new pods once by itself.
     pub settled: Option<fn(&Namespace) -> bool>,
     pub steps: Vec<Step>,
+    /// Takes the steps itself, for an operator whose workloads get new names.
+    pub scenario: Option<fn(&Namespace) -> Controller>,
 }
 
 /// One Secret's change. It replaces the pods of these workloads, with one kind of write, and no others.
 pub struct Step {
     pub secret: &'static str,
     pub workloads: Vec<(&'static str, usize)>,
-    pub write: &'static str,
+    /// `None` where the pods are evicted.
+    pub write: Option<&'static str>,
+    /// The `SOURCE/KEY` of the operator's copy, if the pods see only that.
+    pub copy: Option<&'static str>,
 }
 
 pub fn step(secret: &'static str, workload: &'static str, pods: usize, write: &'static str) -> Step {
-    Step { secret, workloads: vec![(workload, pods)], write }
+    Step { secret, workloads: vec![(workload, pods)], write: Some(write), copy: None }
 }
 
 /// Several operators listen on every interface, and most call addresses that their pods would have. Some read their
@@ -64,6 +73,9 @@ pub fn run(test: &str, variable: &str, trial: fn() -> Trial) {
         );
     }
     let (trial, cluster) = (trial(), Cluster::start());
+    let _dependency =
+        trial.dependency.map(|command| Process::spawn(&mut command(), &cluster.logs().join("dependency.log")));
+    resolve_to_loopback(trial.hosts);
     let (mut operator, _application) = (trial.start(&cluster, variable), trial.play_application(&cluster));
     let ns = cluster.namespace_named(NAMESPACE);
     for name in trial.steps.iter().map(|step| step.secret).chain(["unrelated"]) {
@@ -74,12 +86,21 @@ pub fn run(test: &str, variable: &str, trial: fn() -> Trial) {
         operator.assert_running();
         !ns.pods(trial.steps[0].workloads[0].0).is_empty() && trial.settled.is_none_or(|settled| settled(&ns))
     });
-    let controller = trial.assert_each_step_rolls_once(&ns);
+    let controller = match trial.scenario {
+        Some(scenario) => scenario(&ns),
+        None => trial.assert_each_step_rolls_once(&ns),
+    };
     trial.assert_opting_out_works(&ns, &controller);
     for object in trial.objects.iter().filter(|object| text(&object["apiVersion"]).contains('.')) {
         assert_can_be_updated_and_deleted(&ns, object);
     }
     operator.assert_running();
+}
+
+/// Only this test's mount namespace sees the file.
+fn resolve_to_loopback(hosts: &str) {
+    std::fs::write("/var/run/hosts", format!("127.0.0.1 localhost {hosts}\n")).unwrap();
+    Command::new("mount").args(["--bind", "/var/run/hosts", "/etc/hosts"]).run().ok();
 }
 
 impl Trial {
@@ -136,7 +157,8 @@ impl Trial {
         for (position, step) in self.steps.iter().enumerate() {
             ns.apply(self.secret(step.secret, "2"));
             pods[position] = pods[position].iter().map(Pods::replaced).collect();
-            pods[position][0].assert_data(&format!("{}/{}", step.secret, self.keys()[0]), "2");
+            let own_key = format!("{}/{}", step.secret, self.keys()[0]);
+            pods[position][0].assert_data(step.copy.unwrap_or(&own_key), "2");
             controller.settle();
             pods.iter().flatten().for_each(Pods::assert_kept);
         }
@@ -144,7 +166,11 @@ impl Trial {
             let targets = |labels| controller.metric("operator_reloader_targets", labels);
             targets(&[]) == targets(&["state=\"Current\""])
         });
-        let (mut written, mut wanted) = (controller.writes(), Vec::from_iter(self.steps.iter().map(|step| step.write)));
+        let mut wanted: Vec<&str> = self.steps.iter().filter_map(|step| step.write).collect();
+        let mut written = controller.writes();
+        if wanted.len() < self.steps.len() {
+            written.retain(|write| !write.starts_with("pods/"));
+        }
         written.dedup();
         wanted.dedup();
         assert_eq!(written, wanted);

@@ -1,8 +1,15 @@
 //! Real operators, each from the binary that a variable names. Pods are simulated.
 
+mod observability;
+mod stores;
+mod workloads;
+
 use e2e::kubelet::NODES;
 use e2e::prelude::*;
 
+use self::observability::{eck, grafana, victoria_logs_and_traces, victoria_metrics_certificates};
+use self::stores::{click_house, milvus, tidb, vault};
+use self::workloads::{knative, open_kruise};
 use super::trial::{self, Step, Trial, step};
 
 macro_rules! trials {
@@ -20,17 +27,27 @@ macro_rules! trials {
 
 trials! {
     cassandra: e2e_cass_operator;
+    click_house: e2e_clickhouse_operator;
     cloudnative_pg: e2e_cnpg_operator;
+    eck: e2e_eck_operator;
     flagger: e2e_flagger;
     fluent: e2e_fluent_operator;
+    grafana: e2e_grafana_operator;
+    knative: e2e_knative_controller;
     leader_worker_set: e2e_lws_controller;
     mariadb: e2e_mariadb_operator;
+    milvus: e2e_milvus_operator;
+    open_kruise: e2e_kruise_manager;
     open_search: e2e_opensearch_operator;
     open_telemetry: e2e_otel_operator;
     prometheus: e2e_prometheus_operator;
     rabbitmq: e2e_rabbitmq_operator;
     redis: e2e_redis_operator;
+    tidb: e2e_tidb_operator;
+    vault: e2e_vault_operator;
+    victoria_logs_and_traces: e2e_vm_operator;
     victoria_metrics: e2e_vm_operator;
+    victoria_metrics_certificates: e2e_vm_operator;
 }
 
 fn resource(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
