@@ -42,4 +42,5 @@ rules:
     requires: $.spec.components.cdc
     path: $.spec.components.cdc.podAnnotations
   # Creating a component's entry could switch it on. This path rolls every component that has no stamp of its own.
-  - path: $.spec.components.podAnnotations
+  - requires: $.spec.components
+    path: $.spec.components.podAnnotations

@@ -16,7 +16,12 @@ use crate::{
 
 pub const AUTO: &str = "reloader.stakater.com/auto";
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
-static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
+/// No built-in mapping is optional, so the kind `Extra` is added.
+static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+    let extra = json!({"apiVersion": "operator-reloader.io/v1", "kind": "Mapping", "optional": true,
+                       "owner": {"group": "example.com", "kind": "Extra"}, "rules": [{"path": "spec.annotations"}]});
+    Catalog::builtin().with_documents(&[extra]).unwrap()
+});
 
 /// A built-in kind by its name. A Revision is Knative's, and anything else is unmapped.
 fn group_kind(kind: &str) -> GroupKind {

@@ -185,8 +185,8 @@ mod tests {
                 "blocked: OwnerUnreadable",
             ),
             ("a forbidden unmapped kind", plainly("Widget").forbidden("Widget"), "Deployment/web"),
-            ("a forbidden optional kind", loosely("Gateway").forbidden("Gateway"), "Deployment/web"),
-            ("a forbidden optional kind above a Pod", worker().forbidden("LeaderWorkerSet"), "Deployment/web"),
+            ("a forbidden optional kind", loosely("Extra").forbidden("Extra"), "Deployment/web"),
+            ("a forbidden kind above a Pod", worker().forbidden("LeaderWorkerSet"), "blocked: OwnerUnreadable"),
         ] {
             assert!(scene.target().starts_with(expected), "{name}: {}", scene.target());
         }

@@ -102,6 +102,9 @@ fn patching_rules(entry: &Value) -> impl Iterator<Item = &Value> {
 fn assert_only_stamps_are_written(kinds: &[(Value, Value)], rules_of_each: usize, fields: Fields) -> usize {
     let ns = Cluster::start().namespace("catalog");
     ns.apply(secret("db", &[("password", "1")]));
+    // A pod template that has every field requires these.
+    ns.apply(secret("other", &[("other", "1")]));
+    ns.apply(config_map("other", &[("other", "1")]));
     // The CRDs go in together, because the API server delays each creation for a CRD that is only seconds old.
     for (_, crd) in kinds {
         ns.apply(crd.clone());

@@ -228,8 +228,14 @@ fn applying_a_percona_mongodb_again_does_not_restart_it_again() {
     let controller = ns.controller().start();
     set(&ns, "db", "2");
     let pods = pods.replaced_once(&controller);
+    let stamped = ns.get("PerconaServerMongoDB", "db");
 
-    assert_no_restart(&controller, &pods, || drop(ns.apply(owner)));
+    let applied = ns.apply(owner);
+
+    assert_eq!(applied["spec"], stamped["spec"]);
+    assert_eq!(applied["metadata"]["annotations"], stamped["metadata"]["annotations"]);
+    controller.settle();
+    pods.assert_kept();
 }
 
 #[test]

@@ -41,10 +41,11 @@ pub fn open_kruise() -> Trial {
 
 /// Only the controller runs. Without the autoscaler, an earlier Revision keeps its pod.
 pub fn knative() -> Trial {
-    let mut settings: Vec<Value> = "autoscaler certmanager defaults domain features gc network observability tracing"
-        .split(' ')
-        .map(|name| config_map(&format!("config-{name}"), &[]))
-        .collect();
+    let mut settings: Vec<Value> =
+        "autoscaler certmanager defaults domain features gc logging network observability tracing"
+            .split(' ')
+            .map(|name| config_map(&format!("config-{name}"), &[]))
+            .collect();
     settings.push(config_map("config-deployment", &[("queue-sidecar-image", "dev.local/queue:1")]));
     let resource =
         |kind, name| resource("serving.knative.dev/v1", kind, name, json!({"template": template("app", name)}));
@@ -54,7 +55,6 @@ pub fn knative() -> Trial {
             ("networking.internal.knative.dev/v1alpha1", "Certificate ClusterDomainClaim Ingress ServerlessService"),
             ("caching.internal.knative.dev/v1alpha1", "Image"),
         ],
-        args: "--disable-ha",
         env: &[("SYSTEM_NAMESPACE", "default"), ("POD_NAME", "controller"), ("METRICS_DOMAIN", "knative.dev")],
         settings,
         objects: vec![resource("Service", "hello"), resource("Configuration", "bare")],
