@@ -47,7 +47,7 @@ fn pending_work_opens_whole() {
         entry.records.iter().map(|it| &it.data).collect::<Vec<_>>()[..],
         [Data::Absent, Data::Deleted(_), Data::Present(_)]
     ));
-    assert_eq!((entry.patterns.len(), entry.history.len()), (1, 1));
+    assert_eq!((entry.patterns.len(), entry.recent_starts.len()), (1, 1));
     let (change, reload) = (entry.change.as_ref().unwrap(), entry.reload.as_ref().unwrap());
     let cause = change.causes.values().next().unwrap();
     assert_eq!((cause.certainty, change.first, change.delivery.unwrap().at), (Certainty::Certain, at(30), at(32)));

@@ -18,6 +18,9 @@ pub const WINDOW: &str = "operator-reloader.io/window";
 pub const KEYS: &str = "operator-reloader.io/keys";
 pub const HOT_RELOAD: &str = "operator-reloader.io/hot-reload";
 pub const STAGE: &str = "operator-reloader.io/stage";
+pub const CANARY: &str = "operator-reloader.io/canary";
+pub const RERUN: &str = "operator-reloader.io/rerun";
+pub const SHARED_WITH: &str = "operator-reloader.io/shared-with";
 pub const REVISION: &str = "operator-reloader.io/revision";
 pub const RELEASE: &str = "operator-reloader.io/release";
 /// On a Namespace. Reloader's `auto` is found there by accident, so it does not count.
@@ -29,8 +32,22 @@ pub const REPLACES: &str = "operator-reloader.io/replaces";
 pub const MAX_NAMES: usize = 1000;
 
 /// The keys above that users write.
-pub const OWN: [&str; 11] =
-    [AUTO, DELAY, RELOADER_DELAY, STRATEGY, HOLD, WINDOW, KEYS, HOT_RELOAD, STAGE, REVISION, RELEASE];
+pub const OWN: [&str; 14] = [
+    AUTO,
+    DELAY,
+    RELOADER_DELAY,
+    STRATEGY,
+    HOLD,
+    WINDOW,
+    KEYS,
+    HOT_RELOAD,
+    STAGE,
+    CANARY,
+    RERUN,
+    REVISION,
+    RELEASE,
+    SHARED_WITH,
+];
 
 /// The annotations that concern us. The rest are never kept: some of them hold Secret values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -7,7 +7,10 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::Deserialize;
 
 use super::tls::TlsFailure;
-use crate::{engine::Refusal, model::show_duration};
+use crate::{
+    engine::{Refusal, RefusalKind},
+    model::show_duration,
+};
 
 const LONGEST_MESSAGE: usize = 600;
 const STRICT: &str = "strict decoding error:";
@@ -154,12 +157,13 @@ impl<T> Tolerate<T> for Result<T, Error> {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self {
-            message: error.to_string(),
-            retry_after: error.retry_after(),
-            outdated: error.is_outdated(),
-            deferred: matches!(error, Error::Busy(_)),
-        }
+        let kind = match &error {
+            Error::Busy(_) => RefusalKind::Deferred,
+            _ if error.is_outdated() => RefusalKind::Outdated,
+            _ if error.is_disruption_budget() => RefusalKind::DisruptionBudget,
+            _ => RefusalKind::Other,
+        };
+        Self { message: error.to_string(), retry_after: error.retry_after(), kind }
     }
 }
 
@@ -183,8 +187,8 @@ mod tests {
 
     #[test]
     fn a_failed_test_is_told_as_a_lost_race() {
-        let Refusal { message, outdated, .. } = Error::status(422, FAILED_TEST, None).into();
-        assert!(message.starts_with("another writer") && outdated, "{message}");
+        let Refusal { message, kind, .. } = Error::status(422, FAILED_TEST, None).into();
+        assert!(message.starts_with("another writer") && kind == RefusalKind::Outdated, "{message}");
     }
 
     #[test]
@@ -193,8 +197,11 @@ mod tests {
         for (tail, cause) in
             [(r#"strict decoding error: unknown field "spec.x""#, "spec.x"), ("cannot unmarshal hunter2", "wrong type")]
         {
-            let Refusal { message, outdated, .. } = Error::status(422, &format!("{object}{tail}"), None).into();
-            assert!(message.contains(cause) && !message.contains("hunter2") && !outdated, "{message}");
+            let Refusal { message, kind, .. } = Error::status(422, &format!("{object}{tail}"), None).into();
+            assert!(
+                message.contains(cause) && !message.contains("hunter2") && kind != RefusalKind::Outdated,
+                "{message}"
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use kube::{
-    api::{ListParams, WatchParams},
+    api::{GetParams, ListParams, WatchParams},
     core::Request,
 };
 use serde::Deserialize;
@@ -18,10 +18,11 @@ use tokio::sync::{mpsc, watch};
 use super::{
     Api, Error, decode,
     discovery::may_be_custom,
+    error::Tolerate,
     list::{Listing, next_chunk},
 };
 use crate::{
-    index::{Failure, Headed, WatchEvent, WatchId},
+    index::{Failure, Headed, WatchEvent, WatchId, namespace_kind},
     metrics::{labels, watch_labels},
     model::{GroupKind, back_off},
 };
@@ -34,6 +35,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(15);
 const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(300);
 /// How often an absent kind is looked for when CRDs cannot be watched.
 const POLL: Duration = Duration::from_secs(15);
+
+/// How often a Namespace is read that may not be watched. It may carry a hold, which has to act before the delay ends.
+const POLL_NAMESPACE: Duration = Duration::from_secs(1);
 
 type Read<T> = Box<dyn Fn(&[u8], Timestamp) -> serde_json::Result<T> + Send + Sync>;
 
@@ -150,15 +154,43 @@ impl<T: Send> Watch<T> {
             }
             self.send(WatchEvent::Failed(Failure { forbidden, message: error.to_string() })).await;
         }
-        let wait = match forbidden && self.optional {
-            true => back_off(progress.failures + 4, LONGEST_OPTIONAL_WAIT),
-            false => back_off(progress.failures, LONGEST_WAIT),
+        let wait = if forbidden && self.optional {
+            back_off(progress.failures + 4, LONGEST_OPTIONAL_WAIT)
+        } else {
+            back_off(progress.failures, LONGEST_WAIT)
         };
         tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64() / 2.0).max(error.retry_after())).await;
     }
 
+    /// Follows one Namespace. A Role covers it only where the path names it, so no list and no field selector will do.
+    async fn follow_namespace(
+        &self,
+        api: &Api,
+        all: &Request,
+        name: &str,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        if progress.resume_from.is_none() {
+            let found = api.read(all.get(name, &GetParams::default())).await.unless(&[404])?;
+            self.send(WatchEvent::Listing).await;
+            if let Some(item) = found.as_ref().and_then(|json| self.decode(json)) {
+                self.send(WatchEvent::Applied(item)).await;
+            }
+            self.send(WatchEvent::Listed).await;
+            // An object's own version may be too old to watch from. Without one, a watch begins with its present state.
+            (progress.resume_from, progress.logged, progress.failures) = (Some(String::new()), None, 0);
+        }
+        let result = self.stream(api, &Request::new(format!("/api/v1/watch/namespaces/{name}")), progress).await;
+        progress.resume_from.take_if(|_| result.is_err());
+        tokio::time::sleep(POLL_NAMESPACE).await;
+        result.unless(&[403, 404, 410]).map(drop)
+    }
+
     /// Lists if it must, then watches until the server ends that.
     async fn follow(&self, api: &Api, request: Request, progress: &mut Progress) -> Result<(), Error> {
+        if let Some(name) = self.id.namespace.as_ref().filter(|_| self.id.kind == namespace_kind()) {
+            return self.follow_namespace(api, &request, name, progress).await;
+        }
         // A kind that is not built in may come from a server with versions of its own.
         if let Some(version) =
             progress.resume_from.as_ref().filter(|_| progress.was_cut_short && !self.id.kind.group.contains('.'))

@@ -160,17 +160,19 @@ impl Controller {
         let lost = |loss| {
             listed(ledger.losses().iter().filter(|(_, its)| *its == loss).map(|(part, _)| self.state.name_of(*part)))
         };
-        for (loss, what) in
-            [(Loss::Missing, "missing"), (Loss::Corrupt, "corrupt"), (Loss::OtherKey, "made with another key")]
-        {
+        let afresh = "recording its workloads afresh, which restarts nothing";
+        for (loss, what) in [
+            (Loss::Missing, format!("is missing; {afresh}")),
+            (Loss::Corrupt, format!("is corrupt; {afresh}")),
+            (Loss::Entries, format!("has entries that cannot be read; {afresh}")),
+            (Loss::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
+        ] {
             match lost(loss) {
                 shards if shards.is_empty() => {}
                 _ if loss == Loss::Missing && last_led.is_none() && ledger.stored().next().is_none() => {
                     tracing::info!("there is no ledger yet; recording the workloads, which restarts nothing");
                 }
-                shards => tracing::warn!(
-                    "ledger shard {shards} is {what}; recording its workloads afresh, which restarts nothing"
-                ),
+                shards => tracing::warn!("ledger shard {shards} {what}"),
             }
         }
         self.driver.engine.lead(ledger, last_led, Timestamp::now());

@@ -45,17 +45,17 @@ pub(super) fn count(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     for source in sources.iter().chain(owned.map(|(candidate, _)| &candidate.source).take(MOST_SOURCES)) {
         entry.self_writes.insert(source.clone(), SelfWriteLoop::of_reload(entry.self_writes.get(source).copied()));
     }
-    entry.history.push((now, sources));
+    entry.recent_starts.push((now, sources));
 }
 
-/// E9. A change of any other source goes ahead, and takes these along.
+/// Holds a source that the pods seem to write themselves (E9). A change of any other source goes ahead, and takes these along.
 fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
     let waits = context.states.iter().flat_map(|state| {
         state.causes().map(move |(source, _)| {
             let (self_write, change) = (state.entry.self_writes.get(source)?, state.entry.change.as_ref()?);
             let first_wait = context.facts.settings.brake_window / 20;
             let until = match state.member.source(source)?.0.verdict {
-                Verdict::Owned => {
+                Verdict::Owned if self_write.lag.is_none() => {
                     self_write.operators_until(change.first, change.last, &state.member.workload.rollout, first_wait)?
                 }
                 _ => later(change.first, self_write.wait(first_wait)?),
@@ -72,10 +72,10 @@ fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
 /// Each reload past the limit doubles the wait before the next.
 fn too_frequent(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
     let (limit, window) = (context.facts.settings.brake_reloads, context.facts.settings.brake_window);
-    let history = context.states.iter().map(|state| &state.entry.history).max_by_key(|history| history.len())?;
+    let history = context.states.iter().map(|state| &state.entry.recent_starts).max_by_key(|history| history.len())?;
     let excess = history.len().checked_sub(limit)?;
     let until = later(history.last()?.0, (window / 20 * (1 << excess.min(5))).min(window));
-    let past = context.states.iter().flat_map(|state| &state.entry.history).flat_map(|(_, sources)| sources);
+    let past = context.states.iter().flat_map(|state| &state.entry.recent_starts).flat_map(|(_, sources)| sources);
     let mut counts: BTreeMap<&SourceRef, usize> = BTreeMap::new();
     for source in past.chain(context.states.iter().flat_map(WorkloadState::causes).map(|(source, _)| source)) {
         *counts.entry(source).or_default() += 1;
@@ -85,7 +85,8 @@ fn too_frequent(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
 }
 
 fn culprit(states: &[WorkloadState<'_>], source: &SourceRef) -> String {
-    let writer = states.iter().find_map(|state| state.member.content(source)?.last_writer());
+    let writer =
+        states.iter().find_map(|state| state.member.content(source)?.last_writer()).filter(|_| !source.is_foreign());
     format!("{source} keeps changing, last written by {}", quoted(writer.unwrap_or("unknown")))
 }
 
@@ -109,13 +110,17 @@ mod tests {
             ("the fourth is held", &after(3, 1, "set db a=2; wait 29"), &held(3, "Secret/db keeps changing")),
             ("but lands", &after(3, 1, "set db a=2; wait 30"), &rolling(4)),
             ("the fifth waits twice as long", &after(3, 1, "set db a=2; wait 30; roll; set db a=3; wait 59"), &held(4, "4 ")),
-            ("later changes are not theirs", &after(3, 31, "set db a=2"), &rolling(4)),
+            ("so are later ones that keep step", &after(3, 35, "set db a=2"), &held(3, "3 reloads in a row")),
+            ("for ever longer", &after(3, 35, "set db a=2; wait 30; roll; wait 35; set db a=3; wait 59"), &held(4, "4 ")),
+            ("but not those that do not", &after(3, 35, "wait 60; set db a=2"), &rolling(4)),
+            ("nor a writer with a rhythm of its own",
+                &after(3, 100, "set db a=2; wait 30; roll; wait 70; set db a=3"), &rolling(5)),
             ("nor are they while a pod stays unready",
                 "unready p1; set db a=2; wait 3600; set db a=3; wait 3600; set db a=4; wait 3600; set db a=5",
                 &rolling(4)),
             ("another source goes ahead", &after(3, 1, "set db a=2; set x a=2"), &rolling(4)),
             ("the brake is off", &after(3, 1, "--brake-reloads=0; set db a=2"), &rolling(4)),
-            ("too many in the window", &after(5, 31, "--brake-window=20m; set x a=2"), &held(5, "Secret/db keeps changing")),
+            ("too many in the window", &after(5, 610, "--brake-window=4h; set x a=2"), &held(5, "Secret/db keeps changing")),
         ]);
     }
 }

@@ -15,7 +15,9 @@ pub(super) fn judge(state: &mut WorkloadState<'_>) {
     let mut certificates = std::mem::take(&mut state.entry.certificates);
     if state.pods.is_some() {
         let pods = state.listed_pods();
-        certificates.iter_mut().for_each(|certificate| certificate.pods.fix(pods, None));
+        for certificate in &mut certificates {
+            certificate.pods.fix(pods, None);
+        }
         let mut is_held = vec![false; certificates.len()];
         for pod in pods.iter().filter(|_| !certificates.is_empty()) {
             let is_stale = state.is_suspect_of_change(pod) || state.is_suspect_of_reload(pod);
@@ -37,7 +39,7 @@ pub(super) fn guard(facts: &Facts<'_>) -> Option<Hold> {
     let mut sources = members.flat_map(|member| member.sources.iter().map(move |source| (member, source)));
     sources.find_map(|(member, (candidate, reading))| {
         let (content, source) = (reading.content()?, &candidate.source);
-        let is_used = candidate.verdict.is_tracked() && candidate.keys.covers(CERTIFICATE_KEY);
+        let is_used = candidate.verdict.is_tracked() && candidate.keys.covers(CERTIFICATE_KEY) && !source.is_foreign();
         let (flaw, cured) = flaw(content.certificate.filter(|_| is_used)?, facts.now)?;
         let remedy = if cured == Timestamp::MAX { "correct it to go ahead" } else { "the reload goes ahead then" };
         let message = format!("the certificate in {source} {flaw}; {remedy}");
@@ -45,7 +47,7 @@ pub(super) fn guard(facts: &Facts<'_>) -> Option<Hold> {
     })
 }
 
-/// With when time alone cures it.
+/// What is wrong with it, and when time alone cures that.
 fn flaw(certificate: Certificate, now: Timestamp) -> Option<(String, Timestamp)> {
     Some(match certificate {
         Certificate::Unparsable => ("cannot be parsed".into(), Timestamp::MAX),

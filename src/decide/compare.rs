@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::facts::{Arrival, Member, Reading};
+use super::{
+    facts::{Arrival, Member, Reading},
+    first_record::{self, FirstRecord, patterns_of},
+};
 use crate::{
-    annotation::{KeySet, Pattern},
-    evidence::{Baseline, Before, NodeCache, PodSet},
+    annotation::KeySet,
+    evidence::{Baseline, Before, NodeCache, PodSet, Unverified},
     index::{Content, RolloutPhase, Version},
-    ledger::{Certainty, Data, Deletion, Record, Since},
+    ledger::{Certainty, Data, Deletion, KeyNames, Record},
     model::{Digest, SourceKind, SourceRef},
-    resolve::{Candidate, Consumed, Verdict},
+    resolve::{Candidate, Verdict},
     settings::Reloads,
 };
 
@@ -23,9 +26,14 @@ pub(super) const MOST_KEYS: usize = 16;
 pub(super) struct SourceWrite {
     pub certainty: Certainty,
     pub keys: KeySet,
+    /// For people: the keys that differ, and the field manager that wrote them.
+    pub key_names: KeyNames,
+    pub writer: Option<Box<str>>,
     /// The API server's date, and a resource version that is no lower than the write's.
     pub date: Option<Timestamp>,
     pub version: u64,
+    /// Whether a pod that is dated later is thereby known to have the new data (E10).
+    pub date_clears: bool,
     /// What the source held before, if that is known.
     pub before: Option<Digest>,
     pub baseline: Baseline,
@@ -33,6 +41,19 @@ pub(super) struct SourceWrite {
     pub among: PodSet,
     /// It created a required source, which may have had a predecessor that nobody saw.
     pub is_creation: bool,
+}
+
+/// What comparing one source gives.
+pub(super) struct Compared {
+    pub record: Record,
+    pub write: Option<SourceWrite>,
+    pub doubt: Option<Unverified>,
+}
+
+impl From<Record> for Compared {
+    fn from(record: Record) -> Self {
+        Self { record, write: None, doubt: None }
+    }
 }
 
 pub(super) struct Comparison<'a> {
@@ -45,10 +66,16 @@ impl SourceWrite {
     fn of(content: &Content, keys: &[&str], arrival: Arrival, before: Option<Digest>) -> Self {
         let (date, version) = (content.date_of(keys), content.version.resource_version);
         // The date is that of the event's own write only if the read found no later one.
-        let is_only_write = arrival.is_live && arrival.before.version + 1 == version;
+        let is_only_write = arrival.is_live() && arrival.before.version + 1 == version;
         let earliest =
             if is_only_write { date } else { arrival.before.date.map(|seen| seen.min(date.unwrap_or(seen))) };
+        let mut sorted = keys.to_vec();
+        sorted.sort_unstable();
         Self {
+            key_names: keys.iter().copied().collect(),
+            writer: content.writer_of(&sorted).map(Into::into),
+            // For a write that was seen as it happened, the first list of pods comes at once and decides alone.
+            date_clears: !arrival.is_live(),
             certainty: Certainty::Doubtful,
             keys: if (1..=MOST_KEYS).contains(&keys.len()) { keys.iter().copied().collect() } else { KeySet::all() },
             baseline: Baseline::Unlisted(Before { date: earliest, ..arrival.before }),
@@ -62,62 +89,92 @@ impl SourceWrite {
 }
 
 impl Comparison<'_> {
-    /// No record comes of a source that must be judged by its dates once it can be read.
-    pub fn run(&self, candidate: &Candidate, reading: Reading<'_>) -> Option<(Record, Option<SourceWrite>)> {
+    /// `None` for a source that gets no record yet, because the lack of one is evidence for when it can be judged.
+    pub fn run(&self, candidate: &Candidate, reading: Reading<'_>) -> Option<Compared> {
         let old = self.member.entry.and_then(|entry| entry.record(&candidate.source));
-        let (source, consumed) = (candidate.source.clone(), candidate.consumed.keys().cloned());
-        let is_unmatched = candidate.verdict == Verdict::Unmatched;
-        let record =
-            |keys: &KeySet, data| Record { source, consumed, keys: keys.clone(), is_unmatched, data, cache: None };
+        let has_data = old.is_some_and(|old| old.data != Data::Unread);
+        let first = FirstRecord::of(self.member, candidate);
+        let is_unread = matches!(reading, Reading::Unknown | Reading::Unreadable(_));
+        // Whatever stands still now is compared when it can be: a source that cannot be read, a shared one that is
+        // being recreated, and every source while a policy cannot be read (E14).
+        let stands_still = self.member.plan.policy.is_provisional
+            || is_unread && candidate.verdict.is_read()
+            || candidate.verdict == Verdict::OutOfScope
+            || candidate.verdict == Verdict::NotShared && matches!(reading, Reading::Absent(_));
+        if stands_still && (has_data || first != FirstRecord::Unseen) {
+            return old.cloned().map(Compared::from);
+        }
+        let record = |keys: &KeySet, data| Record {
+            source: candidate.source.clone(),
+            consumed: candidate.consumed.keys().cloned(),
+            keys: keys.clone(),
+            is_unmatched: candidate.verdict == Verdict::Unmatched,
+            data,
+            cache: None,
+        };
         let neighbour = self.member.neighbours.iter().copied().find(|it| it.source == candidate.source);
         let cache = |new| neighbour.or(old).and_then(|earlier| cache(earlier, new));
-        let (record, write) = match (reading, old) {
-            _ if !candidate.verdict.is_read() => (record(&KeySet::default(), Data::Unread), None),
-            (Reading::Unknown | Reading::Unreadable(_), None) if self.is_owed_a_record(candidate) => return None,
-            (Reading::Unknown | Reading::Unreadable(_), None) => (record(&KeySet::default(), Data::Unread), None),
-            (Reading::Unknown | Reading::Unreadable(_), Some(old)) => (old.clone(), None),
-            (Reading::Absent(_), None | Some(Record { data: Data::Unread | Data::Absent, .. })) => {
-                (Record { cache: cache(None), ..record(&candidate.keys, Data::Absent) }, None)
+        let mut compared: Compared = match (reading, old) {
+            (Reading::Absent(_), _) if candidate.verdict == Verdict::NotShared => {
+                record(&KeySet::all(), Data::Absent).into()
             }
-            (Reading::Absent(arrival), Some(old)) => {
-                let (deleted, write) = self.deleted(old, arrival);
-                let is_earlier = candidate.is_only_earlier(&KeySet::all());
-                (Record { consumed: candidate.consumed.keys().cloned(), ..deleted }, write.filter(|_| !is_earlier))
-            }
-            (Reading::Present(content, arrival), _) => {
+            (Reading::Present(content, arrival), _) if candidate.verdict.is_read() => {
                 let mut record = record(&candidate.keys, Data::Present(recorded(candidate, content, old)));
                 record.cache = cache(Some(&content.version));
-                let write = match (old, old.and_then(Record::version)) {
-                    (Some(old), Some(before)) => self.rewritten(candidate, content, arrival, old, before),
-                    (Some(Record { data: Data::Unread, .. }), _) => None,
-                    (Some(_), None) => self.appeared(candidate, content, arrival),
-                    (None, _) => self.first_record(candidate, content, arrival),
-                };
-                (record, write)
+                let mut compared = Compared::from(record);
+                match (old.filter(|_| has_data), first) {
+                    (Some(old), _) => match old.version() {
+                        Some(before) => compared.write = self.rewritten(candidate, content, arrival, old, before),
+                        None => compared.write = self.appeared(candidate, content, arrival),
+                    },
+                    (None, FirstRecord::Created) => compared.write = self.appeared(candidate, content, arrival),
+                    (None, FirstRecord::NewReference) => compared.write = self.missed(candidate, content, arrival),
+                    (None, FirstRecord::Unseen) => {
+                        let keys = counted_keys(candidate, content);
+                        compared.doubt = first_record::doubt(self.member, candidate, content, &keys);
+                    }
+                }
+                compared
             }
+            (Reading::Absent(arrival), Some(old)) if candidate.verdict.is_read() && old.version().is_some() => {
+                let mut compared = self.deleted(old, arrival);
+                compared.record.consumed = candidate.consumed.keys().cloned();
+                compared.write.take_if(|_| candidate.is_only_earlier(&KeySet::all()));
+                compared
+            }
+            (Reading::Absent(_), _) if candidate.verdict.is_read() => {
+                Record { cache: cache(None), ..record(&candidate.keys, Data::Absent) }.into()
+            }
+            _ => record(&KeySet::default(), Data::Unread).into(),
         };
-        Some((record, write.filter(|_| candidate.verdict.is_tracked())))
+        if !candidate.verdict.is_tracked() {
+            (compared.write, compared.doubt) = (None, None);
+        }
+        Some(compared)
     }
 
     /// A deletion is no change, but the pods as they are now tell later which of them have the data.
-    pub fn deleted(&self, old: &Record, arrival: Arrival) -> (Record, Option<SourceWrite>) {
-        let Data::Present(version) = &old.data else { return (old.clone(), None) };
+    pub fn deleted(&self, old: &Record, arrival: Arrival) -> Compared {
+        let Data::Present(version) = &old.data else { return old.clone().into() };
         let (baseline, cache) = (Baseline::Unlisted(arrival.before), cache(old, None));
         if !self.settings.reload_on_delete || old.is_unmatched || self.is_bystander(&old.source) {
             let deletion = Deletion { version: version.clone(), at: self.now, baseline };
-            return (Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }, None);
+            return Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }.into();
         }
         let write = SourceWrite {
             certainty: Certainty::Certain,
             keys: KeySet::all(),
+            key_names: KeyNames::default(),
+            writer: None,
             date: None,
-            version: if arrival.is_live { arrival.before.version + 1 } else { u64::MAX },
+            version: if arrival.is_live() { arrival.before.version + 1 } else { u64::MAX },
+            date_clears: false,
             before: Some(old.data_id()),
             among: PodSet::all(),
             is_creation: false,
             baseline,
         };
-        (Record { data: Data::Absent, cache, ..old.clone() }, Some(write))
+        Compared { record: Record { data: Data::Absent, cache, ..old.clone() }, write: Some(write), doubt: None }
     }
 
     fn rewritten(
@@ -151,6 +208,8 @@ impl Comparison<'_> {
         }
         let is_seen = keys.iter().all(|key| old.keys.covers(key));
         let mut write = SourceWrite::of(content, &keys, arrival, is_seen.then(|| old.data_id()));
+        // A date does not move for what a mutating webhook writes, so it counts only if it moved with the digests.
+        write.date_clears &= was_absent || write.date > before.written;
         if was_absent {
             // Pods that started while it was absent lack every key.
             (write.keys, write.date) = (KeySet::all(), write.date.or(new.written.filter(|_| keys.is_empty())));
@@ -164,17 +223,17 @@ impl Comparison<'_> {
         } else if keys.iter().any(|key| old.keys.covers(key)) {
             // During a rollout, it may be that no pod uses it yet.
             let is_rolling = self.member.workload.rollout.phase == RolloutPhase::UnderWay;
-            let is_live = arrival.is_live && !was_absent && !is_rolling && write.date.is_some();
+            let is_live = arrival.is_live() && !was_absent && !is_rolling && write.date.is_some();
             write.certainty = if is_live { Certainty::Live } else { Certainty::Certain };
         }
         Some(write)
     }
 
-    /// Rule 7.
+    /// The source has been created, and pods may have started without it (rule 7).
     fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.version);
-        let is_news = !(keys.is_empty() || was_awaited && arrival.is_live || self.is_bystander(&candidate.source));
+        let is_news = !(keys.is_empty() || was_awaited && arrival.is_live() || self.is_bystander(&candidate.source));
         let write = || SourceWrite {
             is_creation: was_awaited && !self.is_waiting(candidate),
             ..SourceWrite::of(content, &keys, arrival, Some(crate::model::Digests::default().id))
@@ -182,27 +241,16 @@ impl Comparison<'_> {
         (is_news || self.is_waiting(candidate)).then(write)
     }
 
-    /// Usually there is nothing to compare with (rule 1). But the dates tell of a write that a controller should have
-    /// seen: since the workload was created or opted in (rule 10), or since its template came to refer to the source (E7).
-    fn first_record(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
-        if self.is_new_match(&candidate.source) {
-            return self.appeared(candidate, content, arrival);
-        }
-        let (version, keys) = (&content.version, counted_keys(candidate, content));
-        let write = SourceWrite::of(content, &keys, arrival, None);
-        let written = write.date?;
-        let is_creation = candidate.required && is_as_created(version);
-        let is_unseen = match self.unrecorded() {
-            Some(Since::Date(since)) => written > since,
-            Some(Since::Version(since)) => version.resource_version > since,
-            None => self.is_new_reference(candidate) && !self.has_template_followed(version),
-        };
-        (is_unseen && !(is_creation && arrival.is_live)).then_some(SourceWrite { is_creation, ..write })
-    }
-
-    /// Since when the workload should have had a record that it lacks.
-    pub fn unrecorded(&self) -> Option<Since> {
-        self.member.entry?.unrecorded
+    /// The template has come to refer to the source, and may have done so before its last write (E7).
+    fn missed(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
+        let write = SourceWrite::of(content, &counted_keys(candidate, content), arrival, None);
+        let is_creation = candidate.required && is_as_created(&content.version);
+        let is_news = write.date.is_some()
+            && !self.has_template_followed(&content.version)
+            && !(is_creation && arrival.is_live());
+        // Where a list hid the order of the two, only the date can clear the pods of a later rollout.
+        let date_clears = write.date_clears || self.member.template_change.is_none();
+        is_news.then_some(SourceWrite { is_creation, date_clears, ..write })
     }
 
     /// It was deleted and created again while nobody watched, so its own pods have what the sources held by then.
@@ -211,40 +259,19 @@ impl Comparison<'_> {
         self.member.entry.is_some_and(|entry| !entry.adopts && entry.uid.is_some_and(has_other_uid))
     }
 
-    fn is_owed_a_record(&self, candidate: &Candidate) -> bool {
-        self.is_new_match(&candidate.source) || self.unrecorded().is_some() || self.is_new_reference(candidate)
-    }
-
-    /// For a source without a record: every source that the template refers to gets one.
-    fn is_new_reference(&self, candidate: &Candidate) -> bool {
-        self.member.entry.is_some() && candidate.consumed != Consumed::Unused && !self.member.workload.has_bare_pods()
-    }
-
-    /// For a source without a record: a pattern that was already tracked would have found it, had it existed.
-    fn is_new_match(&self, source: &SourceRef) -> bool {
-        let was_tracked = |pattern: &Pattern| {
-            let is_it = |id: &SourceRef| id.kind == source.kind && *id.name == *pattern.text();
-            self.member.entry.is_some_and(|entry| entry.patterns.iter().any(is_it))
-        };
-        self.patterns_of(source).any(was_tracked)
-    }
-
-    /// The pods use another match of each pattern that names it, as with cert-manager's temporary Secrets.
-    fn is_bystander(&self, source: &SourceRef) -> bool {
+    /// New pods use another match of each pattern that names it, as with cert-manager's temporary Secrets, or with a
+    /// ConfigMap whose name holds a hash of its data.
+    pub fn is_bystander(&self, source: &SourceRef) -> bool {
         let sources = self.member.sources.iter().map(|(candidate, _)| candidate);
-        let used = sources.filter(|it| it.consumed != Consumed::Unused && it.source.kind == source.kind);
-        used.clone().all(|used| used.source != *source)
-            && self.patterns_of(source).all(|pattern| used.clone().any(|used| pattern.matches(&used.source.name)))
-    }
-
-    fn patterns_of(&self, source: &SourceRef) -> impl Iterator<Item = &Pattern> {
-        let opt_ins = self.member.plan.opt_ins.iter().filter(|opt_in| opt_in.kind == source.kind);
-        opt_ins.flat_map(|opt_in| &opt_in.names).filter(|pattern| pattern.matches(&source.name))
+        let used = sources.filter(|it| it.consumed.is_current() && it.source.kind == source.kind);
+        !source.is_foreign()
+            && used.clone().all(|used| used.source != *source)
+            && patterns_of(self.member, source).all(|pattern| used.clone().any(|it| pattern.matches(&it.source.name)))
     }
 
     fn is_waiting(&self, candidate: &Candidate) -> bool {
         let change = self.member.entry.and_then(|entry| entry.change.as_ref());
-        change.is_some_and(|change| change.causes.contains_key(&candidate.source))
+        change.and_then(|change| change.causes.get(&candidate.source)).is_some_and(|cause| !cause.is_delivered)
     }
 
     fn has_template_followed(&self, version: &Version) -> bool {
@@ -282,12 +309,15 @@ fn recorded(candidate: &Candidate, content: &Content, old: Option<&Record>) -> A
 
 /// What the nodes may go on serving, now that the source is `new`, or gone.
 fn cache(old: &Record, new: Option<&Version>) -> Option<Box<NodeCache>> {
-    match &old.data {
+    let cache = match &old.data {
         Data::Present(before) if before.immutable && new.is_none_or(|new| new.replaces(before)) => {
             Some(NodeCache::of_deleted(old.data_id(), old.cache.as_deref()).into())
         }
         _ => old.cache.clone(),
-    }
+    };
+    // The nodes' copies are as good as an immutable successor with the same data, for as long as that exists.
+    let is_same = |new: &Version| new.immutable && old.version().is_some_and(|before| before.digests == new.digests);
+    cache.filter(|cache: &Box<NodeCache>| !(new.is_some_and(is_same) && cache.data == Some(old.data_id())))
 }
 
 #[cfg(test)]
@@ -322,7 +352,7 @@ mod tests {
             ("back with other data", "delete db; set db a=2", "Stamped stamp"),
             ("back with the same", "template 1 db/a; roll; delete db; set db a=1", "UpToDate"),
             ("the pods waited for it",
-                "delete db; gone p1; gone p2; pending w1; pending w2; wait 1; set db a=2", "UpToDate"),
+                "delete db; gone p1; gone p2; pending w1; pending w2; wait 1; set db a=2; ready w1; ready w2", "UpToDate"),
             ("one was pending before it went", "gone p1; gone p2; pending w1; delete db; set db a=2", "Stamped stamp"),
             ("an optional one appears", "template 1 db new?; roll; set new a=1", "Stamped stamp"),
             ("a required one appears", "template 1 db new; gone p1; pending w1; set new a=1", "UpToDate"),
@@ -332,6 +362,12 @@ mod tests {
             ("recreated as immutable, under another workload's pods",
                 "freeze db; share; template 2; roll; delete db; set db a=2; wait 5; template 3 db; roll", "NodeCache"),
             ("deletions count", "--reload-on-delete=true; template 1 db?; roll; delete db", "Stamped stamp"),
+            ("a pruned one that the template has left",
+                "--reload-on-delete=true; annotate secret.reloader.stakater.com/reload=db.*; set db-2 a=1; template 2 db-2; delete db; roll",
+                "UpToDate"),
+            ("the same, seen the other way round",
+                "--reload-on-delete=true; annotate secret.reloader.stakater.com/reload=db.*; set db-2 a=1; delete db; template 2 db-2",
+                "UpToDate"),
             ("but not without match",
                 "--reload-on-delete=true; template 1 db?; roll; annotate reloader.stakater.com/search=true; \
                  annotate reloader.stakater.com/auto; delete db", "UpToDate"),
@@ -343,7 +379,7 @@ mod tests {
         #[rustfmt::skip]
         check(&[
             ("by an annotation",
-                "set x a=1; wait 5; set x a=2; annotate secret.reloader.stakater.com/reload=x", "UpToDate"),
+                "set x a=1; wait 5; set x a=2; wait 1; roll; annotate secret.reloader.stakater.com/reload=x", "UpToDate"),
             ("by the template, as we watch", "set x a=1; wait 5; set x a=2; template 1 x; roll", "UpToDate"),
             ("by the template, unseen",
                 "set x a=1; is down; template 1 x; roll; wait 5; set x a=2; not down", "Stamped stamp"),

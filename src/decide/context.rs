@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{decision::Actions, facts::Facts, target_pods::TargetPods, workload::WorkloadState};
 use crate::{
     index::TemplateAt,
-    ledger::Reload,
+    ledger::{ChangedSource, Reload},
     model::{later, listed},
     resolve::Means,
 };
@@ -19,19 +19,31 @@ pub(super) struct TargetContext<'s, 'a> {
 }
 
 impl<'a> TargetContext<'_, 'a> {
-    /// The pods as they were last listed, and asks for the next list in good time.
-    pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<TargetPods<'a>> {
-        self.states
-            .iter()
-            .for_each(|state| state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions));
+    /// The pods as they were last listed.
+    pub fn listed(self) -> Option<TargetPods<'a>> {
         TargetPods::of(self.states, WorkloadState::is_suspect_of_reload)
+    }
+
+    /// The same, and asks for the next list in good time.
+    pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<TargetPods<'a>> {
+        for state in self.states {
+            state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions);
+        }
+        self.listed()
     }
 
     /// The pods, if their lists are good enough to act on. Asks for all that are not at once.
     pub fn current(self, since: Timestamp, actions: &mut Actions) -> Option<TargetPods<'a>> {
         let lacking =
             self.states.iter().filter(|state| state.current_pods(since, self.facts.now, actions).is_none()).count();
-        TargetPods::of(self.states, WorkloadState::is_suspect_of_reload).filter(|_| lacking == 0)
+        self.listed().filter(|_| lacking == 0)
+    }
+
+    /// For a wait that may be long: people will want to know which pods are still stale.
+    pub fn follow_events(self, actions: &mut Actions) {
+        for state in self.states {
+            state.follow_events(actions);
+        }
     }
 
     pub fn deadline(self, since: Timestamp) -> Timestamp {
@@ -68,6 +80,24 @@ impl<'a> TargetContext<'_, 'a> {
     }
 }
 
+/// Such as `Secret/db changed (key password, written by "helm")`. It never holds a value.
 pub(super) fn changed(reload: &Reload) -> String {
-    format!("{} changed", listed(reload.causes.keys()))
+    let names = listed(reload.causes.keys());
+    match &*details(&reload.summary.sources, reload.causes.len() > 1) {
+        "" => format!("{names} changed"),
+        details => format!("{names} changed ({details})"),
+    }
+}
+
+/// An Event's note has room for those of two sources.
+pub(super) fn details<'a>(sources: impl IntoIterator<Item = &'a ChangedSource>, are_several: bool) -> String {
+    let mut parts = Vec::new();
+    for source in sources {
+        match source.details() {
+            details if details.is_empty() || parts.len() == 2 => {}
+            details if are_several => parts.push(format!("{}: {details}", source.source)),
+            details => parts.push(details),
+        }
+    }
+    parts.join("; ")
 }

@@ -9,10 +9,11 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::{facts::Survey, trial::Participation};
 use crate::{
     index::Pod,
-    ledger::{Entry, Phase},
-    model::{ObjectKey, SourceRef, Status},
+    ledger::{Entry, Phase, Reload},
+    model::{ObjectKey, Reason, SourceRef, Status},
 };
 
 #[derive(Debug)]
@@ -20,45 +21,63 @@ pub struct Decision {
     /// In the order of the members.
     pub entries: Vec<Entry>,
     pub status: Status,
-    pub slot: SlotClaim,
+    pub claim: SlotClaim,
+    pub participation: Participation,
+    pub survey: Option<Survey>,
     pub stale_pods: Vec<StalePod>,
     pub actions: Actions,
 }
 
 #[derive(Debug, Default)]
 pub struct Actions {
-    pub write: Option<Restart>,
+    pub restart: Option<Restart>,
     /// Decide again then, if nothing happens earlier.
     pub wake: Option<Timestamp>,
     /// Members, by position, whose pods are wanted as of this time or later.
     pub listings: BTreeMap<usize, Timestamp>,
     /// Members with a new write. No list that was asked for before it may be used again.
     pub outdated: BTreeSet<usize>,
+    /// Members whose pods use sources that their plan lacks, or the other way round.
+    pub to_resolve: BTreeSet<usize>,
     pub milestones: Vec<Milestone>,
+}
+
+/// Where a change or a reload stands: what people are told, and what it means for the cap.
+#[derive(Clone)]
+pub(super) struct Outlook {
+    pub status: Status,
+    pub claim: SlotClaim,
 }
 
 /// What one phase of a reload leads to.
 pub(super) enum Next {
-    Stay(Phase, Status),
+    Stay(Phase, Outlook),
     /// At once, in the same decision.
     Enter(Phase),
     /// Write a new stamp.
     Repeat,
-    /// With a message, as a success.
-    End(Option<String>),
+    End(Ending),
 }
 
-/// Under `--max-concurrent-rollouts`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Ending {
+    /// With the message that tells of it.
+    Done(String),
+    /// A webhook has been told, and what comes of that is not ours to see.
+    HandedOver,
+    /// Someone else replaced the pods before any stamp was sent.
+    Unneeded,
+}
+
+/// On one of the slots of `--max-concurrent-rollouts`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SlotClaim {
     #[default]
     Unneeded,
     Wanted,
     Taken,
-    /// It waits for a halt to end.
-    Barred,
 }
 
+/// The one write that a decision may ask for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Restart {
     Stamp { stamp: Value, causes: Vec<SourceRef> },
@@ -70,8 +89,18 @@ pub struct StalePod {
     pub name: Box<str>,
     /// The first few whose present data it may lack.
     pub sources: Vec<SourceRef>,
+    pub doubt: Staleness,
+}
+
+/// Why a pod may lack a source's present data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Staleness {
+    /// It was there when the source changed.
+    Changed,
     /// It is new, but its node may have served it an immutable source's old data.
-    pub is_unproven: bool,
+    NodeCache,
+    /// Only the dates say that the source was written after it started.
+    Unverified,
 }
 
 /// A step in a reload's life. Each is kept in the ledger, so that a new leader does not report it again.
@@ -90,6 +119,28 @@ pub enum Step {
     Reverted,
 }
 
+impl Outlook {
+    /// No pod is being replaced on our account.
+    pub fn idle(reason: Reason, message: impl Into<String>) -> Self {
+        Self { status: Status::new(reason, message), claim: SlotClaim::Unneeded }
+    }
+
+    /// Pods are being replaced on our account, or are about to be.
+    pub fn rolling(reason: Reason, message: impl Into<String>) -> Self {
+        Self { status: Status::new(reason, message), claim: SlotClaim::Taken }
+    }
+
+    pub fn claiming(self, claim: SlotClaim) -> Self {
+        Self { claim, ..self }
+    }
+}
+
+impl From<Status> for Outlook {
+    fn from(status: Status) -> Self {
+        Self { status, claim: SlotClaim::Unneeded }
+    }
+}
+
 impl Actions {
     pub(super) fn wake_at(&mut self, time: Timestamp) {
         self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
@@ -99,7 +150,7 @@ impl Actions {
         self.listings.entry(member).and_modify(|earliest| *earliest = since.min(*earliest)).or_insert(since);
     }
 
-    pub(super) fn report(&mut self, step: Step, reload: &crate::ledger::Reload, status: Status) {
+    pub(super) fn report(&mut self, step: Step, reload: &Reload, status: Status) {
         self.milestones.push(Milestone { step, causes: reload.causes.keys().cloned().collect(), status });
     }
 }

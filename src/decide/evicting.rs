@@ -1,44 +1,53 @@
 //! Replacing stale pods one at a time. Each step follows from the pods alone, so a new leader simply goes on.
 
+use std::ops::ControlFlow;
+
 use jiff::Timestamp;
 
 use super::{
     context::TargetContext,
-    decision::{Actions, Next, Restart},
+    decision::{Actions, Next, Outlook, Restart, SlotClaim},
     facts::{Admission, Attempt},
     holds,
     stamping::write_failed,
     target_pods::TargetPods,
-    verify::{advance, unfinished, unless_stalled},
+    verify::{unfinished, unless_stalled},
 };
 use crate::{
     evidence::{Eviction, Progress, is_available},
     ledger::{Phase, Reload},
-    model::{Reason, Status},
+    model::Reason,
 };
 
 /// A budget's status lags the pods, so its first refusals are no news.
 const LASTING_REFUSALS: u32 = 3;
 
+/// `at_start` is how many pods ran when the evictions began, once they have been listed.
 pub(super) fn evicting(
     context: TargetContext<'_, '_>,
     reload: &Reload,
     at_start: Option<usize>,
     progress: Progress,
     actions: &mut Actions,
-) -> Result<Next, Next> {
-    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::Evicting, actions)?);
-    if let Some(hold) = holds::on_any_write(facts).filter(|_| pods.has_running_stale_pod()) {
-        return Ok(Next::Stay(reload.phase.clone(), hold.wait(actions)));
+) -> Next {
+    let pods = match unfinished(context, reload, Reason::Evicting, actions) {
+        ControlFlow::Continue(pods) => pods,
+        ControlFlow::Break(next) => return next,
+    };
+    let held = |outlook| Next::Stay(Phase::Evicting { pods: at_start, progress: progress.stopped() }, outlook);
+    if let Some(hold) = holds::on_any_write(context.facts).filter(|_| pods.has_running_stale_pod()) {
+        return held(hold.wait(actions));
     }
     let at_start = at_start.unwrap_or_else(|| pods.pods().filter(|pod| !pod.terminating).count());
-    let progress = advance(context, reload, &pods, progress);
-    let status = evict(context, &pods, at_start, reload.trouble, actions);
-    let status = match status.reason {
-        Reason::Queued => return Ok(Next::Stay(reload.phase.clone(), status)),
-        _ => unless_stalled(context, &pods, progress, status.clone(), &status.message, actions),
-    };
-    Ok(Next::Stay(Phase::Evicting { pods: Some(at_start), progress }, status))
+    let outlook = evict(context, &pods, at_start, reload.trouble, actions);
+    if outlook.claim == SlotClaim::Wanted {
+        return held(outlook);
+    }
+    // The clock runs while a disruption budget refuses, since that may never end.
+    let progress = pods.progress(progress).resumed(context.facts.now);
+    let hint = outlook.status.message.clone();
+    let outlook = unless_stalled(context, reload, &pods, progress, outlook, &hint, actions);
+    Next::Stay(Phase::Evicting { pods: Some(at_start), progress }, outlook)
 }
 
 /// Evicts the next pod, if that costs no more availability than one pod.
@@ -48,52 +57,52 @@ fn evict(
     at_start: usize,
     trouble: Option<Reason>,
     actions: &mut Actions,
-) -> Status {
+) -> Outlook {
     let facts = context.facts;
-    let evicting = |note: &str| Status::new(Reason::Evicting, format!("{note}; {}", seen.outstanding()));
+    let noting = |reason, note: &str| Outlook::rolling(reason, format!("{note}; {}", seen.outstanding()));
     let refused = || {
         let note = "a disruption budget keeps refusing the eviction; add a replica, or loosen the budget";
-        Status { reason: Reason::DisruptionBudget, ..evicting(note) }
+        noting(Reason::DisruptionBudget, note)
     };
-    let status = match facts.attempt {
+    let outlook = match facts.attempt {
         // A disruption budget that says "not now" is doing its job.
-        Attempt::Failed { error, failures, .. } if error.contains("disruption budget") => {
-            if *failures < LASTING_REFUSALS { evicting(error) } else { refused() }
+        Attempt::Failed { error, failures, is_by_budget: true, .. } => {
+            if *failures < LASTING_REFUSALS {
+                noting(Reason::Evicting, error)
+            } else {
+                refused()
+            }
         }
+        Attempt::Failed { error, .. } => write_failed(facts, error),
+        // Between two answers, and for a new leader, the last answer stands.
         Attempt::Unknown | Attempt::InFlight { .. } if trouble == Some(Reason::DisruptionBudget) => refused(),
-        // Between two answers, and for whoever reads the ledger, the last one stands.
         Attempt::Unknown | Attempt::InFlight { .. } if trouble == Some(Reason::WriteFailed) => {
-            write_failed("the last eviction was refused, as the ReloadFail Event tells")
+            write_failed(facts, "the last eviction was refused, as the ReloadFail Event tells")
         }
-        Attempt::Failed { error, .. } => write_failed(error),
-        _ => evicting("evicting one pod at a time"),
+        _ => noting(Reason::Evicting, "evicting one pod at a time"),
     };
     let (sent, answered) = match facts.attempt {
-        Attempt::InFlight { .. } => return status,
+        Attempt::InFlight { .. } => return outlook,
         Attempt::Failed { retry, .. } if *retry > facts.now => {
             actions.wake_at(*retry);
-            return status;
+            return outlook;
         }
         Attempt::Failed { at, .. } => (Timestamp::MIN, *at),
         Attempt::Succeeded { sent, answered } => (*sent, answered.at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (Timestamp::MIN, Timestamp::MIN),
     };
-    let Some(pods) = context.current(answered, actions) else { return status };
+    let Some(pods) = context.current(answered, actions) else { return outlook };
     let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
-    let (workload, pod) = match pods.next_eviction(at_start, are_available) {
-        Eviction::Wait => return status,
-        Eviction::Blocked(why) => return evicting(&why),
-        Eviction::Evict(workload, pod) => (workload, pod),
-    };
-    match facts.admission {
-        Admission::Undecided => {}
+    match (pods.next_eviction(at_start, are_available), facts.admission) {
+        (Eviction::Wait, _) | (Eviction::Evict(..), Admission::Undecided) => outlook,
+        (Eviction::Blocked(why), _) => noting(Reason::Evicting, &why),
         // It gave up its slot while it was held or stalled.
-        Admission::Queued => return holds::not_admitted(facts).map_or(status, |hold| hold.wait(actions)),
-        Admission::Granted | Admission::Halted { .. } => {
-            actions.write = Some(Restart::Evict { workload: workload.clone(), pod: pod.clone().into() });
+        (Eviction::Evict(..), Admission::Queued) => holds::queued(facts).wait(actions),
+        (Eviction::Evict(workload, pod), Admission::Granted) => {
+            actions.restart = Some(Restart::Evict { workload: workload.clone(), pod: pod.clone().into() });
+            outlook
         }
     }
-    status
 }
 
 #[cfg(test)]

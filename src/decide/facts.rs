@@ -1,17 +1,21 @@
 //! Everything that a decision may look at.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
+use super::trial::{ChangeId, Gate};
 use crate::{
     evidence::Before,
-    index::{Content, Deploy, Health, Holders, Object, Pod, TemplateChange, WatchEvent, Workload},
+    index::{Content, Deploy, Health, Holders, Object, Pod, TemplateChange, Use, WatchEvent, Workload},
     ledger::{Entry, Record},
-    model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status},
+    model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status, later},
     resolve::{Candidate, Means, Plan, TargetKey},
     settings::Reloads,
 };
+
+/// A write that has waited longer than this to be compared counts as one that nobody saw.
+const STAYS_LIVE: Duration = Duration::from_secs(60);
 
 pub struct Facts<'a> {
     pub now: Timestamp,
@@ -26,9 +30,23 @@ pub struct Facts<'a> {
     pub admission: Admission,
     /// Its reload may go on, but the next must wait for a slot of its own.
     pub has_had_its_turn: bool,
+    /// Asks the trials of these changes whether it must wait. The flag is [`super::Participation::has_canaries`].
+    pub gate: &'a dyn Fn(&[ChangeId], bool) -> Option<Gate>,
+    /// Other targets are waiting to see how its reload goes.
+    pub is_canary: bool,
+    /// `None` until its pods have been listed for what they use.
+    pub survey: Option<Survey>,
     pub earlier_stage: Option<EarlierStage>,
     /// For a new stamp, should one be needed.
     pub random: u128,
+}
+
+/// The last time that a target's pods were compared with their templates (E12).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Survey {
+    pub at: Timestamp,
+    /// Names the templates, if every workload had pods and all were made from those.
+    pub templates: Option<u64>,
 }
 
 /// One workload of the target.
@@ -36,6 +54,8 @@ pub struct Member<'a> {
     pub object: &'a Object,
     pub workload: &'a Workload,
     pub plan: &'a Plan,
+    /// What its pod template uses.
+    pub template: &'a [Use],
     pub entry: Option<&'a Entry>,
     /// In the order of their sources.
     pub sources: Vec<(&'a Candidate, Reading<'a>)>,
@@ -102,8 +122,8 @@ pub enum Reading<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Arrival {
     pub before: Before,
-    /// From its own event, and not from a list.
-    pub is_live: bool,
+    /// When its own event came, unless a list found it.
+    pub seen: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -141,19 +161,17 @@ pub enum Attempt {
         error: String,
         /// In a row.
         failures: u32,
+        /// A disruption budget refused an eviction.
+        is_by_budget: bool,
     },
 }
 
-/// Whether the other targets leave room for a reload of this one.
-#[derive(Clone, Debug, PartialEq)]
+/// Whether the cap on concurrent reloads leaves room for one of this target.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Admission {
     Granted,
     Queued,
-    Halted {
-        source: SourceRef,
-        failures: usize,
-    },
-    /// Whoever asks is not the controller, or does not know the other targets yet.
+    /// A new leader has not counted the reloads under way yet.
     Undecided,
 }
 
@@ -161,14 +179,15 @@ pub enum Admission {
 #[derive(Clone, Debug)]
 pub struct EarlierStage {
     pub stage: i32,
-    pub target: ObjectKey,
+    /// `None` for one in another namespace, whose name is not this tenant's to know.
+    pub target: Option<ObjectKey>,
     pub workload: ObjectKey,
     pub source: SourceRef,
     pub reason: Option<Reason>,
 }
 
 impl<'a> Member<'a> {
-    /// Its reload has stalled on some change, and is not done.
+    /// Whether its reload has stalled on some change, and is not done.
     pub fn has_failed(&self) -> bool {
         self.entry.and_then(|entry| entry.reload.as_ref()).is_some_and(|reload| !reload.failed_on.is_empty())
     }
@@ -191,13 +210,22 @@ impl<'a> Member<'a> {
 
 impl Arrival {
     /// For an event of a watch whose health does not include that event yet.
-    pub fn of(event: &WatchEvent, health: &Health, _now: Timestamp) -> Self {
+    pub fn of(event: &WatchEvent, health: &Health, now: Timestamp) -> Self {
         match event {
             WatchEvent::Applied(item) | WatchEvent::Deleted(item) if !health.is_listing() => {
-                Self { before: Before { version: item.version().saturating_sub(1), date: None }, is_live: true }
+                Self { before: Before { version: item.version().saturating_sub(1), date: None }, seen: Some(now) }
             }
-            _ => Self { before: Before { version: health.version, date: None }, is_live: false },
+            _ => Self { before: Before { version: health.version, date: None }, seen: None },
         }
+    }
+
+    pub fn is_live(self) -> bool {
+        self.seen.is_some()
+    }
+
+    /// As it counts by now. Pods may have come and gone since, and only the dates tell which.
+    pub fn aged(self, now: Timestamp) -> Self {
+        Self { seen: self.seen.filter(|seen| later(*seen, STAYS_LIVE) > now), ..self }
     }
 }
 

@@ -2,26 +2,32 @@
 
 use jiff::Timestamp;
 
-use super::decision::Actions;
-use crate::model::{Reason, Status};
+use super::decision::{Actions, Outlook, SlotClaim};
+use crate::model::Reason;
 
 pub struct Hold {
-    status: Status,
+    outlook: Outlook,
     /// When it ends, if time alone ends it.
     until: Option<Timestamp>,
 }
 
 impl Hold {
     pub fn until(end: Timestamp, reason: Reason, message: String) -> Self {
-        Self { status: Status::new(reason, message), until: Some(end) }
+        Self { outlook: Outlook::idle(reason, message), until: Some(end) }
     }
 
-    pub fn wait(self, actions: &mut Actions) -> Status {
-        self.until.into_iter().for_each(|end| actions.wake_at(end));
-        self.status
+    pub fn wanting_a_slot(self) -> Self {
+        Self { outlook: self.outlook.claiming(SlotClaim::Wanted), ..self }
+    }
+
+    pub fn wait(self, actions: &mut Actions) -> Outlook {
+        if let Some(end) = self.until {
+            actions.wake_at(end);
+        }
+        self.outlook
     }
 }
 
 pub fn held(reason: Reason, message: String) -> Hold {
-    Hold { status: Status::new(reason, message), until: None }
+    Hold { outlook: Outlook::idle(reason, message), until: None }
 }

@@ -60,6 +60,7 @@ fn revisions_differ(facts: &Facts<'_>) -> Option<Hold> {
     let sources = facts.members.iter().flat_map(|member| &member.sources);
     let revisions: BTreeMap<&str, &SourceRef> = sources
         .filter(|(candidate, _)| candidate.verdict.is_tracked() && !candidate.is_only_earlier(&KeySet::all()))
+        .filter(|(candidate, _)| !candidate.source.is_foreign())
         .filter_map(|(candidate, reading)| Some((reading.content()?.revision.as_deref()?, &candidate.source)))
         .collect();
     let each = revisions.iter().map(|(revision, source)| format!("{source} has {}", quoted(revision)));
@@ -75,7 +76,8 @@ fn earlier_stage(facts: &Facts<'_>) -> Option<Hold> {
     let EarlierStage { stage, target, source, reason, .. } = facts.earlier_stage.as_ref()?;
     let trouble =
         reason.filter(|it| it.is_trouble()).map(|it| format!(", but is {} ({it})", it.state())).unwrap_or_default();
-    Some(held(Reason::Stage, format!("{} of stage {stage} has to reload for {source} first{trouble}", target.short())))
+    let target = target.as_ref().map_or_else(|| "a target in another namespace".into(), |target| target.short());
+    Some(held(Reason::Stage, format!("{target} of stage {stage} has to reload for {source} first{trouble}")))
 }
 
 fn outside_window(facts: &Facts<'_>) -> Option<Hold> {
@@ -86,22 +88,15 @@ fn outside_window(facts: &Facts<'_>) -> Option<Hold> {
 
 pub fn queued(facts: &Facts<'_>) -> Hold {
     let most = facts.settings.max_concurrent_rollouts;
-    held(Reason::Queued, format!("waiting for its turn, as at most {most} reloads run at once"))
+    held(Reason::Queued, format!("waiting for its turn, as at most {most} reloads run at once")).wanting_a_slot()
 }
 
 pub fn not_admitted(facts: &Facts<'_>) -> Option<Hold> {
-    Some(match &facts.admission {
-        Admission::Granted => return None,
-        Admission::Undecided => held(Reason::Due, "the controller has not taken the next step yet".into()),
-        Admission::Queued => queued(facts),
-        Admission::Halted { source, failures } => held(
-            Reason::Halted,
-            format!(
-                "{failures} of the reloads for this change of {source} stalled; correct the source, or annotate it with a new value of {} to go ahead",
-                annotation::RELEASE
-            ),
-        ),
-    })
+    match facts.admission {
+        Admission::Granted => None,
+        Admission::Undecided => Some(held(Reason::Due, "the controller has not taken the next step yet".into())),
+        Admission::Queued => Some(queued(facts)),
+    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,18 @@
 //! The one decision: facts and the time go in, new ledger entries and at most one write come out. Pure.
 //!
-//! Each member's sources are compared with its entry, and `evidence` judges its pods. A change then waits until it
-//! can become a reload, and a reload goes through the phases in [`advance`]. A change that comes during a reload waits
-//! beside it.
+//! A *target* is the place that gets the stamp, and its *members* are the workloads that this restarts. Each member
+//! has an *entry* in the ledger. [`decide`] takes these steps, and a decision can be repeated at any time:
+//!
+//! 1. Compare each member's sources with its entry. A difference becomes the entry's *change*. A list of the member's
+//!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`).
+//! 2. See whether the change has waited long enough, and nothing holds it (`waiting`). If so it becomes the target's
+//!    *reload*, and takes over whatever an earlier reload had left to do (`start`).
+//! 3. Otherwise move the reload under way through its phases, in [`run_phases`]. A change that came during that reload
+//!    goes on waiting beside it.
+//! 4. Say what the target's state is, and what it means for other targets (`rest`, `trial`).
+//!
+//! Nothing here can fetch anything. A step that needs a list of pods asks for it in [`Actions`], and the engine
+//! decides again when the list has come.
 
 mod brake;
 mod certificates;
@@ -11,227 +21,162 @@ mod context;
 mod decision;
 mod evicting;
 mod facts;
+mod first_record;
 mod hold;
 mod holds;
 mod observe;
+mod polling;
 mod releases;
+mod rest;
 mod rolling;
 mod stamping;
 mod start;
 #[cfg(test)]
 mod story;
+mod survey;
 mod target_pods;
+mod trial;
 mod verify;
 mod waiting;
 mod workload;
 
-pub use decision::{Actions, Decision, Milestone, Restart, SlotClaim, StalePod, Step};
+pub use decision::{Actions, Decision, Milestone, Restart, SlotClaim, StalePod, Staleness, Step};
 pub use facts::{
     Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, Member, Reading, Releases, Snapshot,
+    Survey,
 };
+use jiff::Timestamp;
+pub use trial::{ChangeId, Gate, Participation, Standing};
 
-use self::{context::TargetContext, decision::Next, waiting::Waiting, workload::WorkloadState};
+use self::{
+    context::TargetContext,
+    decision::{Ending, Next, Outlook},
+    trial::Approach,
+    waiting::Waiting,
+    workload::WorkloadState,
+};
 use crate::{
-    evidence::Listening,
-    ledger::{Phase, Record, Reload},
+    ledger::{Phase, Reload},
     model::{Reason, State, Status},
     resolve::Means,
 };
 
-/// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
-const FAILURES_IN_DOUBT: u32 = 5;
+/// What steps 2 and 3 come to.
+#[derive(Default)]
+struct Progression {
+    /// Of the change that waits, if there is one.
+    change: Option<Outlook>,
+    /// Of the reload under way, if there is one.
+    reload: Option<Outlook>,
+    participation: Participation,
+}
+
+/// How a reload comes out of [`run_phases`].
+enum Phases {
+    GoOn(Reload, Outlook),
+    Ended(Reload, Ending),
+}
 
 pub fn decide(facts: &Facts<'_>) -> Decision {
     let mut actions = Actions::default();
     let mut states: Vec<WorkloadState<'_>> =
-        (0..facts.members.len()).map(|at| WorkloadState::open(facts, at, &mut actions)).collect();
-    let (status, slot) = match facts.means {
-        Ok(means) => run(facts, means, &mut states, &mut actions),
-        Err(status) => (status.clone(), SlotClaim::Unneeded),
+        (0..facts.members.len()).map(|position| WorkloadState::observe(facts, position, &mut actions)).collect();
+    let survey = survey::survey(facts, &mut states, &mut actions);
+
+    let Progression { change, reload, participation } = match facts.means {
+        Ok(means) => progress(facts, means, &mut states, &mut actions),
+        Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
     };
-    // Where no phase asks for the pods, a deleted source or a node's cache may still need them.
-    let is_idle = |state: &&WorkloadState<'_>| {
-        facts.means.is_err() || state.entry.change.is_none() && state.entry.reload.is_none()
-    };
-    for state in states.iter().filter(is_idle).filter(|state| state.entry.needs_pods()) {
-        // The last pod on a node may be another workload's, and leave without any event of this one.
-        match state.entry.cached().any(Record::has_outdated_cache) {
-            true => state.follow_rollout(jiff::Timestamp::MIN, facts.settings.rollout_timeout, &mut actions),
-            false => state.follow_events(&mut actions),
-        }
-    }
-    let stage = facts.members.iter().filter_map(|member| member.plan.policy.stage).max();
+
     for state in &mut states {
-        certificates::judge(state);
-        state.entry.stage = stage;
+        state.finish(facts, &mut actions);
     }
+    let claim = change.iter().chain(&reload).map(|outlook| outlook.claim).max().unwrap_or_default();
+    let status = match (change, reload) {
+        (Some(change), Some(reload)) => more_urgent(change.status, reload.status),
+        (Some(only), None) | (None, Some(only)) => only.status,
+        (None, None) => rest::status(facts, &states, survey.is_some(), &actions),
+    };
     let mut stale_pods: Vec<StalePod> = states.iter().flat_map(WorkloadState::stale_pods).collect();
     stale_pods.sort_by(|a, b| a.name.cmp(&b.name));
-    Decision { entries: states.into_iter().map(|state| state.entry).collect(), status, slot, stale_pods, actions }
+    let entries = states.into_iter().map(|state| state.entry).collect();
+    Decision { entries, status, claim, participation, survey, stale_pods, actions }
 }
 
-fn run<'a>(
+/// Starts a reload for the waiting change, or lets the change wait and moves the reload under way along.
+fn progress<'a>(
     facts: &'a Facts<'a>,
-    means: &'a Means,
+    planned: &'a Means,
     states: &mut [WorkloadState<'a>],
     actions: &mut Actions,
-) -> (Status, SlotClaim) {
-    let reload = start::shared_reload(facts, states);
+) -> Progression {
+    let under_way = start::shared_reload(facts, states);
+    let means = if start::is_known_to_revert(facts, states) { &Means::Evict } else { planned };
     let context = TargetContext { facts, means, states };
-    let (waiting, under_way) = match waiting::waiting(context, actions) {
+
+    let (change, approach, phases) = match waiting::waiting(context, actions) {
         Waiting::Over => {
             let stamp = context.new_stamp();
-            let reload = start::begin(facts, states, reload, stamp);
-            (None, Some((stamping::unsent(&reload), reload)))
+            let reload = start::begin(facts, states, under_way, stamp);
+            let outlook = stamping::unsent(&reload);
+            (None, Approach::Arrived(None), Some(Phases::GoOn(reload, outlook)))
         }
-        Waiting::For(status) => (Some(status), reload.and_then(|reload| advance(context, reload, actions))),
-        Waiting::Nothing => (None, reload.and_then(|reload| advance(context, reload, actions))),
+        Waiting::For(outlook, approach) => {
+            (Some(outlook), approach, under_way.map(|it| run_phases(context, it, actions)))
+        }
+        Waiting::Nothing => {
+            (None, Approach::DueAt(Timestamp::MAX), under_way.map(|it| run_phases(context, it, actions)))
+        }
     };
-    let (under_way, reload) = under_way.unzip();
-    for state in states.iter_mut() {
-        keep(state, reload.as_ref(), means, facts);
+
+    // The entries are the only memory, so the reload goes back into them, or into their history.
+    let (mut reload, mut done) = (None, Vec::new());
+    match phases {
+        Some(Phases::GoOn(going_on, outlook)) => {
+            reload = Some(verify::unless_unlistable(facts, outlook, Some(&going_on), actions));
+            start::keep(facts, states, going_on);
+        }
+        Some(Phases::Ended(ended, ending)) => done = start::end(facts, means, states, ended, ending, actions),
+        None => {}
     }
-    let [waiting, under_way] =
-        [waiting, under_way].map(|status| status.map(|it| unless_unlistable(facts, actions, it)));
-    let slot = slot(
-        TargetContext { facts, means, states },
-        waiting.as_ref(),
-        under_way.as_ref().zip(reload.as_ref()),
-        actions,
-    );
-    let status = match (waiting, under_way) {
-        // Trouble with the reload under way is the news, unless the next is about to supersede it.
-        (Some(next), Some(current))
-            if next.reason == Reason::TemplateChanged
-                || next.reason.state() == State::Held && current.reason.state() > State::Rolling =>
-        {
-            current
-        }
-        (waiting, under_way) => waiting.or(under_way).unwrap_or_else(|| at_rest(facts, states)),
-    };
-    (status, slot)
+    let change = change.map(|outlook| verify::unless_unlistable(facts, outlook, None, actions));
+    let participation = Participation::of(TargetContext { facts, means, states }, approach, done, actions);
+    Progression { change, reload, participation }
 }
 
-/// The state diagram of a reload. `None` once it has ended.
-fn advance(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut Actions) -> Option<(Status, Reload)> {
+/// The state diagram of a reload. It goes from phase to phase until one has to wait, or ends it.
+fn run_phases(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut Actions) -> Phases {
     loop {
         let next = match reload.phase.clone() {
-            Phase::Stamping { error } => Ok(stamping::stamping(context, &reload, error, actions)),
+            Phase::Stamping { error } => stamping::stamping(context, &reload, error, actions),
             Phase::Rolling { version, progress } => rolling::rolling(context, &reload, version, progress, actions),
             Phase::Evicting { pods, progress } => evicting::evicting(context, &reload, pods, progress, actions),
             Phase::Reverted => rolling::reverted(context, &reload, actions),
         };
-        match next.unwrap_or_else(|early| early) {
+        match next {
             Next::Enter(phase) => (reload.phase, reload.trouble) = (phase, None),
-            Next::Stay(phase, status) => {
-                note_trouble(&mut reload, &status, actions);
-                return Some((status, Reload { phase, ..reload }));
+            Next::Stay(phase, outlook) => {
+                verify::note_trouble(&mut reload, &outlook.status, actions);
+                return Phases::GoOn(Reload { phase, ..reload }, outlook);
             }
             Next::Repeat => {
                 let (stamp, started, phase) = (context.new_stamp(), context.facts.now, Phase::Stamping { error: None });
                 let reload = Reload { stamp, started, phase, repeated: true, trouble: None, ..reload };
-                return Some((stamping::unsent(&reload), reload));
+                let outlook = stamping::unsent(&reload);
+                return Phases::GoOn(reload, outlook);
             }
-            Next::End(success) => {
-                let done = Step::Done(context.facts.now.duration_since(reload.changed).unsigned_abs());
-                success
-                    .into_iter()
-                    .for_each(|message| actions.report(done, &reload, Status::new(Reason::UpToDate, message)));
-                return None;
-            }
+            Next::End(ending) => return Phases::Ended(reload, ending),
         }
     }
 }
 
-fn note_trouble(reload: &mut Reload, status: &Status, actions: &mut Actions) {
-    let state = status.reason.state();
-    let step = match state {
-        State::Stalled => Some(Step::Stalled),
-        State::Reverted => Some(Step::Reverted),
-        _ => None,
-    };
-    if let Some(step) = step.filter(|_| reload.trouble.map(Reason::state) != Some(state)) {
-        actions.report(step, reload, status.clone());
-    }
-    // A node's cache says nothing against the new data.
-    if state == State::Stalled && status.reason != Reason::NodeCache {
-        reload.failed_on = reload.causes.values().flatten().copied().collect();
-    }
-    // A refused stamp is kept in its phase.
-    let is_eviction_refused = status.reason == Reason::WriteFailed && matches!(reload.phase, Phase::Evicting { .. });
-    reload.trouble = (step.is_some() || state == State::Held || is_eviction_refused).then_some(status.reason);
-}
-
-/// Gives a member its copy of the reload, or clears what an ended one leaves.
-fn keep(state: &mut WorkloadState<'_>, reload: Option<&Reload>, means: &Means, facts: &Facts<'_>) {
-    let entry = &mut state.entry;
-    entry.reload = reload.cloned().map(Box::new);
-    if reload.is_none() {
-        let has_new_pods = state.member.workload.replicas != Some(0) && *means != Means::Webhook;
-        entry.suspects = Vec::new();
-        entry.self_writes.retain(|_, self_write| has_new_pods || self_write.listening != Listening::DuringReload);
-        entry.self_writes.values_mut().for_each(|self_write| self_write.reload_ended(facts.now));
-    }
-}
-
-fn unless_unlistable(facts: &Facts<'_>, actions: &Actions, status: Status) -> Status {
-    let error = actions.listings.keys().find_map(|position| facts.members[*position].pods_error);
-    match error.filter(|_| status.reason == Reason::Due || status.reason.state() == State::Rolling) {
-        Some(error) => Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}")),
-        None => status,
-    }
-}
-
-/// What cannot be read cannot be vouched for.
-fn at_rest(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Status {
-    let mut sources = facts.members.iter().flat_map(|member| &member.sources);
-    let unreadable = sources.find_map(|(candidate, reading)| match reading {
-        Reading::Unreadable(error) if candidate.verdict.is_tracked() => {
-            Some(Status::new(Reason::SourceUnreadable, format!("cannot read {}: {error}", candidate.source)))
-        }
-        _ => None,
-    });
-    let is_unlisted =
-        states.iter().any(|state| state.pods.is_none() && state.entry.cached().any(|it| it.has_outdated_cache()));
-    let unlisted = || is_unlisted.then(|| Status::new(Reason::Due, "asking the pods"));
-    unreadable.or_else(|| target_pods::unproven(states)).or_else(unlisted).unwrap_or_else(Status::current)
-}
-
-fn slot(
-    context: TargetContext<'_, '_>,
-    waiting: Option<&Status>,
-    under_way: Option<(&Status, &Reload)>,
-    actions: &mut Actions,
-) -> SlotClaim {
-    let facts = context.facts;
-    let is_unadmitted =
-        |reload: &Reload| matches!(reload.phase, Phase::Stamping { .. }) && facts.admission == Admission::Undecided;
-    let is_rolling = under_way.is_some_and(|(status, reload)| match (status.reason, facts.attempt) {
-        (Reason::WriteFailed, Attempt::Failed { failures, retry, .. }) => {
-            *failures <= FAILURES_IN_DOUBT || *retry <= facts.now
-        }
-        // An unsent stamp claims no slot that it was not given, and keeps none that it cannot use.
-        (Reason::LedgerFailed, _) if !context.may_be_rolling() => false,
-        _ if is_unadmitted(reload) && !context.may_be_rolling() => false,
-        // It cannot be seen to stall.
-        (Reason::PodsUnreadable | Reason::LedgerFailed, _) => {
-            let deadline = context.deadline(reload.progressed());
-            (deadline > facts.now).then(|| actions.wake_at(deadline)).is_some()
-        }
-        (reason, _) => {
-            reason.state() == State::Rolling || [Reason::WriteFailed, Reason::DisruptionBudget].contains(&reason)
-        }
-    });
-    let waits_for =
-        |reason| waiting.into_iter().chain(under_way.map(|(status, _)| status)).any(|it| it.reason == reason);
-    // It keeps a slot that it was given while it asks the pods once more.
-    if is_rolling || waits_for(Reason::Due) && facts.admission == Admission::Granted {
-        SlotClaim::Taken
-    } else if waits_for(Reason::Queued) {
-        SlotClaim::Wanted
-    } else if waits_for(Reason::Halted) {
-        SlotClaim::Barred
+/// A target shows one status. The waiting change comes first, as it is about to take the reload over. But where it
+/// only follows a rollout, or is held while the reload is in trouble, the reload is what people need to see.
+fn more_urgent(change: Status, reload: Status) -> Status {
+    let is_in_trouble = matches!(reload.reason.state(), State::Stalled | State::Reverted | State::Failed);
+    if change.reason == Reason::TemplateChanged || change.reason.state() == State::Held && is_in_trouble {
+        reload
     } else {
-        SlotClaim::Unneeded
+        change
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    compare::{Comparison, MOST_KEYS, SourceWrite},
-    facts::{Arrival, Member},
+    compare::{Compared, Comparison, MOST_KEYS, SourceWrite},
+    facts::{Arrival, Member, Reading},
 };
 use crate::{
     annotation::KeySet,
     evidence::{PendingJudgement, Progress, Suspects},
     index::{CERTIFICATE_KEY, Novelty, RolloutPhase},
-    ledger::{Cause, Certainty, Change, Data, DeliveringRollout, Entry, OldCertificate, Record},
+    ledger::{Cause, Certainty, Change, ChangedSource, Data, DeliveringRollout, Entry, OldCertificate, Record},
     model::{Digest, SourceRef, later},
     resolve::{Consumed, Verdict},
     settings::Reloads,
@@ -23,42 +23,82 @@ const REMEMBER_DELETED: Duration = Duration::from_secs(24 * 3600);
 /// Later ones are not remembered, which leaves the oldest to be reported.
 const MOST_CERTIFICATES: usize = 16;
 
-/// Also says whether anything happened that only a new list of pods can speak to.
+/// Gives the new entry, and whether anything happened that only a new list of pods can speak to.
 pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entry, bool) {
     let comparison = Comparison { member, settings, now };
     let mut entry = member.entry.cloned().unwrap_or_default();
     let listed = member.sources.iter().filter_map(|(candidate, reading)| comparison.run(candidate, *reading));
-    let mut compared: Vec<(Record, Option<SourceWrite>)> = listed.collect();
-    entry.unrecorded = comparison.unrecorded().filter(|_| compared.len() < member.sources.len());
+    let mut compared: Vec<Compared> = listed.collect();
     compared.extend(entry.records.iter().filter_map(|old| unlisted(&comparison, old)));
-    compared.sort_by(|(a, _), (b, _)| a.source.cmp(&b.source));
+    compared.sort_by(|a, b| a.record.source.cmp(&b.record.source));
 
     let (mut records, mut needs_new_list) = (Vec::with_capacity(compared.len()), false);
-    for (record, write) in compared {
+    let mut unverified = std::mem::take(&mut entry.unverified).into_vec();
+    for Compared { record, write, doubt } in compared {
         needs_new_list |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
         if let Some(write) = write {
             note(&mut entry, member, &record, write, now);
         }
-        records.extend((record.data != Data::Absent || member.source(&record.source).is_some()).then_some(record));
+        if let Some(doubt) = doubt
+            && unverified.iter().all(|(source, _)| *source != record.source)
+        {
+            unverified.push((record.source.clone(), doubt));
+        }
+        if record.data != Data::Absent || member.source(&record.source).is_some() || member.plan.policy.is_provisional {
+            records.push(record);
+        }
     }
     let uid = Some(Digest::of(&member.object.uid));
     entry.adopts |= entry.uid.is_some() && entry.uid != uid;
-    (entry.uid, entry.records, entry.patterns) = (uid, records, patterns(member));
+    (entry.uid, entry.records, entry.has_gaps) = (uid, records, false);
+    if !member.plan.policy.is_provisional {
+        entry.patterns = patterns(member);
+        unverified.retain(|(source, _)| member.source(source).is_some_and(|(it, _)| it.verdict.is_tracked()));
+        drop_void_causes(&mut entry, &comparison);
+    }
+    unverified.sort_by(|a, b| a.0.cmp(&b.0));
+    entry.unverified = unverified.into();
     entry.annotations.clone_from(&member.plan.remember);
-    entry.history.retain(|(started, _)| later(*started, settings.brake_window) > now);
-    note_carrier(&mut entry, member, now);
+    entry.recent_starts.retain(|(started, _)| later(*started, settings.brake_window) > now);
+    note_delivery(&mut entry, member, now);
     (entry, needs_new_list)
 }
 
+/// A waiting change outlasts most edits of what is tracked (rule 9), but not these.
+fn drop_void_causes(entry: &mut Entry, comparison: &Comparison<'_>) {
+    let Some(change) = &mut entry.change else { return };
+    let member = comparison.member;
+    change.causes.retain(|source, _| {
+        let is_void = match member.source(source) {
+            // A stamp for it would roll the pods of the template's borrower a second time.
+            _ if member.releases.lent.contains(source) => true,
+            Some((candidate, Reading::Unknown)) => candidate.verdict == Verdict::NotShared,
+            // A deploy has moved on from it and pruned it, and the deletion was seen first.
+            Some((candidate, Reading::Absent(_))) => {
+                comparison.settings.reload_on_delete
+                    && candidate.verdict == Verdict::Named
+                    && comparison.is_bystander(source)
+            }
+            _ => false,
+        };
+        !is_void
+    });
+    entry.change.take_if(|change| change.causes.is_empty());
+}
+
 /// A source that only a pattern names drops out of the candidates when it is deleted, or cannot be listed.
-fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<(Record, Option<SourceWrite>)> {
+fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<Compared> {
     let member = comparison.member;
     let is_named = || member.plan.opt_ins.iter().any(|opt_in| opt_in.names_source(&old.source));
     let is_forgotten = matches!(&old.data, Data::Deleted(it) if later(it.at, REMEMBER_DELETED) < comparison.now);
-    if member.source(&old.source).is_some() || is_forgotten || !is_named() {
+    if member.source(&old.source).is_some() {
+        None
+    } else if member.plan.policy.is_provisional {
+        Some(old.clone().into())
+    } else if is_forgotten || !is_named() {
         None
     } else if member.blind.iter().any(|(kind, _)| *kind == old.source.kind) {
-        Some((old.clone(), None))
+        Some(old.clone().into())
     } else {
         let arrival = member.vanished.iter().find(|(source, _)| *source == old.source);
         old.version().map(|_| comparison.deleted(old, arrival.map_or(Arrival::default(), |(_, arrival)| *arrival)))
@@ -79,16 +119,28 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     let source = &record.source;
     let started = entry.reload.as_ref().map(|reload| reload.started);
     let is_troubled = entry.reload.as_ref().is_some_and(|reload| reload.trouble.is_some());
-    let self_write = entry
-        .self_writes
-        .remove(source)
-        .and_then(|self_write| self_write.changed(&member.workload.rollout, started, is_troubled, now));
-    entry.self_writes.extend(self_write.map(|self_write| (source.clone(), self_write)));
+    if let Some(series) = entry.self_writes.remove(source)
+        && let Some(series) = series.changed(&member.workload.rollout, started, is_troubled, now)
+    {
+        entry.self_writes.insert(source.clone(), series);
+    }
 
+    // What has been delivered waits only for its pods, so this write begins a new wait.
+    let is_first = entry.change.as_ref().is_some_and(|change| change.causes.values().all(|cause| cause.is_delivered));
     let change = entry.change.get_or_insert_with(|| Change::new(now).into());
     (change.last, change.version, change.delivery) = (now, change.version.max(write.version), None);
     change.progress = Progress::default();
-    let (before, baseline, keys, certainty) = match change.causes.remove(source) {
+    if is_first {
+        change.first = now;
+    }
+    let earlier = change.causes.remove(source).filter(|earlier| !earlier.is_delivered);
+    let mut summary = ChangedSource::named(source);
+    if !source.is_foreign() {
+        summary.keys = earlier.iter().flat_map(|it| it.summary.keys.iter()).chain(write.key_names.iter()).collect();
+        summary.writer = write.writer;
+        summary.resource_version = (1..u64::MAX).contains(&write.version).then_some(write.version);
+    }
+    let (before, baseline, keys, certainty) = match earlier {
         None => (write.before, write.baseline, write.keys, write.certainty),
         Some(earlier) => {
             let keys: KeySet = earlier.keys.iter().chain(write.keys.iter()).collect();
@@ -98,7 +150,9 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     };
     let is_undone = before == Some(record.data_id());
     let judgement = PendingJudgement {
+        source: Some(source.clone()),
         date: write.date,
+        date_clears: write.date_clears,
         only_users_of: used_keys(member, source, &keys)
             .or(write.is_creation.then(KeySet::all))
             .map(|keys| (source.clone(), keys)),
@@ -109,7 +163,10 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     let is_for_earlier_pods = member.source(source).is_some_and(|(it, _)| it.is_only_earlier(&keys));
     let certainty = if is_undone || is_for_earlier_pods { Certainty::Doubtful } else { certainty };
     let suspects = Suspects::Unlisted(judgement.clone().into());
-    change.causes.insert(source.clone(), Cause { certainty, keys, written: write.date, before, baseline, suspects });
+    change.causes.insert(
+        source.clone(),
+        Cause { certainty, keys, written: write.date, before, baseline, suspects, is_delivered: false, summary },
+    );
     remember_certificate(entry, source, &judgement);
 }
 
@@ -117,14 +174,14 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
 /// annotation vouches for a use that no spec shows.
 fn used_keys(member: &Member<'_>, source: &SourceRef, written: &KeySet) -> Option<KeySet> {
     let (candidate, _) = member.source(source)?;
-    let may_differ = member.workload.rollout.phase != RolloutPhase::Complete;
+    let may_differ = member.workload.rollout.phase != RolloutPhase::Complete || candidate.is_injected;
     let is_by_use = candidate.verdict != Verdict::Named && candidate.consumed != Consumed::Unused;
     let is_by_key = candidate.consumed.keys() == Some(&candidate.keys);
     (may_differ && is_by_use).then(|| if is_by_key { written.clone() } else { KeySet::all() })
 }
 
-/// Resource versions give the order, since two watches can deliver writes in any.
-fn note_carrier(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
+/// A later change of the pod template delivers the change too (rule 8). Resource versions give the order, since two watches can deliver writes in any.
+fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let Some((change, template)) = entry.change.as_mut().zip(member.template_change) else { return };
     if (1..template.seen.version).contains(&change.version) {
         let is_new = template.novelty == Novelty::NoPodHadIt || template.novelty == Novelty::Created && !entry.adopts;
@@ -136,7 +193,7 @@ fn note_carrier(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
 
 /// For a write, while the entry still has the record from before it.
 fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &PendingJudgement) {
-    let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY));
+    let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY) && !source.is_foreign());
     if let Some(expires) =
         seen.and_then(|record| record.version()?.expires).filter(|_| entry.certificates.len() < MOST_CERTIFICATES)
     {

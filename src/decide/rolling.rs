@@ -1,37 +1,43 @@
 //! The stamp is written, and the workload's controller replaces the pods. Or someone removes the stamp (rule 13).
 
+use std::ops::ControlFlow;
+
 use jiff::Timestamp;
 
 use super::{
     context::{TargetContext, changed},
-    decision::{Actions, Next},
+    decision::{Actions, Next, Outlook},
     holds,
-    verify::{advance, unfinished, unless_stalled},
+    verify::{as_before, unfinished, unless_stalled},
 };
 use crate::{
     annotation::quoted,
     evidence::Progress,
     ledger::{Phase, Reload},
-    model::{Reason, Status},
+    model::Reason,
     resolve::{Means, USE_EVICTIONS, map_or_evict},
-    settings::OnRevert,
 };
 
 const UNSERVED: &str = "nothing replaces them, as under an OnDelete strategy or a partition: delete them";
 
+/// `version` is the target's resource version once it held the stamp.
 pub(super) fn rolling(
     context: TargetContext<'_, '_>,
     reload: &Reload,
     version: u64,
     progress: Progress,
     actions: &mut Actions,
-) -> Result<Next, Next> {
-    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::Stamped, actions)?);
+) -> Next {
+    let facts = context.facts;
+    let pods = match unfinished(context, reload, Reason::Stamped, actions) {
+        ControlFlow::Continue(pods) => pods,
+        ControlFlow::Break(next) => return next,
+    };
     if let Some(hold) = facts.members.iter().find_map(holds::paused).filter(|_| pods.has_running_stale_pod()) {
-        return Ok(Next::Stay(reload.phase.clone(), hold.wait(actions)));
+        return Next::Stay(Phase::Rolling { version, progress: progress.stopped() }, hold.wait(actions));
     }
-    let progress = advance(context, reload, &pods, progress);
-    let stay = |status| Ok(Next::Stay(Phase::Rolling { version, progress }, status));
+    let progress = pods.progress(progress).resumed(facts.now);
+    let stay = |outlook| Next::Stay(Phase::Rolling { version, progress }, outlook);
     let is_removed = facts.target.seen.version >= version && !context.keeps_stamp(reload);
     if !(is_removed && pods.has_running_stale_pod()) {
         let futility = facts.members.iter().find_map(|member| member.plan.futility(member.object));
@@ -39,8 +45,9 @@ pub(super) fn rolling(
             .filter(|_| pods.has_running_stale_pod())
             .map(|why| format!("{why}: delete them, or {USE_EVICTIONS}"));
         let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
-        let status = Status::new(Reason::Stamped, parts.join("; "));
-        return stay(unless_stalled(context, &pods, progress, status, hint.as_deref().unwrap_or(UNSERVED), actions));
+        let outlook = Outlook::rolling(Reason::Stamped, parts.join("; "));
+        let hint = hint.as_deref().unwrap_or(UNSERVED);
+        return stay(unless_stalled(context, reload, &pods, progress, outlook, hint, actions));
     }
     // Whoever removed the stamp also changed the template, so that rollout gets its chance first.
     let deadline = context.deadline(progress.at);
@@ -52,20 +59,24 @@ pub(super) fn rolling(
     let is_flag = matches!(context.means, Means::Patch(slot) if slot.is_flag());
     let since = if is_flag { facts.target.seen.at } else { Timestamp::MIN };
     if is_rolling || context.current(since, actions).is_none() {
-        let message = format!("the stamp was removed; {}", pods.outstanding());
-        return stay(Status::new(reload.trouble.unwrap_or(Reason::Stamped), message));
+        let removed = || as_before(reload, Reason::Stamped, format!("the stamp was removed; {}", pods.outstanding()));
+        return stay(pods.failing(&changed(reload)).map_or_else(removed, Outlook::from));
     }
-    Ok(if reload.repeated { Next::Enter(Phase::Reverted) } else { Next::Repeat })
+    if reload.repeated { Next::Enter(Phase::Reverted) } else { Next::Repeat }
 }
 
 /// The second stamp was removed too.
-pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> Result<Next, Next> {
-    let (facts, pods) = (context.facts, unfinished(context, reload, Reason::StampRemoved, actions)?);
+pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> Next {
+    let facts = context.facts;
+    let pods = match unfinished(context, reload, Reason::StampRemoved, actions) {
+        ControlFlow::Continue(pods) => pods,
+        ControlFlow::Break(next) => return next,
+    };
     let progress = Progress::new(facts.now);
     if context.keeps_stamp(reload) || !pods.has_running_stale_pod() {
-        return Ok(Next::Enter(Phase::Rolling { version: facts.target.seen.version, progress }));
+        return Next::Enter(Phase::Rolling { version: facts.target.seen.version, progress });
     }
-    let evicts = facts.settings.on_revert == OnRevert::Evict;
+    let evicts = facts.members.iter().all(|member| member.plan.evicts_on_revert);
     let by = facts.target.writer.as_deref().map(|writer| format!(", last by {}", quoted(writer))).unwrap_or_default();
     let remedy = match facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref()) {
         _ if evicts => "evicting instead".into(),
@@ -76,11 +87,13 @@ pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions:
         None => format!("have that tool ignore {}, or {USE_EVICTIONS}", facts.settings.stamp_key),
     };
     let message = format!("the stamp was removed twice{by}; {remedy}; stale pods: {}", pods.stale_names());
-    if evicts {
-        actions.wake_at(facts.now);
+    let outlook = Outlook::idle(Reason::StampRemoved, message);
+    if !evicts {
+        return Next::Stay(Phase::Reverted, outlook);
     }
-    let phase = if evicts { Phase::Evicting { pods: None, progress } } else { Phase::Reverted };
-    Ok(Next::Stay(phase, Status::new(Reason::StampRemoved, message)))
+    // The revert is reported first, and the next decision evicts.
+    actions.wake_at(facts.now);
+    Next::Stay(Phase::Evicting { pods: None, progress }, outlook)
 }
 
 #[cfg(test)]
@@ -128,9 +141,17 @@ mod tests {
             ("after the end", "set db a=2; roll; revert", "UpToDate stamp"),
             ("while its removal rolls", "set db a=2; revert", "Stamped stamp: was removed"),
             ("once", "set db a=2; revert; complete", "Stamped stamp stamp"),
-            ("twice", "set db a=2; revert; complete; revert; complete", "StampRemoved stamp stamp: p1, p2"),
+            ("twice", "--on-revert=report; set db a=2; revert; complete; revert; complete", "StampRemoved stamp stamp: p1, p2"),
             ("then evictions",
-                "--on-revert=evict; set db a=2; revert; complete; revert; complete", "Evicting stamp stamp p1"),
+                "set db a=2; revert; complete; revert; complete", "Evicting stamp stamp p1"),
+            ("and at once the next time",
+                "set db a=2; revert; complete; revert; complete; start n1; start n2; set db a=3", "Evicting stamp stamp p1 p2 n1"),
+            ("but not under a blanket opt-in",
+                "--auto-reload-all; annotate reloader.stakater.com/auto; set db a=2; revert; complete; revert; complete",
+                "StampRemoved stamp stamp"),
+            ("unless that is asked for",
+                "--auto-reload-all; --on-revert=evict; annotate reloader.stakater.com/auto; set db a=2; revert; complete; revert; complete",
+                "Evicting stamp stamp p1"),
         ]);
     }
 }

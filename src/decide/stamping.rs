@@ -1,20 +1,34 @@
 //! Getting a stamp written: only once the ledger holds it, and for as long as it takes (rule 11).
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
     context::{TargetContext, changed},
-    decision::{Actions, Next, Restart, Step},
-    facts::{Admission, Attempt},
+    decision::{Actions, Ending, Next, Outlook, Restart, SlotClaim, Step},
+    facts::{Admission, Attempt, Facts},
     holds,
+    polling::RECENT,
+    trial,
+    verify::until_it_would_stall,
 };
 use crate::{
     evidence::Progress,
+    index::Novelty,
     ledger::{Phase, Reload},
-    model::{Reason, Status},
+    model::{Reason, Status, later},
     resolve::Means,
 };
 
+/// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
+const FAILURES_IN_DOUBT: u32 = 5;
+/// The ledger is normally stored well within this time.
+const PROMPTLY: Duration = Duration::from_secs(1);
+/// How soon a stamp that waits for the ledger is decided again, to see whether it is still needed.
+const AGAIN_SOON: Duration = Duration::from_secs(1);
+
+/// `error` says why the last write failed.
 pub(super) fn stamping(
     context: TargetContext<'_, '_>,
     reload: &Reload,
@@ -26,65 +40,113 @@ pub(super) fn stamping(
     let has_two_steps = matches!(context.means, Means::Patch(slot) if slot.must_disown());
     let (error, since) = match facts.attempt {
         Attempt::Succeeded { answered, .. } => return written(context, reload, answered.version, actions),
-        Attempt::InFlight { .. } => return stay(reload, error, None),
+        Attempt::InFlight { .. } => return still_unsent(context, reload, error),
         _ if context.holds_stamp(reload) && !has_two_steps => {
             return written(context, reload, facts.target.seen.version, actions);
         }
         Attempt::Deferred { retry, why } if *retry > facts.now => {
             actions.wake_at(*retry);
-            return stay(reload, Some(why.clone()), Some(Status::new(Reason::JobRunning, why)));
+            return Next::Stay(Phase::Stamping { error: Some(why.clone()) }, Outlook::idle(Reason::JobRunning, why));
         }
         Attempt::Failed { retry, error, .. } if *retry > facts.now => {
-            context.states.iter().for_each(|state| state.follow_events(actions));
+            context.follow_events(actions);
             actions.wake_at(*retry);
-            return stay(reload, Some(error.clone()), Some(write_failed(error)));
+            return still_unsent(context, reload, Some(error.clone()));
         }
         Attempt::Failed { at, error, .. } => (Some(error.clone()), *at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (error, Timestamp::MIN),
     };
-    if error.is_some() || reload.trouble.is_some() {
-        // It may stay so for long, and people will want to know which pods are stale.
-        context.states.iter().for_each(|state| state.follow_events(actions));
-    }
-    let is_undecided = facts.admission == Admission::Undecided;
-    if let Some(hold) = holds::on_starting(facts).or_else(|| holds::not_admitted(facts).filter(|_| !is_undecided)) {
-        return stay(reload, error, Some(hold.wait(actions)));
-    }
-    match facts.stored {
-        Ok(true) if !is_undecided => {}
-        Ok(_) => return stay(reload, error, None),
-        Err(cause) => {
-            return stay(
-                reload,
-                error,
-                Some(Status::new(Reason::LedgerFailed, format!("cannot store the ledger: {cause}"))),
-            );
+    let replaces_pods = matches!(context.means, Means::Patch(_) | Means::Variable(_) | Means::Evict);
+    let is_late = facts.stored.is_err() || later(reload.started, PROMPTLY) <= facts.now;
+    if error.is_some() || reload.trouble.is_some() || is_late && facts.stored != Ok(true) {
+        context.follow_events(actions);
+        if replaces_pods && *facts.attempt == Attempt::Untried && has_been_done_for_us(context) {
+            return Next::End(Ending::Unneeded);
         }
     }
-    // An earlier attempt may have landed, rolled the pods and been removed again.
-    let is_patch = matches!(context.means, Means::Patch(_) | Means::Variable(_));
-    if is_patch && *facts.attempt != Attempt::Untried && !context.holds_stamp(reload) {
-        let Some(pods) = context.current(since, actions) else { return stay(reload, error, None) };
-        if !pods.has_running_stale_pod() && !pods.fresh.is_empty() {
-            return written(context, reload, facts.target.seen.version, actions);
+    let stay = |outlook| Next::Stay(Phase::Stamping { error: error.clone() }, outlook);
+    let hold = holds::on_starting(facts)
+        .or_else(|| trial::gate_of_stamp(context, reload).map(|gate| gate.hold()))
+        .or_else(|| (facts.admission == Admission::Queued).then(|| holds::queued(facts)));
+    if let Some(hold) = hold {
+        // Nothing announces the end of a halt to a stamp that has been decided on.
+        actions.wake_at(later(facts.now, RECENT));
+        return stay(hold.wait(actions));
+    }
+    match facts.stored {
+        Ok(true) if facts.admission != Admission::Undecided => {}
+        Ok(_) => {
+            actions.wake_at(later(facts.now, AGAIN_SOON));
+            return still_unsent(context, reload, error);
+        }
+        Err(cause) => {
+            let claim = if context.may_be_rolling() {
+                until_it_would_stall(facts, reload, actions)
+            } else {
+                SlotClaim::Unneeded
+            };
+            return stay(
+                Outlook::idle(Reason::LedgerFailed, format!("cannot store the ledger: {cause}")).claiming(claim),
+            );
         }
     }
     if *context.means == Means::Evict {
         return written(context, reload, 0, actions);
     }
-    actions.write =
-        Some(Restart::Stamp { stamp: reload.stamp.clone(), causes: reload.causes.keys().cloned().collect() });
-    stay(reload, error, None)
+    // Just before a stamp that has waited, the suspects are looked at again (E13). Someone may have restarted them,
+    // or an earlier attempt may have landed, rolled the pods and been removed.
+    let has_waited = *facts.attempt != Attempt::Untried
+        || later(reload.started, RECENT) <= facts.now
+        || is_listed(context) && is_late;
+    if replaces_pods && has_waited && !context.holds_stamp(reload) {
+        let Some(pods) = context.current(since, actions) else { return still_unsent(context, reload, error) };
+        let are_replaced = !pods.has_running_stale_pod() && !pods.fresh.is_empty();
+        if are_replaced && *facts.attempt != Attempt::Untried {
+            return written(context, reload, facts.target.seen.version, actions);
+        }
+        if are_replaced || is_being_done_for_us(facts, reload) {
+            let progress = Progress::new(facts.now);
+            return Next::Enter(Phase::Rolling { version: facts.target.seen.version, progress });
+        }
+    }
+    let causes = reload.causes.keys().cloned().collect();
+    actions.restart = Some(Restart::Stamp { stamp: reload.stamp.clone(), causes });
+    still_unsent(context, reload, error)
 }
 
-fn stay(reload: &Reload, error: Option<String>, obstacle: Option<Status>) -> Next {
-    // Between two answers, and for whoever reads the ledger, the last one stands.
-    let last = |error: &str| match reload.trouble {
-        Some(Reason::JobRunning) => Status::new(Reason::JobRunning, error),
-        _ => write_failed(error),
+fn is_listed(context: TargetContext<'_, '_>) -> bool {
+    context.states.iter().all(|state| state.pods.is_some())
+}
+
+/// Whether the last list shows ready pods in the place of every suspect.
+fn has_been_done_for_us(context: TargetContext<'_, '_>) -> bool {
+    context.listed().is_some_and(|pods| pods.is_done() && !pods.fresh.is_empty())
+}
+
+/// Whether each member is rolling out a template that it got after this reload began.
+fn is_being_done_for_us(facts: &Facts<'_>, reload: &Reload) -> bool {
+    facts.members.iter().all(|member| {
+        let rollout = &member.workload.rollout;
+        let is_new =
+            member.template_change.is_some_and(|it| it.seen.at > reload.started && it.novelty == Novelty::NoPodHadIt);
+        is_new && rollout.is_under_way() && rollout.strategy.replaces_every_pod() && !rollout.is_aborted
+    })
+}
+
+/// Between two answers, and for a new leader, the last answer stands.
+fn still_unsent(context: TargetContext<'_, '_>, reload: &Reload, error: Option<String>) -> Next {
+    let facts = context.facts;
+    let mut outlook = match (&error, facts.attempt) {
+        (Some(error), Attempt::Failed { .. }) => write_failed(facts, error),
+        (Some(error), _) if reload.trouble == Some(Reason::JobRunning) => Outlook::idle(Reason::JobRunning, error),
+        (Some(error), _) => write_failed(facts, error),
+        (None, _) => unsent(reload),
     };
-    let status = obstacle.or(error.as_deref().map(last)).unwrap_or_else(|| unsent(reload));
-    Next::Stay(Phase::Stamping { error }, status)
+    // A stamp from the ledger claims no slot that this leader has not given it.
+    if facts.admission == Admission::Undecided && !context.may_be_rolling() {
+        outlook.claim = SlotClaim::Unneeded;
+    }
+    Next::Stay(Phase::Stamping { error }, outlook)
 }
 
 fn written(context: TargetContext<'_, '_>, reload: &Reload, version: u64, actions: &mut Actions) -> Next {
@@ -99,18 +161,24 @@ fn written(context: TargetContext<'_, '_>, reload: &Reload, version: u64, action
         Means::Patch(_) | Means::Variable(_) => Next::Enter(Phase::Rolling { version, progress }),
         Means::Evict => Next::Enter(Phase::Evicting { pods: None, progress }),
         Means::RunJob | Means::RecreateJob => {
-            Next::End(Some(format!("{}, and a new Job has started", changed(reload))))
+            Next::End(Ending::Done(format!("{}, and a new Job has started", changed(reload))))
         }
-        Means::Webhook | Means::Notify => Next::End(None),
+        Means::Webhook | Means::Notify => Next::End(Ending::HandedOver),
     }
 }
 
-pub(super) fn unsent(reload: &Reload) -> Status {
-    Status::new(Reason::Stamping, changed(reload))
+pub(super) fn unsent(reload: &Reload) -> Outlook {
+    Outlook::rolling(Reason::Stamping, changed(reload))
 }
 
-pub(super) fn write_failed(error: &str) -> Status {
-    Status::new(Reason::WriteFailed, format!("{error}; it is retried until it succeeds"))
+pub(super) fn write_failed(facts: &Facts<'_>, error: &str) -> Outlook {
+    let outlook = Outlook::rolling(Reason::WriteFailed, format!("{error}; it is retried until it succeeds"));
+    match facts.attempt {
+        Attempt::Failed { failures, retry, .. } if *failures > FAILURES_IN_DOUBT && *retry > facts.now => {
+            outlook.claiming(SlotClaim::Unneeded)
+        }
+        _ => outlook,
+    }
 }
 
 #[cfg(test)]
@@ -127,7 +195,9 @@ mod tests {
             ("and then goes through", "is refused; set db a=2; not refused; wait 1", "Stamped stamp"),
             ("a hold comes first", "is refused; set db a=2; not refused; annotate ~/hold=true; wait 1", "Hold"),
             ("a new leader finds it unsent", "is unstored; set db a=2; crash; not unstored", "Stamped stamp"),
-            ("and the pods replaced", "is unstored; set db a=2; wait 2; roll; crash; not unstored", "UpToDate"),
+            ("people restart them meanwhile", "is unstorable; set db a=2; wait 9; template 2 db; roll; wait 2; not unstorable", "UpToDate"),
+            ("and are still at it", "is unstorable; set db a=2; wait 9; template 2 db; start n1; not unstorable", "Stamped"),
+            ("and the pods replaced", "is unstored; set db a=2; wait 2; roll; wait 2; crash; not unstored", "UpToDate"),
         ]);
     }
 }

@@ -1,23 +1,49 @@
-//! From the members' changes to the target's one reload, and back where that was bound for another place.
+//! From the members' changes to the target's one reload, and from that reload back into their entries.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{brake, facts::Facts, workload::WorkloadState};
+use super::{
+    brake,
+    decision::{Actions, Ending, Step},
+    facts::Facts,
+    trial::ChangeId,
+    workload::WorkloadState,
+};
 use crate::{
     annotation::KeySet,
-    evidence::{Baseline, Before, PendingJudgement, PodSet, Suspects},
-    ledger::{Cause, Certainty, Change, DeliveringRollout, Entry, Phase, Reload},
-    model::{Digest, SourceRef},
+    evidence::{Baseline, Before, Listening, PendingJudgement, Suspects, canary},
+    ledger::{
+        Cause, Certainty, Change, ChangedSource, DeliveringRollout, Entry, MOST_RELOADS, PastReload, Phase,
+        PriorHealth, Reload, ReloadResult,
+    },
+    model::{Digest, Reason, SourceRef, Status},
+    resolve::Means,
 };
 
 fn place(facts: &Facts<'_>) -> String {
     format!("{} {}", facts.key.object.short(), facts.key.path)
 }
 
-/// The newest, as a crash between two shards can leave the members with several.
+/// A stamp's place, together with the owner that may be why it does not stay. A new mapping changes either.
+fn reverting_place(facts: &Facts<'_>) -> Box<str> {
+    let owner = facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref());
+    format!("{} {}", place(facts), owner.map(|owner| owner.short()).unwrap_or_default()).into()
+}
+
+/// Whether an earlier reload has had to evict because its stamp was reverted, so that a stamp is not worth a try.
+pub(super) fn is_known_to_revert(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> bool {
+    let is_stamped = matches!(facts.means, Ok(Means::Patch(_) | Means::Variable(_)));
+    let still_evicts = is_stamped && facts.members.iter().all(|member| member.plan.evicts_on_revert);
+    for state in states.iter_mut().filter(|state| !state.member.plan.policy.is_provisional) {
+        state.entry.reverted_at.take_if(|place| !still_evicts || *place != reverting_place(facts));
+    }
+    states.iter().any(|state| state.entry.reverted_at.is_some())
+}
+
+/// The reload under way. One that was bound for another place becomes a change again. The newest counts, as a crash between two shards can leave the members with several.
 pub(super) fn shared_reload(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> Option<Reload> {
     let place = place(facts);
     for state in states.iter_mut() {
@@ -28,28 +54,116 @@ pub(super) fn shared_reload(facts: &Facts<'_>, states: &mut [WorkloadState<'_>])
     states.iter().filter_map(|state| state.entry.reload.as_deref()).max_by_key(|reload| reload.started).cloned()
 }
 
-/// It takes over whatever an `earlier` one has left to do.
+/// Makes a reload of the members' changes. It takes over whatever an `earlier` one has left to do.
 pub(super) fn begin(
     facts: &Facts<'_>,
     states: &mut [WorkloadState<'_>],
     earlier: Option<Reload>,
     stamp: Value,
 ) -> Reload {
-    let (mut causes, mut failed_on): (BTreeMap<SourceRef, Option<Digest>>, Vec<Digest>) =
-        earlier.map(|earlier| (earlier.causes, earlier.failed_on)).unwrap_or_default();
     let changed = states.iter().filter_map(|state| state.entry.stale_since()).min().unwrap_or(facts.now);
-    for WorkloadState { member, entry, .. } in states {
+    let mut causes: BTreeMap<SourceRef, Option<Digest>> =
+        earlier.as_ref().map(|it| it.causes.clone()).unwrap_or_default();
+    let mut summaries: BTreeMap<SourceRef, ChangedSource> = BTreeMap::new();
+    for state in states.iter_mut() {
         if facts.settings.brake_reloads > 0 {
-            brake::count(entry, member, facts.now);
+            brake::count(&mut state.entry, state.member, facts.now);
         }
-        for (source, cause) in entry.change.take().into_iter().flat_map(|change| change.causes) {
-            causes.insert(source.clone(), member.content(&source).map(|content| content.fingerprint));
-            add(&mut entry.suspects, cause.suspects);
+        if let Some(earlier) = &earlier {
+            remember(&mut state.entry, earlier, unfinished_result(earlier));
+        }
+        for (source, cause) in state.entry.change.take().into_iter().flat_map(|change| change.causes) {
+            causes.insert(source.clone(), Some(state.fingerprint(&source)));
+            add(&mut state.entry.suspects, cause.suspects);
+            summaries.insert(source, cause.summary);
         }
     }
+    let mut failed_on = earlier.as_ref().map(|earlier| earlier.failed_on.clone()).unwrap_or_default();
     failed_on.retain(|change| causes.values().any(|current| *current == Some(*change)));
-    let (started, phase) = (facts.now, Phase::Stamping { error: None });
-    Reload { stamp, place: place(facts), causes, failed_on, changed, started, repeated: false, phase, trouble: None }
+    // The pods that an earlier reload has started, or crashed, do not make the target unwell.
+    let health = match earlier.map(|earlier| (earlier.health, earlier.failed_on.is_empty())) {
+        Some((PriorHealth::HasCrashed, _)) if !failed_on.is_empty() => PriorHealth::HasCrashed,
+        Some((PriorHealth::HasCrashed, _) | (PriorHealth::WasHealthy, true)) => PriorHealth::WasHealthy,
+        _ if facts.members.iter().all(|member| canary::is_healthy(member.workload)) => PriorHealth::WasHealthy,
+        _ => PriorHealth::WasUnwell,
+    };
+    Reload {
+        stamp,
+        place: place(facts),
+        causes,
+        failed_on,
+        changed,
+        started: facts.now,
+        repeated: false,
+        phase: Phase::Stamping { error: None },
+        trouble: None,
+        health,
+        summary: PastReload::new(facts.now, summaries.into_values()),
+    }
+}
+
+/// Gives each member its copy of a reload that goes on.
+pub(super) fn keep(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], mut reload: Reload) {
+    reload.summary.pods = reload.summary.pods.max(suspects(states));
+    let has_turned_to_evicting =
+        matches!(reload.phase, Phase::Evicting { .. }) && reload.trouble == Some(Reason::StampRemoved);
+    for state in states {
+        state.entry.reload = Some(reload.clone().into());
+        if has_turned_to_evicting {
+            state.entry.reverted_at = Some(reverting_place(facts));
+        }
+    }
+}
+
+/// Clears what a reload leaves behind. Gives its changes, if it has shown that they work.
+pub(super) fn end(
+    facts: &Facts<'_>,
+    means: &Means,
+    states: &mut [WorkloadState<'_>],
+    mut reload: Reload,
+    ending: Ending,
+    actions: &mut Actions,
+) -> Vec<ChangeId> {
+    let has_new_pods = states.iter().any(|state| !state.listed_pods().is_empty());
+    // A quick rollout may have replaced every suspect before the first list.
+    if reload.summary.pods == 0 {
+        reload.summary.pods = states.iter().map(|state| state.listed_pods().len() as u32).sum();
+    }
+    for WorkloadState { member, entry, .. } in states {
+        (entry.reload, entry.suspects) = (None, Vec::new());
+        let may_write_sources = member.workload.replicas != Some(0) && *means != Means::Webhook;
+        entry.self_writes.retain(|_, series| may_write_sources || series.listening != Listening::DuringReload);
+        for series in entry.self_writes.values_mut() {
+            series.reload_ended(facts.now);
+        }
+        if !matches!(ending, Ending::Unneeded) {
+            remember(entry, &reload, ReloadResult::Done);
+        }
+    }
+    if let Ending::Done(message) = ending {
+        let took = facts.now.duration_since(reload.changed).unsigned_abs();
+        actions.report(Step::Done(took), &reload, Status::new(Reason::UpToDate, message));
+    }
+    let changes = reload.causes.into_iter().filter_map(|(source, fingerprint)| Some((source, fingerprint?)));
+    changes.filter(|_| has_new_pods).collect()
+}
+
+fn suspects(states: &[WorkloadState<'_>]) -> u32 {
+    let of =
+        |state: &WorkloadState<'_>| state.listed_pods().iter().filter(|pod| state.is_suspect_of_reload(pod)).count();
+    states.iter().map(of).sum::<usize>().try_into().unwrap_or(u32::MAX)
+}
+
+fn unfinished_result(reload: &Reload) -> ReloadResult {
+    match reload.result() {
+        ReloadResult::UnderWay => ReloadResult::Superseded,
+        result => result,
+    }
+}
+
+fn remember(entry: &mut Entry, reload: &Reload, result: ReloadResult) {
+    let latest = PastReload { result, ..reload.summary.clone() };
+    entry.history = [latest].into_iter().chain(std::mem::take(&mut entry.history)).take(MOST_RELOADS).collect();
 }
 
 /// A plain write touches every pod that an earlier one did, so the list stays short even if no pods can be listed.
@@ -57,24 +171,14 @@ fn add(all: &mut Vec<Suspects>, new: Suspects) {
     if let Suspects::Unlisted(judgement) = &new
         && judgement.is_plain()
     {
-        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if old.date.is_some() && old.date <= judgement.date));
+        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if old.date.is_some() && old.date <= judgement.date && (old.date_clears || !judgement.date_clears)));
     }
     all.push(new);
 }
 
 fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
-    let unknown = || {
-        Suspects::Unlisted(
-            PendingJudgement {
-                date: None,
-                only_users_of: None,
-                among: PodSet::all(),
-                is_creation: false,
-                undoes: None,
-            }
-            .into(),
-        )
-    };
+    remember(entry, reload, unfinished_result(reload));
+    let unknown = || Suspects::Unlisted(PendingJudgement::undated().into());
     let suspects = match &std::mem::take(&mut entry.suspects)[..] {
         [] => return,
         [only] => only.clone(),
@@ -88,6 +192,7 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
     let was_released = is_aborted && change.causes.is_empty() && !matches!(reload.phase, Phase::Stamping { .. });
     change.delivery = was_released.then_some(DeliveringRollout { at: reload.started, new_template: None });
     for source in reload.causes.keys() {
+        let summary = reload.summary.sources.iter().find(|summary| summary.source == *source);
         let cause = Cause {
             certainty: Certainty::Doubtful,
             keys: KeySet::all(),
@@ -95,6 +200,8 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
             before: None,
             baseline: Baseline::Unlisted(Before::default()),
             suspects: if change.causes.contains_key(source) { unknown() } else { suspects.clone() },
+            is_delivered: false,
+            summary: summary.cloned().unwrap_or_else(|| ChangedSource::named(source)),
         };
         change.causes.insert(source.clone(), cause);
     }

@@ -12,7 +12,10 @@ use super::*;
 use crate::{
     evidence::Before,
     index::{
-        Content, Deploy, Holder, Index, Pod, Role, RolloutPhase, Start, Template, WatchEvent, WatchId, namespace_kind,
+        Container, ContainerFailure, Content, Deploy, FailureKind, Index, Pod, Role, RolloutPhase, Start, Template,
+        WatchEvent, WatchId,
+        holders::{self, SoleHolder},
+        namespace_kind,
     },
     ledger::{Entry, Record},
     mapping::Catalog,
@@ -26,7 +29,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
 const STAMP: &str = "operator-reloader.io/stamp";
 
 /// What may follow `is` and `not`.
-const CONDITIONS: [&str; 13] = [
+const CONDITIONS: [&str; 17] = [
     "down",
     "deploying",
     "helm",
@@ -40,6 +43,10 @@ const CONDITIONS: [&str; 13] = [
     "unstored",
     "queued",
     "overstaying",
+    "gap",
+    "behind-a-canary",
+    "halted",
+    "injecting",
 ];
 
 struct Story {
@@ -56,6 +63,8 @@ struct Story {
     neighbour: Option<Record>,
     snapshot: Option<Snapshot>,
     attempt: Attempt,
+    survey: Option<Survey>,
+    participation: Participation,
     /// What the steps `is …` have said.
     troubles: Vec<String>,
     deploy_writes: DeployWrites,
@@ -64,7 +73,7 @@ struct Story {
 }
 
 /// Each case is a name, its steps and its outcome. A step that starts with `--` is a flag. An outcome may end in
-/// `: text`, which the last message must contain.
+/// `: text`, which the last message, or the target's standing in a trial, must contain.
 #[track_caller]
 pub fn check(states: &[(&str, &str, &str)]) {
     let wrong = states.iter().filter_map(|(name, steps, expected)| {
@@ -75,6 +84,7 @@ pub fn check(states: &[(&str, &str, &str)]) {
             story.settle();
         }
         let Status { reason, message } = story.status;
+        let message = format!("{message} {:?}", story.participation.standings);
         let found = [reason.to_string()].into_iter().chain(story.writes).collect::<Vec<_>>().join(" ");
         let (expected, text) = expected.split_once(": ").unwrap_or((expected, ""));
         (found != expected || !message.contains(text)).then(|| format!("{name}: {found}: {message}"))
@@ -96,7 +106,7 @@ impl Story {
             version: 1,
             web: json!({
                 "metadata": {"name": "web", "namespace": "shop", "annotations": {"reloader.stakater.com/auto": "true"}},
-                "spec": {"replicas": 2, "template": {"spec": {"containers": [container]}}},
+                "spec": {"replicas": 2, "selector": {"app": "web"}, "template": {"spec": {"containers": [container]}}},
             }),
             secrets: BTreeMap::new(),
             pods: Vec::new(),
@@ -104,6 +114,8 @@ impl Story {
             neighbour: None,
             snapshot: None,
             attempt: Attempt::Unknown,
+            survey: None,
+            participation: Participation::default(),
             troubles: vec!["down".into()],
             deploy_writes: DeployWrites::default(),
             status: Status::current(),
@@ -148,7 +160,10 @@ impl Story {
     fn edit_secret(&mut self, name: &str, patch: Value) {
         let (now, arrival) = (
             self.second(),
-            Arrival { before: Before { version: self.version, date: None }, is_live: !self.is("down") },
+            Arrival {
+                before: Before { version: self.version, date: None },
+                seen: (!self.is("down")).then_some(self.now),
+            },
         );
         let metadata =
             json!({"name": name, "namespace": "shop", "uid": self.version.to_string(), "creationTimestamp": now});
@@ -180,7 +195,12 @@ impl Story {
     }
 
     fn add_pod(&mut self, name: &str, start: Start) {
-        let template = &self.web["spec"]["template"];
+        let mut template = self.web["spec"]["template"].clone();
+        if self.is("injecting") {
+            let sidecar = json!({"envFrom": [{"secretRef": {"name": "env"}}], "volumeMounts": [{"name": "v"}]});
+            template["spec"]["containers"].as_array_mut().unwrap().push(sidecar);
+            template["spec"]["volumes"] = json!([{"name": "v", "secret": {"secretName": "file"}}]);
+        }
         self.version += 1;
         self.pods.push(Pod {
             name: name.into(),
@@ -188,10 +208,11 @@ impl Story {
             version: self.version,
             created: self.second(),
             node: Some("node".into()),
-            ready: matches!(start, Start::Running(_)),
+            ready: start == Start::Running,
+            containers: [Container::new(Some(self.second()), 0)].into(),
             controlled: true,
             stamps: template["metadata"]["annotations"][STAMP].as_str().map(Into::into).into_iter().collect(),
-            uses: Template::read(template, &self.settings.keys).uses.into(),
+            uses: Template::read(&template, &self.settings.keys).uses.into(),
             start,
             ..Pod::default()
         });
@@ -199,7 +220,7 @@ impl Story {
 
     fn step(&mut self, words: &[&str]) {
         self.now += Duration::from_millis(1);
-        let (running, pair) = (Start::Running(Some(self.second())), |text: &'_ str| {
+        let (running, pair) = (Start::Running, |text: &'_ str| {
             text.split_once('=')
                 .map_or(json!({text: null}), |(key, value)| json!({key.replace("~/", "operator-reloader.io/"): value}))
         });
@@ -208,7 +229,8 @@ impl Story {
             ["is", trouble] if !self.is(trouble) => self.troubles.push(trouble.into()),
             ["not", trouble] if self.is(trouble) => self.troubles.retain(|its| its != trouble),
             ["share"] => self.neighbour = self.entry.as_ref().map(|entry| entry.records[0].clone()),
-            ["crash"] => (self.attempt, self.snapshot) = Default::default(),
+            ["crash"] => (self.attempt, self.snapshot, self.survey) = Default::default(),
+            ["forget"] => (self.entry, self.snapshot, self.survey) = Default::default(),
             ["set", name, data] => self.edit_secret(name, json!({"data": pair(data)})),
             ["mark", name, annotation] => {
                 self.edit_secret(name, json!({"metadata": {"annotations": pair(annotation)}}))
@@ -258,7 +280,15 @@ impl Story {
                     ("gone", Some(_)) => self.pods.retain(|pod| *pod.name != *name),
                     ("unready", Some(pod)) => pod.ready = false,
                     ("ending", Some(pod)) => pod.terminating = true,
-                    ("restart", Some(pod)) => (pod.restarts, pod.version) = (pod.restarts + 1, self.version),
+                    ("restart", Some(pod)) => {
+                        (pod.containers[0].restarts, pod.version) = (pod.containers[0].restarts + 1, self.version)
+                    }
+                    ("crashing", Some(pod)) => {
+                        let failure =
+                            ContainerFailure { container: "app".into(), kind: FailureKind::CrashLoop { exit_code: 3 } };
+                        (pod.ready, pod.failure) = (false, Some(failure.into()));
+                    }
+                    ("ready", Some(pod)) => (pod.ready, pod.failure, pod.start) = (true, None, running),
                     _ => panic!("no step is {words:?}"),
                 }
                 self.report(None);
@@ -270,7 +300,8 @@ impl Story {
     fn settle(&mut self) {
         for _ in (0..20).take_while(|_| !self.troubles.contains(&"down".into())).collect::<Vec<_>>() {
             self.now += Duration::from_micros(1);
-            let Decision { mut entries, status, actions, .. } = self.decide();
+            let Decision { mut entries, status, actions, survey, participation, .. } = self.decide();
+            (self.survey, self.participation) = (survey, participation);
             let stamp = |entry: &Option<Entry>| Some(entry.as_ref()?.reload.as_ref()?.stamp.clone());
             let before = std::mem::replace(&mut self.entry, entries.pop());
             let has_new_stamp = stamp(&self.entry).is_some_and(|new| Some(new) != stamp(&before));
@@ -278,14 +309,14 @@ impl Story {
             self.snapshot.take_if(|_| !actions.outdated.is_empty());
             if has_new_stamp {
                 self.attempt = Attempt::Untried;
-            } else if let Some(write) = actions.write {
+            } else if let Some(write) = actions.restart {
                 self.write(write);
             } else if actions.listings.values().any(|since| *since <= self.now) && !self.is("unlistable") {
-                let holder = |pod: &Pod| Holder { node: "node".into(), name: Digest::of(&pod.name), id: pod.id() };
-                let holders = [("Secret/db".parse().unwrap(), self.pods.iter().map(holder).collect())].into();
+                let holder = |pod: &Pod| ("node", SoleHolder { seat: Digest::of(&pod.name), occupant: pod.id() });
+                let holders = [("Secret/db".parse().unwrap(), holders::nodes(self.pods.iter().map(holder)))].into();
                 self.snapshot =
                     Some(Snapshot { asked: self.now, answered: self.now, pods: self.pods.clone(), holders });
-            } else if actions.wake.is_none_or(|wake| wake > self.now) {
+            } else if actions.to_resolve.is_empty() && actions.wake.is_none_or(|wake| wake > self.now) {
                 return;
             }
         }
@@ -295,7 +326,8 @@ impl Story {
     fn write(&mut self, write: Restart) {
         if self.is("refused") {
             let retry = self.now + Duration::from_secs(1);
-            return self.attempt = Attempt::Failed { at: self.now, retry, error: "denied".into(), failures: 1 };
+            return self.attempt =
+                Attempt::Failed { at: self.now, retry, error: "denied".into(), failures: 1, is_by_budget: false };
         }
         match write {
             Restart::Stamp { stamp, .. } => {
@@ -312,14 +344,17 @@ impl Story {
     }
 
     fn decide(&self) -> Decision {
-        let (settings, policies, entry) = (&self.settings, &Policies::default(), self.entry.as_ref());
+        let policies = &Policies { rules: Vec::new(), gap: self.is("gap").then(|| "a policy is mistyped".into()) };
+        let (settings, entry) = (&self.settings, self.entry.as_ref());
+        let injected = entry.map_or(&[][..], |entry| &entry.injected);
         let cluster = Cluster { index: &self.index, catalog: &CATALOG, policies, settings, now: self.now };
         let object = self.index.object(&key()).unwrap();
         let workload = object.workload.as_deref().unwrap();
         let earlier =
             entry.filter(|_| workload.rollout.phase == RolloutPhase::UnderWay).into_iter().flat_map(|it| &it.records);
         let uses = earlier.filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
-        let Outcome::Planned(plan) = resolve(&cluster, object, &Past { uses, annotations: &[] }).outcome else {
+        let Outcome::Planned(plan) = resolve(&cluster, object, &Past { uses, injected, annotations: &[] }).outcome
+        else {
             panic!("no plan")
         };
         let read = |name: &str| Content::read(self.secrets.get(name)?.0.to_string().as_bytes(), &Key::new(b"key"));
@@ -346,6 +381,7 @@ impl Story {
             object,
             workload,
             plan: &plan,
+            template: &crate::resolve::template(&cluster, workload).unwrap().uses,
             entry,
             sources: sources.collect(),
             blind: Vec::new(),
@@ -360,7 +396,15 @@ impl Story {
             pods: self.snapshot.as_ref(),
             pods_error: self.is("unlistable").then_some("forbidden"),
         };
+        let gate = |changes: &[ChangeId], has_canaries: bool| match changes.first().filter(|_| has_canaries) {
+            Some((source, _)) if self.is("halted") => Some(Gate::Halted { source: source.clone(), failures: 2 }),
+            Some(_) if self.is("behind-a-canary") => Some(Gate::Canary(None)),
+            _ => None,
+        };
         decide(&Facts {
+            gate: &gate,
+            is_canary: false,
+            survey: self.survey,
             now: self.now,
             settings: &settings.reloads,
             key: &plan.target,

@@ -1,6 +1,6 @@
 //! A target's pods, sorted by what a reload has left to do.
 
-use std::{collections::BTreeSet, ops::Deref};
+use std::ops::Deref;
 
 use jiff::Timestamp;
 
@@ -8,7 +8,7 @@ use super::workload::WorkloadState;
 use crate::{
     evidence::{PodCounts, Progress, obstacle_of},
     index::Pod,
-    model::{ObjectKey, Reason, SourceRef, Status, listed},
+    model::{ObjectKey, Reason, Status},
 };
 
 #[derive(Default)]
@@ -40,8 +40,19 @@ impl<'a> TargetPods<'a> {
         Some(pods)
     }
 
-    pub fn advance(&self, progress: Progress) -> Progress {
+    /// Takes in what this list shows.
+    pub fn progress(&self, progress: Progress) -> Progress {
         progress.after(self.stale.len(), self.ready, if self.changed > progress.at { self.changed } else { self.asked })
+    }
+
+    /// For a new pod that crashes again and again, or cannot be configured. `what_changed` opens the message.
+    pub fn failing(&self, what_changed: &str) -> Option<Status> {
+        let (pod, failure) = self.failure().filter(|(_, failure)| failure.is_lasting())?;
+        let remedy = "read its log, then correct the source or put the old value back";
+        Some(Status::new(
+            Reason::PodsFailing,
+            format!("{what_changed}, and the new pod {} fails: {failure}; {remedy}", pod.name),
+        ))
     }
 
     /// Names the pod that blocks, and the remedy. `otherwise` is for stale pods that nothing holds up.
@@ -67,24 +78,4 @@ impl<'a> TargetPods<'a> {
         };
         Status::new(reason, format!("after {timeout} without progress, {}; {hint}", self.outstanding()))
     }
-}
-
-/// E6. Such pods are never stamped for or evicted, since their successors would get the same data.
-pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
-    let (mut sources, mut nodes): (BTreeSet<&SourceRef>, BTreeSet<&str>) = Default::default();
-    for state in states {
-        for pod in state.listed_pods() {
-            for source in state.unproven_by(pod) {
-                sources.insert(source);
-                nodes.extend(pod.node.as_deref());
-            }
-        }
-    }
-    let (sources, nodes) = (listed(sources), listed(nodes));
-    let message = format!(
-        "{sources} was immutable and has been recreated, and the kubelet on {nodes} serves the old data while any pod \
-         there refers to it; give the source a new name, or stop all such pods there at once, by scaling to zero or \
-         draining the node"
-    );
-    (!nodes.is_empty()).then(|| Status::new(Reason::NodeCache, message))
 }

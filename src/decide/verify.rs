@@ -1,64 +1,132 @@
-//! What the phases after the stamp share: only the pods can end a reload, and only a lack of progress stalls it.
+//! What the phases after the stamp share: only the pods can end a reload, and only they can stall it.
+
+use std::ops::ControlFlow;
 
 use super::{
     context::{TargetContext, changed},
-    decision::{Actions, Next},
-    target_pods::{TargetPods, unproven},
+    decision::{Actions, Ending, Next, Outlook, SlotClaim, Step},
+    facts::Facts,
+    rest,
+    target_pods::TargetPods,
 };
 use crate::{
     evidence::Progress,
-    ledger::Reload,
-    model::{Reason, State, Status, show_duration},
+    ledger::{Phase, PriorHealth, Reload},
+    model::{Reason, State, Status, later, show_duration},
 };
 
-/// The pods, while the reload has some left to replace or wait for. Otherwise what comes next.
+/// Continues with the pods while the reload has some left to replace or wait for. Otherwise gives what comes next.
+/// `reason` is what the phase shows while all goes well.
 pub(super) fn unfinished<'a>(
     context: TargetContext<'_, 'a>,
     reload: &Reload,
     reason: Reason,
     actions: &mut Actions,
-) -> Result<TargetPods<'a>, Next> {
-    let stay = |status| Next::Stay(reload.phase.clone(), status);
+) -> ControlFlow<Next, TargetPods<'a>> {
+    let stay = |outlook| Next::Stay(reload.phase.clone(), outlook);
     let Some(pods) = context.followed(reload, actions) else {
-        return Err(stay(Status::new(
-            reload.trouble.unwrap_or(reason),
-            format!("{}; asking the pods", changed(reload)),
-        )));
+        return ControlFlow::Break(stay(as_before(reload, reason, format!("{}; asking the pods", changed(reload)))));
     };
     if !pods.is_done() {
-        return Ok(pods);
+        return ControlFlow::Continue(pods);
     }
-    Err(unproven(context.states)
-        .map_or_else(|| Next::End(Some(format!("{}, and no stale pod is left", changed(reload)))), stay))
+    ControlFlow::Break(match rest::unproven(context.states) {
+        Some(status) => stay(status.into()),
+        None => Next::End(Ending::Done(format!("{}, and no stale pod is left", changed(reload)))),
+    })
 }
 
-/// Time spent held does not count towards a stall, unless a disruption budget holds it: that may never end.
-pub(super) fn advance(
+/// For a step that shows nothing new: the reload keeps its trouble, or else its slot.
+pub(super) fn as_before(reload: &Reload, reason: Reason, message: String) -> Outlook {
+    match reload.trouble {
+        // The next eviction may go through at any moment.
+        Some(trouble @ (Reason::DisruptionBudget | Reason::WriteFailed)) => Outlook::rolling(trouble, message),
+        Some(Reason::Queued) => Outlook::idle(Reason::Queued, message).claiming(SlotClaim::Wanted),
+        Some(trouble) => Outlook::idle(trouble, message),
+        None if reload.phase == Phase::Reverted => Outlook::idle(reason, message),
+        None => Outlook::rolling(reason, message),
+    }
+}
+
+/// Gives `outlook`, unless a new pod keeps failing, or a list from after the deadline shows no progress (E8). Either
+/// frees the slot. `hint` is for stale pods that nothing seems to hold up.
+pub(super) fn unless_stalled(
     context: TargetContext<'_, '_>,
     reload: &Reload,
     pods: &TargetPods<'_>,
     progress: Progress,
-) -> Progress {
-    let progress = pods.advance(progress);
-    let was_held =
-        reload.trouble.is_some_and(|reason| reason.state() == State::Held && reason != Reason::DisruptionBudget);
-    if was_held { Progress { at: context.facts.now, ..progress } } else { progress }
-}
-
-/// `status`, unless a list from after the deadline shows no progress (E8). `hint` is for pods that nothing holds up.
-pub(super) fn unless_stalled(
-    context: TargetContext<'_, '_>,
-    pods: &TargetPods<'_>,
-    progress: Progress,
-    status: Status,
+    outlook: Outlook,
     hint: &str,
     actions: &mut Actions,
-) -> Status {
+) -> Outlook {
+    if let Some(status) = pods.failing(&changed(reload)) {
+        return status.into();
+    }
     let deadline = context.deadline(progress.at);
     if context.facts.now < deadline {
         actions.wake_at(deadline);
-        return status;
+        return outlook;
     }
     let unlisted = context.states.iter().filter(|state| state.pods_since(deadline, actions).is_none()).count();
-    if unlisted > 0 { status } else { pods.stalled(&show_duration(context.facts.settings.rollout_timeout), hint) }
+    if unlisted > 0 {
+        outlook
+    } else {
+        pods.stalled(&show_duration(context.facts.settings.rollout_timeout), hint).into()
+    }
+}
+
+/// Reports a stall or a revert once, and keeps in the reload what a new leader must know of it.
+pub(super) fn note_trouble(reload: &mut Reload, status: &Status, actions: &mut Actions) {
+    let state = status.reason.state();
+    let step = match state {
+        State::Stalled => Some(Step::Stalled),
+        State::Reverted => Some(Step::Reverted),
+        _ => None,
+    };
+    if let Some(step) = step.filter(|_| reload.trouble.map(Reason::state) != Some(state)) {
+        actions.report(step, reload, status.clone());
+    }
+    // A node's cache says nothing against the new data. Nor does a failure that an earlier change explains.
+    if state == State::Stalled && status.reason != Reason::NodeCache && reload.failed_on.is_empty() {
+        reload.failed_on = reload.causes.values().flatten().copied().collect();
+    }
+    if status.reason == Reason::PodsFailing && reload.health == PriorHealth::WasHealthy {
+        reload.health = PriorHealth::HasCrashed;
+    }
+    // A refused stamp is kept in its phase instead.
+    let is_eviction_refused = status.reason == Reason::WriteFailed && matches!(reload.phase, Phase::Evicting { .. });
+    reload.trouble = (step.is_some() || state == State::Held || is_eviction_refused).then_some(status.reason);
+}
+
+/// Why the lists that this decision has asked for do not come.
+pub(super) fn pods_unreadable(facts: &Facts<'_>, actions: &Actions) -> Option<Status> {
+    let error = actions.listings.keys().find_map(|position| facts.members[*position].pods_error)?;
+    Some(Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}")))
+}
+
+/// An outlook that claims that things are moving gives way to a failure to list the pods.
+pub(super) fn unless_unlistable(
+    facts: &Facts<'_>,
+    outlook: Outlook,
+    reload: Option<&Reload>,
+    actions: &mut Actions,
+) -> Outlook {
+    let is_moving = outlook.status.reason == Reason::Due || outlook.status.reason.state() == State::Rolling;
+    match pods_unreadable(facts, actions).filter(|_| is_moving) {
+        Some(status) => {
+            let claim = reload.map_or(SlotClaim::Unneeded, |reload| until_it_would_stall(facts, reload, actions));
+            Outlook { status, claim: claim.min(outlook.claim) }
+        }
+        None => outlook,
+    }
+}
+
+/// A reload that cannot be seen to stall keeps its slot only until it would have.
+pub(super) fn until_it_would_stall(facts: &Facts<'_>, reload: &Reload, actions: &mut Actions) -> SlotClaim {
+    let deadline = later(reload.progressed(), facts.settings.rollout_timeout);
+    if deadline <= facts.now {
+        return SlotClaim::Unneeded;
+    }
+    actions.wake_at(deadline);
+    SlotClaim::Taken
 }

@@ -1,108 +1,167 @@
-//! A change that waits: for quiet, for a rollout that delivers it, for a hold to end, or for its pods to be listed
-//! (rules 2, 6, 8, 12, 14 and 15).
+//! A change that waits: for quiet, for a rollout that delivers it, for a hold to end, for its turn, or for its pods to
+//! be listed (rules 2, 6, 8, 12, 14 and 15).
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{
     brake,
-    context::TargetContext,
-    decision::Actions,
-    holds, releases,
+    context::{TargetContext, details},
+    decision::{Actions, Outlook},
+    holds,
+    polling::RECENT,
+    releases,
     target_pods::TargetPods,
-    workload::{RECENT, WorkloadState},
+    trial::{self, Approach},
+    workload::WorkloadState,
 };
 use crate::{
     ledger::{Certainty, Change},
-    model::{Reason, Status, later, show_duration},
+    model::{Reason, later, listed, show_duration},
     resolve::Means,
 };
 
 /// A change waits for quiet, but no longer than this many delays.
 const MOST_DELAYS: u32 = 5;
+/// How long an operator is given to delete the next pod of a workload that replaces none by itself.
+const OPERATORS_TURN: Duration = Duration::from_secs(30);
 
 pub(super) enum Waiting {
     Nothing,
-    For(Status),
+    For(Outlook, Approach),
     Over,
 }
 
+/// The members that have a change.
 type Changed<'s, 'a> = [(&'s WorkloadState<'a>, &'s Change)];
 
 pub(super) fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting {
+    let facts = context.facts;
     let changed: Vec<(&WorkloadState<'_>, &Change)> =
         context.states.iter().filter_map(|state| Some((state, state.entry.change.as_deref()?))).collect();
     if changed.is_empty() {
         return Waiting::Nothing;
     }
-    if let Some(status) = delay(context, &changed, actions) {
+    if let Some((due, reason)) = delay(context, &changed) {
         // The sooner the suspects are fixed, the fewer they are.
-        changed.iter().for_each(|(state, _)| _ = state.pods_since(Timestamp::MIN, actions));
-        return Waiting::For(status);
+        for (state, _) in &changed {
+            state.pods_since(Timestamp::MIN, actions);
+        }
+        actions.wake_at(due);
+        let outlook = Outlook::idle(reason, format!("gathering further changes until {due:.0}"));
+        return Waiting::For(outlook, Approach::DueAt(due));
     }
-    if let Some(status) = being_delivered(context, &changed, actions) {
-        return Waiting::For(status);
+    let mut approach = Approach::DueAt(Timestamp::MAX);
+    if let Some(outlook) = being_delivered(context, &changed, actions) {
+        return Waiting::For(outlook, approach);
     }
-    let hold = holds::on_starting(context.facts)
-        .or_else(|| releases::hold(context))
-        .or_else(|| brake::hold(context))
-        .or_else(|| holds::not_admitted(context.facts))
-        .or_else(|| context.facts.has_had_its_turn.then(|| holds::queued(context.facts)));
+    let mut hold = holds::on_starting(facts).or_else(|| releases::hold(context)).or_else(|| brake::hold(context));
+    if hold.is_none() {
+        // The trial comes before the cap, so that a target which waits for a canary takes no slot.
+        let gate = trial::gate_of_change(context);
+        hold = gate.as_ref().map(trial::Gate::hold).or_else(|| holds::not_admitted(facts));
+        hold = hold.or_else(|| facts.has_had_its_turn.then(|| holds::queued(facts)));
+        // A target that cannot start for want of a list would keep the others waiting, if it were chosen.
+        if gate.is_some() || facts.members.iter().all(|member| member.pods_error.is_none()) {
+            approach = Approach::Arrived(gate);
+        }
+    }
     if let Some(hold) = hold {
-        changed.iter().for_each(|(state, _)| state.follow_events(actions));
-        return Waiting::For(hold.wait(actions));
+        for (state, _) in &changed {
+            state.follow_events(actions);
+        }
+        return Waiting::For(hold.wait(actions), approach);
     }
-    match !context.facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
-        true => Waiting::Over,
-        false => Waiting::For(Status::new(Reason::Due, "about to reload")),
+    if !facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
+        return Waiting::Over;
     }
+    // It keeps the slot that it was given while it asks the pods once more.
+    Waiting::For(Outlook::rolling(Reason::Due, "about to reload"), approach)
 }
 
-fn delay(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
+/// Until when further changes are gathered, unless that time has passed.
+fn delay(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>) -> Option<(Timestamp, Reason)> {
     let policies = || context.facts.members.iter().map(|member| &member.plan.policy);
     let (delay, pause) = (policies().map(|it| it.delay).max()?, policies().map(|it| it.pause_period).max()?);
     let first = changed.iter().map(|(_, change)| change.first).min()?;
     let last = changed.iter().map(|(_, change)| change.last).max()?;
     let quiet = later(last, delay).min(later(first, delay.saturating_mul(MOST_DELAYS)));
-    let (due, reason) = (quiet, Reason::Delay).max((later(first, pause), Reason::PausePeriod));
-    (due > context.facts.now).then(|| {
-        actions.wake_at(due);
-        Status::new(reason, format!("gathering further changes until {due:.0}"))
-    })
+    Some((quiet, Reason::Delay).max((later(first, pause), Reason::PausePeriod)))
+        .filter(|(due, _)| *due > context.facts.now)
 }
 
-/// A stamp would add nothing while every stale pod is on its way out anyway.
-fn being_delivered(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> Option<Status> {
+/// A restart would add nothing while every stale pod has gone, or is on its way out anyway.
+fn being_delivered(
+    context: TargetContext<'_, '_>,
+    changed: &Changed<'_, '_>,
+    actions: &mut Actions,
+) -> Option<Outlook> {
     let (now, timeout) = (context.facts.now, context.facts.settings.rollout_timeout);
     let mut deadline = Timestamp::MAX;
     for (state, change) in changed {
-        let mut suspects = state.listed_pods().iter().filter(|pod| state.is_suspect_of_change(pod)).peekable();
-        let are_terminating = suspects.peek().is_some() && suspects.all(|pod| pod.terminating);
-        let are_outdated = state.causes().all(|(source, cause)| {
-            state.member.source(source).is_some_and(|(candidate, _)| candidate.is_only_earlier(&cause.keys))
-        });
-        let ends =
-            context.deadline(change.delivery.map_or(change.last, |delivery| delivery.at).max(change.progress.at));
-        let rollout = &state.member.workload.rollout;
-        let is_carried = change.delivery.is_some() && rollout.is_under_way() && !rollout.is_aborted;
-        if !(are_terminating || are_outdated || is_carried && ends > now && state.member.plan.paused.is_none()) {
+        let last_progress = change.delivery.map_or(change.last, |delivery| delivery.at).max(change.progress.at);
+        if !is_delivered_by_another(context, state, change, last_progress, actions) {
             return None;
         }
-        deadline = deadline.min(ends);
+        deadline = deadline.min(context.deadline(last_progress));
     }
-    changed.iter().for_each(|(state, change)| state.follow_rollout(change.last, timeout, actions));
+    for (state, change) in changed {
+        state.follow_rollout(change.last, timeout, actions);
+    }
     let pods = TargetPods::of(context.states, WorkloadState::is_suspect_of_change);
-    if deadline <= now {
-        context.states.iter().for_each(|state| _ = state.pods_since(deadline, actions));
+    let causes = || changed.iter().take(1).flat_map(|(_, change)| &change.causes);
+    let what_changed = match &*details(causes().map(|(_, cause)| &cause.summary), causes().count() > 1) {
+        "" => format!("{} changed", listed(causes().map(|(source, _)| source))),
+        details => format!("{} changed ({details})", listed(causes().map(|(source, _)| source))),
+    };
+    if let Some(status) = pods.as_ref().and_then(|pods| pods.failing(&what_changed)) {
+        return Some(status.into());
     }
-    Some(match pods.filter(|_| deadline <= now) {
-        Some(pods) => {
-            pods.stalled(&show_duration(timeout), "they have an earlier template: finish or undo its rollout")
+    if deadline <= now {
+        for state in context.states {
+            state.pods_since(deadline, actions);
         }
-        None => {
-            actions.wake_at(deadline.max(later(now, RECENT)));
-            Status::new(Reason::TemplateChanged, "a rollout that replaces the stale pods delivers it")
+        if let Some(pods) = &pods {
+            let hint = "they have an earlier template: finish or undo its rollout";
+            return Some(pods.stalled(&show_duration(timeout), hint).into());
         }
-    })
+    }
+    actions.wake_at(deadline.max(later(now, RECENT)));
+    let outstanding = pods.map_or_else(|| "asking the pods".into(), |pods| pods.outstanding());
+    Some(Outlook::idle(
+        Reason::TemplateChanged,
+        format!("a rollout that replaces the stale pods delivers it; {outstanding}"),
+    ))
+}
+
+fn is_delivered_by_another(
+    context: TargetContext<'_, '_>,
+    state: &WorkloadState<'_>,
+    change: &Change,
+    last_progress: Timestamp,
+    actions: &mut Actions,
+) -> bool {
+    let (member, now) = (state.member, context.facts.now);
+    let mut suspects = state.listed_pods().iter().filter(|pod| state.is_suspect_of_change(pod)).peekable();
+    let are_terminating = suspects.peek().is_some() && suspects.all(|pod| pod.terminating);
+    if are_terminating || state.causes().all(|(_, cause)| cause.is_delivered) {
+        return true;
+    }
+    let rollout = &member.workload.rollout;
+    // Under OnDelete or a partition a new template replaces no pod, unless an operator deletes them. Evictions do.
+    if !rollout.strategy.replaces_every_pod() && *context.means == Means::Evict {
+        let turn_ends = later(last_progress, OPERATORS_TURN);
+        if member.object.owners.is_empty() || turn_ends <= now {
+            return false;
+        }
+        actions.wake_at(turn_ends);
+    }
+    let is_for_earlier_pods = state.causes().all(|(source, cause)| {
+        cause.is_delivered || member.source(source).is_some_and(|(it, _)| it.is_only_earlier(&cause.keys))
+    });
+    let is_rolling_out = change.delivery.is_some() && rollout.is_under_way() && !rollout.is_aborted;
+    is_for_earlier_pods || is_rolling_out && context.deadline(last_progress) > now && member.plan.paused.is_none()
 }
 
 /// A write that has just happened surely left stale pods, and where new pods carry the stamp they can be told from
@@ -114,22 +173,19 @@ fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actio
         Means::Evict => false,
         Means::Variable(_) | Means::Notify | Means::RunJob | Means::RecreateJob | Means::Webhook => true,
     };
-    let is_live = |change: &Change| {
-        let are_live = change.causes.values().all(|cause| cause.certainty == Certainty::Live);
-        are_live && change.delivery.is_none() && later(change.last, RECENT) > now
-    };
-    let unconfirmed = changed.iter().filter(|(state, change)| {
+    let mut is_confirmed = true;
+    for (state, change) in changed {
+        let are_all = |certainty| change.causes.values().all(|cause| cause.certainty == certainty);
+        let is_live = are_all(Certainty::Live) && change.delivery.is_none() && later(change.last, RECENT) > now;
+        if can_list_later && is_live && state.pods.is_none() {
+            continue;
+        }
         // After a rollout, only a list that follows its end shows what it has left.
-        let is_doubtful = change.causes.values().all(|cause| cause.certainty == Certainty::Doubtful);
-        let since = if change.delivery.is_some() || is_doubtful {
-            state.member.workload.rollout.changed
-        } else {
-            Timestamp::MIN
-        };
-        !(can_list_later && is_live(change) && state.pods.is_none())
-            && state.current_pods(since, now, actions).is_none()
-    });
-    unconfirmed.count() == 0
+        let follows_a_rollout = change.delivery.is_some() || are_all(Certainty::Doubtful);
+        let since = if follows_a_rollout { state.member.workload.rollout.changed } else { Timestamp::MIN };
+        is_confirmed &= state.current_pods(since, now, actions).is_some();
+    }
+    is_confirmed
 }
 
 #[cfg(test)]
@@ -147,7 +203,8 @@ mod tests {
                 "annotate deployment.reloader.stakater.com/pause-period=9s; set db a=2; wait 8; set db a=3; wait 1",
                 "Stamped stamp"),
             ("the pods were replaced meanwhile", "--delay=9s; set db a=2; roll; wait 9", "UpToDate"),
-            ("they had no node", "--delay=9s; gone p1; gone p2; unscheduled w1; set db a=2; wait 9", "UpToDate"),
+            ("they had no node", "--delay=9s; gone p1; gone p2; unscheduled w1; set db a=2; wait 9; ready w1; start w2", "UpToDate"),
+            ("a date clears none that the first list shows", "is unlistable; --delay=9s; set db a=2; wait 4; roll; not unlistable; wait 5", "Stamped stamp"),
             ("they are all terminating", "ending p1; ending p2; --delay=1s; set db a=2; wait 1", "TemplateChanged"),
             ("there are none", r#"spec {"replicas":0}; gone p1; gone p2; set db a=2"#, "UpToDate stamp"),
             ("a live change needs no list", "is unlistable; set db a=2", "PodsUnreadable stamp"),
@@ -168,6 +225,15 @@ mod tests {
                 "--delay=2s; set db a=2; template 2 db; wait 800; gone p1; start n1; wait 101", "TemplateChanged"),
             ("and then stops",
                 "--delay=2s; set db a=2; template 2 db; wait 800; gone p1; wait 101; wait 901", "Stamped stamp"),
+            ("its pods are not ready", "--delay=2s; set db a=2; template 2 db; gone p1; gone p2; pending n1; pending n2; complete; wait 10",
+                "TemplateChanged: not ready: n1"),
+            ("they never are", "--delay=2s; set db a=2; template 2 db; gone p1; gone p2; pending n1; wait 10; wait 901", "PodsNotReady"),
+            ("a correction goes ahead",
+                "--delay=2s; set db a=2; template 2 db; gone p1; gone p2; pending n1; wait 901; set db a=3; wait 2", "Stamped stamp"),
+            ("a person has deleted the pods", "--delay=9s; set db a=2; gone p1; gone p2; wait 9", "TemplateChanged: not created"),
+            ("no rollout comes, so it evicts",
+                r#"--delay=2s; spec {"updateStrategy":{"type":"OnDelete"}}; annotate ~/strategy=evict; set db a=2; template 2 db; wait 2"#,
+                "Evicting p1"),
             ("it began before", "template 2 db; set db a=2", "Stamped stamp"),
         ]);
     }

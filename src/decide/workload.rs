@@ -1,50 +1,44 @@
-//! One workload with its entry and its pods: what the evidence says of them, and when to list them again.
-
-use std::time::Duration;
+//! One workload with its entry and its pods, and what the evidence says of them.
 
 use jiff::Timestamp;
 
 use super::{
-    decision::{Actions, StalePod},
+    certificates,
+    decision::{Actions, StalePod, Staleness},
     facts::{Facts, Member, Snapshot},
     observe::observe,
 };
 use crate::{
-    evidence::{PodSet, Suspects},
+    evidence::{PodCounts, PodSet, Suspects},
     index::{Pod, RolloutPhase},
-    ledger::{Cause, Certainty, Data, Entry},
-    model::{SourceRef, later},
+    ledger::{Cause, Certainty, Data, Entry, Record},
+    model::{Digest, SourceRef},
     resolve::Means,
 };
 
-/// How old a list of pods may be when a write depends on it.
-pub(super) const RECENT: Duration = Duration::from_secs(5);
-/// A terminating pod leaves without any event of its workload, hence a poll.
-const POLL: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
-/// While a workload says that its rollout goes on, its pods can only show progress.
-const SLOW_POLL: Duration = Duration::from_secs(15);
-/// While nothing is under way, a large workload is listed less often.
-const PAUSE_A_POD: Duration = Duration::from_millis(100);
+/// Of those that are named for one stale pod.
 const MOST_SOURCES: usize = 5;
 
 pub(super) struct WorkloadState<'a> {
+    /// Among the target's members.
     pub position: usize,
     pub member: &'a Member<'a>,
+    /// As it will be stored after this decision.
     pub entry: Entry,
+    /// `None` where no list has followed the last write that the entry knows of.
     pub pods: Option<&'a Snapshot>,
 }
 
 impl<'a> WorkloadState<'a> {
-    pub fn open(facts: &'a Facts<'a>, position: usize, actions: &mut Actions) -> Self {
+    /// Brings the member's entry up to date with its sources and its pods.
+    pub fn observe(facts: &'a Facts<'a>, position: usize, actions: &mut Actions) -> Self {
         let member = &facts.members[position];
         let (entry, needs_new_list) = observe(member, facts.settings, facts.now);
-        actions.outdated.extend(needs_new_list.then_some(position));
-        let mut state = Self { position, member, entry, pods: member.pods.filter(|_| !needs_new_list) };
-        // A stamp for these would roll the borrower's pods a second time.
-        state.entry.change.take_if(|change| {
-            change.causes.retain(|source, _| !member.releases.lent.contains(source));
-            change.causes.is_empty()
-        });
+        let mut state = Self { position, member, entry, pods: member.pods };
+        if needs_new_list {
+            actions.outdated.insert(position);
+            state.pods = None;
+        }
         if let Some(snapshot) = state.pods {
             state.judge_records(snapshot);
             state.judge_change(snapshot, facts);
@@ -52,22 +46,48 @@ impl<'a> WorkloadState<'a> {
         }
         let change = &state.entry.change;
         let has_change = |source: &SourceRef| change.as_ref().is_some_and(|change| change.causes.contains_key(source));
-        state.entry.self_writes.retain(|source, self_write| !self_write.is_over(has_change(source), facts.now));
+        state.entry.self_writes.retain(|source, series| !series.is_over(has_change(source), facts.now));
         state
+    }
+
+    /// Completes the entry once the target's change and reload are decided.
+    pub fn finish(&mut self, facts: &Facts<'_>, actions: &mut Actions) {
+        let is_idle = facts.means.is_err() || self.entry.change.is_none() && self.entry.reload.is_none();
+        // No phase asks for the pods then, though a deleted source, a node's cache or a doubt may still need them.
+        if is_idle && self.entry.needs_pods() {
+            let is_in_doubt = |pod: &Pod| self.entry.unverified.iter().any(|(_, pods)| pods.contains(pod));
+            // A pod that terminates leaves without any event of its workload, and so does another workload's.
+            if self.entry.cached().any(Record::has_outdated_cache)
+                || self.listed_pods().iter().any(|pod| pod.terminating && is_in_doubt(pod))
+            {
+                self.follow_rollout(Timestamp::MIN, facts.settings.rollout_timeout, actions);
+            } else {
+                self.follow_events(actions);
+            }
+        }
+        certificates::judge(self);
+        if !self.member.plan.policy.is_provisional {
+            let policies = facts.members.iter().map(|member| &member.plan.policy);
+            let latest = policies.map(|policy| (policy.stage, policy.is_stage_by_policy)).max();
+            (self.entry.stage, self.entry.is_stage_by_policy) = latest.unwrap_or_default();
+        }
     }
 
     fn judge_records(&mut self, snapshot: &Snapshot) {
         for record in &mut self.entry.records {
             if let Data::Deleted(deletion) = &mut record.data {
-                deletion.baseline.fix(&snapshot.pods);
+                deletion.baseline.fix(&snapshot.pods, &record.source);
             }
-            if let Some(holders) = snapshot.holders.get(&record.source) {
-                record.cache = record.cache.take().and_then(|cache| cache.narrowed(holders)).map(Box::new);
+            if let Some(nodes) = snapshot.holders.get(&record.source) {
+                record.cache = record.cache.take().and_then(|cache| cache.narrowed(nodes)).map(Box::new);
             }
         }
+        let mut unverified = std::mem::take(&mut self.entry.unverified).into_vec();
+        unverified.retain_mut(|(source, pods)| pods.narrow(&snapshot.pods, source));
+        self.entry.unverified = unverified.into();
     }
 
-    /// Drops each cause that has no suspect left.
+    /// Drops each cause that has no suspect left, once the pods that took their place are ready.
     fn judge_change(&mut self, snapshot: &Snapshot, facts: &Facts<'_>) {
         let Some(change) = &mut self.entry.change else { return };
         let (pods, rollout) = (&snapshot.pods, &self.member.workload.rollout);
@@ -75,29 +95,49 @@ impl<'a> WorkloadState<'a> {
         let has_rolled = is_after_status
             && rollout.phase == RolloutPhase::Complete
             && change.delivery.is_some_and(|delivery| delivery.new_template == Some(rollout.template));
-        let delivery = change.delivery;
-        let outlasts_no_pods = |cause: &Cause| match delivery {
-            // A workload that was recreated may be about to adopt its predecessor's pods.
-            Some(_) => rollout.is_under_way() || !is_after_status,
-            // One that is scaled to zero is stamped like any other.
-            None => cause.certainty > Certainty::Doubtful && facts.means != Ok(&Means::Notify),
-        };
-        change.causes.retain(|_, cause| {
-            cause.baseline.fix(pods);
+        let has_delivery = change.delivery.is_some();
+        let mut counts = PodCounts::default();
+        counts.add(&self.member.object.key, self.member.workload, pods, |_| false);
+        // A Job's pods end by themselves, and what a webhook does is not ours to follow.
+        let awaits_readiness =
+            !counts.is_ready() && !matches!(facts.means, Ok(Means::RunJob | Means::RecreateJob | Means::Webhook));
+
+        change.causes.retain(|source, cause| {
+            cause.baseline.fix(pods, source);
             cause.suspects.fix(pods, None);
+            let had_suspects = cause.suspects.has_named_any();
             if has_rolled {
                 cause.suspects.clear_new_template(pods, cause.written);
             }
-            if pods.is_empty() { outlasts_no_pods(cause) } else { pods.iter().any(|pod| cause.suspects.contains(pod)) }
+            if pods.iter().any(|pod| cause.suspects.contains(pod)) {
+                return true;
+            }
+            let is_certain = cause.certainty > Certainty::Doubtful;
+            // However a change reaches the pods, it is done only when they are ready (E13).
+            cause.is_delivered |=
+                awaits_readiness && (had_suspects || is_certain && (has_delivery || !pods.is_empty()));
+            if cause.is_delivered {
+                awaits_readiness
+            } else if !pods.is_empty() {
+                false
+            } else if has_delivery {
+                // A workload that was recreated may be about to adopt its predecessor's pods.
+                rollout.is_under_way() || !is_after_status
+            } else {
+                // A workload that is scaled to zero is stamped like any other.
+                is_certain && facts.means != Ok(&Means::Notify)
+            }
         });
         let left = pods.iter().filter(|pod| change.causes.values().any(|cause| cause.suspects.contains(pod))).count();
-        change.progress = change.progress.after(left, 0, snapshot.asked);
+        change.progress = change.progress.after(left, if left == 0 { counts.ready } else { 0 }, snapshot.asked);
         self.entry.change.take_if(|change| change.causes.is_empty());
     }
 
     fn judge_reload(&mut self, snapshot: &Snapshot) {
         let stamp = self.entry.reload.as_ref().and_then(|reload| reload.stamp.as_str());
-        self.entry.suspects.iter_mut().for_each(|suspects| suspects.fix(&snapshot.pods, stamp));
+        for suspects in &mut self.entry.suspects {
+            suspects.fix(&snapshot.pods, stamp);
+        }
         if self.entry.suspects.len() > 1 {
             self.entry.suspects =
                 vec![Suspects::Listed(PodSet::of(&snapshot.pods, |pod| self.is_suspect_of_reload(pod)))];
@@ -106,6 +146,11 @@ impl<'a> WorkloadState<'a> {
 
     pub fn causes(&self) -> impl Iterator<Item = (&SourceRef, &Cause)> {
         self.entry.change.iter().flat_map(|change| &change.causes)
+    }
+
+    /// Names the source's present state, for counting the reloads that fail on it. Absence is a state too.
+    pub fn fingerprint(&self, source: &SourceRef) -> Digest {
+        self.member.content(source).map_or_else(|| Digest::of("absent"), |content| content.fingerprint)
     }
 
     pub fn listed_pods(&self) -> &'a [Pod] {
@@ -125,14 +170,10 @@ impl<'a> WorkloadState<'a> {
         let used = self.entry.cached().filter(|record| {
             matches!(record.data, Data::Present(_))
                 && pod.use_of(&record.source).is_some()
-                && self.is_tracked(&record.source)
+                && self.member.source(&record.source).is_some_and(|(candidate, _)| candidate.verdict.is_tracked())
         });
         let served = used.filter(|it| it.cache.as_ref().is_some_and(|cache| cache.may_have_served(pod, it.data_id())));
         served.map(|record| &record.source)
-    }
-
-    fn is_tracked(&self, source: &SourceRef) -> bool {
-        self.member.source(source).is_some_and(|(candidate, _)| candidate.verdict.is_tracked())
     }
 
     pub fn stale_pods(&self) -> impl Iterator<Item = StalePod> {
@@ -140,55 +181,18 @@ impl<'a> WorkloadState<'a> {
             let by_change = self.causes().filter(|(_, cause)| cause.suspects.contains(pod)).map(|(source, _)| source);
             let reload = self.entry.reload.as_ref().filter(|_| self.is_suspect_of_reload(pod));
             let by_reload = reload.into_iter().flat_map(|reload| reload.causes.keys());
-            let mut sources: Vec<SourceRef> = by_change.chain(by_reload).take(MOST_SOURCES).cloned().collect();
-            let is_unproven = sources.is_empty();
-            sources.extend(self.unproven_by(pod).filter(|_| is_unproven).cloned());
-            sources.sort();
-            sources.dedup();
-            (!sources.is_empty()).then(|| StalePod { name: pod.name.clone(), sources, is_unproven })
+            let by_dates =
+                self.entry.unverified.iter().filter(|(_, pods)| pods.contains(pod)).map(|(source, _)| source);
+            stale_pod(pod, Staleness::Changed, by_change.chain(by_reload))
+                .or_else(|| stale_pod(pod, Staleness::NodeCache, self.unproven_by(pod)))
+                .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates))
         })
     }
+}
 
-    /// Its pods as of `since` or later. Asks for them if they are not at hand.
-    pub fn pods_since(&self, since: Timestamp, actions: &mut Actions) -> Option<&'a Snapshot> {
-        let snapshot = self.pods.filter(|snapshot| snapshot.asked >= since);
-        if snapshot.is_none() {
-            actions.list_pods(self.position, since);
-        }
-        snapshot
-    }
-
-    /// The same, but good enough to act on: it is recent, and the workload has not changed since it came.
-    pub fn current_pods(&self, since: Timestamp, now: Timestamp, actions: &mut Actions) -> Option<&'a Snapshot> {
-        let changed = self.member.workload.rollout.changed;
-        let is_current = self.pods.is_some_and(|it| it.answered >= changed && later(it.answered, RECENT) > now);
-        self.pods_since(if is_current { since } else { since.max(now) }, actions)
-    }
-
-    /// While pods are expected to go: lists them once the workload says that it is done, and ever less often otherwise.
-    pub fn follow_rollout(&self, started: Timestamp, timeout: Duration, actions: &mut Actions) {
-        let Some(snapshot) = self.pods_since(Timestamp::MIN, actions) else { return };
-        let rollout = &self.member.workload.rollout;
-        let age = |since: Timestamp| Duration::try_from(snapshot.asked.duration_since(since)).unwrap_or_default();
-        let due = match rollout.may_be_done() {
-            true if rollout.changed > snapshot.asked => rollout.changed,
-            true => later(snapshot.asked.max(started), (age(rollout.changed.max(started)) / 2).clamp(POLL[0], POLL[1])),
-            false => later(snapshot.asked, (age(started) * 2).max(SLOW_POLL).min(timeout / 4)),
-        };
-        actions.list_pods(self.position, due);
-    }
-
-    /// While nothing is expected, someone else may still replace the pods.
-    pub fn follow_events(&self, actions: &mut Actions) {
-        let Some(snapshot) = self.pods_since(Timestamp::MIN, actions) else { return };
-        let rollout = &self.member.workload.rollout;
-        let has_new_template = self.member.template_change.is_some_and(|template| template.seen.at > snapshot.asked);
-        let pause = match has_new_template && rollout.may_be_done() {
-            true => Duration::ZERO,
-            false => PAUSE_A_POD * u32::try_from(snapshot.pods.len()).unwrap_or(u32::MAX) + POLL[0],
-        };
-        if rollout.changed > snapshot.asked {
-            actions.list_pods(self.position, later(snapshot.asked, pause).max(rollout.changed));
-        }
-    }
+fn stale_pod<'a>(pod: &Pod, doubt: Staleness, sources: impl Iterator<Item = &'a SourceRef>) -> Option<StalePod> {
+    let mut sources: Vec<SourceRef> = sources.take(MOST_SOURCES).cloned().collect();
+    sources.sort();
+    sources.dedup();
+    (!sources.is_empty()).then(|| StalePod { name: pod.name.clone(), sources, doubt })
 }

@@ -41,11 +41,15 @@ impl Agenda {
     }
 
     pub fn resolve<'a>(&mut self, workloads: impl IntoIterator<Item = &'a ObjectKey>) {
-        workloads.into_iter().for_each(|workload| self.add(Job::Resolve(workload.clone())));
+        for workload in workloads {
+            self.add(Job::Resolve(workload.clone()));
+        }
     }
 
     pub fn decide<'a>(&mut self, targets: impl IntoIterator<Item = &'a TargetKey>) {
-        targets.into_iter().for_each(|target| self.add(Job::Decide(target.clone())));
+        for target in targets {
+            self.add(Job::Decide(target.clone()));
+        }
     }
 
     /// Replaces the time at which it is next due by itself.
@@ -68,7 +72,7 @@ impl Agenda {
         Some(job)
     }
 
-    /// Out of turn. Says whether it was due.
+    /// Takes a job out of turn, and says whether it was due.
     pub fn take(&mut self, job: &Job) -> bool {
         let Some(jobs) = self.due.get_mut(job.namespace()) else { return false };
         let was_due = jobs.remove(job);

@@ -6,7 +6,7 @@ use crate::{
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict},
+    resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict, template},
     resolver::Workloads,
 };
 
@@ -32,7 +32,7 @@ pub(super) fn past<'a>(object: Option<&Object>, entry: Option<&'a Entry>) -> Pas
         object.workload.as_ref().is_some_and(|workload| workload.rollout.phase == RolloutPhase::UnderWay);
     let records = entry.records.iter().take_while(|_| has_earlier_pods);
     let uses = records.filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
-    Past { uses, annotations: &entry.annotations }
+    Past { uses, injected: &entry.injected, annotations: &entry.annotations }
 }
 
 impl<'a> Gatherer<'a> {
@@ -43,7 +43,7 @@ impl<'a> Gatherer<'a> {
             return Err(NotReady::Object);
         };
         let blind = blind_kinds(index, key);
-        // From the last, since they are read in order.
+        // They are read in order, so going from the last finds the unread one that will be answered last.
         let readings =
             plan.candidates.iter().rev().map(|candidate| Ok((candidate, self.reading(key, candidate, &blind)?)));
         let mut sources: Vec<(&Candidate, Reading<'_>)> = readings.collect::<Result<_, _>>()?;
@@ -58,6 +58,7 @@ impl<'a> Gatherer<'a> {
             object,
             workload,
             plan,
+            template: &template(self.cluster, workload).map_err(|_| NotReady::Object)?.uses,
             entry,
             synced: synced(index, key, entry, &sources),
             releases: releases(index, self.deploys, self.workloads, self.ledger, object, plan),
@@ -96,7 +97,9 @@ impl<'a> Gatherer<'a> {
     ) -> Result<Reading<'a>, NotReady> {
         let (index, source) = (self.cluster.index, candidate.source.within(&key.namespace));
         let listed = index.source(&source).map(|source| source.version);
-        if let Some((_, cause)) = blind.iter().find(|(kind, _)| *kind == source.source.kind) {
+        if let Some((_, cause)) =
+            blind.iter().find(|(kind, _)| *kind == source.source.kind && !candidate.source.is_foreign())
+        {
             return Ok(Reading::Unreadable(cause));
         }
         if !candidate.verdict.is_read() {
@@ -104,11 +107,16 @@ impl<'a> Gatherer<'a> {
             return Ok(if is_absent { Reading::Absent(Arrival::default()) } else { Reading::Unknown });
         }
         let Some(reading) = self.readings.view(&source, index) else { return Err(NotReady::FirstRead(source)) };
-        // `match` comes by the watch, and must be known for the very write that was read.
+        // `match` and `shared-with` come by the watch, and must be known for the very write that was read.
         let is_ahead = source.source.kind != SourceKind::SecretProviderClass
             && reading.content().is_some_and(|content| Some(content.version.resource_version) > listed);
-        let is_searched = matches!(candidate.verdict, Verdict::Search | Verdict::Unmatched);
-        Ok(if is_searched && is_ahead { Reading::Unknown } else { reading })
+        let is_searched =
+            matches!(candidate.verdict, Verdict::Search | Verdict::Unmatched) || candidate.source.is_foreign();
+        Ok(match reading {
+            _ if is_searched && is_ahead => Reading::Unknown,
+            Reading::Present(content, arrival) => Reading::Present(content, arrival.aged(self.cluster.now)),
+            other => other,
+        })
     }
 }
 

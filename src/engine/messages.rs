@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     decide::{StalePod, Step},
     index::{Content, Pod, PodList, PodQuery, Role, WatchId},
-    ledger::{OldCertificate, Part, Store},
+    ledger::{OldCertificate, Part, PastReload, Store},
     mapping::SlotPatch,
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
     resolve::TargetKey,
@@ -18,15 +18,23 @@ use crate::{
 pub struct Refusal {
     pub message: String,
     pub retry_after: Duration,
+    pub kind: RefusalKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RefusalKind {
     /// The object had changed, which is no news to anyone: read again and retry.
-    pub outdated: bool,
+    Outdated,
     /// A Job has to end first.
-    pub deferred: bool,
+    Deferred,
+    /// A disruption budget allows no eviction now.
+    DisruptionBudget,
+    Other,
 }
 
 impl Refusal {
     pub fn new(message: String) -> Self {
-        Self { message, retry_after: Duration::ZERO, outdated: false, deferred: false }
+        Self { message, retry_after: Duration::ZERO, kind: RefusalKind::Other }
     }
 }
 
@@ -162,5 +170,7 @@ pub struct Summary<'a> {
     pub stale_pods: &'a [StalePod],
     /// Of those that stale pods hold, the first to expire.
     pub certificate: Option<&'a OldCertificate>,
+    /// Its last reloads, newest first.
+    pub history: Vec<PastReload>,
     pub stale_since: Option<jiff::Timestamp>,
 }

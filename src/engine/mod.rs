@@ -38,11 +38,12 @@ mod stages;
 mod storage;
 mod targets;
 mod timers;
+mod trials;
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-pub use messages::{Answer, Effect, News, Operation, Order, Refusal, Report, Summary};
+pub use messages::{Answer, Effect, News, Operation, Order, Refusal, RefusalKind, Report, Summary};
 pub use mode::Mode;
 
 use self::{
@@ -51,7 +52,7 @@ use self::{
     leadership::{EngineRefs, Leadership},
     mode::Disposition,
 };
-pub use crate::resolver::enabled;
+
 use crate::{
     decide::Arrival,
     index::{Item, PodList, Topic, WatchEvent, WatchId},
@@ -104,18 +105,9 @@ impl Engine {
     /// Starts to act, from this ledger. `last_led` is the API server's date of when a leader last ran.
     pub fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
         let mode = if self.cluster().settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead };
-        self.begin(mode, ledger, last_led, now);
-    }
-
-    /// Decides from the controller's ledger, and acts on nothing. A later call brings a newer ledger.
-    pub fn look_on(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
-        self.begin(Mode::LookOn, ledger, last_led, now);
-    }
-
-    fn begin(&mut self, mode: Mode, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
         self.resolver.set_time(now);
-        let settings = &self.resolver.cluster().settings.reloads;
-        self.leadership = Some(Leadership::new(mode, ledger, last_led, settings, self.random.fork()));
+
+        self.leadership = Some(Leadership::new(mode, ledger, last_led, &self.resolver.cluster(), self.random.fork()));
         self.resolver.outdate_all();
         self.plan_resolutions();
     }

@@ -7,8 +7,6 @@ use crate::decide::Step;
 pub enum Mode {
     Lead,
     DryRun,
-    /// For the commands: it decides from the controller's ledger, and acts on nothing.
-    LookOn,
 }
 
 pub(super) enum Disposition {

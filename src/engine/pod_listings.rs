@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{messages::Refusal, timers::Timers};
 use crate::{
     decide::Snapshot,
-    index::{PodList, PodQuery},
+    index::{Index, PodList, PodQuery},
     model::{ObjectKey, back_off, later},
 };
 
@@ -19,6 +19,7 @@ use crate::{
 const SPACING: Duration = Duration::from_millis(250);
 /// A workload whose turn is this near goes along, so that the polls of a namespace fall together.
 const NEARLY_DUE: Duration = Duration::from_secs(1);
+const A_MOMENT: Duration = Duration::from_millis(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -52,7 +53,8 @@ impl PodListings {
 
     /// Replaces what was wanted before: a list as of `since` or later, or with `None` no new one.
     pub fn want(&mut self, key: &ObjectKey, uid: &str, since: Option<Timestamp>) {
-        if self.get(key, uid).is_none() {
+        // With no list at hand and none wanted, there is nothing to keep.
+        if self.get(key, uid).is_none_or(|listing| listing.snapshot.is_none() && since.is_none()) {
             self.forget(key);
             if since.is_none() {
                 return;
@@ -72,8 +74,18 @@ impl PodListings {
     /// No list that was asked for so far will be shown for it.
     pub fn outdate(&mut self, key: &ObjectKey) {
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
-        namespace.listings.get_mut(key).into_iter().for_each(|listing| listing.snapshot = None);
-        namespace.in_flight.iter_mut().for_each(|(_, workloads)| _ = workloads.remove(key));
+        if let Some(listing) = namespace.listings.get_mut(key) {
+            listing.snapshot = None;
+        }
+        if let Some((_, workloads)) = &mut namespace.in_flight {
+            workloads.remove(key);
+        }
+    }
+
+    pub fn drop_snapshot(&mut self, key: &ObjectKey) {
+        if let Some(listing) = self.namespaces.get_mut(&key.namespace).and_then(|it| it.listings.get_mut(key)) {
+            listing.snapshot = None;
+        }
     }
 
     pub fn forget(&mut self, key: &ObjectKey) {
@@ -85,10 +97,19 @@ impl PodListings {
         }
     }
 
-    /// The workloads of one namespace whose pods are to be listed now. [`Self::answered`] must follow.
-    pub fn next(&mut self, now: Timestamp) -> Option<(Arc<str>, BTreeSet<ObjectKey>)> {
+    /// The workloads of one namespace whose pods are to be listed now. [`Self::answered`] must follow. A namespace
+    /// for which `is_early` holds is put off for a moment, since more of its workloads are about to ask.
+    pub fn next(
+        &mut self,
+        is_early: impl Fn(&Arc<str>) -> bool,
+        now: Timestamp,
+    ) -> Option<(Arc<str>, BTreeSet<ObjectKey>)> {
         while let Some(name) = self.timers.pop_due(now) {
             let Some(namespace) = self.namespaces.get_mut(&name) else { continue };
+            if is_early(&name) {
+                self.timers.set(name, Some(later(now, A_MOMENT)));
+                continue;
+            }
             if namespace.next_due().is_some_and(|due| due <= now) {
                 let is_due = |listing: &PodListing| listing.due.is_some_and(|due| due <= later(now, NEARLY_DUE));
                 let due = namespace.listings.iter().filter(|(_, listing)| is_due(listing));
@@ -106,6 +127,7 @@ impl PodListings {
         &mut self,
         query: &PodQuery,
         result: Result<PodList, Refusal>,
+        index: &Index,
         now: Timestamp,
     ) -> BTreeSet<ObjectKey> {
         let Some(namespace) = self.namespaces.get_mut(&query.namespace) else { return BTreeSet::new() };
@@ -118,12 +140,13 @@ impl PodListings {
             Err(refusal) => later(now, back_off(namespace.failures, LONGEST_WAIT).max(refusal.retry_after)),
         };
         let result = result.map_err(|refusal| Arc::<str>::from(refusal.message));
+        let holders = result.as_ref().map(|list| list.holders(index.objects_in(&query.namespace))).unwrap_or_default();
         for key in &workloads {
             let Some(listing) = namespace.listings.get_mut(key) else { continue };
             let subject = query.subjects.binary_search_by(|it| it.workload.cmp(key)).ok().map(|at| &query.subjects[at]);
             let found = match (subject, &result) {
                 (None, _) => Ok(Default::default()),
-                (Some(subject), Ok(list)) => Ok((list.pods_of(subject), list.holders.clone())),
+                (Some(subject), Ok(list)) => Ok((list.pods_of(subject), holders.clone())),
                 (Some(_), Err(error)) => Err(error.clone()),
             };
             (listing.due, listing.error) = (None, found.as_ref().err().cloned());
@@ -139,10 +162,12 @@ impl PodListings {
         self.timers.next()
     }
 
-    /// No workload waits for its first list.
-    pub fn are_settled(&self) -> bool {
+    /// Whether no workload waits for a first list that is due.
+    pub fn are_settled(&self, now: Timestamp) -> bool {
         let mut listings = self.namespaces.values().flat_map(|namespace| namespace.listings.values());
-        listings.all(|listing| listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none())
+        listings.all(|listing| {
+            listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none_or(|due| due > now)
+        })
     }
 }
 
@@ -165,7 +190,7 @@ mod tests {
 
     fn answer(listings: &mut PodListings) -> BTreeSet<ObjectKey> {
         let query = PodQuery { namespace: "shop".into(), subjects: Vec::new(), cached: BTreeSet::new() };
-        listings.answered(&query, Ok(PodList::default()), NOW)
+        listings.answered(&query, Ok(PodList::default()), &Index::default(), NOW)
     }
 
     #[test]
@@ -175,7 +200,7 @@ mod tests {
             listings.want(&key(namespace, name), "uid", Some(later(NOW, Duration::from_secs(wait))));
         }
         let lists: Vec<usize> =
-            std::iter::from_fn(|| listings.next(NOW)).map(|(_, workloads)| workloads.len()).collect();
+            std::iter::from_fn(|| listings.next(|_| false, NOW)).map(|(_, workloads)| workloads.len()).collect();
         assert_eq!(lists, [2, 1]);
     }
 
@@ -183,10 +208,10 @@ mod tests {
     fn a_list_from_before_a_write_or_for_another_uid_is_not_shown() {
         let (mut listings, web) = (PodListings::default(), key("shop", "web"));
         listings.want(&web, "uid", Some(NOW));
-        listings.next(NOW).unwrap();
+        listings.next(|_| false, NOW).unwrap();
         listings.outdate(&web);
         assert!(answer(&mut listings).is_empty() && listings.get(&web, "uid").unwrap().snapshot.is_none());
-        listings.next(NOW).unwrap();
+        listings.next(|_| false, NOW).unwrap();
         assert_eq!(answer(&mut listings), [web.clone()].into());
         assert!(listings.get(&web, "uid").unwrap().snapshot.is_some() && listings.get(&web, "successor").is_none());
     }

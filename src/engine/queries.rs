@@ -55,6 +55,7 @@ impl Engine {
                 causes,
                 stale_pods: &target.stale_pods,
                 certificate: entries().flat_map(|entry| &entry.certificates).min_by_key(|it| it.expires),
+                history: entries().map(Entry::reloads).max_by_key(Vec::len).unwrap_or_default(),
                 stale_since: entries().filter_map(Entry::stale_since).min(),
             })
         })
@@ -89,8 +90,9 @@ impl Engine {
     }
 
     /// It has jobs left, or pods still to list for the first time.
-    pub fn is_busy(&self) -> bool {
-        !self.agenda.is_idle() || self.leadership.as_ref().is_some_and(|leadership| !leadership.listings.are_settled())
+    fn is_busy(&self) -> bool {
+        !self.agenda.is_idle()
+            || self.leadership.as_ref().is_some_and(|leadership| !leadership.listings.are_settled(self.cluster().now))
     }
 
     /// From now on no change is missed.

@@ -77,7 +77,7 @@ impl Reading {
 impl Readings {
     /// `last_led` is the API server's date of when a leader last ran.
     pub fn new(key: Key, last_led: Option<Timestamp>) -> Self {
-        let catch_up = Arrival { before: Before { version: 0, date: last_led }, is_live: false };
+        let catch_up = Arrival { before: Before { version: 0, date: last_led }, seen: None };
         Self { key, catch_up, readings: BTreeMap::new(), retries: Timers::default() }
     }
 
@@ -98,7 +98,8 @@ impl Readings {
             }
             self.readings.insert(key.clone(), reading.into());
         }
-        self.readings.get(key)?.failure.is_none().then(|| self.read(key, index))?
+        // After a failure, the retry has a timer of its own.
+        if self.readings.get(key)?.failure.is_some() { None } else { self.read(key, index) }
     }
 
     /// The read waits for the users to be resolved again: they may no longer track it.
@@ -197,7 +198,15 @@ impl Readings {
     }
 
     pub fn are_settled_in(&self, namespace: &Arc<str>) -> bool {
+        self.within(namespace).all(Reading::is_settled)
+    }
+
+    pub fn have_all_been_read_in(&self, namespace: &Arc<str>) -> bool {
+        !self.within(namespace).any(Reading::is_first_under_way)
+    }
+
+    fn within(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Reading> {
         let onwards = self.readings.range(SourceRef::new(SourceKind::ConfigMap, "").within(namespace)..);
-        onwards.take_while(|(key, _)| key.namespace == *namespace).all(|(_, reading)| reading.is_settled())
+        onwards.take_while(move |(key, _)| key.namespace == *namespace).map(|(_, reading)| &**reading)
     }
 }

@@ -1,4 +1,5 @@
-//! Among the targets of a namespace that wait on one source, lower stages finish first.
+//! Among the targets that wait on one source, lower stages finish first. Across namespaces that holds only for the
+//! stages that a policy gave, so that no tenant can hold another.
 //!
 //! The order comes from the ledger, so it survives a failover. A target only ever waits for a lower number, and holds
 //! no slot meanwhile, so no arrangement can deadlock.
@@ -7,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     decide::{EarlierStage, Member, Reading},
-    index::Index,
+    index::{Index, Topic},
     ledger::{Data, Entry, Ledger},
     model::{ObjectKey, Reason, SourceRef},
     resolve::TargetKey,
@@ -39,39 +40,47 @@ impl Stages {
 impl Peers<'_> {
     /// The lowest stage that this target has to wait for.
     pub fn earlier_stage(&self, key: &TargetKey, members: &[Member<'_>]) -> Option<EarlierStage> {
-        let own = members.iter().filter_map(|member| member.plan.policy.stage).max()?;
+        let policies = members.iter().map(|member| &member.plan.policy);
+        let (own, is_by_policy) =
+            policies.filter_map(|policy| Some((policy.stage?, policy.is_stage_by_policy))).max()?;
         // Its own failure may be what halts the earlier stage, and its next reload the cure.
         let has_failed = members.iter().any(Member::has_failed);
-        let awaited = members.iter().flat_map(|member| {
-            let sources = member.sources.iter().filter(|(candidate, reading)| {
-                candidate.verdict.is_tracked()
-                    && member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading, true))
-            });
-            sources.map(|(candidate, reading)| (&member.object.key.namespace, &candidate.source, *reading))
-        });
-        let earlier = awaited.flat_map(|(namespace, source, reading)| {
-            self.ledger.entries_in(namespace).filter_map(move |(workload, entry)| {
-                let stage = entry.stage.filter(|stage| *stage < own)?;
-                let resolved = self.workloads.get(workload);
-                let target = resolved.and_then(|resolved| resolved.target());
-                let is_reader = resolved.is_some_and(|resolved| resolved.reads(source));
-                let is_waiting =
-                    target != Some(key) && self.exists(workload) && lacks(entry, source, reading, is_reader);
-                let reason = target.and_then(self.reason);
-                (is_waiting && !(has_failed && reason == Some(Reason::Halted))).then(|| EarlierStage {
-                    stage,
-                    workload: workload.clone(),
-                    target: target.map_or(workload, |target| &target.object).clone(),
-                    source: source.clone(),
-                    reason,
-                })
-            })
-        });
+        let mut earlier = Vec::new();
+        for member in members {
+            let namespace = &member.object.key.namespace;
+            for (candidate, reading) in member.sources.iter().filter(|(candidate, _)| candidate.verdict.is_tracked()) {
+                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading, true)) {
+                    continue;
+                }
+                let source = candidate.source.within(namespace);
+                let users = self.workloads.users(&Topic::Source(source.clone())).take_while(|_| is_by_policy);
+                let elsewhere = users
+                    .filter(|user| user.namespace != *namespace)
+                    .filter_map(|user| Some((user, self.ledger.get(user).filter(|entry| entry.is_stage_by_policy)?)));
+                for (workload, entry) in self.ledger.entries_in(namespace).chain(elsewhere) {
+                    let Some(stage) = entry.stage.filter(|stage| *stage < own) else { continue };
+                    let (resolved, its_name) = (self.workloads.get(workload), source.seen_from(&workload.namespace));
+                    let target = resolved.and_then(|resolved| resolved.target());
+                    let is_reader = resolved.is_some_and(|resolved| resolved.reads(&its_name));
+                    let reason = target.and_then(self.reason);
+                    if target != Some(key)
+                        && self.exists(workload)
+                        && lacks(entry, &its_name, *reading, is_reader)
+                        && !(has_failed && reason == Some(Reason::Halted))
+                    {
+                        let target = target.map_or(workload, |target| &target.object);
+                        let target = (workload.namespace == *namespace).then(|| target.clone());
+                        let (workload, source) = (workload.clone(), candidate.source.clone());
+                        earlier.push(EarlierStage { stage, workload, target, source, reason });
+                    }
+                }
+            }
+        }
         // Within a stage, one in trouble is the one to name. Otherwise the last, which is likely to finish last.
-        earlier.max_by_key(|it| (std::cmp::Reverse(it.stage), it.reason.is_some_and(Reason::is_trouble)))
+        earlier.into_iter().max_by_key(|it| (std::cmp::Reverse(it.stage), it.reason.is_some_and(Reason::is_trouble)))
     }
 
-    /// One that cannot be seen may well.
+    /// A workload that cannot be seen may well exist.
     fn exists(&self, workload: &ObjectKey) -> bool {
         let is_unseen = || self.index.health(&workload.kind, &workload.namespace).is_some_and(|health| !health.is_up());
         self.index.object(workload).map_or_else(is_unseen, |object| !object.deleting)

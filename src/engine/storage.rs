@@ -63,7 +63,9 @@ impl Storage {
 
     /// The next request that is due.
     pub fn next(&mut self, now: Timestamp) -> Option<Store> {
-        self.failures.values_mut().for_each(|failure| _ = failure.retry.take_if(|retry| *retry <= now));
+        for failure in self.failures.values_mut() {
+            failure.retry.take_if(|retry| *retry <= now);
+        }
         if self.gathering_until.take_if(|end| *end <= now).is_some() {
             self.ripe.extend(self.ledger.writable().map(|(part, _)| part));
         }
@@ -134,6 +136,10 @@ impl Storage {
             self.ripe.extend(self.ledger.unstored(u64::MAX));
             self.hurry(now);
         }
+    }
+
+    pub fn has_noted_first_record(&self) -> bool {
+        self.first_record.is_some()
     }
 
     /// One refused shard among others does not keep the controller from being ready.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::messages::{News, Refusal};
+use super::messages::{News, Refusal, RefusalKind};
 use crate::{
-    decide::{Attempt, StalePod, Step},
+    decide::{Attempt, StalePod, Step, Survey},
     model::{Moment, Reason, SourceKey, State, Status, back_off, later},
 };
 
@@ -21,6 +21,7 @@ pub(super) struct Target {
     pub attempt: Attempt,
     pub status: Option<Status>,
     pub stale_pods: Vec<StalePod>,
+    pub survey: Option<Survey>,
     /// The last of its sources that has not been read once. No decision is worth trying before it has.
     pub unread: Option<Box<SourceKey>>,
     failures: u32,
@@ -54,15 +55,25 @@ impl Target {
                 (self.failures, self.conflicts) = (0, 0);
                 Attempt::Succeeded { sent, answered: Moment { at: now, version } }
             }
-            Err(refusal) if refusal.deferred => {
+            Err(refusal) if refusal.kind == RefusalKind::Deferred => {
                 self.failures += 1;
                 Attempt::Deferred { retry: later(now, back_off(self.failures + 2, LONGEST_WAIT)), why: refusal.message }
             }
             Err(refusal) => {
-                let is_quiet = refusal.outdated && self.conflicts < QUIET_CONFLICTS;
-                *(if is_quiet { &mut self.conflicts } else { &mut self.failures }) += 1;
+                let is_quiet = refusal.kind == RefusalKind::Outdated && self.conflicts < QUIET_CONFLICTS;
+                if is_quiet {
+                    self.conflicts += 1;
+                } else {
+                    self.failures += 1;
+                }
                 let wait = back_off(self.failures, LONGEST_WAIT).max(refusal.retry_after).mul_f64(1.0 + jitter / 4.0);
-                Attempt::Failed { at: now, retry: later(now, wait), error: refusal.message, failures: self.failures }
+                Attempt::Failed {
+                    at: now,
+                    retry: later(now, wait),
+                    error: refusal.message,
+                    failures: self.failures,
+                    is_by_budget: refusal.kind == RefusalKind::DisruptionBudget,
+                }
             }
         };
     }

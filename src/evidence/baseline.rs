@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::pod_set::PodSet;
 use crate::{
     index::{Pod, Start},
-    model::Digest,
+    model::{Digest, SourceRef},
 };
 
 /// What is known to come before a write.
@@ -34,8 +34,11 @@ pub enum Baseline {
 }
 
 impl Before {
-    fn has_started(self, pod: &Pod) -> bool {
-        let Start::Running(started) = pod.start else { return false };
+    fn has_started(self, pod: &Pod, source: Option<&SourceRef>) -> bool {
+        if pod.start != Start::Running {
+            return false;
+        }
+        let started = pod.starts(source).latest;
         let by_version = (1..=self.version).contains(&pod.version) && self.date.is_none_or(|date| pod.created <= date);
         by_version || self.date.is_some_and(|date| pod.created < date && started < Some(date))
     }
@@ -43,14 +46,16 @@ impl Before {
 
 impl Baseline {
     /// Only the first list after the write counts.
-    pub fn fix(&mut self, pods: &[Pod]) {
+    pub fn fix(&mut self, pods: &[Pod], source: &SourceRef) {
         let Self::Unlisted(before) = *self else { return };
-        let restarted = pods.iter().filter(|pod| pod.restarts > 0 && before.has_started(pod));
+        let has_started = |pod: &Pod| before.has_started(pod, Some(source));
+        let restarts =
+            pods.iter().filter(|pod| has_started(pod)).map(|pod| (pod.id(), pod.starts(Some(source)).restarts));
         *self = Self::Listed {
             date: before.date,
             existing: PodSet::of(pods, |pod| pod.start != Start::Unscheduled),
-            running: PodSet::of(pods, |pod| before.has_started(pod)),
-            restarts: restarted.map(|pod| (pod.id(), pod.restarts)).collect(),
+            running: PodSet::of(pods, has_started),
+            restarts: restarts.filter(|(_, count)| *count > 0).collect(),
         };
     }
 
@@ -66,16 +71,17 @@ impl Baseline {
         }
     }
 
-    /// Whether the pod started before the write, and no container of it has started since.
-    pub fn vouches_for(&self, pod: &Pod) -> bool {
-        match (self, pod.start) {
-            (Self::Unlisted(before), _) => before.has_started(pod),
-            (Self::Listed { date, running, restarts, .. }, Start::Running(started)) => {
-                running.contains(pod)
-                    && pod.restarts <= restarts.get(&pod.id()).copied().unwrap_or(0)
-                    && date.is_none_or(|date| started <= Some(date))
+    /// Whether the pod started before the write, and no container that reads the source has started since.
+    pub fn vouches_for(&self, pod: &Pod, source: Option<&SourceRef>) -> bool {
+        match self {
+            Self::Unlisted(before) => before.has_started(pod, source),
+            Self::Listed { date, running, restarts, .. } => {
+                let starts = pod.starts(source);
+                pod.start == Start::Running
+                    && running.contains(pod)
+                    && starts.restarts <= restarts.get(&pod.id()).copied().unwrap_or(0)
+                    && date.is_none_or(|date| starts.latest <= Some(date))
             }
-            (Self::Listed { .. }, _) => false,
         }
     }
 }
@@ -89,7 +95,8 @@ mod tests {
     }
 
     fn pod(created: i64, started: i64, version: u64, restarts: u32) -> Pod {
-        Pod { created: at(created), start: Start::Running(Some(at(started))), version, restarts, ..Pod::default() }
+        let containers = [crate::index::Container::new(Some(at(started)), restarts)].into();
+        Pod { created: at(created), start: Start::Running, version, containers, ..Pod::default() }
     }
 
     #[test]
@@ -134,8 +141,8 @@ mod tests {
             ("it may have started after a deletion", undated, Some(&pod(10, 11, 60, 0)), &pod(10, 11, 60, 0), false),
         ] {
             let mut baseline = Baseline::Unlisted(before);
-            baseline.fix(&Vec::from_iter(after_b.cloned()));
-            assert_eq!(baseline.vouches_for(after_a), expected, "{name}");
+            baseline.fix(&Vec::from_iter(after_b.cloned()), &"Secret/db".parse().unwrap());
+            assert_eq!(baseline.vouches_for(after_a, None), expected, "{name}");
         }
     }
 }

@@ -34,11 +34,11 @@ impl Doubt {
         let (created, writers) = match (pod.start, source) {
             (Start::Unscheduled, _) => return None,
             (_, Dates::Unlisted) => return Some(Self::Unlisted),
-            (Start::Running(_), Dates::Absent) if used.required => return Some(Self::Deleted),
+            (Start::Running, Dates::Absent) if used.required => return Some(Self::Deleted),
             (_, Dates::Absent) => return None,
             (_, Dates::Present { created, writers }) => (created, writers),
         };
-        let ran_before = matches!(pod.start, Start::Running(Some(started)) if started < created);
+        let ran_before = pod.ran_before(Some(&used.source), created);
         match writers.last_date(|key| used.keys.covers(key)) {
             // A pod cannot start without a required source, so one that ran before it had its predecessor.
             _ if used.required && pod.created < created && ran_before => Some(Self::Recreated(created)),
@@ -85,7 +85,16 @@ mod tests {
     fn doubt(start: Start, required: bool, source: Dates<'_>) -> Option<Doubt> {
         let (keys, source_ref) = (["used"].into_iter().collect(), SourceRef::new(SourceKind::Secret, "db"));
         let used = Use { source: source_ref, keys, required, required_keys: Default::default(), is_read_once: true };
-        Doubt::about(&Pod { created: at(100), start, ..Pod::default() }, &used, source)
+        Doubt::about(
+            &Pod {
+                created: at(100),
+                start,
+                containers: [crate::index::Container::new(Some(at(105)), 0)].into(),
+                ..Pod::default()
+            },
+            &used,
+            source,
+        )
     }
 
     #[test]
@@ -108,7 +117,7 @@ mod tests {
             let source = json!({"metadata": {"creationTimestamp": at(created), "managedFields": managers}});
             let writers = &Writers::read(source.to_string().as_bytes()).unwrap();
             let dates = Dates::Present { created: at(created), writers };
-            assert_eq!(doubt(Start::Running(Some(at(105))), required, dates), expected, "{case}");
+            assert_eq!(doubt(Start::Running, required, dates), expected, "{case}");
             assert_eq!(doubt(Start::Unscheduled, required, dates), None, "{case}, for a pod without a node");
         }
     }
@@ -116,10 +125,10 @@ mod tests {
     #[test]
     fn a_source_that_is_not_there() {
         for (case, start, required, source, expected) in [
-            ("it may not be listed", Start::Running(None), true, Dates::Unlisted, Some(Unlisted)),
-            ("deleted under the pod", Start::Running(None), true, Dates::Absent, Some(Deleted)),
+            ("it may not be listed", Start::Running, true, Dates::Unlisted, Some(Unlisted)),
+            ("deleted under the pod", Start::Running, true, Dates::Absent, Some(Deleted)),
             ("the pod waits for it", Start::Pending, true, Dates::Absent, None),
-            ("optional", Start::Running(None), false, Dates::Absent, None),
+            ("optional", Start::Running, false, Dates::Absent, None),
         ] {
             assert_eq!(doubt(start, required, source), expected, "{case}");
         }

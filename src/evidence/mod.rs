@@ -9,11 +9,14 @@
 //! | `baseline` | Which pods hold the data that a source has returned to? (E5) |
 //! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
+//! | `unverified` | Which pods may have been stale before the first record? (E11) |
+//! | `canary` | Which target tries a change first? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
 //! | `self_writes` | Do the pods change their own source? (E9) |
 //! | `dates`, `write_dates` | Without a record, what do the dates suggest? |
 
 mod baseline;
+pub mod canary;
 mod dates;
 mod node_cache;
 mod pod_counts;
@@ -21,6 +24,7 @@ mod pod_set;
 mod progress;
 mod self_writes;
 mod suspects;
+mod unverified;
 mod write_dates;
 
 pub use baseline::{Baseline, Before};
@@ -31,4 +35,5 @@ pub use pod_set::PodSet;
 pub use progress::Progress;
 pub use self_writes::{Listening, SelfWriteLoop};
 pub use suspects::{PendingJudgement, Proof, Suspects};
+pub use unverified::{LastWrite, Unverified};
 pub use write_dates::{SourceDates, WriteDates};

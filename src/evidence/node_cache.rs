@@ -1,10 +1,13 @@
 //! A kubelet never reads an immutable source again while any pod on its node refers to it, even if the source is
 //! deleted and created anew. So a new pod on such a node is unproven, and replacing it would not help (E6).
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    index::{Holder, Pod},
+    index::{
+        Pod,
+        holders::{self, SoleHolder},
+    },
     model::Digest,
 };
 
@@ -18,8 +21,7 @@ pub struct NodeCache {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Nodes {
     Unlisted,
-    /// Each with the name and ID of its only pod that refers to the source, if it has just one.
-    Listed(BTreeMap<Digest, Option<(Digest, Digest)>>),
+    Listed(holders::Nodes),
 }
 
 impl NodeCache {
@@ -30,21 +32,20 @@ impl NodeCache {
     }
 
     /// Takes in a list of every pod that refers to the source. `None` once no node is left.
-    pub fn narrowed(self, holders: &[Holder]) -> Option<Self> {
-        let mut now: BTreeMap<Digest, Option<(Digest, Digest)>> = BTreeMap::new();
-        for holder in holders {
-            now.entry(Digest::of(&holder.node))
-                .and_modify(|only| *only = None)
-                .or_insert(Some((holder.name, holder.id)));
-        }
-        if let Nodes::Listed(before) = &self.nodes {
-            // A name is free only once its pod has gone, so the node had none for a moment.
-            let was_empty = |before: &Option<(Digest, Digest)>, now: &Option<(Digest, Digest)>| {
-                before.zip(*now).is_some_and(|(before, now)| before.0 == now.0 && before.1 != now.1)
-            };
-            now.retain(|node, only| before.get(node).is_some_and(|before| !was_empty(before, only)));
-        }
-        (!now.is_empty()).then_some(Self { nodes: Nodes::Listed(now), ..self })
+    pub fn narrowed(self, listed: &holders::Nodes) -> Option<Self> {
+        let is_still_held = |node: &Digest, now: &Option<SoleHolder>| {
+            let Nodes::Listed(nodes) = &self.nodes else { return true };
+            let Some(before) = nodes.get(node) else { return false };
+            !before.zip(*now).is_some_and(|(before, now)| before.seat == now.seat && before.occupant != now.occupant)
+        };
+        // While no node is cleared, every workload shares the list's own copy.
+        let nodes = if listed.iter().all(|(node, now)| is_still_held(node, now)) {
+            listed.clone()
+        } else {
+            let held = listed.iter().filter(|(node, now)| is_still_held(node, now));
+            Arc::new(held.map(|(node, now)| (*node, *now)).collect::<BTreeMap<_, _>>())
+        };
+        (!nodes.is_empty()).then_some(Self { nodes: Nodes::Listed(nodes), ..self })
     }
 
     /// Whether the pod's node may have given it something other than this data.
@@ -64,9 +65,9 @@ mod tests {
     /// Each list gives the pods on the node `a`. A trailing `+` is a successor of the same name.
     fn is_unproven(lists: &[&[&str]], data: &str) -> bool {
         let holder =
-            |pod: &&str| Holder { node: "a".into(), name: Digest::of(pod.trim_end_matches('+')), id: Digest::of(pod) };
+            |pod: &&str| ("a", SoleHolder { seat: Digest::of(pod.trim_end_matches('+')), occupant: Digest::of(pod) });
         let cache = lists.iter().try_fold(NodeCache::of_deleted(Digest::of("old"), None), |cache, pods| {
-            cache.narrowed(&pods.iter().map(holder).collect::<Vec<_>>())
+            cache.narrowed(&holders::nodes(pods.iter().map(holder)))
         });
         let pod = Pod { node: Some("a".into()), ..Pod::default() };
         cache.is_some_and(|cache| cache.may_have_served(&pod, Digest::of(data)))

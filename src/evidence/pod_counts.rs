@@ -2,7 +2,7 @@
 
 use crate::{
     annotation::quoted,
-    index::{Pod, Workload},
+    index::{ContainerFailure, Pod, Workload},
     model::{ObjectKey, listed},
 };
 
@@ -14,6 +14,8 @@ pub struct PodCounts<'a> {
     pub lacking: usize,
     /// Fresh and ready, up to the wanted replicas.
     pub ready: usize,
+    /// A fresh pod is available, and none of its containers has had to restart.
+    pub has_working_pod: bool,
     /// Some workload does not say how many pods it wants.
     lacks_replicas: bool,
 }
@@ -37,6 +39,13 @@ impl<'a> PodCounts<'a> {
         self.lacking += wanted.unwrap_or(0).saturating_sub(pods.iter().filter(|pod| !pod.terminating).count());
         self.ready +=
             fresh.iter().filter(|pod| pod.ready && !pod.terminating).take(wanted.unwrap_or(usize::MAX)).count();
+        // Only the workload's status knows whether a pod has been ready for `minReadySeconds`.
+        let serving_stale = stale.iter().filter(|pod| pod.ready && !pod.terminating).count();
+        let rollout = &workload.rollout;
+        let is_counted =
+            !rollout.has_min_ready || rollout.available.is_some_and(|count| count as usize > serving_stale);
+        self.has_working_pod |=
+            is_counted && fresh.iter().any(|pod| pod.ready && !pod.terminating && pod.starts(None).restarts == 0);
         self.stale.extend(stale.into_iter().map(|pod| (key, pod)));
         self.fresh.extend(fresh);
     }
@@ -57,6 +66,12 @@ impl<'a> PodCounts<'a> {
 
     fn unready(&self) -> impl Iterator<Item = &'a Pod> {
         self.fresh.iter().copied().filter(|pod| !pod.ready && !pod.terminating)
+    }
+
+    /// A fresh pod that is failing, and how. One whose failure has lasted comes first.
+    pub fn failure(&self) -> Option<(&'a Pod, &'a ContainerFailure)> {
+        let failures = self.unready().filter_map(|pod| Some((pod, pod.failure.as_deref()?)));
+        failures.min_by_key(|(_, failure)| !failure.is_lasting())
     }
 
     /// Whether there is a stale pod that is not already on its way out.

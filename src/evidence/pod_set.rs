@@ -38,6 +38,10 @@ impl PodSet {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.created.is_empty()
+    }
+
     pub fn contains(&self, pod: &Pod) -> bool {
         let id = pod.id();
         self.named.contains(&id) || self.created.contains(&pod.created) && !self.except.contains(&id)

@@ -8,18 +8,29 @@ pub struct Progress {
     pub at: Timestamp,
     /// The fewest suspects and the most ready fresh pods that any list has shown.
     pub best: Option<(usize, usize)>,
+    /// The reload is held, and that time does not count.
+    pub is_stopped: bool,
 }
 
 impl Progress {
     pub fn new(at: Timestamp) -> Self {
-        Self { at, best: None }
+        Self { at, best: None, is_stopped: false }
+    }
+
+    pub fn stopped(self) -> Self {
+        Self { is_stopped: true, ..self }
+    }
+
+    /// After a hold the reload has its whole timeout again.
+    pub fn resumed(self, now: Timestamp) -> Self {
+        if self.is_stopped { Self { at: now, is_stopped: false, ..self } } else { self }
     }
 
     /// `ready` stops at the wanted replicas. Only new records count, so pods that flap or crash keep nothing alive.
     pub fn after(self, suspects: usize, ready: usize, at: Timestamp) -> Self {
         let best = self.best.map_or((suspects, ready), |(fewest, most)| (fewest.min(suspects), most.max(ready)));
         let has_advanced = self.best.map_or(ready > 0, |before| before != best);
-        Self { at: if has_advanced { self.at.max(at) } else { self.at }, best: Some(best) }
+        Self { at: if has_advanced { self.at.max(at) } else { self.at }, best: Some(best), ..self }
     }
 }
 

@@ -8,6 +8,10 @@ use crate::{index::Rollout, model::later};
 
 /// A change this soon after a new pod's creation or readiness looks self-made.
 const SOON: Duration = Duration::from_secs(30);
+/// A later change looks self-made only if it comes as long after its reload as the one before did. A writer with a
+/// rhythm of its own falls out of step as soon as one reload is held.
+const SAME_LAG: Duration = Duration::from_secs(15);
+const LONGEST_LAG: Duration = Duration::from_secs(600);
 const TOLERATED: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
@@ -16,12 +20,15 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub struct SelfWriteLoop {
     /// How many reloads in a row were followed by a change that looks self-made.
     pub count: u32,
+    /// How long after the new pods the last such change came, where that was not soon.
+    pub lag: Option<Duration>,
     pub listening: Listening,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Listening {
     DuringReload,
+    /// The reload has ended, and a change up to this time comes soon after it.
     Until(Timestamp),
     /// The change that followed is counted, and waits for its reload.
     Heard,
@@ -29,7 +36,8 @@ pub enum Listening {
 
 impl SelfWriteLoop {
     pub fn of_reload(earlier: Option<Self>) -> Self {
-        Self { count: earlier.map_or(0, |earlier| earlier.count), listening: Listening::DuringReload }
+        let (count, lag) = earlier.map_or((0, None), |earlier| (earlier.count, earlier.lag));
+        Self { count, lag, listening: Listening::DuringReload }
     }
 
     pub fn reload_ended(&mut self, now: Timestamp) {
@@ -46,23 +54,32 @@ impl SelfWriteLoop {
         is_troubled: bool,
         now: Timestamp,
     ) -> Option<Self> {
-        let is_self_made = match self.listening {
+        let since = |start: Timestamp| Duration::try_from(now.duration_since(start)).unwrap_or_default();
+        let lag = match self.listening {
             Listening::Heard => return Some(self),
-            Listening::DuringReload => {
-                // A pod that stays unavailable is no longer starting.
-                rollout.has_unavailable_pod && !is_troubled
-                    || now <= later(rollout.changed.max(started.unwrap_or_default()), SOON)
-            }
-            Listening::Until(end) => now <= end,
+            // A pod that stays unavailable after the reload has stalled is no longer starting.
+            Listening::DuringReload if rollout.has_unavailable_pod && !is_troubled => Duration::ZERO,
+            Listening::DuringReload => since(rollout.changed.max(started.unwrap_or_default())),
+            Listening::Until(end) if now <= end => SOON,
+            Listening::Until(end) => SOON + since(end),
         };
-        is_self_made.then_some(Self { count: self.count.saturating_add(1), listening: Listening::Heard })
+        if lag > LONGEST_LAG {
+            return None;
+        }
+        let is_in_step = self.lag.unwrap_or(SOON).abs_diff(lag.max(SOON)) <= SAME_LAG;
+        let count = if is_in_step { self.count.saturating_add(1) } else { 1 };
+        Some(Self {
+            count,
+            lag: (lag > SOON).then_some(Duration::from_secs(lag.as_secs())),
+            listening: Listening::Heard,
+        })
     }
 
     /// Whether the series has ended by itself.
     pub fn is_over(self, has_change: bool, now: Timestamp) -> bool {
         match self.listening {
             Listening::DuringReload => false,
-            Listening::Until(end) => end < now,
+            Listening::Until(end) => later(end, LONGEST_LAG) < now,
             Listening::Heard => !has_change,
         }
     }
@@ -96,7 +113,8 @@ mod tests {
 
     #[test]
     fn the_wait_begins_after_three_and_doubles_up_to_a_day() {
-        let wait = |count| SelfWriteLoop { count, listening: Listening::Heard }.wait(Duration::from_secs(30));
+        let wait =
+            |count| SelfWriteLoop { count, lag: None, listening: Listening::Heard }.wait(Duration::from_secs(30));
         let seconds = [2, 3, 4, 5, 20, u32::MAX].map(|count| wait(count).map(|wait| wait.as_secs()));
         assert_eq!(seconds, [None, Some(30), Some(60), Some(120), Some(86_400), Some(86_400)]);
     }

@@ -27,8 +27,12 @@ pub enum Suspects {
 /// What is known of a write, for judging the first list after it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingJudgement {
+    /// `None` in what an earlier release stored.
+    pub source: Option<SourceRef>,
     /// The API server's date. A removed key has none.
     pub date: Option<Timestamp>,
+    /// The date is taken before admission, and may not have moved at all, so often it clears no pod (E10).
+    pub date_clears: bool,
     /// The source and keys that were written, where the pods differ in what they use (E4, E7).
     pub only_users_of: Option<(SourceRef, KeySet)>,
     /// The pods that can have read the earlier data at all.
@@ -55,6 +59,20 @@ pub enum Proof {
 }
 
 impl PendingJudgement {
+    /// For a write of which nothing is known, so that every pod with a node is a suspect.
+    pub fn undated() -> Self {
+        let among = PodSet::all();
+        Self {
+            source: None,
+            date: None,
+            date_clears: true,
+            only_users_of: None,
+            among,
+            is_creation: false,
+            undoes: None,
+        }
+    }
+
     /// `stamp` is one that was first sent after the write.
     pub fn proof(&self, pod: &Pod, stamp: Option<&str>) -> Option<Proof> {
         let is_unused = |(source, written): &(SourceRef, KeySet)| {
@@ -62,15 +80,17 @@ impl PendingJudgement {
         };
         let is_stamped = stamp.is_some_and(|stamp| pod.stamps.iter().any(|its| **its == *stamp));
         // A node's clock can only raise this doubt about pods that would otherwise count as having waited.
-        let ran_before = matches!(pod.start, Start::Running(Some(started)) if Some(started) < self.date);
+        let ran_before = self.date.is_some_and(|date| pod.ran_before(self.source.as_ref(), date));
+        let is_later = self.date_clears && self.date.is_some_and(|date| pod.created >= later(date, MARGIN));
+        let is_undone = self.undoes.as_ref().is_some_and(|baseline| baseline.vouches_for(pod, self.source.as_ref()));
         let proofs = [
             (self.only_users_of.as_ref().is_some_and(is_unused), Proof::DoesNotUseIt),
             (pod.start == Start::Unscheduled, Proof::HadNoNode),
             (!self.among.contains(pod) || self.is_creation && !ran_before, Proof::WaitedForIt),
             // Some operators copy annotations to running pods.
             (is_stamped && !is_older(pod, self.date), Proof::CarriesStamp),
-            (self.date.is_some_and(|date| pod.created >= later(date, MARGIN)), Proof::CreatedLater),
-            (self.undoes.as_ref().is_some_and(|baseline| baseline.vouches_for(pod)), Proof::Undone),
+            (is_later, Proof::CreatedLater),
+            (is_undone, Proof::Undone),
         ];
         proofs.into_iter().find_map(|(holds, proof)| holds.then_some(proof))
     }
@@ -105,6 +125,11 @@ impl Suspects {
         }
     }
 
+    /// Whether a list has named any suspect, who may have gone since.
+    pub fn has_named_any(&self) -> bool {
+        matches!(self, Self::Listed(set) if !set.is_empty())
+    }
+
     pub fn is_listed(&self) -> bool {
         matches!(self, Self::Listed(_))
     }
@@ -124,17 +149,11 @@ mod tests {
     }
 
     fn pod(created: i64) -> Pod {
-        Pod { uid: created.to_string().into(), created: at(created), start: Start::Running(None), ..Pod::default() }
+        Pod { uid: created.to_string().into(), created: at(created), start: Start::Running, ..Pod::default() }
     }
 
     fn write() -> PendingJudgement {
-        PendingJudgement {
-            date: Some(at(100)),
-            only_users_of: None,
-            among: PodSet::all(),
-            is_creation: false,
-            undoes: None,
-        }
+        PendingJudgement { date: Some(at(100)), ..PendingJudgement::undated() }
     }
 
     #[test]
@@ -156,6 +175,7 @@ mod tests {
             ("older than the write", &write(), pod(10), None),
             ("one second later is too close", &write(), pod(101), None),
             ("two seconds later", &write(), pod(102), Some(CreatedLater)),
+            ("the date may be too early", &PendingJudgement { date_clears: false, ..write() }, pod(110), None),
             ("a removed key has no date", &undated, pod(900), None),
             ("pending on a node", &write(), Pod { start: Start::Pending, ..pod(99) }, None),
             ("without a node", &write(), Pod { start: Start::Unscheduled, ..pod(10) }, Some(HadNoNode)),

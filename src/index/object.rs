@@ -8,7 +8,7 @@ use super::{
     copies::Copies,
     deploy::Deploy,
     rollout::Rollout,
-    template::Template,
+    template::{Template, each},
     wire::{Metadata, OwnerRef},
 };
 use crate::{
@@ -51,6 +51,8 @@ pub struct Workload {
     pub replicas: Option<u32>,
     pub rollout: Rollout,
     pub skipped: bool,
+    /// It is a CronJob that is suspended or a Job that has finished, which a reload could run again.
+    pub is_dormant: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +132,11 @@ impl Workload {
         matches!(self.template, TemplateAt::Pods(_))
     }
 
+    /// Whether its status leaves room for any pod.
+    pub fn may_have_pods(&self) -> bool {
+        self.selector.is_some() && !self.skipped && (self.rollout.pods > 0 || self.replicas.is_none())
+    }
+
     fn read(key: &ObjectKey, shape: &Shape, object: &Value, keys: &AnnotationKeys, now: Timestamp) -> Self {
         let template = match (shape.template_ref(object), shape.template(object)) {
             (Some((kind, name)), _) => TemplateAt::Other(ObjectKey::new(&kind, &key.namespace, &name)),
@@ -138,12 +145,20 @@ impl Workload {
         };
         let replicas = shape.replicas(object);
         let hash = if let TemplateAt::Own(template) = &template { template.hash } else { 0 };
+        let skipped = shape.is_skipped(object);
+        let is_by_cron_job = each(&object["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "CronJob");
+        let is_dormant = match (&*key.kind.group, &*key.kind.kind) {
+            ("batch", "CronJob") => skipped,
+            ("batch", "Job") => skipped && object["spec"]["suspend"] != true && !is_by_cron_job,
+            _ => false,
+        };
         Self {
             rollout: Rollout::read(object, replicas, hash, matches!(template, TemplateAt::Pods(_)), now),
             template,
             selector: shape.selector(object).map(Into::into),
             replicas,
-            skipped: shape.is_skipped(object),
+            skipped,
+            is_dormant,
         }
     }
 }

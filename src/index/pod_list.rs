@@ -6,17 +6,19 @@ use std::{
 };
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
+    holders::{self, Holders, SoleHolder},
     object::Object,
     pod::Pod,
     rollout::RolloutPhase,
-    template::{self, Template},
+    template::Template,
+    update_strategy::UpdateStrategy,
     wire::{Metadata, OwnerRef},
 };
 use crate::{
-    model::{Digest, GroupKind, Labels, ObjectKey, SourceKind, SourceRef},
+    model::{Digest, GroupKind, Labels, ObjectKey, SourceRef},
     settings::{Selector, Settings},
 };
 
@@ -41,22 +43,24 @@ pub struct Subject {
     pub adopts: bool,
 }
 
-/// A pod that keeps a source in its kubelet's cache.
-#[derive(Clone, Debug)]
-pub struct Holder {
-    pub node: Box<str>,
-    pub name: Digest,
-    pub id: Digest,
-}
-
-pub type Holders = BTreeMap<SourceRef, Vec<Holder>>;
-
 #[derive(Debug, Default)]
 pub struct PodList {
-    pods: Vec<(Pod, Labels, Option<OwnerRef>)>,
-    /// The UID of the controller of each ReplicaSet or ReplicationController, by its own.
-    replica_sets: BTreeMap<Box<str>, Option<Box<str>>>,
-    pub holders: Holders,
+    /// By the UID of their controller, which is empty where they have none.
+    pods: BTreeMap<Box<str>, Vec<(Pod, Labels)>>,
+    /// The kind of each ReplicaSet or ReplicationController that a pod names and no list has shown, by its UID.
+    unlisted_sets: BTreeMap<Box<str>, GroupKind>,
+    /// The UIDs of the others, by that of their own controller.
+    replica_sets: BTreeMap<Box<str>, Vec<Box<str>>>,
+    holders: BTreeMap<SourceRef, Vec<Holder>>,
+}
+
+/// A pod that keeps a source in its kubelet's cache.
+#[derive(Debug)]
+struct Holder {
+    node: Box<str>,
+    name: Digest,
+    id: Digest,
+    controller: Box<str>,
 }
 
 impl Subject {
@@ -110,47 +114,91 @@ impl PodList {
             return Ok(());
         }
         let mut pod = Pod::read(json, &metadata, settings);
+        let controller = controller(&metadata);
+        let controller_uid = controller.as_ref().map(|owner| owner.uid.clone()).unwrap_or_default();
+        if let Some(owner) = controller.filter(is_replica_set) {
+            self.unlisted_sets.insert(owner.uid, owner.kind);
+        }
         for (source, holders) in &mut self.holders {
-            let node = pod.node.clone().filter(|_| pod.use_of(source).is_some() || names(&json["spec"], source));
-            holders.extend(node.map(|node| Holder { node, name: Digest::of(&pod.name), id: pod.id() }));
+            if let Some(node) = &pod.node
+                && (pod.use_of(source).is_some() || holders::is_in_a_volume_or_pulled(&json["spec"], source))
+            {
+                let (name, controller) = (Digest::of(&pod.name), controller_uid.clone());
+                holders.push(Holder { node: node.clone(), name, id: pod.id(), controller });
+            }
         }
         if has_ended {
             return Ok(());
         }
-        // The pods of one workload come in a row.
-        if let Some((previous, ..)) = self.pods.last().filter(|(previous, ..)| previous.uses == pod.uses) {
+        let siblings = self.pods.entry(controller_uid).or_insert_with(|| Vec::with_capacity(1));
+        if let Some((previous, _)) = siblings.last().filter(|(previous, _)| previous.uses == pod.uses) {
             pod.uses = previous.uses.clone();
         }
-        self.pods.push((pod, metadata.labels(), controller(&metadata)));
+        siblings.push((pod, metadata.labels()));
         Ok(())
     }
 
     /// The kinds that stand between the listed pods and their workloads.
     pub fn replica_set_kinds(&self) -> BTreeSet<GroupKind> {
-        let controllers = self.pods.iter().filter_map(|(_, _, controller)| controller.as_ref());
-        controllers.filter(|owner| is_replica_set(owner)).map(|owner| owner.kind.clone()).collect()
+        self.unlisted_sets.values().cloned().collect()
     }
 
     pub fn add_replica_set(&mut self, metadata: &Metadata) {
-        self.replica_sets.insert(metadata.uid.as_str().into(), controller(metadata).map(|owner| owner.uid));
+        if let Some((uid, _)) = self.unlisted_sets.remove_entry(metadata.uid.as_str()) {
+            let controller = controller(metadata).map(|owner| owner.uid).unwrap_or_default();
+            self.replica_sets.entry(controller).or_default().push(uid);
+        }
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.iter().map(|(pod, ..)| pod)
+        self.pods.values().flatten().map(|(pod, _)| pod)
     }
 
+    /// In the order of their names.
     pub fn pods_of(&self, subject: &Subject) -> Vec<Pod> {
         let selector: Vec<Selector> = subject.selector.parse().into_iter().collect();
-        let is_its_own = |controller: &Option<OwnerRef>| match controller {
-            None => subject.adopts && !selector.is_empty(),
-            Some(owner) if owner.uid == subject.uid => true,
-            Some(owner) => match self.replica_sets.get(&owner.uid) {
-                Some(above) => above.as_ref().map_or(subject.adopts, |above| *above == subject.uid),
-                None => is_replica_set(owner) && is_named_after(&owner.name, &subject.workload.name),
-            },
+        let sets_of = |owner: &str| self.replica_sets.get(owner).into_iter().flatten().map(|uid| &**uid);
+        let mut controllers: Vec<&str> = sets_of(&subject.uid).chain([&*subject.uid]).collect();
+        if !selector.is_empty() {
+            // The pods of a ReplicaSet that has just been deleted still run, and only their labels say whose they were.
+            controllers.extend(self.unlisted_sets.keys().map(|uid| &**uid));
+            if subject.adopts {
+                controllers.extend(sets_of("").chain([""]));
+            }
+        }
+        let controlled = controllers.into_iter().filter_map(|controller| self.pods.get(controller)).flatten();
+        let mut pods: Vec<Pod> = controlled
+            .filter(|(_, labels)| Selector::all_match(&selector, labels))
+            .map(|(pod, _)| pod.clone())
+            .collect();
+        pods.sort_by(|a, b| a.name.cmp(&b.name));
+        pods
+    }
+
+    /// The nodes that hold each source that the query asked about. `objects` are those of the namespace.
+    pub fn holders<'a>(&self, objects: impl Iterator<Item = &'a Object>) -> Holders {
+        if self.holders.is_empty() {
+            return Holders::new();
+        }
+        // Any pod's name is a seat. So is a node for a DaemonSet that does not surge, and a whole workload that
+        // recreates its pods, whose occupants are its ReplicaSets.
+        let mut seats: BTreeMap<&str, (Digest, Option<Digest>)> = BTreeMap::new();
+        for object in objects {
+            let Some(strategy) = object.workload.as_ref().map(|workload| workload.rollout.strategy) else { continue };
+            if strategy == UpdateStrategy::Recreate {
+                for set in self.replica_sets.get(&object.uid).into_iter().flatten() {
+                    seats.insert(set, (Digest::of(&object.uid), Some(Digest::of(set))));
+                }
+            } else if strategy != UpdateStrategy::Surge && object.key.kind == GroupKind::new("apps", "DaemonSet") {
+                seats.insert(&object.uid, (Digest::of(&object.uid), None));
+            }
+        }
+        let seated = |holder: &Holder| {
+            let (seat, occupant) = seats.get(&*holder.controller).copied().unwrap_or((holder.name, None));
+            SoleHolder { seat, occupant: occupant.unwrap_or(holder.id) }
         };
-        let own = self.pods.iter().filter(|(_, _, controller)| is_its_own(controller));
-        own.filter(|(_, labels, _)| Selector::all_match(&selector, labels)).map(|(pod, ..)| pod.clone()).collect()
+        let nodes = |holders: &[Holder]| holders::nodes(holders.iter().map(|holder| (&*holder.node, seated(holder))));
+        self.holders.iter().map(|(source, holders)| (source.clone(), nodes(holders))).collect()
     }
 }
 
@@ -169,24 +217,12 @@ fn is_replica_set(owner: &OwnerRef) -> bool {
     matches!((&*owner.kind.group, &*owner.kind.kind), ("apps", "ReplicaSet") | ("", "ReplicationController"))
 }
 
-/// All that is left where a ReplicaSet may not be listed, or has just gone. A very long name is cut short in it.
-fn is_named_after(replica_set: &str, workload: &str) -> bool {
-    replica_set
-        .rsplit_once('-')
-        .is_some_and(|(stem, _)| stem == workload || stem.len() > 200 && workload.starts_with(stem))
-}
-
-/// The kubelet also caches what no container consumes: unmounted volumes, and pull Secrets.
-fn names(spec: &Value, source: &SourceRef) -> bool {
-    let mounts_all = json!({"volumeMounts": spec["volumes"]});
-    let is_pulled = template::each(&spec["imagePullSecrets"]).any(|secret| secret["name"] == *source.name);
-    source.kind == SourceKind::Secret && is_pulled
-        || template::mounted(spec, &mounts_all).any(|its| its.kind == source.kind && *its.name == *source.name)
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::model::SourceKind;
 
     fn subject(name: &str, selector: &str) -> Subject {
         let workload = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", name);
@@ -232,15 +268,15 @@ mod tests {
         };
         let (mut list, settings) = (PodList::default(), Settings::from_flags([]).unwrap());
         let stray = json!({"name": "stray", "labels": {"app": "web"}});
-        let pods = [("adopted", "old-1"), ("namesake", "web-1"), ("unlisted", "web-2"), ("foreign", "other-1")];
+        let pods = [("adopted", "old-1"), ("namesake", "web-1"), ("ownerless", "gone-2"), ("foreign", "other-1")];
         for metadata in pods.map(|(pod, owner)| owned(pod, "ReplicaSet", owner)).into_iter().chain([stray]) {
             list.add_pod(&json!({"metadata": metadata}), &settings).unwrap();
         }
-        for (replica_set, owner) in [("old-1", "web"), ("web-1", "a-rollout")] {
+        for (replica_set, owner) in [("old-1", "web"), ("web-1", "a-rollout"), ("other-1", "other")] {
             list.add_replica_set(&Metadata::deserialize(owned(replica_set, "Deployment", owner)).unwrap());
         }
         let names = |subject| list.pods_of(&subject).into_iter().map(|pod| pod.name.to_string()).collect::<Vec<_>>();
-        assert_eq!(names(subject("web", "app=web")), ["adopted", "unlisted"]);
-        assert_eq!(names(Subject { adopts: true, ..subject("web", "app=web") }), ["adopted", "unlisted", "stray"]);
+        assert_eq!(names(subject("web", "app=web")), ["adopted", "ownerless"]);
+        assert_eq!(names(Subject { adopts: true, ..subject("web", "app=web") }), ["adopted", "ownerless", "stray"]);
     }
 }

@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::update_strategy::UpdateStrategy;
 use crate::model::Moment;
 
 /// Past this many in one rollout, any template may have pods.
@@ -16,11 +17,13 @@ pub struct Rollout {
     pub phase: RolloutPhase,
     /// An Argo Rollout has gone back to its stable pods. Any change of its template would start the release again.
     pub is_aborted: bool,
-    /// Its update strategy replaces a pod only when someone deletes it.
-    pub is_on_delete: bool,
+    pub strategy: UpdateStrategy,
+    /// How many pods it wants or has, whichever is more.
+    pub pods: u32,
     /// `None` where it does not say.
     pub available: Option<u32>,
     pub has_unavailable_pod: bool,
+    pub has_ready_pod: bool,
     /// A ready pod is available only after a while.
     pub has_min_ready: bool,
     /// When its spec or status was last seen to change, as it does when a pod comes, goes or gets ready.
@@ -77,14 +80,20 @@ impl Rollout {
             Some(_) => RolloutPhase::Complete,
         };
         let has_min_ready = object["spec"]["minReadySeconds"].as_u64() > Some(0);
-        // A zero is left out.
-        let available = count(&["availableReplicas", "numberAvailable"]).or(has_min_ready.then_some(0));
+        // The built-in kinds leave a count out while it is zero.
+        let is_built_in = object["spec"]["revisionHistoryLimit"].is_number() && observed.is_some();
+        let available =
+            count(&["availableReplicas", "numberAvailable"]).or((has_min_ready || is_built_in).then_some(0));
         Self {
             phase,
             is_aborted: status["abort"] == true,
-            is_on_delete: object["spec"]["updateStrategy"]["type"] == "OnDelete",
+            strategy: UpdateStrategy::read(&object["spec"], replicas.unwrap_or(pods)),
+            pods,
             available,
             has_unavailable_pod: available.is_some_and(|available| available < pods),
+            has_ready_pod: count(&["readyReplicas", "numberReady"])
+                .max(available)
+                .map_or(replicas != Some(0), |ready| ready > 0),
             has_min_ready,
             changed: now,
             template_change: None,
@@ -98,7 +107,7 @@ impl Rollout {
         matches!(self.phase, RolloutPhase::Starting | RolloutPhase::UnderWay)
     }
 
-    /// It does not say that any pod is still to come.
+    /// Whether its status shows no pod that is still to come.
     pub fn may_be_done(&self) -> bool {
         self.phase != RolloutPhase::UnderWay && !self.has_unavailable_pod
     }
@@ -119,7 +128,9 @@ impl Rollout {
             (earlier.template != self.template).then_some(TemplateChange { seen, novelty }).or(earlier.template_change);
         if self.phase != RolloutPhase::Complete {
             self.in_use = earlier.in_use.clone().filter(|in_use| in_use.len() < MOST_TEMPLATES);
-            self.in_use.iter_mut().for_each(|in_use| in_use.extend(is_unused.then_some(self.template)));
+            if is_unused && let Some(in_use) = &mut self.in_use {
+                in_use.push(self.template);
+            }
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct Content {
     pub revision: Option<Box<str>>,
     /// The resource version at which this data was first read.
     pub changed: u64,
+    /// The API server's date of the last write of anything, its metadata included.
+    pub touched: Option<Timestamp>,
     pub certificate: Option<Certificate>,
     /// `None` where the ledger stands in for a read.
     writers: Option<Writers>,
@@ -127,7 +129,11 @@ impl Content {
             written: writers.last_date(|_| true),
             expires: None,
         };
-        Some(Self { writers: Some(writers), ..Self::annotated(version.into(), |name| metadata.annotation(name), key) })
+        Some(Self {
+            writers: Some(writers),
+            touched: metadata.written(),
+            ..Self::annotated(version.into(), |name| metadata.annotation(name), key)
+        })
     }
 
     /// From the same answer as [`Self::read`].
@@ -150,6 +156,7 @@ impl Content {
             fingerprint: key.digest(&[all.as_bytes(), annotation(RELEASE).unwrap_or_default().as_bytes()]),
             revision: annotation(REVISION).map(Into::into),
             changed: version.resource_version,
+            touched: None,
             certificate: None,
             writers: None,
             version,
@@ -163,6 +170,11 @@ impl Content {
             self.writers.as_ref().map_or(self.version.written, |writers| writers.date_of(key))
         };
         keys.iter().map(date).collect::<Option<Vec<Timestamp>>>()?.into_iter().max()
+    }
+
+    /// `keys` must be sorted.
+    pub fn writer_of(&self, keys: &[&str]) -> Option<&str> {
+        self.writers.as_ref()?.last_of(keys)
     }
 
     pub fn last_writer(&self) -> Option<&str> {

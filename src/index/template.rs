@@ -1,12 +1,10 @@
 //! What a pod spec takes from sources.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use serde_json::Value;
 
 use crate::{
     annotation::{Annotations, KeySet},
-    model::{SourceKind, SourceRef},
+    model::{Digest, SourceKind, SourceRef},
     settings::AnnotationKeys,
 };
 
@@ -16,7 +14,7 @@ const CLUSTER_CERTIFICATES: [&str; 2] = ["kube-root-ca.crt", "openshift-service-
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Template {
-    /// Of the whole template, to notice a rollout that someone else started.
+    /// Of the whole template, to notice a rollout that someone else started. The ledger stores it.
     pub hash: u64,
     pub annotations: Annotations,
     pub uses: Box<[Use]>,
@@ -55,6 +53,17 @@ enum View<'a> {
     Environment,
 }
 
+impl Use {
+    /// Takes in another pod spec's use of the same source.
+    pub fn add(&mut self, other: &Self) {
+        let union = |a: &KeySet, b: &KeySet| if a == b { a.clone() } else { a.iter().chain(b.iter()).collect() };
+        self.keys = union(&self.keys, &other.keys);
+        self.required_keys = union(&self.required_keys, &other.required_keys);
+        self.required |= other.required;
+        self.is_read_once |= other.is_read_once;
+    }
+}
+
 impl<'a> Reference<'a> {
     fn visible_keys(&self) -> Vec<&'a str> {
         // `..data` is the kubelet's own link to the files.
@@ -85,7 +94,7 @@ impl Template {
             |variable: &&Value| variable["name"].as_str().is_some_and(|name| name.starts_with(VARIABLE_PREFIX));
         let variables = containers().flat_map(|(_, container)| each(&container["env"])).filter(is_ours);
         Self {
-            hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(template),
+            hash: Digest::of(&template.to_string()).bits(),
             annotations: Annotations::keep(
                 annotations.filter_map(|(key, value)| Some((&**key, value.as_str()?))),
                 keys,

@@ -11,7 +11,7 @@ pub struct Writers(Box<[Writer]>);
 #[derive(Clone, Debug)]
 struct Writer {
     name: Box<str>,
-    /// In whole seconds. Any later write by the same manager advances it, so it is never too early.
+    /// In whole seconds. Any later write by the same manager advances it, and it is taken before admission (E10, E11).
     date: Option<Timestamp>,
     /// Sorted.
     keys: Box<[Box<str>]>,
@@ -69,6 +69,12 @@ impl Writers {
     /// Of the last write of any key that counts.
     pub fn last_date(&self, counts: impl Fn(&str) -> bool) -> Option<Timestamp> {
         self.0.iter().filter(|writer| writer.keys.iter().any(|key| counts(key))).map(|writer| writer.date).max()?
+    }
+
+    /// The manager that last wrote any of these keys, which must be sorted.
+    pub fn last_of(&self, keys: &[&str]) -> Option<&str> {
+        let owners = self.0.iter().filter(|writer| writer.keys.iter().any(|key| keys.binary_search(&&**key).is_ok()));
+        owners.max_by_key(|writer| writer.date).map(|writer| &*writer.name)
     }
 
     pub fn last(&self) -> Option<&str> {

@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::history::{ChangedSource, PastReload, ReloadResult};
 use crate::{
     annotation::{Annotations, KeySet},
-    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects},
-    index::Version,
-    model::{Digest, Digests, ObjectKey, Reason, SourceKind, SourceRef},
+    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, Unverified},
+    index::{Use, Version},
+    model::{Digest, Digests, ObjectKey, Reason, SourceKind, SourceRef, State},
 };
 
 /// The records are the latest seen. What the pods lack of them is in `change`, then in `suspects`, until it is done.
@@ -22,8 +23,12 @@ pub struct Entry {
     pub records: Vec<Record>,
     /// The open patterns that were tracked, to tell a new source from a new pattern.
     pub patterns: Vec<SourceRef>,
-    /// Since when it has been opted in while something that cannot be read kept a source from being recorded.
-    pub unrecorded: Option<Since>,
+    /// An earlier release left sources of its template without a record, so a missing record proves nothing (E7).
+    pub has_gaps: bool,
+    /// What its pods use beyond their template, in the order of the sources (E12).
+    pub injected: Box<[Use]>,
+    /// The pods that may have been stale before each source was first recorded (E11).
+    pub unverified: Box<[(SourceRef, Unverified)]>,
     /// Of its Namespace and unmapped owners, for when they may no longer be read.
     pub annotations: Vec<(ObjectKey, Annotations)>,
     pub change: Option<Box<Change>>,
@@ -35,8 +40,14 @@ pub struct Entry {
     pub certificates: Vec<OldCertificate>,
     /// Its target's, which later stages must know even while it cannot be resolved.
     pub stage: Option<i32>,
+    /// A policy gave that stage, so it also orders the targets of other namespaces.
+    pub is_stage_by_policy: bool,
+    /// Where its stamp was reverted and its pods were evicted instead. No further stamp is tried there.
+    pub reverted_at: Option<Box<str>>,
+    /// The last reloads that have ended, newest first.
+    pub history: Box<[PastReload]>,
     /// When recent reloads started, and for which sources. For the brake.
-    pub history: Vec<(Timestamp, Vec<SourceRef>)>,
+    pub recent_starts: Vec<(Timestamp, Vec<SourceRef>)>,
     pub self_writes: BTreeMap<SourceRef, SelfWriteLoop>,
 }
 
@@ -47,13 +58,6 @@ pub struct OldCertificate {
     pub expires: Timestamp,
     /// Those that the write which replaced it touched.
     pub pods: Suspects,
-}
-
-/// A point in the cluster's history.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Since {
-    Date(Timestamp),
-    Version(u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -112,6 +116,9 @@ pub struct Cause {
     pub before: Option<Digest>,
     pub baseline: Baseline,
     pub suspects: Suspects,
+    /// Something else has replaced every suspect, and the new pods are not ready yet (E13).
+    pub is_delivered: bool,
+    pub summary: ChangedSource,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,6 +155,18 @@ pub struct Reload {
     pub phase: Phase,
     /// Why it is held, stalled or reverted, or cannot evict. A new leader does not report that again.
     pub trouble: Option<Reason>,
+    pub health: PriorHealth,
+    /// What the history will keep of it.
+    pub summary: PastReload,
+}
+
+/// Whether a crash of a reload's new pods can be laid to the change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PriorHealth {
+    WasUnwell,
+    WasHealthy,
+    /// It was healthy, and its new pods have failed on the changes in `failed_on`.
+    HasCrashed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -174,6 +193,13 @@ impl Entry {
         self.records.binary_search_by(|record| record.source.cmp(source)).ok().map(|at| &self.records[at])
     }
 
+    /// Its last reloads, newest first, the one under way included.
+    pub fn reloads(&self) -> Vec<PastReload> {
+        let under_way =
+            self.reload.iter().map(|reload| PastReload { result: reload.result(), ..reload.summary.clone() });
+        under_way.chain(self.history.iter().cloned()).take(super::MOST_RELOADS).collect()
+    }
+
     /// Since when its pods may be stale.
     pub fn stale_since(&self) -> Option<Timestamp> {
         self.change.iter().map(|change| change.first).chain(self.reload.iter().map(|reload| reload.changed)).min()
@@ -192,7 +218,10 @@ impl Entry {
     /// Whether anything in it still depends on the workload's pods.
     pub fn needs_pods(&self) -> bool {
         let is_open = |record: &Record| record.awaits_list() || record.cache.is_some();
-        self.change.is_some() || self.reload.is_some() || self.records.iter().any(is_open)
+        self.change.is_some()
+            || self.reload.is_some()
+            || !self.unverified.is_empty()
+            || self.records.iter().any(is_open)
     }
 
     pub fn versions(&self) -> impl Iterator<Item = &Arc<Version>> {
@@ -240,6 +269,25 @@ impl Record {
 }
 
 impl Reload {
+    /// For a reload from the ledger: its clock stands still while it is held, unless a disruption budget holds it.
+    pub(super) fn stop_clock_if_held(mut self) -> Self {
+        let is_held = self.trouble.is_some_and(|it| it.state() == State::Held && it != Reason::DisruptionBudget);
+        if is_held && let Phase::Rolling { progress, .. } | Phase::Evicting { progress, .. } = &mut self.phase {
+            *progress = progress.stopped();
+        }
+        self
+    }
+
+    /// How it has gone so far.
+    pub fn result(&self) -> ReloadResult {
+        match (self.trouble.map(Reason::state), &self.phase) {
+            (Some(State::Stalled), _) => ReloadResult::Stalled,
+            (Some(State::Reverted), _) => ReloadResult::Reverted,
+            (Some(State::Failed), _) | (None, Phase::Stamping { error: Some(_) }) => ReloadResult::Failed,
+            _ => ReloadResult::UnderWay,
+        }
+    }
+
     /// When it last got anywhere.
     pub fn progressed(&self) -> Timestamp {
         match self.phase {

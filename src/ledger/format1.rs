@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{self, Certainty, Data, Deletion, DeliveringRollout, Entry, Phase, Since};
+use super::entry::{self, Certainty, Data, Deletion, DeliveringRollout, Entry, Phase, PriorHealth};
+use super::history::{ChangedSource, PastReload};
 use crate::{
     annotation::KeySet,
     evidence::{Baseline, Before, PendingJudgement, PodSet, Progress, Suspects},
@@ -101,11 +102,11 @@ pub(super) fn decode(text: &str, shared: &mut Shared) -> serde_json::Result<Vec<
         let entry = Entry {
             records: workload.sources.into_iter().map(|(source, record)| record.open(source, shared)).collect(),
             patterns: workload.patterns,
-            unrecorded: workload.unrecorded.map(Since::Date),
+            has_gaps: workload.unrecorded.is_some(),
             change: workload.change.map(|change| change.open().into()),
             suspects: workload.reload.iter().filter_map(|reload| reload.stale.as_ref()).map(Span::suspects).collect(),
             reload: workload.reload.map(|reload| reload.open().into()),
-            history: workload.history.into_iter().map(|started| (started, Vec::new())).collect(),
+            recent_starts: workload.history.into_iter().map(|started| (started, Vec::new())).collect(),
             ..Entry::default()
         };
         (workload.key, entry)
@@ -143,9 +144,7 @@ impl Span {
             PodSet { created: self.from.map_or(Timestamp::MIN, second)..later(until, SECOND), ..PodSet::default() };
         // The estimate may have run ahead, so the stamp also clears a pod of the second before.
         let date = until.checked_sub(SECOND).ok();
-        Suspects::Unlisted(
-            PendingJudgement { date, only_users_of: None, among, is_creation: false, undoes: None }.into(),
-        )
+        Suspects::Unlisted(PendingJudgement { date, among, ..PendingJudgement::undated() }.into())
     }
 }
 
@@ -160,6 +159,8 @@ impl Change {
                 before: cause.before.map(|before| before.open(source.clone(), &mut Shared::new()).data_id()),
                 baseline: baseline(self.from),
                 suspects: span.suspects(),
+                is_delivered: false,
+                summary: ChangedSource::named(&source),
             };
             (source, cause)
         };
@@ -185,6 +186,9 @@ impl Reload {
             Some(written) => Phase::Rolling { version: written.version, progress: Progress::new(written.at) },
         };
         let Self { stamp, place, causes, failed_on, changed, started, repeated, trouble, .. } = self;
-        entry::Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble }
+        let (health, summary) =
+            (PriorHealth::WasUnwell, PastReload::new(started, causes.keys().map(ChangedSource::named)));
+        entry::Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble, health, summary }
+            .stop_clock_if_held()
     }
 }

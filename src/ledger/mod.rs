@@ -3,6 +3,7 @@
 mod entry;
 mod format1;
 mod format2;
+mod history;
 mod layout;
 mod open;
 mod part;
@@ -12,9 +13,11 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use entry::{
-    Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, Record, Reload, Since,
+    Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, PriorHealth, Record,
+    Reload,
 };
 pub use format2::{FORMAT, stored_bytes};
+pub use history::{ChangedSource, KeyNames, MOST_RELOADS, PastReload, ReloadResult};
 use layout::Layout;
 pub use open::{Loss, NewerFormat, newer_format};
 pub use part::{Part, Prefix};
@@ -179,7 +182,9 @@ impl Ledger {
             let last = apart(&old.entry).filter(|digests| self.layout.release(digests.id, old.hash));
             bytes = bytes.saturating_sub(old.bytes + last.map(stored_bytes).sum::<usize>());
         }
-        self.bytes_by_namespace.extend((bytes > 0).then(|| (key.namespace.clone(), bytes)));
+        if bytes > 0 {
+            self.bytes_by_namespace.insert(key.namespace.clone(), bytes);
+        }
     }
 
     /// A stamp may be sent only once nothing is left here, so that a crash repeats the same value.

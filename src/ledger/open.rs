@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
-    entry::Entry,
+    entry::{Data, Entry},
     format1,
     format2::{self, FORMAT, SCHEME},
     layout::Layout,
@@ -24,6 +24,9 @@ pub struct NewerFormat {
 pub enum Loss {
     Missing,
     Corrupt,
+    /// Some of its entries cannot be read, and the others can.
+    Entries,
+    /// Its digests cannot be compared. Its waiting changes and reloads go on.
     OtherKey,
 }
 
@@ -89,19 +92,32 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
 impl Opened {
     fn load(&mut self, key: Digest, prefix: Prefix, text: &str) -> Result<(), Loss> {
         let header: Header = serde_json::from_str(text).map_err(|_| Loss::Corrupt)?;
-        if header.key.ok_or(Loss::Corrupt)? != key || header.digest.as_deref() != Some(SCHEME) {
+        let is_ours = header.key.ok_or(Loss::Corrupt)? == key && header.digest.as_deref() == Some(SCHEME);
+        let apart = |id| {
+            let loss = (Part::Digests(id), Loss::Missing);
+            if is_ours && !self.apart.contains_key(&id) && !self.lost.contains(&loss) {
+                self.lost.push(loss);
+            }
+            self.apart.get(&id).cloned()
+        };
+        let decoded = match header.format {
+            FORMAT => format2::decode(text, apart),
+            _ => format1::decode(text, &mut self.shared).map(|entries| (entries, 0)),
+        };
+        let (mut entries, unreadable) = decoded.map_err(|_| Loss::Corrupt)?;
+        if unreadable > 0 {
+            self.lost.push((Part::Shard(prefix), Loss::Entries));
+        }
+        if !is_ours {
+            for record in entries.iter_mut().flat_map(|(_, entry)| &mut entry.records) {
+                if record.version().is_some() {
+                    record.data = Data::Unread;
+                }
+            }
+            self.entries.extend(entries);
             return Err(Loss::OtherKey);
         }
-        let apart = |id| {
-            let (digests, loss) = (self.apart.get(&id).cloned(), (Part::Digests(id), Loss::Missing));
-            self.lost.extend((digests.is_none() && !self.lost.contains(&loss)).then_some(loss));
-            digests
-        };
-        let entries = match header.format {
-            FORMAT => format2::decode(text, apart),
-            _ => format1::decode(text, &mut self.shared),
-        };
-        self.entries.extend(entries.map_err(|_| Loss::Corrupt)?);
+        self.entries.extend(entries);
         self.layout.found_shard(prefix, Some(text.len()));
         if header.format != FORMAT {
             // In place and whole, so each shard is in one format or the other whenever a crash comes.

@@ -158,7 +158,8 @@ fn lost_digests_cost_only_the_record_of_their_source() {
 fn another_key_voids_the_digests_and_a_newer_format_is_refused() {
     let (_, stored) = filled(3);
     let ledger = Ledger::open(Key::new(b"other"), &stored).unwrap();
-    assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (0, Loss::OtherKey));
+    assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (3, Loss::OtherKey));
+    assert_eq!(ledger.entries().flat_map(|(_, entry)| entry.versions()).count(), 0);
     let newer = [(Part::Shard(Prefix::default()), r#"{"format":3,"anything":[]}"#.to_owned())].into();
     assert_eq!(Ledger::open(key(), &newer).unwrap_err().format, 3);
 }
@@ -196,23 +197,41 @@ fn busy() -> Entry {
         restarts: [(id, 2)].into(),
     };
     let unlisted = Baseline::Unlisted(Before { version: 7, date: Some(at) });
-    let inquiry = PendingJudgement {
+    let judgement = PendingJudgement {
         is_creation: true,
         date: Some(at),
         only_users_of: Some((source.clone(), keys.clone())),
         among: set.clone(),
         undoes: Some(unlisted),
+        ..PendingJudgement::undated()
     };
     let version = Version { uid: Some(id), immutable: true, ..Version::of([("a", id)].into_iter().collect()) };
     let deleted = Record {
         consumed: Some(KeySet::default()),
         keys: keys.clone(),
         data: Data::Deleted(Deletion { version: version.into(), at, baseline: baseline.clone() }.into()),
-        cache: Some(NodeCache { data: Some(id), nodes: Nodes::Listed([(id, Some((id, id)))].into()) }.into()),
+        cache: Some(
+            NodeCache {
+                data: Some(id),
+                nodes: Nodes::Listed(
+                    BTreeMap::from([(id, Some(crate::index::holders::SoleHolder { seat: id, occupant: id }))]).into(),
+                ),
+            }
+            .into(),
+        ),
         ..record("db", 0, 0)
     };
-    let suspects = Suspects::Unlisted(inquiry.into());
-    let cause = Cause { certainty: Certainty::Certain, keys, written: Some(at), before: Some(id), baseline, suspects };
+    let suspects = Suspects::Unlisted(judgement.into());
+    let cause = Cause {
+        certainty: Certainty::Certain,
+        keys,
+        written: Some(at),
+        before: Some(id),
+        baseline,
+        suspects,
+        is_delivered: false,
+        summary: ChangedSource::named(&source),
+    };
     let delivery = Some(DeliveringRollout { at, new_template: Some(u64::MAX) });
     let reload = Reload {
         stamp: 3.into(),
@@ -222,8 +241,10 @@ fn busy() -> Entry {
         changed: at,
         started: at,
         repeated: true,
-        phase: Phase::Evicting { pods: Some(3), progress: Progress { at, best: Some((1, 2)) } },
+        phase: Phase::Evicting { pods: Some(3), progress: Progress { at, best: Some((1, 2)), is_stopped: false } },
         trouble: Some(Reason::PodsNotReady),
+        health: PriorHealth::WasUnwell,
+        summary: PastReload::new(at, [ChangedSource::named(&source)].into_iter()),
     };
     let bare = |name, data| Record { consumed: None, is_unmatched: true, data, ..record(name, 0, 0) };
     Entry {
@@ -231,7 +252,7 @@ fn busy() -> Entry {
         adopts: true,
         records: vec![bare("absent", Data::Absent), deleted, bare("unread", Data::Unread)],
         patterns: vec![source.clone()],
-        unrecorded: Some(Since::Version(9)),
+        has_gaps: true,
         annotations: vec![(workload(1), Annotations::of([("a".into(), "b".into())]))],
         change: Some(
             Change {
@@ -248,25 +269,65 @@ fn busy() -> Entry {
         certificates: vec![OldCertificate { source: source.clone(), expires: at, pods: Suspects::Listed(set.clone()) }],
         stage: Some(0),
         suspects: vec![Suspects::Listed(set)],
-        history: vec![(at, vec![source.clone()])],
-        self_writes: [(source, SelfWriteLoop { count: 2, listening: Listening::Until(at) })].into(),
+        recent_starts: vec![(at, vec![source.clone()])],
+        self_writes: [(source, SelfWriteLoop { count: 2, lag: None, listening: Listening::Until(at) })].into(),
+        ..Entry::default()
+    }
+}
+
+/// With the fields that came after the fixture.
+fn busier() -> Entry {
+    let mut entry = busy();
+    let (source, at): (crate::model::SourceRef, _) = ("Secret/db".parse().unwrap(), Timestamp::constant(7, 0));
+    let keys = KeySet::from_iter(["a"]);
+    let summary = ChangedSource {
+        keys: ["a", "b"].into_iter().collect(),
+        writer: Some("helm".into()),
+        resource_version: Some(9),
+        source: source.clone(),
+    };
+    let past = PastReload { pods: 2, result: ReloadResult::Done, ..PastReload::new(at, [summary.clone()].into_iter()) };
+    let cause = entry.change.as_mut().unwrap().causes.get_mut(&source).unwrap();
+    let judgement =
+        PendingJudgement { source: Some(source.clone()), date_clears: false, ..PendingJudgement::undated() };
+    (cause.is_delivered, cause.summary, cause.suspects) = (true, summary, Suspects::Unlisted(judgement.into()));
+    let reload = entry.reload.as_mut().unwrap();
+    (reload.health, reload.summary) = (PriorHealth::HasCrashed, past.clone());
+    entry.self_writes.get_mut(&source).unwrap().lag = Some(std::time::Duration::from_secs(35));
+    let write = crate::evidence::LastWrite { date: at, version: 3, is_creation: true, is_for_every_pod: true };
+    let used = crate::index::Use {
+        source: source.clone(),
+        keys: keys.clone(),
+        required: true,
+        required_keys: keys,
+        is_read_once: true,
+    };
+    Entry {
+        injected: [used].into(),
+        unverified: [(source, crate::evidence::Unverified::Unlisted(write))].into(),
+        is_stage_by_policy: true,
+        reverted_at: Some("place".into()),
+        history: [past].into(),
+        ..entry
     }
 }
 
 #[test]
 fn every_field_is_stored_and_what_a_later_version_adds_costs_nothing() {
     let (mut ledger, mut stored) = filled(1);
-    ledger.put(vec![(&workload(1), busy())]).unwrap();
+    ledger.put(vec![(&workload(1), busier())]).unwrap();
     store(&mut ledger, &mut stored, usize::MAX);
     let reopened = |from: &str, to: &str| {
         let edited: Stored = stored.iter().map(|(part, text)| (*part, text.replace(from, to))).collect();
         assert!(from == to || edited != stored, "{from}");
         let ledger = Ledger::open(key(), &edited).unwrap();
-        assert!(ledger.losses().is_empty() && ledger.get(&workload(0)) == Some(&entry(0, 0)), "{to}");
+        assert_eq!(ledger.get(&workload(0)), Some(&entry(0, 0)), "{to}");
+        let losses: Vec<Loss> = ledger.losses().iter().map(|(_, loss)| *loss).collect();
+        assert_eq!(losses, Vec::from_iter(ledger.get(&workload(1)).is_none().then_some(Loss::Entries)), "{to}");
         ledger.get(&workload(1)).cloned()
     };
-    assert_eq!(reopened("", ""), Some(busy()));
-    assert_eq!(reopened(r#""adopts":true"#, r#""adopts":true,"future":[1]"#), Some(busy()));
+    assert_eq!(reopened("", ""), Some(busier()));
+    assert_eq!(reopened(r#""adopts":true"#, r#""adopts":true,"future":[1]"#), Some(busier()));
     assert_eq!(reopened("PodsNotReady", "Future").unwrap().reload.unwrap().trouble, None);
     assert!(matches!(reopened("Evicting", "Future").unwrap().reload.unwrap().phase, Phase::Rolling { .. }));
     assert_eq!(reopened("Secret/unread", "Future/unread").unwrap().records.len(), 2);

@@ -102,7 +102,7 @@ impl fmt::Display for SourceKind {
     }
 }
 
-/// A source as a workload names it, within its own namespace. Stored as `Kind/name`.
+/// A source as a workload names it. The name of one in another namespace is `NAMESPACE/NAME`. Stored as `Kind/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct SourceRef {
@@ -115,8 +115,17 @@ impl SourceRef {
         Self { kind, name: name.into() }
     }
 
+    /// The source that a workload of this namespace means by it.
     pub fn within(&self, namespace: &Arc<str>) -> SourceKey {
-        SourceKey { namespace: namespace.clone(), source: self.clone() }
+        match self.name.split_once('/') {
+            Some((other, name)) => SourceKey { namespace: other.into(), source: Self::new(self.kind, name) },
+            None => SourceKey { namespace: namespace.clone(), source: self.clone() },
+        }
+    }
+
+    /// Whether it is in another namespace. Such a source is only a trigger: nothing about its data may be shown.
+    pub fn is_foreign(&self) -> bool {
+        self.name.contains('/')
     }
 }
 
@@ -155,6 +164,16 @@ impl TryFrom<String> for SourceRef {
 pub struct SourceKey {
     pub namespace: Arc<str>,
     pub source: SourceRef,
+}
+
+impl SourceKey {
+    /// How a workload of this namespace names it.
+    pub fn seen_from(&self, namespace: &str) -> SourceRef {
+        if *self.namespace == *namespace {
+            return self.source.clone();
+        }
+        SourceRef::new(self.source.kind, &format!("{}/{}", self.namespace, self.source.name))
+    }
 }
 
 impl fmt::Display for SourceKey {

@@ -34,15 +34,15 @@ macro_rules! reasons {
 
 reasons! {
     Current: UpToDate;
-    Pending: Delay, PausePeriod, Deploying, Due;
+    Pending: Delay, PausePeriod, Deploying, Canary, Due;
     Held: Hold, Window, Paused, MissingSource, RevisionMismatch, InvalidAnnotation, Notify, Flapping, Queued,
         Halted, DisruptionBudget, InvalidCertificate, Stage, Aborted, JobRunning;
     Rolling: Stamping, Stamped, TemplateChanged, Evicting;
-    Stalled: StalePods, PodsNotReady, NodeCache;
+    Stalled: StalePods, PodsNotReady, PodsFailing, NodeCache;
     Reverted: StampRemoved;
     Failed: WriteFailed, LedgerFailed, OwnerUnreadable, NoRule, UntrustedOwner, SourceUnreadable, PodsUnreadable,
         LimitExceeded;
-    Unknown: Unconfirmed;
+    Unknown: Unconfirmed, Unverified;
 }
 
 impl Reason {

@@ -9,7 +9,7 @@ use super::{
     walk::{Chain, End},
 };
 use crate::{
-    annotation::Annotations,
+    annotation::{Annotations, STAGE},
     index::{Object, TemplateAt, namespace_kind},
     mapping::Mapping,
     model::ObjectKey,
@@ -26,21 +26,24 @@ pub fn unreadable<'a>(
     let is_refused = move |key: &ObjectKey| {
         index.health(&key.kind, &object.key.namespace).is_some_and(|health| health.is_forbidden())
     };
-    let lacks_owners = is_cut_short && chain.unmapped().is_some_and(|owner| is_refused(&owner));
-    let is_unread = move |key: &ObjectKey| match key.kind == namespace_kind() {
-        true => is_refused(key),
-        false => lacks_owners && index.object(key).is_none(),
+    let lacks_owners = matches!(chain.end, End::Failed(..))
+        || is_cut_short && chain.unmapped().is_some_and(|owner| is_refused(&owner));
+    let is_unread = move |key: &ObjectKey| {
+        if key.kind == namespace_kind() { is_refused(key) } else { lacks_owners && index.object(key).is_none() }
     };
     let unread = past.annotations.iter().filter(move |(key, _)| is_unread(key));
     unread.map(|(key, annotations)| Level { object: key, is_template: false, annotations })
 }
 
-/// Of the levels that the controller can work without.
+/// The annotations to keep for when they cannot be read: those of the levels that the controller can work without, and
+/// of an owner with a stage, which other targets go on waiting for.
 pub fn remember<'a>(
     cluster: &Cluster<'_>,
+    workload: &ObjectKey,
     levels: impl Iterator<Item = &'a Level<'a>>,
 ) -> Vec<(ObjectKey, Annotations)> {
-    let optional = levels.filter(|level| !cluster.catalog.requires(&level.object.kind));
+    let is_staged = |level: &Level<'_>| level.object != workload && level.annotations.get(STAGE).is_some();
+    let optional = levels.filter(|level| !cluster.catalog.requires(&level.object.kind) || is_staged(level));
     let annotated = optional.filter(|level| level.annotations.iter().next().is_some());
     annotated.map(|level| (level.object.clone(), level.annotations.clone())).collect()
 }
@@ -67,11 +70,10 @@ pub fn readable<'a>(cluster: &Cluster<'_>, workload: &'a Object, chain: &Chain<'
                 && above.iter().any(|(_, mapping)| mapping.is_some_and(Mapping::leaves_copies))
                 && !above.iter().filter_map(|(owner, _)| owner.copies.as_ref()).any(|its| its.passes_down(key))
         };
-        let annotations = match all.iter().any(|(key, _)| is_leftover(key)) {
-            true => {
-                Cow::Owned(Annotations::keep(all.iter().filter(|(key, _)| !is_leftover(key)), &cluster.settings.keys))
-            }
-            false => Cow::Borrowed(all),
+        let annotations = if all.iter().any(|(key, _)| is_leftover(key)) {
+            Cow::Owned(Annotations::keep(all.iter().filter(|(key, _)| !is_leftover(key)), &cluster.settings.keys))
+        } else {
+            Cow::Borrowed(all)
         };
         Readable { object: &object.key, is_template, annotations }
     };

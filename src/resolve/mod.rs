@@ -4,13 +4,17 @@ mod budget;
 mod cluster;
 #[cfg(test)]
 mod fixture;
+mod injected;
+mod jobs;
 mod levels;
 mod operator;
 mod past;
 mod plan;
 mod policy;
+mod reverts;
 mod rules;
 mod scope;
+mod sharing;
 mod target;
 mod track;
 mod walk;
@@ -19,6 +23,7 @@ use std::collections::BTreeSet;
 
 pub use budget::{Budgets, Usage};
 pub use cluster::Cluster;
+pub use injected::injected;
 use levels::Readable;
 use operator::Operator;
 pub use past::Past;
@@ -34,7 +39,7 @@ pub use walk::{Chain, End, MAX_DEPTH, climb};
 
 use crate::{
     annotation::{Pattern, Strategy},
-    index::{Object, Template, TemplateAt, Topic, Workload, namespace_kind},
+    index::{Object, Template, TemplateAt, Topic, WatchId, Workload, namespace_kind},
     model::{GroupKind, ObjectKey, Reason, SourceKind, Status},
 };
 
@@ -48,6 +53,20 @@ pub struct Resolution {
     pub invalid: Vec<Invalid>,
     pub given: BTreeSet<Given>,
     pub usage: Usage,
+    /// Known also for some workloads that have no plan, since later stages may be waiting for those.
+    pub stage: Option<StageSetting>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StageSetting {
+    pub number: Option<i32>,
+    pub is_by_policy: bool,
+}
+
+impl StageSetting {
+    fn of(policy: &Policy) -> Self {
+        Self { number: policy.stage, is_by_policy: policy.is_stage_by_policy }
+    }
 }
 
 impl Resolution {
@@ -87,6 +106,7 @@ fn resolve_for(asker: Asker, cluster: &Cluster<'_>, object: &Object, past: &Past
         invalid: Vec::new(),
         given: BTreeSet::new(),
         usage: Usage::default(),
+        stage: None,
     };
     resolution.outcome = plan(asker, cluster, object, past, &mut resolution)
         .map_or_else(|other| other, |plan| Outcome::Planned(plan.into()));
@@ -108,6 +128,9 @@ fn plan<'a>(
         return Err(Outcome::Waiting(None));
     };
     check_scope(cluster, object, workload)?;
+    if workload.is_dormant && matches!(asker, Asker::Person(_)) {
+        return Err(Outcome::Ignored("it is finished or suspended"));
+    }
     let mut chain = if shape.needs_own_opt_in() { Chain::default() } else { climb(cluster, object) };
     (found.topics, found.owner_kinds) = (std::mem::take(&mut chain.topics), std::mem::take(&mut chain.kinds));
     // Opted in or not, so that the lender of a template can find who borrows it.
@@ -126,27 +149,37 @@ fn plan<'a>(
     let namespace =
         namespace.map(|found| Level { object: &namespace_key, is_template: false, annotations: &found.annotations });
     let namespace = namespace.or(unread_namespace.first().copied());
-    let remember = levels::remember(cluster, levels.iter().chain(&namespace));
+    let remember = levels::remember(cluster, &object.key, levels.iter().chain(&namespace));
     let rules = rules::matching(cluster.policies, object, &chain, shape.needs_own_opt_in());
     let mut reader =
         Reader::new(levels, rules.iter().copied().map(rules::level).collect(), namespace, cluster.settings);
     let kinds = SourceKind::ALL.into_iter().filter(|kind| cluster.settings.scope.watches(*kind));
-    let mut opt_ins: Vec<OptIn> = kinds.filter_map(|kind| reader.opt_in(kind, !shape.needs_own_opt_in())).collect();
+    let mut opt_ins: Vec<OptIn> =
+        kinds.filter_map(|kind| reader.opt_in(kind, &object.key.namespace, !shape.needs_own_opt_in())).collect();
     found.invalid.append(&mut reader.invalid);
     if let Asker::Person(_) = asker {
         let carrier = chain.target().map_or(object, |(owner, _)| owner);
         opt_ins = SourceKind::ALL.map(|kind| OptIn::auto(kind, &carrier.key)).into();
     }
+    let gap = cluster.policies.gap.as_ref();
     if let End::Failed(owner, status) = &chain.end {
+        found.stage = gap.is_none().then(|| StageSetting::of(&reader.policy()));
         let target = TargetKey { object: owner.clone(), path: "".into() };
         return Err(Outcome::Blocked(target, status.clone(), !opt_ins.is_empty()));
     }
     if opt_ins.is_empty() {
         found.given = reader.given;
         // The rules that are not known may have opted it in, so its entry stays.
-        let target = || TargetKey { object: object.key.clone(), path: "".into() };
+        let target =
+            || TargetKey { object: chain.target().map_or(object, |(owner, _)| owner).key.clone(), path: "".into() };
         let held = |gap| Outcome::Blocked(target(), Status::new(Reason::InvalidAnnotation, gap), false);
-        return Err(cluster.policies.gap.as_ref().map_or(Outcome::Ignored(NOT_OPTED_IN), held));
+        return Err(gap.map_or(Outcome::Ignored(NOT_OPTED_IN), held));
+    }
+    if shape.needs_own_opt_in() && matches!(asker, Asker::Controller) && !reader.reruns() {
+        found.invalid.append(&mut reader.invalid);
+        if let Some(why) = jobs::left_alone(object, workload, &opt_ins, &cluster.settings.keys, &mut found.invalid) {
+            return Err(Outcome::Ignored(why));
+        }
     }
     let (mut policy, filter) = (reader.policy(), reader.key_filter());
     if let Asker::Person(chosen) = asker {
@@ -154,7 +187,8 @@ fn plan<'a>(
         let annotated = if policy.strategy == Strategy::Notify { Strategy::Stamp } else { policy.strategy };
         policy.strategy = chosen.unwrap_or(annotated);
     }
-    policy.unsafe_value = cluster.policies.gap.clone().or(policy.unsafe_value);
+    (policy.unsafe_value, policy.is_provisional) = (gap.cloned().or(policy.unsafe_value), gap.is_some());
+    found.stage = gap.is_none().then(|| StageSetting::of(&policy));
     found.invalid.append(&mut reader.invalid);
 
     let (target, operator) = (Target::of(cluster, object, own, &chain)?, Operator::of(object, own, &chain));
@@ -173,10 +207,11 @@ fn plan<'a>(
         hot_reload: policy.hot_reload,
     };
     (found.given, found.usage) = (reader.given, reader.usage);
-    let candidates = tracker.candidates(&template.uses, &past.uses, &mut found.usage).unwrap_or_default();
+    let candidates = tracker.candidates(&template.uses, past, &mut found.usage).unwrap_or_default();
     found
         .topics
         .extend(candidates.iter().map(|candidate| Topic::Source(candidate.source.within(&object.key.namespace))));
+    note_foreign(object, &candidates, found);
     if opt_ins.iter().flat_map(|opt_in| &opt_in.names).any(Pattern::is_open) {
         found.topics.push(Topic::SourceNames(object.key.namespace.clone()));
     }
@@ -188,6 +223,7 @@ fn plan<'a>(
         target: TargetKey { object: holder, path },
         paused,
         unmapped_owner: chain.unmapped(),
+        evicts_on_revert: reverts::evicts(cluster, object, &chain, &rules, &opt_ins, means.as_ref().ok()),
         remember,
         means,
         opt_ins,
@@ -197,7 +233,20 @@ fn plan<'a>(
     })
 }
 
-fn template<'a>(cluster: &Cluster<'a>, workload: &'a Workload) -> Result<&'a Template, Outcome> {
+/// A source in another namespace depends on that namespace too. One that does not count is pointed out.
+fn note_foreign(object: &Object, candidates: &[Candidate], found: &mut Resolution) {
+    for Candidate { source, verdict, .. } in candidates.iter().filter(|candidate| candidate.source.is_foreign()) {
+        let namespace = source.within(&object.key.namespace).namespace;
+        found.topics.push(Topic::Watch(WatchId { kind: source.kind.group_kind(), namespace: Some(namespace.clone()) }));
+        found.topics.push(Topic::Namespace(namespace));
+        if matches!(verdict, Verdict::NotShared | Verdict::OutOfScope) {
+            let message = format!("a reload annotation names {source}, which does not count: {verdict}");
+            found.invalid.push(Invalid { object: object.key.clone(), message });
+        }
+    }
+}
+
+pub fn template<'a>(cluster: &Cluster<'a>, workload: &'a Workload) -> Result<&'a Template, Outcome> {
     match &workload.template {
         TemplateAt::Own(template) | TemplateAt::Pods(Some(template)) => Ok(template),
         TemplateAt::Pods(None) => Err(Outcome::NeedsPods),

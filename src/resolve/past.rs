@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     annotation::{Annotations, KeySet},
+    index::Use,
     model::{ObjectKey, SourceRef},
 };
 
@@ -11,6 +12,8 @@ use crate::{
 pub struct Past<'a> {
     /// What earlier pod templates refer to, while their pods may still run.
     pub uses: BTreeMap<SourceRef, KeySet>,
-    /// The last annotations of its Namespace and unmapped owners. They stay in force while those may not be read.
+    /// What its pods use beyond their template, in the order of the sources.
+    pub injected: &'a [Use],
+    /// The last annotations of its Namespace and owners. They stay in force while those may not be read.
     pub annotations: &'a [(ObjectKey, Annotations)],
 }

@@ -10,14 +10,13 @@ use super::{
 };
 use crate::{
     annotation::{Annotations, KeyFilter},
-    index::{Deploy, Index, Object},
+    index::{Deploy, Index, Object, UpdateStrategy},
     mapping::Slot,
     model::{ObjectKey, Status},
 };
 
 /// The lasting remedy wherever a stamp does not work.
-pub const USE_EVICTIONS: &str =
-    "annotate it with operator-reloader.io/strategy: evict and set the chart's evictions.enabled";
+pub const USE_EVICTIONS: &str = "annotate it with operator-reloader.io/strategy: evict";
 
 #[derive(Debug)]
 pub enum Outcome {
@@ -42,6 +41,8 @@ pub struct Plan {
     pub candidates: Vec<Candidate>,
     pub paused: Option<ObjectKey>,
     pub unmapped_owner: Option<ObjectKey>,
+    /// Where its stamp is removed twice, its stale pods are evicted.
+    pub evicts_on_revert: bool,
     /// For [`super::Past::annotations`].
     pub remember: Vec<(ObjectKey, Annotations)>,
 }
@@ -62,7 +63,8 @@ impl Plan {
 
     /// Why a stamp will replace none of its pods, where that is known beforehand. An owner may delete them itself.
     pub fn futility(&self, object: &Object) -> Option<String> {
-        let is_on_delete = object.workload.as_ref()?.rollout.is_on_delete && object.owners.is_empty();
+        let is_on_delete =
+            object.workload.as_ref()?.rollout.strategy == UpdateStrategy::OnDelete && object.owners.is_empty();
         (is_on_delete && matches!(self.means, Ok(Means::Patch(_) | Means::Variable(_))))
             .then(|| format!("{} has the update strategy OnDelete, so a stamp replaces no pod", object.key.short()))
     }

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::budget::{Limit, Usage};
+use super::{
+    budget::{Limit, Usage},
+    sharing::{self, Foreign},
+};
 use crate::{
     annotation::{self, Annotations, KeyFilter, MAX_NAMES, Pattern, Strategy, Window, quoted},
-    model::{ObjectKey, SourceKind, parse_duration},
+    model::{ObjectKey, SourceKind, SourceRef, parse_duration},
     settings::Settings,
 };
 
@@ -33,14 +36,24 @@ pub struct OptIn {
     pub auto: bool,
     pub search: bool,
     pub names: Vec<Pattern>,
+    pub foreign: Box<[Foreign]>,
     pub excluded: BTreeSet<Box<str>>,
 }
 
 impl OptIn {
     /// What `auto` on this object would give.
     pub(super) fn auto(kind: SourceKind, carrier: &ObjectKey) -> Self {
-        let (names, excluded) = Default::default();
-        Self { kind, object: Some(carrier.clone()), on_template: false, auto: true, search: false, names, excluded }
+        let (names, foreign, excluded) = Default::default();
+        Self {
+            kind,
+            object: Some(carrier.clone()),
+            on_template: false,
+            auto: true,
+            search: false,
+            names,
+            foreign,
+            excluded,
+        }
     }
 }
 
@@ -50,6 +63,9 @@ pub struct Policy {
     pub pause_period: Duration,
     pub strategy: Strategy,
     pub stage: Option<i32>,
+    pub is_stage_by_policy: bool,
+    /// It waits for a canary, and may be one.
+    pub canary: bool,
     /// The object that holds reloads back.
     pub hold: Option<ObjectKey>,
     /// The nearest one to the workload, each rule's and its Namespace's. All must be open.
@@ -58,6 +74,8 @@ pub struct Policy {
     pub hot_reload: bool,
     /// An invalid value for which going ahead would be a guess.
     pub unsafe_value: Option<String>,
+    /// A policy cannot be read, so what is tracked is not known (E14).
+    pub is_provisional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +130,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The first level with any opt-in key for this kind decides alone. Excludes count on every level.
-    pub fn opt_in(&mut self, kind: SourceKind, allow_all: bool) -> Option<OptIn> {
+    pub fn opt_in(&mut self, kind: SourceKind, namespace: &str, allow_all: bool) -> Option<OptIn> {
         let keys = &self.settings.keys;
         let [typed_auto, reload, exclude] = keys.typed(kind);
         let opt_in_keys = [&keys.auto_annotation, typed_auto, &keys.auto_search_annotation, reload];
@@ -124,8 +142,8 @@ impl<'a> Reader<'a> {
         let is_silent = [auto, typed_auto].into_iter().flatten().all(|(_, value)| value.is_empty());
         let auto = [auto, typed_auto].into_iter().flatten().find(|(_, value)| annotation::is_true(value));
         let search = search.filter(|(_, value)| *value == "true");
-        let names = named.map(|(level, text)| self.names(level, reload, text)).unwrap_or_default();
-        let named = named.filter(|_| !names.is_empty() || self.usage.within_limits().is_err());
+        let (names, foreign) = named.map(|(level, text)| self.names(level, kind, namespace, text)).unwrap_or_default();
+        let named = named.filter(|_| !names.is_empty() || !foreign.is_empty() || self.usage.within_limits().is_err());
         let by_namespace = self.namespace.filter(|level| {
             allow_all
                 && is_silent
@@ -140,6 +158,7 @@ impl<'a> Reader<'a> {
             auto: auto.is_some() || by_namespace.is_some() || by_flag,
             search: search.is_some(),
             names,
+            foreign: foreign.into(),
             excluded: self.excluded(exclude),
         })
     }
@@ -162,6 +181,7 @@ impl<'a> Reader<'a> {
         let delay = self.first(&[annotation::DELAY, annotation::RELOADER_DELAY], parse_duration, "--delay applies");
         let pause_period = self.first(&[&settings.keys.pause_deployment_annotation], parse_duration, IGNORED);
         let hot_reload = self.first(&[annotation::HOT_RELOAD], annotation::parse_hold, IGNORED) == Some(Ok(true));
+        let canary = self.first(&[annotation::CANARY], annotation::parse_hold, IGNORED) != Some(Ok(false));
         let harmless = self.invalid.len();
         let strategy = self.first(&[annotation::STRATEGY], annotation::parse_strategy, HELD);
         let stage = self.first(&[annotation::STAGE], annotation::parse_stage, HELD).and_then(Result::ok);
@@ -181,6 +201,9 @@ impl<'a> Reader<'a> {
             pause_period: pause_period.and_then(Result::ok).unwrap_or_default(),
             strategy: strategy.and_then(Result::ok).unwrap_or_default(),
             stage,
+            is_stage_by_policy: stage.is_some() && !self.levels.iter().any(|level| level.has(annotation::STAGE)),
+            canary: canary && settings.reloads.canary,
+            is_provisional: false,
             windows,
             hot_reload,
             unsafe_value: self
@@ -190,13 +213,41 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn names(&mut self, level: Level<'_>, key: &str, text: &str) -> Vec<Pattern> {
+    /// Whether a Job that has finished, or a CronJob that is suspended, is to run at each change.
+    pub fn reruns(&mut self) -> bool {
+        self.first(&[annotation::RERUN], annotation::parse_hold, IGNORED) == Some(Ok(true))
+    }
+
+    /// The items of a `reload` list: patterns for this namespace, and names in others.
+    fn names(
+        &mut self,
+        level: Level<'_>,
+        kind: SourceKind,
+        namespace: &str,
+        text: &str,
+    ) -> (Vec<Pattern>, Vec<Foreign>) {
+        let [_, key, _] = self.settings.keys.typed(kind);
         if annotation::items(text).count() > MAX_NAMES {
             self.note(level, format!("{key} has more than {MAX_NAMES} items, so it is ignored; use a pattern instead"));
-            return Vec::new();
+            return Default::default();
         }
-        let (mut names, mut problem) = (Vec::new(), None);
-        for item in annotation::items(text) {
+        let is_by_policy = self.rules.iter().any(|rule| rule.object == level.object);
+        let (mut names, mut foreign, mut problem) = (Vec::new(), Vec::new(), None);
+        for mut item in annotation::items(text) {
+            match sharing::split(item) {
+                Some((own, name)) if own == namespace => item = name,
+                Some(_) if self.usage.add(Limit::Patterns, item.len() + BYTES_AN_ITEM).is_err() => break,
+                Some((other, name)) => {
+                    foreign.push(Foreign { source: SourceRef::new(kind, name).within(&other.into()), is_by_policy });
+                    continue;
+                }
+                None if item.contains('/') && !item.contains('[') => {
+                    let remedy = "write a source in another namespace as NAMESPACE/NAME, with no pattern";
+                    problem = problem.or(Some((item, remedy.into())));
+                    continue;
+                }
+                None => {}
+            }
             let parsed = Pattern::parse(item);
             let size = parsed.as_ref().map_or_else(|unusable| unusable.size, Pattern::size);
             match parsed {
@@ -208,7 +259,7 @@ impl<'a> Reader<'a> {
         if let Some((item, error)) = problem {
             self.note(level, format!("{key} has the invalid item {}, which is skipped: {error}", quoted(item)));
         }
-        names
+        (names, foreign)
     }
 
     fn first<T>(

@@ -13,14 +13,21 @@ pub fn check_scope(cluster: &Cluster<'_>, object: &Object, workload: &Workload) 
     if object.deleting || !cluster.index.health(&object.key.kind, name).is_some_and(|health| health.listed) {
         return Err(Outcome::Waiting(None));
     }
-    if workload.skipped {
-        return Err(Outcome::Ignored("it is finished or suspended, or a CronJob made it"));
+    if workload.skipped && !workload.is_dormant {
+        return Err(Outcome::Ignored("it is suspended or skipped by its mapping, or a CronJob made it"));
     }
     check_namespace(cluster, name)
 }
 
 pub fn is_in_scope(cluster: &Cluster<'_>, namespace: &Arc<str>) -> bool {
     check_namespace(cluster, namespace).is_ok()
+}
+
+/// Whether the settings leave it out. A namespace that does not exist is not.
+pub(super) fn is_out_of_scope(cluster: &Cluster<'_>, namespace: &Arc<str>) -> bool {
+    let scope = &cluster.settings.scope;
+    !scope.is_cluster_wide() && !List::has(&scope.namespaces, namespace)
+        || matches!(check_namespace(cluster, namespace), Err(Outcome::Ignored(_)))
 }
 
 fn check_namespace(cluster: &Cluster<'_>, name: &Arc<str>) -> Result<(), Outcome> {

@@ -6,6 +6,7 @@ use super::{
     budget::{Limit, Usage},
     cluster::Cluster,
     operator::Operator,
+    past::Past,
     policy::OptIn,
 };
 use crate::{
@@ -22,6 +23,8 @@ pub struct Candidate {
     pub source: SourceRef,
     pub verdict: Verdict,
     pub consumed: Consumed,
+    /// Some pods use it, or some of its keys, though their template does not.
+    pub is_injected: bool,
     /// Empty where it is not read.
     pub keys: KeySet,
     pub required: bool,
@@ -56,6 +59,15 @@ impl Consumed {
         }
     }
 
+    /// Whether a new pod would use it.
+    pub fn is_current(&self) -> bool {
+        match self {
+            Self::Unused => false,
+            Self::Template(_) => true,
+            Self::Earlier { current, .. } => !current.is_empty(),
+        }
+    }
+
     /// What any pod may see.
     pub fn keys(&self) -> Option<&KeySet> {
         match self {
@@ -84,6 +96,9 @@ pub enum Verdict {
     HotReloaded,
     Retired,
     Ours,
+    InjectedFile,
+    NotShared,
+    OutOfScope,
 }
 
 impl Candidate {
@@ -122,6 +137,11 @@ impl fmt::Display for Verdict {
             Self::Ignored => "it carries the ignore annotation",
             Self::NotSelected => "it does not match --resource-label-selector",
             Self::Unmatched => "it lacks the match annotation",
+            Self::InjectedFile => {
+                "a webhook injects it as a file, which its sidecar normally rereads; name it to reload"
+            }
+            Self::NotShared => "it does not exist, or its operator-reloader.io/shared-with leaves this namespace out",
+            Self::OutOfScope => "the controller does not watch its namespace",
             Self::Ours => "it is the controller's own state",
             Self::Generated => "the operator generates or reloads it",
         })
@@ -139,17 +159,14 @@ pub struct Tracker<'a> {
 
 impl Tracker<'_> {
     /// In the order of their sources. Stops as soon as the workload is past a limit.
-    pub fn candidates(
-        &self,
-        uses: &[Use],
-        earlier: &BTreeMap<SourceRef, KeySet>,
-        usage: &mut Usage,
-    ) -> Result<Vec<Candidate>, Limit> {
+    pub fn candidates(&self, template: &[Use], past: &Past<'_>, usage: &mut Usage) -> Result<Vec<Candidate>, Limit> {
+        let (uses, earlier) = (self.uses(template, past.injected), &past.uses);
         let mut all: BTreeMap<SourceRef, Option<&Use>> = BTreeMap::new();
         usage.within_limits()?;
         for opt_in in self.opt_ins {
             let spelt = opt_in.names.iter().filter_map(Pattern::name).map(|name| SourceRef::new(opt_in.kind, name));
             all.extend(spelt.map(|source| (source, None)));
+            all.extend(opt_in.foreign.iter().map(|it| (it.source.seen_from(&self.workload.key.namespace), None)));
             let open: Vec<&Pattern> = opt_in.names.iter().filter(|pattern| pattern.is_open()).collect();
             let existing = self.cluster.index.source_names(&self.workload.key.namespace, opt_in.kind);
             // The sources that the pods use are matched too, whether or not they exist.
@@ -170,23 +187,47 @@ impl Tracker<'_> {
         usage.add(Limit::Matching, steps)?;
         let mut candidates = Vec::with_capacity(all.len());
         for (source, used) in all {
-            let keys = self.filter.of(&source.name);
+            // Which keys make a difference would tell what keys a source in another namespace has.
+            let keys = self.filter.of(&source.name).filter(|_| !source.is_foreign());
             let (size, stars) = keys.as_ref().map_or((0, 0), |keys| (keys.size(), keys.stars()));
             usage.add(Limit::Keys, size)?;
             usage.reach(Limit::Stars, stars)?;
-            candidates.push(self.candidate(Consumed::of(used, earlier.get(&source)), source, used, keys));
+            let is_in = |uses: &[Use]| uses.binary_search_by(|used| used.source.cmp(&source)).is_ok();
+            let (is_injected, consumed) = (is_in(past.injected), Consumed::of(used, earlier.get(&source)));
+            let is_injected_file =
+                is_injected && !is_in(template) && used.is_some_and(|used| !self.counts_injected(used));
+            let verdict = self.verdict(&source, used.is_none_or(|used| used.is_read_once), is_injected_file);
+            candidates.push(Candidate { is_injected, ..self.candidate(verdict, consumed, source, used, keys) });
         }
         Ok(candidates)
     }
 
+    /// What the template uses, together with what is injected.
+    fn uses(&self, template: &[Use], injected: &[Use]) -> Vec<Use> {
+        let mut uses = template.to_vec();
+        for used in injected {
+            match template.binary_search_by(|own| own.source.cmp(&used.source)) {
+                Ok(at) if self.counts_injected(used) => uses[at].add(used),
+                Ok(_) => {}
+                Err(_) => uses.push(used.clone()),
+            }
+        }
+        uses
+    }
+
+    /// An injected file is normally reread by the sidecar that came with it. Bare pods have no template to differ from.
+    fn counts_injected(&self, used: &Use) -> bool {
+        used.is_read_once || self.workload.workload.as_ref().is_some_and(|workload| workload.has_bare_pods())
+    }
+
     fn candidate(
         &self,
+        verdict: Verdict,
         consumed: Consumed,
         source: SourceRef,
         used: Option<&Use>,
         filtered: Option<KeySet>,
     ) -> Candidate {
-        let verdict = self.verdict(&source, used.is_none_or(|used| used.is_read_once));
         let by_key = self.cluster.settings.reloads.track == Track::Keys && verdict != Verdict::Named;
         let keys = match filtered {
             _ if !verdict.is_read() => KeySet::default(),
@@ -198,6 +239,7 @@ impl Tracker<'_> {
             source,
             verdict,
             consumed,
+            is_injected: false,
             keys,
             required,
             required_keys: used.map(|used| used.required_keys.clone()).unwrap_or_default(),
@@ -205,7 +247,7 @@ impl Tracker<'_> {
     }
 
     /// A missing source gets the benefit of the doubt, so that its record is there when it returns.
-    fn verdict(&self, source: &SourceRef, is_read_once: bool) -> Verdict {
+    fn verdict(&self, source: &SourceRef, is_read_once: bool, is_injected_file: bool) -> Verdict {
         let (scope, keys) = (&self.cluster.settings.scope, &self.cluster.settings.keys);
         if !scope.watches(source.kind) {
             return Verdict::Unwatched;
@@ -213,7 +255,12 @@ impl Tracker<'_> {
         let Some(opt_in) = self.opt_ins.iter().find(|opt_in| opt_in.kind == source.kind) else {
             return Verdict::NotOptedIn;
         };
-        let found = self.cluster.index.source(&source.within(&self.workload.key.namespace));
+        let key = source.within(&self.workload.key.namespace);
+        let foreign = opt_in.foreign.iter().find(|foreign| foreign.source == key);
+        if let Some(refusal) = foreign.and_then(|it| it.refusal(self.cluster, &self.workload.key.namespace)) {
+            return refusal;
+        }
+        let found = self.cluster.index.source(&key);
         let no_labels = Labels::default();
         let labels = found.map_or(&no_labels, |found| &found.labels);
         let used = Used { kind: source.kind, name: &source.name, labels, is_read_once };
@@ -227,18 +274,21 @@ impl Tracker<'_> {
             Verdict::Ignored
         } else if found.is_some_and(|found| !Selector::all_match(&scope.resource_label_selector, &found.labels)) {
             Verdict::NotSelected
-        } else if opt_in.names_source(source) {
+        } else if foreign.is_some() || opt_in.names_source(source) {
             Verdict::Named
         } else if !opt_in.auto && !opt_in.search {
             Verdict::NotOptedIn
+        } else if is_injected_file {
+            Verdict::InjectedFile
         } else if found.is_some_and(|found| self.operator.looks_after(found, &used)) {
             Verdict::Generated
         } else if opt_in.auto {
-            match self.operator.hot_reloads(&used) {
-                true if self.hot_reload => Verdict::HotReloaded,
-                true => Verdict::Reloadable,
-                false if found.is_some_and(|found| self.operator.owns_unmapped(found)) => Verdict::Owned,
-                false => Verdict::Auto,
+            if self.operator.hot_reloads(&used) {
+                if self.hot_reload { Verdict::HotReloaded } else { Verdict::Reloadable }
+            } else if found.is_some_and(|found| self.operator.owns_unmapped(found)) {
+                Verdict::Owned
+            } else {
+                Verdict::Auto
             }
         } else if found.is_none_or(|found| found.is_marked(&keys.search_match_annotation)) {
             Verdict::Search
@@ -250,7 +300,9 @@ impl Tracker<'_> {
 
 impl OptIn {
     pub fn names_source(&self, source: &SourceRef) -> bool {
-        self.kind == source.kind && self.names.iter().any(|pattern| pattern.matches(&source.name))
+        self.kind == source.kind
+            && !source.is_foreign()
+            && self.names.iter().any(|pattern| pattern.matches(&source.name))
     }
 }
 

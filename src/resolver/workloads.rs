@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     index::Topic,
     model::{GroupKind, ObjectKey, SourceKey, SourceRef},
-    resolve::{Candidate, Invalid, Outcome, Resolution, TargetKey},
+    resolve::{Candidate, Invalid, Outcome, Resolution, StageSetting, TargetKey},
 };
 
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct ResolvedWorkload {
     pub outcome: Outcome,
     pub invalid: Box<[Invalid]>,
     pub owner_kinds: Box<[GroupKind]>,
+    pub stage: Option<StageSetting>,
     topics: Box<[Topic]>,
 }
 
@@ -76,9 +77,13 @@ impl Workloads {
         self.users.get(topic).into_iter().flatten()
     }
 
+    pub fn count_users(&self, topic: &Topic) -> usize {
+        self.users.get(topic).map_or(0, Vec::len)
+    }
+
     pub fn readers<'a>(&'a self, source: &'a SourceKey) -> impl Iterator<Item = &'a ResolvedWorkload> {
-        let users = self.users(&Topic::Source(source.clone())).filter_map(|user| self.get(user));
-        users.filter(|resolved| resolved.reads(&source.source))
+        self.users(&Topic::Source(source.clone()))
+            .filter_map(|user| self.get(user).filter(|resolved| resolved.reads(&source.seen_from(&user.namespace))))
     }
 
     /// `None` is a workload that has gone.
@@ -88,6 +93,7 @@ impl Workloads {
             outcome: resolution.outcome,
             invalid: resolution.invalid.into(),
             owner_kinds: resolution.owner_kinds.into(),
+            stage: resolution.stage,
             topics: resolution.topics.into(),
         });
         self.relink(key, old.as_ref().map_or(&[], |old| &old.topics), new.as_ref().map_or(&[], |new| &new.topics));

@@ -105,8 +105,8 @@ pub struct Reloads {
     /// Pod annotation that takes the stamp
     #[arg(long, default_value = "operator-reloader.io/stamp", value_name = "KEY", value_parser = values::key)]
     pub stamp_key: String,
-    /// What to do when the stamp has been removed twice
-    #[arg(long, value_enum, default_value = "report")]
+    /// What to do when the stamp has been removed twice; auto evicts where the target was opted in by name
+    #[arg(long, value_enum, default_value = "auto")]
     pub on_revert: OnRevert,
     /// Back off after this many reloads of one target within the brake window; 0 never does
     #[arg(long, default_value_t = 5, value_name = "N")]
@@ -114,10 +114,14 @@ pub struct Reloads {
     /// The span in which reloads are counted; the first back-off is a twentieth of it
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = values::period)]
     pub brake_window: Duration,
+    /// Try a change on one target of a namespace first, and halt it there after two failures
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true",
+        default_missing_value = "true", value_name = "BOOL", value_parser = values::boolean)]
+    pub canary: bool,
     /// Most reloads under way at once; 0 is unlimited
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub max_concurrent_rollouts: usize,
-    /// Hold the other users of a source once this many reloads from one change have stalled; 0 never does
+    /// Halt a change in every namespace once this many of its reloads have stalled; 0 never does
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub halt_after_failures: usize,
     /// For TLS Secrets: report when the certificate of stale pods expires, or also guard against a bad new one
@@ -336,6 +340,7 @@ pub enum Certificates {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum OnRevert {
+    Auto,
     Report,
     Evict,
 }

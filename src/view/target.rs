@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    decide::StalePod,
+    decide::{self, StalePod},
     engine::Summary,
     model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status, listed, show_duration},
     resolve::TargetKey,
@@ -63,12 +63,17 @@ pub struct Staleness {
     pub sources: Vec<SourceRef>,
     /// It is new, but its node may have served it an immutable source's old data.
     pub unproven: bool,
+    /// Only the dates say that the source was written after it started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
 }
 
 impl fmt::Display for Staleness {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.unproven {
             write!(f, "its node may still serve the old {}", listed(&self.sources))
+        } else if self.unverified {
+            write!(f, "by the dates it started before {} was written", listed(&self.sources))
         } else {
             write!(f, "it was there before {} changed", listed(&self.sources))
         }
@@ -96,7 +101,9 @@ impl View {
 
     pub(super) fn of(summary: &Summary<'_>) -> Self {
         let staleness = |pod: &StalePod| {
-            (pod.name.to_string(), Staleness { sources: pod.sources.clone(), unproven: pod.is_unproven })
+            let (unproven, unverified) =
+                (pod.doubt == decide::Staleness::NodeCache, pod.doubt == decide::Staleness::Unverified);
+            (pod.name.to_string(), Staleness { sources: pod.sources.clone(), unproven, unverified })
         };
         Self {
             cause: summary.causes.iter().map(ToString::to_string).collect(),

@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use operator_reloader::model::Reason;
 
 use crate::{
-    cluster::{BROKEN_IMAGE, Clocks, Data, OWNER, Objects, POISON, REPLICAS, Reference, SOURCES, Stage, Template},
+    cluster::{
+        BROKEN_IMAGE, CRASHING, Clocks, Data, OWNER, Objects, POISON, REPLICAS, Reference, SOURCES, Stage, Template,
+    },
     promises::Account,
     server::{Server, StoredLedger},
     world::{Setup, TARGETS, World},
@@ -23,6 +25,8 @@ pub struct History {
     previous_templates: [Option<Template>; 4],
     /// By target: someone else has written its stamp.
     was_reverted: [bool; 3],
+    /// By target: it may have run pods before their sources were recorded.
+    was_unrecorded: [bool; 3],
     last_write: Timestamp,
     /// Gives values and images that are new.
     counter: u32,
@@ -32,6 +36,12 @@ pub struct History {
 pub enum Action {
     Change(&'static str),
     Poison,
+    /// A value that makes containers crash.
+    Break,
+    /// A write that is dated ten seconds before it is stored, with a pod replaced in between.
+    ChangeSlowly,
+    ToggleLedger,
+    BreakPolicy,
     Relabel,
     Delete,
     RemoveKey,
@@ -55,10 +65,14 @@ pub enum Action {
 }
 
 /// With how often each comes.
-const ACTIONS: [(Action, usize); 22] = [
+const ACTIONS: [(Action, usize); 26] = [
     (Action::Change("a"), 8),
     (Action::Change("b"), 1),
     (Action::Poison, 1),
+    (Action::Break, 1),
+    (Action::ChangeSlowly, 1),
+    (Action::ToggleLedger, 1),
+    (Action::BreakPolicy, 1),
     (Action::Relabel, 1),
     (Action::Delete, 1),
     (Action::RemoveKey, 1),
@@ -80,8 +94,10 @@ const ACTIONS: [(Action, usize); 22] = [
     (Action::ToggleFaults, 1),
 ];
 
-fn references(random: &mut fastrand::Rng) -> Vec<Reference> {
-    let used: Vec<usize> = (0..SOURCES.len()).filter(|_| random.u8(..3) > 0).collect();
+/// For a template, which leaves an injected source to the webhook.
+fn references(random: &mut fastrand::Rng, injected: Option<Reference>) -> Vec<Reference> {
+    let mut used: Vec<usize> = (0..SOURCES.len()).filter(|_| random.u8(..3) > 0).collect();
+    used.retain(|source| injected.is_none_or(|injected| injected.source != *source));
     let refer = |source| Reference { source, key: random.bool().then_some("a"), optional: random.u8(..3) == 0 };
     used.into_iter().map(refer).collect()
 }
@@ -110,20 +126,25 @@ impl History {
             pick("max-concurrent-rollouts", &["0", "0", "1", "2"]),
             pick("halt-after-failures", &["0", "0", "1"]),
             pick("brake-reloads", &["0", "2", "5"]),
-            pick("on-revert", &["report", "report", "evict"]),
+            pick("on-revert", &["report", "report", "auto"]),
+            pick("canary", &["true", "true", "false"]),
             "--brake-window=20s".into(),
             "--rollout-timeout=40s".into(),
         ];
         let mut skew =
             || SignedDuration::from_millis(random.i64(-90_000..90_000) / random.choice([1, 30, 900]).unwrap());
         let (clocks, controller_clock) = (Clocks { server: skew(), nodes: std::array::from_fn(|_| skew()) }, skew());
-        let (mut references, immutable) = (std::array::from_fn(|_| references(&mut random)), random.u8(..8) == 0);
+        let injected = std::array::from_fn(|_| {
+            (random.u8(..6) == 0).then_some(Reference { source: 2, key: None, optional: true })
+        });
+        let (mut references, immutable) =
+            (injected.map(|injected| references(&mut random, injected)), random.u8(..8) == 0);
         if immutable {
             references[WITNESS] = vec![Reference { source: 0, key: None, optional: false }];
         }
         let (has_stages, by_policy) = (random.u8(..4) == 0, random.u8(..4) == 0);
         let stages = TARGETS.map(|_| Some(random.u32(..4)).filter(|stage| has_stages && *stage > 0));
-        let setup = Setup { seed, flags, references, clocks, controller_clock, stages, by_policy, immutable };
+        let setup = Setup { seed, flags, references, clocks, controller_clock, stages, by_policy, immutable, injected };
         println!("{setup:?}");
         let mut world = World::new(setup);
         for target in TARGETS.into_iter().filter(|_| random.u8(..4) == 0) {
@@ -132,8 +153,8 @@ impl History {
         }
         world.wait(2.0);
         world.process.faulty = random.bool();
-        let (previous_data, previous_templates, was_reverted, last_write) = Default::default();
-        Self { world, random, previous_data, previous_templates, was_reverted, last_write, counter: 1 }
+        let (previous_data, previous_templates, was_reverted, was_unrecorded, last_write) = Default::default();
+        Self { world, random, previous_data, previous_templates, was_reverted, was_unrecorded, last_write, counter: 1 }
     }
 
     /// Takes some random actions, with a pause after each.
@@ -160,6 +181,15 @@ impl History {
         match action {
             Action::Change(key) => self.change(source, key, None),
             Action::Poison if is_calm => self.change(source, "a", Some(POISON)),
+            Action::Break if is_calm => self.change(source, "a", Some(CRASHING)),
+            Action::ChangeSlowly if is_calm && data.is_some() => self.change_slowly(source, pod),
+            Action::ToggleLedger => self.world.server.refuses_ledger ^= true,
+            Action::BreakPolicy => {
+                self.world.crash();
+                self.world.process.has_broken_policy = true;
+                self.world.server.promises.targets.iter_mut().for_each(Account::interrupt);
+                self.world.start();
+            }
             Action::Relabel if data.is_some() => self.relabel(source),
             Action::Delete if is_calm && data.is_some() => self.set(source, None),
             Action::RemoveKey if is_calm && data.as_ref().is_some_and(|data| data.len() == 2) => {
@@ -212,6 +242,25 @@ impl History {
         self.set(source, Some(data));
     }
 
+    fn change_slowly(&mut self, source: usize, pod: Option<u32>) {
+        self.world.wait(4.0);
+        if let Some(pod) = pod.filter(|pod| self.world.cluster().pod(*pod).is_some()) {
+            self.world.cluster().kill(pod);
+        }
+        self.world.wait(6.0);
+        if self.world.is_calm() && !self.world.server.refuses_ledger {
+            self.world.cluster().admission = SignedDuration::from_secs(10);
+            self.change(source, "a", None);
+            // A write that no controller has both seen and stored is judged by its date: a stated limit.
+            for _ in 0..200 {
+                if self.world.is_calm() {
+                    break;
+                }
+                self.world.wait(0.25);
+            }
+        }
+    }
+
     fn set(&mut self, source: usize, data: Option<Data>) {
         self.previous_data[source] = self.world.cluster().objects.sources[source].data.clone();
         self.last_write = self.world.cluster().now;
@@ -235,7 +284,7 @@ impl History {
         self.previous_templates[workload] = Some(template.clone());
         template.image = if self.random.u8(..3) == 0 { BROKEN_IMAGE } else { self.counter };
         if self.random.bool() && !(workload == WITNESS && self.is_immutable()) {
-            template.references = references(&mut self.random);
+            template.references = references(&mut self.random, self.world.server.cluster.injected[workload]);
         }
         println!("  {template:?}");
         self.set_template(workload, template);
@@ -280,7 +329,9 @@ impl History {
         if self.world.cluster().objects.workloads[index].exists {
             return self.world.cluster().uninstall(index);
         }
-        let (references, objects) = (references(&mut self.random), &mut self.world.server.cluster.objects);
+        let references = references(&mut self.random, self.world.server.cluster.injected[index]);
+        let objects = &mut self.world.server.cluster.objects;
+        self.was_unrecorded[index] = true;
         println!("  with {references:?}");
         objects.workloads[index].template = Template { image: 1, references, stamp: None };
         (objects.targets[index].stamp, objects.targets[index].paused, self.previous_templates[index]) =
@@ -324,13 +375,16 @@ impl History {
 
     /// With every mishap over but nothing mended, no target may hide a stale pod.
     pub fn assert_honest(&mut self) {
-        (self.world.process.faulty, self.world.stall) = (false, None);
+        (self.world.process.faulty, self.world.stall, self.world.server.refuses_ledger) = (false, None, false);
         self.world.start();
         self.world.wait(25.0);
         for target in TARGETS.into_iter().filter(|target| self.world.has_stale_pod(*target)) {
             let reason = self.world.reason(target);
-            // Of a kind that it may not list, a new process knows no workload.
-            let is_unseen = reason.is_none() && self.world.server.forbidden == Some("StatefulSet");
+            // Of a kind that it may not list, a new process knows no workload. Nor is a new one known to be opted in
+            // while the policy cannot be read.
+            let is_unseen = reason.is_none()
+                && (self.world.server.forbidden == Some("StatefulSet")
+                    || self.world.process.has_broken_policy && self.was_unrecorded[target]);
             assert!(
                 is_unseen || reason.is_some_and(|it| it != Reason::UpToDate),
                 "target {target} hides a stale pod as {reason:?}"
@@ -341,9 +395,11 @@ impl History {
     /// Removes every good reason for a stale pod.
     pub fn mend(&mut self) {
         println!("{} mending", self.world.cluster().now);
+        self.world.process.has_broken_policy = false;
+        self.world.process.read_policies();
         for source in 0..SOURCES.len() {
             let data = &self.world.cluster().objects.sources[source].data;
-            if data.as_ref().is_none_or(|data| data.get("a").is_none_or(|value| *value == POISON)) {
+            if data.as_ref().is_none_or(|data| data.get("a").is_none_or(|value| [POISON, CRASHING].contains(value))) {
                 self.change(source, "a", None);
             }
         }
@@ -390,6 +446,7 @@ impl History {
         match self.world.reason(target) {
             Some(Reason::Notify) if annotations.values().any(|value| value == "notify") => None,
             Some(Reason::StampRemoved) if self.was_reverted[target] => None,
+            Some(Reason::Unverified) if self.was_unrecorded[target] => None,
             Some(Reason::Stage) if TARGETS.iter().any(is_in_its_way) => None,
             Some(Reason::UpToDate) if !self.world.has_stale_pod(target) => None,
             Some(Reason::UpToDate) => Some(format!("target {target} ends with a stale pod")),

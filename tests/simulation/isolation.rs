@@ -47,7 +47,7 @@ fn a_lost_right_stops_only_those_who_need_it_and_loses_nothing() {
         let is_spared = |target: &usize| match kind {
             "Secret" => consumed(&history.world.server.cluster, *target).iter().all(|(used, _)| used.source != 0),
             "Prometheus" | "StatefulSet" => *target != OWNER,
-            _ => kind == "ReplicaSet",
+            _ => false,
         };
         history.assert_converges(&Vec::from_iter(TARGETS.into_iter().filter(is_spared)));
         forbid(&mut history, None);

@@ -4,6 +4,7 @@
 //! History ──> World ──> Process (the engine and its network) ──> Server ──> Cluster, Promises
 //! ```
 
+mod canaries;
 mod cluster;
 mod histories;
 mod history;

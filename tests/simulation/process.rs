@@ -57,6 +57,8 @@ pub struct Process {
     /// Whether the network misbehaves.
     pub faulty: bool,
     pub is_down: bool,
+    /// It was started on a policy that cannot be read.
+    pub has_broken_policy: bool,
     pub reports: Vec<Report>,
     /// The API server's date of the last renewal of the Lease.
     last_led: Option<Timestamp>,
@@ -82,6 +84,7 @@ impl Process {
             clock,
             faulty,
             is_down: true,
+            has_broken_policy: false,
             reports,
             last_led,
             rules,
@@ -103,9 +106,15 @@ impl Process {
         if std::mem::take(&mut self.is_down) {
             let now = server.cluster.now + self.clock;
             self.engine = Engine::new(self.settings.clone(), CATALOG.clone(), self.random.u64(..), now);
-            self.engine.set_policies(Policies { rules: self.rules.clone(), gap: None });
+            self.read_policies();
             self.engine.lead(Ledger::open(Key::new(b"key"), &server.ledger).unwrap(), self.last_led, now);
         }
+    }
+
+    pub fn read_policies(&mut self) {
+        let gap = self.has_broken_policy.then(|| "the policy is mistyped".into());
+        let rules = if self.has_broken_policy { Vec::new() } else { self.rules.clone() };
+        self.engine.set_policies(Policies { rules, gap });
     }
 
     /// A request that is on its way may still land.
@@ -152,6 +161,7 @@ impl Process {
             && server.cluster.events.is_empty()
             && self.watches.values().all(|watch| watch.queue.is_empty());
         !self.is_down
+            && !self.has_broken_policy
             && is_quiet
             && server.forbidden.is_none()
             && self.engine.is_ready()

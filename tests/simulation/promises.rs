@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::cluster::{Cluster, Data, Pod, Reference, Template};
+use crate::cluster::{Cluster, Data, Pod, Reference};
 
 /// A reload that has not stalled by now keeps its slot. It is well below every `--rollout-timeout` in use.
 const SURELY_ROLLING: Duration = Duration::from_secs(25);
@@ -58,7 +58,7 @@ enum Evictions {
 
 /// It runs with other data than its sources hold. The data of a deleted source is nobody's to compare.
 fn is_stale(cluster: &Cluster, pod: &Pod, counts: impl Fn(usize) -> bool) -> bool {
-    let held = pod.container.iter().flat_map(|container| container.data.iter().zip(&pod.template.references));
+    let held = pod.container.iter().flat_map(|container| container.data.iter().zip(pod.references()));
     let mut comparable = held.filter(|(_, reference)| cluster.objects.sources[reference.source].data.is_some());
     comparable.any(|(data, reference)| counts(reference.source) && *data != cluster.read(*reference))
 }
@@ -75,9 +75,11 @@ pub fn stale_pods(cluster: &Cluster, target: usize) -> Vec<u32> {
 
 /// What the target's pods, and any that its templates could make, would read now.
 pub fn consumed(cluster: &Cluster, target: usize) -> Vec<(Reference, Option<Data>)> {
-    let workloads = cluster.workloads_of(target).map(|workload| &cluster.objects.workloads[workload].template);
-    let templates = workloads.chain(cluster.pods_under(target).map(|pod| &pod.template));
-    let references = templates.flat_map(|template: &Template| &template.references);
+    let of_workload = |workload: usize| {
+        cluster.objects.workloads[workload].template.references.iter().chain(&cluster.injected[workload])
+    };
+    let references =
+        cluster.workloads_of(target).flat_map(of_workload).chain(cluster.pods_under(target).flat_map(Pod::references));
     references.map(|reference| (*reference, cluster.read(*reference))).collect()
 }
 

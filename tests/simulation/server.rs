@@ -37,6 +37,7 @@ pub struct Server {
     pub ledger: StoredLedger,
     pub tenant: Option<Tenant>,
     pub refuses_writes: bool,
+    pub refuses_ledger: bool,
     /// The kind that the controller may not read.
     pub forbidden: Option<&'static str>,
 }
@@ -113,13 +114,12 @@ impl Server {
         Ok(json.map(|json| Content::read(json.as_bytes(), key).unwrap()))
     }
 
-    /// Without the right to list ReplicaSets, the controller goes on without them.
     fn pods(&self, query: &PodQuery, settings: &Settings) -> Result<PodList, Refusal> {
         let mut list = PodList::new(query);
         for pod in self.list("Pod")?.iter().filter(|_| *query.namespace == *NAMESPACE) {
             list.add_pod(pod, settings).unwrap();
         }
-        for mut replica_set in self.list("ReplicaSet").unwrap_or_default() {
+        for mut replica_set in self.list("ReplicaSet")? {
             list.add_replica_set(&serde_json::from_value::<Metadata>(replica_set["metadata"].take()).unwrap());
         }
         Ok(list)
@@ -127,6 +127,7 @@ impl Server {
 
     fn store(&mut self, Store { part, text }: Store) -> Result<(), Refusal> {
         match text {
+            _ if self.refuses_ledger => return refusal("a quota is exceeded"),
             Some(text) if text.len() > CONFIG_MAP_BYTES => return refusal("it is too large"),
             Some(text) => self.ledger.insert(part, text),
             None => self.ledger.remove(&part),

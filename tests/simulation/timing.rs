@@ -28,7 +28,7 @@ impl World {
 
 #[test]
 fn a_reload_waits_for_quiet_but_no_longer_than_five_delays() {
-    let mut world = world(&["--delay=10s"]);
+    let mut world = world(&["--delay=10s", "--canary=false"]);
     for value in 2..9 {
         world.change(value);
         world.wait(7.0);
@@ -109,7 +109,7 @@ fn the_brake_slows_a_source_that_never_rests_and_lands_its_last_value() {
 
 #[test]
 fn pods_that_write_their_own_source_wait_ever_longer() {
-    let mut world = world(&["--delay=0s"]);
+    let mut world = world(&["--delay=0s", "--canary=false"]);
     let (mut value, mut stamped) = (1, Vec::<u32>::new());
     // The next value comes ten seconds after each stamp, once the new pods have started.
     for second in 0..4 * 3600 {
@@ -160,7 +160,7 @@ fn pausing_the_broken_target_does_not_lift_a_halt() {
 
 #[test]
 fn a_removed_stamp_is_written_once_more_and_then_reported() {
-    let mut world = world(&[]);
+    let mut world = world(&["--on-revert=report"]);
     world.reverting[0] = true;
     world.change(2);
     world.wait(3600.0);

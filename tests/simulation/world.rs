@@ -7,7 +7,7 @@ use operator_reloader::model::Reason;
 use serde_json::json;
 
 use crate::{
-    cluster::{Clocks, Cluster, Data, NAMESPACE, NODES, Reference, Stage, Step},
+    cluster::{CRASHING, Clocks, Cluster, Data, NAMESPACE, NODES, Reference, Stage, Step},
     process::Process,
     promises::{self, consumed},
     server::Server,
@@ -42,6 +42,8 @@ pub struct Setup {
     pub by_policy: bool,
     /// Of the first source.
     pub immutable: bool,
+    /// By workload: what a webhook adds to its pods.
+    pub injected: [Option<Reference>; 4],
 }
 
 impl World {
@@ -54,6 +56,7 @@ impl World {
         let mut process = Process::new(&setup.flags, setup.seed, setup.controller_clock);
         server.promises.cap = process.settings.reloads.max_concurrent_rollouts;
         server.cluster.objects.sources[0].immutable = setup.immutable;
+        server.cluster.injected = setup.injected;
         let mut rules = Vec::new();
         for (index, stage) in setup.stages.into_iter().enumerate() {
             let target = &mut server.cluster.objects.targets[index];
@@ -101,6 +104,15 @@ impl World {
             self.advance_cluster();
             self.process.run(&mut self.server);
             for target in TARGETS {
+                // A crash loop frees the target's slot.
+                if self
+                    .server
+                    .cluster
+                    .pods_under(target)
+                    .any(|pod| pod.container.as_ref().is_some_and(|it| it.has(CRASHING)))
+                {
+                    self.server.promises.targets[target].interrupt();
+                }
                 if self.reverting[target] {
                     self.set_stamp(target, None);
                 }

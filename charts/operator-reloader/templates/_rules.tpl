@@ -123,6 +123,14 @@ subjects:
   {{- end }}
 {{- end }}
 
+{{/* Takes a namespace's name. A Role cannot grant a list of Namespaces, but it can grant its own. */}}
+{{- define "operator-reloader.ownNamespaceRule" -}}
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [{{ quote . }}]
+  verbs: [get, watch]
+{{- end }}
+
 {{- define "operator-reloader.clusterRules" -}}
 - apiGroups: [""]
   resources: [namespaces]

@@ -3,7 +3,7 @@
 {{- include "operator-reloader.grant" (dict "root" . "name" $state "namespace" .Release.Namespace "rules" (include "operator-reloader.stateRules" .)) }}
 {{- $name := include "operator-reloader.qualifiedName" . }}
 {{- range .Values.scope.namespaces }}
-{{- include "operator-reloader.grant" (dict "root" $ "name" $name "namespace" . "rules" (include "operator-reloader.watchRules" $)) }}
+{{- include "operator-reloader.grant" (dict "root" $ "name" $name "namespace" . "rules" (printf "%s\n%s" (include "operator-reloader.ownNamespaceRule" .) (include "operator-reloader.watchRules" $))) }}
 {{- else }}
 {{- include "operator-reloader.grant" (dict "root" . "name" $name "namespace" "" "rules" (include "operator-reloader.clusterRules" .)) }}
 {{- if dig "rbac" "aggregate" true .Values.AsMap }}

@@ -29,7 +29,8 @@ fn workload(kind: &str, name: &str, secret: &str, is_read_once: bool, pods: &[i6
     let pod = |(number, minute): (usize, &i64)| Pod {
         name: format!("{name}-{number}").into(),
         created: at(*minute),
-        start: Start::Running(Some(at(*minute))),
+        start: Start::Running,
+        containers: [crate::index::Container::new(Some(at(*minute)), 0)].into(),
         ready: true,
         uses: [used.clone()].into(),
         ..Pod::default()
@@ -50,7 +51,8 @@ static SOURCES: LazyLock<BTreeMap<SourceKey, SourceDates>> = LazyLock::new(|| {
 static HELD: LazyLock<View> = LazyLock::new(|| {
     let key = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "checkout");
     let status = Status::new(Reason::Hold, "Deployment/checkout carries a hold");
-    let staleness = Staleness { sources: vec![SourceRef::new(SourceKind::Secret, "db")], unproven: false };
+    let staleness =
+        Staleness { sources: vec![SourceRef::new(SourceKind::Secret, "db")], unproven: false, unverified: false };
     let view = View::new(&TargetKey { object: key.clone(), path: "".into() }, &[&key], status);
     View { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
 });

@@ -1,20 +1,22 @@
 //! Gathers one target's facts, has it decided, and carries out the decision.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{EngineRefs, Leadership, report, template_listing};
 use crate::{
-    decide::{Admission, Attempt, Decision, Facts, SlotClaim, Step, decide},
+    decide::{Attempt, ChangeId, Decision, Facts, Participation, SlotClaim, Step, decide},
     engine::{
         agenda::Job,
         gather::{Gatherer, NotReady},
         messages::{Effect, News, Order, Report},
-        mode::Mode,
         requests::request,
         stages::Peers,
         targets::Shown,
     },
-    index::Object,
+    evidence::canary,
+    index::{Object, Topic},
     ledger::Entry,
     model::{ObjectKey, SourceKey, SourceRef, Status, later},
     resolve::{Outcome, TargetKey},
@@ -27,10 +29,15 @@ impl Leadership {
         engine.agenda.schedule(Job::Decide(key.clone()), None);
         self.unstored.remove(key);
         self.decided.extend(members.iter().map(|member| member.namespace.clone()));
-        members.iter().for_each(|member| engine.agenda.decide(&self.stages.release(member)));
+        for member in &members {
+            engine.agenda.decide(&self.stages.release(member));
+        }
         if members.is_empty() {
-            self.targets.extract_if(key..=key, |_, target| !target.attempt.is_in_flight()).for_each(drop);
-            return engine.agenda.decide(&self.slots.set(key, SlotClaim::Unneeded, None));
+            if self.targets.get(key).is_some_and(|target| !target.attempt.is_in_flight()) {
+                self.targets.remove(key);
+            }
+            self.slots.set(key, SlotClaim::Unneeded, None);
+            return self.trials.set(key, &key.object.namespace, Participation::default());
         }
         self.targets.entry(key.clone()).or_default().unread = None;
         let blocked = members.iter().filter_map(|member| match &engine.workloads.get(member)?.outcome {
@@ -74,26 +81,35 @@ impl Leadership {
         let reason = |target: &TargetKey| Some(self.targets.get(target)?.status.as_ref()?.reason);
         let peers =
             Peers { index: cluster.index, workloads: engine.workloads, ledger: &storage.ledger, reason: &reason };
+        let namespace = &members[0].object.key.namespace;
+        let gate = |changes: &[ChangeId], has_canaries: bool| {
+            let shared = changes.iter().filter(|change| is_shared(engine.workloads, namespace, change));
+            let canaries = self.trials.gate(key, namespace, shared, has_canaries);
+            canaries.or_else(|| self.trials.gate(key, namespace, changes.iter(), false))
+        };
+        let target = self.targets.get(key).ok_or(NotReady::Object)?;
         let facts = Facts {
+            gate: &gate,
+            is_canary: self.trials.is_canary(key),
+            survey: target.survey,
             earlier_stage: peers.earlier_stage(key, &members),
             now: cluster.now,
             settings: &cluster.settings.reloads,
             key,
             target: cluster.index.object(&key.object).ok_or(NotReady::Object)?,
             means: members[0].plan.means.as_ref(),
-            attempt: &self.targets.get(key).ok_or(NotReady::Object)?.attempt,
-            admission: match self.slots.admission(key, &members) {
-                Admission::Granted if self.mode == Mode::LookOn => Admission::Undecided,
-                admission => admission,
-            },
+            attempt: &target.attempt,
+            admission: self.slots.admission(key),
             has_had_its_turn: self.slots.has_had_its_turn(key),
             stored,
             members,
             random,
         };
         let mut decision = decide(&facts);
-        let request = decision.actions.write.take().and_then(|write| request(&facts, write));
-        facts.earlier_stage.into_iter().for_each(|earlier| self.stages.wait(key, earlier.workload));
+        let request = decision.actions.restart.take().and_then(|write| request(&facts, write));
+        if let Some(earlier) = facts.earlier_stage {
+            self.stages.wait(key, earlier.workload);
+        }
         Ok((decision, request))
     }
 
@@ -104,11 +120,36 @@ impl Leadership {
         let deadline = reload.as_ref().filter(|it| it.trouble.is_none()).map(|it| later(it.progressed(), timeout));
         let deadline = deadline.filter(|deadline| *deadline > engine.cluster.now);
         engine.agenda.schedule(Job::Decide(key.clone()), deadline);
-        engine.agenda.decide(&self.slots.set(
+        self.slots.set(key, deadline.map_or(SlotClaim::Unneeded, |_| SlotClaim::Taken), reload.as_ref());
+        self.take_part(
+            engine,
             key,
-            deadline.map_or(SlotClaim::Unneeded, |_| SlotClaim::Taken),
-            reload.as_ref(),
-        ));
+            &members[0].namespace,
+            reload.as_ref().map(Participation::of_stored).unwrap_or_default(),
+        );
+        // Later stages go by the entry, so it must show a stage that has been changed or removed.
+        for member in members {
+            if let Some(stage) = engine.workloads.get(member).and_then(|resolved| resolved.stage) {
+                self.amend(member, |entry| {
+                    (entry.stage, entry.is_stage_by_policy) = (stage.number, stage.is_by_policy)
+                });
+            }
+        }
+    }
+
+    /// Most sources have one user, and their changes need no trial.
+    fn take_part(
+        &mut self,
+        engine: &EngineRefs<'_>,
+        key: &TargetKey,
+        namespace: &Arc<str>,
+        mut participation: Participation,
+    ) {
+        participation.standings.retain(|(change, _)| {
+            self.trials.counts_every_change()
+                || participation.has_canaries && is_shared(engine.workloads, namespace, change)
+        });
+        self.trials.set(key, namespace, participation);
     }
 
     fn carry_out(
@@ -119,7 +160,7 @@ impl Leadership {
         decision: Decision,
         request: Option<Order>,
     ) {
-        let Decision { entries, status, slot, stale_pods, actions } = decision;
+        let Decision { entries, status, claim, participation, survey, stale_pods, actions } = decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
         let needs_pods: Vec<bool> = entries.iter().map(Entry::needs_pods).collect();
         let has_new_stamp = match self.storage.ledger.put(members.iter().zip(entries).collect()) {
@@ -130,7 +171,7 @@ impl Leadership {
             }
         };
         let target = self.targets.entry(key.clone()).or_default();
-        target.stale_pods = stale_pods;
+        (target.stale_pods, target.survey) = (stale_pods, survey);
         if has_new_stamp {
             target.has_new_stamp();
         }
@@ -138,18 +179,27 @@ impl Leadership {
             target.attempt = Attempt::InFlight { sent: engine.cluster.now };
             engine.effects.push(Effect::Write(request.into()));
         }
-        self.unstored.extend((reload.is_some() && self.storage.has_stamps(members) != Ok(true)).then(|| key.clone()));
+        if reload.is_some() && self.storage.has_stamps(members) != Ok(true) {
+            self.unstored.insert(key.clone());
+        }
         engine.agenda.schedule(Job::Decide(key.clone()), actions.wake);
-        engine.agenda.decide(&self.slots.set(key, slot, reload.as_deref()));
+        self.slots.set(key, claim, reload.as_deref());
+        self.take_part(engine, key, &members[0].namespace, participation);
         for (position, member) in members.iter().enumerate() {
             let Some(object) = engine.cluster.index.object(member) else { continue };
             if actions.outdated.contains(&position) {
                 self.listings.outdate(member);
             }
-            match actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min() {
-                None if !needs_pods[position] && template_listing(object).is_none() => self.listings.forget(member),
-                since => self.listings.want(member, &object.uid, since),
+            let is_to_resolve = actions.to_resolve.contains(&position);
+            if is_to_resolve {
+                engine.agenda.resolve([member]);
             }
+            // A list is kept only while something depends on it, since most workloads are at rest.
+            if !needs_pods[position] && !is_to_resolve && template_listing(object).is_none() {
+                self.listings.drop_snapshot(member);
+            }
+            let since = actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min();
+            self.listings.want(member, &object.uid, since);
         }
         for milestone in actions.milestones {
             if matches!(milestone.step, Step::Done(_))
@@ -174,7 +224,7 @@ impl Leadership {
             .any(|it| causes.contains(it))
     }
 
-    /// Unless the last list is that recent.
+    /// As of when a workload with bare pods needs them listed, unless the last list is that recent.
     fn template_listing(&self, object: &Object) -> Option<Timestamp> {
         let asked =
             self.listings.get(&object.key, &object.uid).and_then(|listing| Some(listing.snapshot.as_ref()?.asked));
@@ -186,9 +236,18 @@ impl Leadership {
         match self.targets.entry(key.clone()).or_default().show(status.clone(), has_reload, engine.cluster.now) {
             Shown::Quietly => {}
             Shown::Again(due) => engine.agenda.schedule_by(Job::Decide(key.clone()), due),
-            Shown::As(news) => status.into_iter().for_each(|status| tell(engine, key, news, status, Vec::new())),
+            Shown::As(news) => {
+                if let Some(status) = status {
+                    tell(engine, key, news, status, Vec::new());
+                }
+            }
         }
     }
+}
+
+/// Whether so many workloads refer to the source that its change may need a canary.
+fn is_shared(workloads: &Workloads, namespace: &Arc<str>, (source, _): &ChangeId) -> bool {
+    canary::is_needed(workloads.count_users(&Topic::Source(source.within(namespace))))
 }
 
 fn tell(engine: &mut EngineRefs<'_>, key: &TargetKey, news: News, status: Status, causes: Vec<SourceKey>) {

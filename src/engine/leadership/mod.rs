@@ -1,4 +1,4 @@
-//! One spell of leading, or of looking on: it joins the parts that last as long.
+//! What the engine keeps only while it leads: the ledger, the sources' data, the pods, and what orders the targets.
 
 mod deciding;
 
@@ -22,6 +22,7 @@ use super::{
     storage::Storage,
     targets::Target,
     timers::Timers,
+    trials::Trials,
 };
 use crate::{
     annotation,
@@ -30,15 +31,17 @@ use crate::{
     model::{ObjectKey, Reason, SourceKey, Status, later},
     resolve::{Cluster, Invalid, Means, Outcome, TargetKey, is_in_scope},
     resolver::{ResolvedWorkload, Workloads},
-    settings::Reloads,
 };
 
 /// A Job's suspended copy that outlives this has been abandoned.
 const JOB_SWAP: Duration = Duration::from_secs(3);
+/// How long the first lists of pods wait for the watches of owners, which more workloads may depend on.
+const WAIT_FOR_OWNERS: Duration = Duration::from_secs(5);
 const JOB_SWAP_RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Leadership {
     pub mode: Mode,
+    began: Timestamp,
 
     pub storage: Storage,
     pub readings: Readings,
@@ -46,6 +49,7 @@ pub(super) struct Leadership {
     pub targets: BTreeMap<TargetKey, Box<Target>>,
     pub decided: BTreeSet<Arc<str>>,
     slots: Slots,
+    trials: Trials,
     stages: Stages,
     /// The targets whose stamp waits for the ledger.
     unstored: BTreeSet<TargetKey>,
@@ -70,15 +74,18 @@ impl Leadership {
         mode: Mode,
         ledger: Ledger,
         last_led: Option<Timestamp>,
-        settings: &Reloads,
+        cluster: &Cluster<'_>,
         random: fastrand::Rng,
     ) -> Self {
+        let settings = &cluster.settings.reloads;
         let reloading = ledger.entries().filter(|(_, entry)| entry.reload.is_some()).map(|(key, _)| key);
         Self {
             mode,
+            began: cluster.now,
             slots: Slots::new(settings, reloading),
             readings: Readings::new(ledger.key().clone(), last_led),
             storage: Storage::new(ledger),
+            trials: Trials::new(settings),
             stages: Stages::default(),
             listings: PodListings::default(),
             targets: BTreeMap::new(),
@@ -95,7 +102,7 @@ impl Leadership {
         members.iter().find_map(|member| self.storage.ledger.get(member)?.reload.as_deref())
     }
 
-    /// Changes the entry, if there is one. Neither use makes it larger.
+    /// Changes the entry, if there is one. No use makes it much larger.
     fn amend(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Entry)) {
         if let Some(mut entry) = self.storage.ledger.get(key).cloned() {
             change(&mut entry);
@@ -140,8 +147,7 @@ impl Leadership {
         let ledger = &mut self.storage.ledger;
         match &resolved.outcome {
             Outcome::Planned(_) => {
-                // A command is run straight after a change, which the watch may not have shown yet.
-                let entry = ledger.get(key).filter(|_| self.mode != Mode::LookOn);
+                let entry = ledger.get(key);
                 for source in resolved.read() {
                     let data = entry.and_then(|entry| entry.record(source)).map(|record| &record.data);
                     let recorded = if let Some(Data::Present(version)) = data { Some(version) } else { None };
@@ -165,7 +171,7 @@ impl Leadership {
     pub fn answered(&mut self, engine: &mut EngineRefs<'_>, answer: Answer) -> BTreeSet<ObjectKey> {
         let (index, now) = (engine.cluster.index, engine.cluster.now);
         match answer {
-            Answer::Pods(query, result) => return self.listings.answered(&query, result, now),
+            Answer::Pods(query, result) => return self.listings.answered(&query, result, index, now),
             Answer::Read(source, result) => {
                 self.readings.answered(&source, result, index, now);
                 let is_ready = |target: &&TargetKey| {
@@ -188,10 +194,9 @@ impl Leadership {
                 engine.agenda.decide(self.unstored.iter().filter(is_answered));
             }
             Answer::Written(key, result) => {
-                self.targets
-                    .get_mut(&key)
-                    .into_iter()
-                    .for_each(|it| it.answered(result.clone(), self.random.f64(), now));
+                if let Some(target) = self.targets.get_mut(&key) {
+                    target.answered(result, self.random.f64(), now);
+                }
                 engine.agenda.decide([&key]);
             }
         }
@@ -224,17 +229,34 @@ impl Leadership {
         };
         let deferred = self.slots.keep_uncounted(is_uncounted);
         engine.agenda.decide(&deferred);
+        // A namespace's canary is chosen once each of its targets has been decided with the data at hand.
+        let is_decided = |namespace: &Arc<str>| {
+            engine.agenda.is_idle_in(namespace)
+                && engine.agenda.is_idle_in("")
+                && self.readings.have_all_been_read_in(namespace)
+        };
+        let released = self.trials.review(is_decided, now);
+        engine.agenda.decide(&released);
         let is_done = || {
             engine.agenda.is_idle()
                 && index.is_settled()
                 && self.readings.have_all_been_read()
-                && self.listings.are_settled()
+                && self.listings.are_settled(now)
         };
         self.storage.note_first_record(is_done, now);
 
         engine.effects.extend(self.storage.begin(now).into_iter().map(Effect::Store));
         self.readings.retry(index, now, engine.effects);
-        while let Some((namespace, workloads)) = self.listings.next(now) {
+        // At the start every workload asks for its pods, as its reads come in. One list is to serve the namespace.
+        let is_starting = !self.storage.has_noted_first_record();
+        let awaits_owners = !index.is_settled() && now < later(self.began, WAIT_FOR_OWNERS);
+        let is_early = |namespace: &Arc<str>| {
+            is_starting
+                && (awaits_owners
+                    || !engine.agenda.is_idle_in(namespace)
+                    || !self.readings.have_all_been_read_in(namespace))
+        };
+        while let Some((namespace, workloads)) = self.listings.next(is_early, now) {
             let entries = workloads.iter().filter_map(|key| self.storage.ledger.get(key));
             let cached = entries.flat_map(Entry::cached).map(|record| record.source.clone()).collect();
             let subjects = workloads.iter().filter_map(|key| Subject::of(index.object(key)?)).collect();
@@ -243,7 +265,9 @@ impl Leadership {
         while let Some(key) = self.job_copies.pop_due(now) {
             if index.object(&key).is_some() {
                 self.job_copies.by(key.clone(), later(now, JOB_SWAP_RETRY));
-                engine.effects.extend(is_in_scope(&engine.cluster, &key.namespace).then_some(Effect::FinishJob(key)));
+                if is_in_scope(&engine.cluster, &key.namespace) {
+                    engine.effects.push(Effect::FinishJob(key));
+                }
             }
         }
     }

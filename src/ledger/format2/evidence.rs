@@ -1,9 +1,13 @@
 //! The types of `evidence`, to their stored form and back.
 
+use std::{sync::Arc, time::Duration};
+
 use super::stored;
 use crate::evidence::{
-    Baseline, Before, Listening, NodeCache, Nodes, PendingJudgement, PodSet, SelfWriteLoop, Suspects,
+    Baseline, Before, LastWrite, Listening, NodeCache, Nodes, PendingJudgement, PodSet, SelfWriteLoop, Suspects,
+    Unverified,
 };
+use crate::index::holders::SoleHolder;
 
 impl From<PodSet> for stored::PodSet {
     fn from(PodSet { created, except, named }: PodSet) -> Self {
@@ -44,45 +48,88 @@ impl From<Suspects> for stored::Suspects {
         match suspects {
             Suspects::Listed(set) => Self { listed: Some(set.into()), ..Self::default() },
             Suspects::Unlisted(inquiry) => {
-                let PendingJudgement { date, only_users_of, among, is_creation, undoes } = *inquiry;
+                let PendingJudgement { source, date, date_clears, only_users_of, among, is_creation, undoes } =
+                    *inquiry;
                 let among = (among != PodSet::all()).then(|| among.into());
-                Self { listed: None, date, only_users_of, among, creation: is_creation, undoes: undoes.map(Into::into) }
+                Self {
+                    listed: None,
+                    source,
+                    date,
+                    date_clears_none: !date_clears,
+                    only_users_of,
+                    among,
+                    creation: is_creation,
+                    undoes: undoes.map(Into::into),
+                }
             }
         }
     }
 }
 
 impl From<stored::Suspects> for Suspects {
-    fn from(stored::Suspects { listed, date, only_users_of, among, creation, undoes }: stored::Suspects) -> Self {
-        let (among, undoes) = (among.map_or_else(PodSet::all, Into::into), undoes.map(Into::into));
-        let unlisted =
-            || Self::Unlisted(PendingJudgement { date, only_users_of, among, is_creation: creation, undoes }.into());
-        listed.map_or_else(unlisted, |set| Self::Listed(set.into()))
+    fn from(stored: stored::Suspects) -> Self {
+        if let Some(set) = stored.listed {
+            return Self::Listed(set.into());
+        }
+        Self::Unlisted(Box::new(PendingJudgement {
+            source: stored.source,
+            date: stored.date,
+            date_clears: !stored.date_clears_none,
+            only_users_of: stored.only_users_of,
+            among: stored.among.map_or_else(PodSet::all, Into::into),
+            is_creation: stored.creation,
+            undoes: stored.undoes.map(Into::into),
+        }))
+    }
+}
+
+impl From<Unverified> for stored::Unverified {
+    fn from(unverified: Unverified) -> Self {
+        match unverified {
+            Unverified::Listed(set) => Self { listed: Some(set.into()), ..Self::default() },
+            Unverified::Unlisted(LastWrite { date, version, is_creation, is_for_every_pod }) => {
+                Self { listed: None, date, version, creation: is_creation, every_pod: is_for_every_pod }
+            }
+        }
+    }
+}
+
+impl From<stored::Unverified> for Unverified {
+    fn from(stored::Unverified { listed, date, version, creation, every_pod }: stored::Unverified) -> Self {
+        match listed {
+            Some(set) => Self::Listed(set.into()),
+            None => Self::Unlisted(LastWrite { date, version, is_creation: creation, is_for_every_pod: every_pod }),
+        }
     }
 }
 
 impl From<NodeCache> for stored::NodeCache {
     fn from(NodeCache { data, nodes }: NodeCache) -> Self {
-        Self { data, nodes: if let Nodes::Listed(nodes) = nodes { Some(nodes) } else { None } }
+        let Nodes::Listed(nodes) = nodes else { return Self { data, nodes: None } };
+        let nodes = nodes.iter().map(|(node, sole)| (*node, sole.map(|sole| (sole.seat, sole.occupant))));
+        Self { data, nodes: Some(nodes.collect()) }
     }
 }
 
 impl From<stored::NodeCache> for NodeCache {
     fn from(stored::NodeCache { data, nodes }: stored::NodeCache) -> Self {
-        Self { data, nodes: nodes.map_or(Nodes::Unlisted, Nodes::Listed) }
+        let Some(nodes) = nodes else { return Self { data, nodes: Nodes::Unlisted } };
+        let nodes =
+            nodes.into_iter().map(|(node, sole)| (node, sole.map(|(seat, occupant)| SoleHolder { seat, occupant })));
+        Self { data, nodes: Nodes::Listed(Arc::new(nodes.collect())) }
     }
 }
 
 impl From<SelfWriteLoop> for stored::Echo {
-    fn from(SelfWriteLoop { count, listening }: SelfWriteLoop) -> Self {
+    fn from(SelfWriteLoop { count, lag, listening }: SelfWriteLoop) -> Self {
         let until = if let Listening::Until(end) = listening { Some(end) } else { None };
-        Self { count, heard: listening == Listening::Heard, until }
+        Self { count, lag_seconds: lag.map(|lag| lag.as_secs()), heard: listening == Listening::Heard, until }
     }
 }
 
 impl From<stored::Echo> for SelfWriteLoop {
-    fn from(stored::Echo { count, heard, until }: stored::Echo) -> Self {
+    fn from(stored::Echo { count, lag_seconds, heard, until }: stored::Echo) -> Self {
         let listening = if heard { Listening::Heard } else { until.map_or(Listening::DuringReload, Listening::Until) };
-        Self { count, listening }
+        Self { count, lag: lag_seconds.map(Duration::from_secs), listening }
     }
 }

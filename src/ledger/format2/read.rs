@@ -9,24 +9,27 @@ use super::stored;
 use crate::{
     annotation::{Annotations, KeySet},
     evidence::Progress,
-    index::Version,
+    index::{Use, Version},
     ledger::entry::{
-        Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, Record, Reload,
-        Since,
+        Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, PriorHealth, Record,
+        Reload,
     },
-    model::{Digest, Digests, GroupKind, ObjectKey, Reason},
+    ledger::history::{ChangedSource, PastReload},
+    model::{Digest, Digests, GroupKind, ObjectKey, Reason, SourceRef},
 };
 
-/// `apart` gives the digests that are an object of their own. A workload that cannot be read costs only its own entry,
-/// and digests that are gone only their own record.
+/// Gives the entries, and how many others could not be read. `apart` gives the digests that are an object of their
+/// own. A workload that cannot be read costs only its own entry, and digests that are gone only their own record.
 pub fn decode(
     text: &str,
     mut apart: impl FnMut(Digest) -> Option<Digests>,
-) -> serde_json::Result<Vec<(ObjectKey, Entry)>> {
+) -> serde_json::Result<(Vec<(ObjectKey, Entry)>, usize)> {
     let shard: stored::Shard<&RawValue> = serde_json::from_str(text)?;
     let versions: Vec<Option<Arc<Version>>> = shard.versions.into_iter().map(|its| version(its, &mut apart)).collect();
-    let workloads = shard.workloads.into_iter().filter_map(|text| serde_json::from_str(text.get()).ok());
-    Ok(workloads.map(|stored| workload(stored, &versions)).collect())
+    let workloads = shard.workloads.iter().filter_map(|text| serde_json::from_str(text.get()).ok());
+    let entries: Vec<_> = workloads.map(|stored| workload(stored, &versions)).collect();
+    let unreadable = shard.workloads.len() - entries.len();
+    Ok((entries, unreadable))
 }
 
 pub fn decode_digests(text: &str) -> Option<Digests> {
@@ -74,26 +77,38 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<Version>>]) -> (Obj
     records.shrink_to_fit();
     let certificate =
         |(source, expires, pods): (_, _, stored::Suspects)| OldCertificate { source, expires, pods: pods.into() };
+    let injected = |(source, used): (_, stored::Injected)| Use {
+        source,
+        keys: keys(used.keys, sets),
+        required: used.required,
+        required_keys: used.required_keys.map(|place| keys(place, sets)).unwrap_or_default(),
+        is_read_once: used.read_once,
+    };
     let entry = Entry {
         uid: stored.uid,
         adopts: stored.adopts,
         records,
         patterns: stored.patterns,
-        unrecorded: stored.unrecorded_date.map(Since::Date).or(stored.unrecorded_version.map(Since::Version)),
+        has_gaps: stored.unrecorded_date.is_some() || stored.unrecorded_version.is_some(),
+        injected: stored.injected.into_iter().map(injected).collect(),
+        unverified: stored.unverified.into_iter().map(|(source, pods)| (source, pods.into())).collect(),
         annotations: stored.annotations.into_iter().map(|(object, pairs)| (object, Annotations::of(pairs))).collect(),
         change: stored.change.map(|its| change(its, sets).into()),
         reload: stored.reload.map(|its| reload(its).into()),
         suspects: stored.suspects.into_iter().map(Into::into).collect(),
         certificates: stored.certificates.into_iter().map(certificate).collect(),
         stage: stored.stage,
-        history: stored.history,
+        is_stage_by_policy: stored.stage_by_policy,
+        reverted_at: stored.reverted_at,
+        history: stored.reloads,
+        recent_starts: stored.history,
         self_writes: stored.echoes.into_iter().map(|(source, echo)| (source, echo.into())).collect(),
     };
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)
 }
 
 fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
-    let cause = |cause: stored::Cause| Cause {
+    let cause = |source: &SourceRef, cause: stored::Cause| Cause {
         // To whoever reads it here, it did not happen live.
         certainty: if cause.certain { Certainty::Certain } else { Certainty::Doubtful },
         keys: keys(cause.keys, sets),
@@ -101,15 +116,18 @@ fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
         before: cause.before,
         baseline: cause.baseline.into(),
         suspects: cause.suspects.into(),
+        is_delivered: cause.delivered,
+        summary: cause.summary.unwrap_or_else(|| ChangedSource::named(source)),
     };
     let stored::Change { first, last, version, causes, carried, new_template, progressed, best } = stored;
-    let causes: BTreeMap<_, _> = causes.into_iter().map(|(source, its)| (source, cause(its))).collect();
+    let causes: BTreeMap<_, _> =
+        causes.into_iter().map(|(source, its)| (source.clone(), cause(&source, its))).collect();
     let delivery = carried.map(|at| DeliveringRollout { at, new_template });
-    Change { first, last, version, causes, delivery, progress: Progress { at: progressed, best } }
+    Change { first, last, version, causes, delivery, progress: Progress { best, ..Progress::new(progressed) } }
 }
 
 fn reload(stored: stored::Reload) -> Reload {
-    let progress = Progress { at: stored.progressed.unwrap_or(stored.started), best: stored.best };
+    let progress = Progress { best: stored.best, ..Progress::new(stored.progressed.unwrap_or(stored.started)) };
     let phase = match &*stored.phase {
         "Stamping" => Phase::Stamping { error: stored.error },
         "Evicting" => Phase::Evicting { pods: stored.pods, progress },
@@ -118,6 +136,13 @@ fn reload(stored: stored::Reload) -> Reload {
         _ => Phase::Rolling { version: stored.version, progress },
     };
     let trouble = Reason::ALL.iter().copied().find(|reason| Some(reason.to_string()) == stored.trouble);
-    let stored::Reload { stamp, place, causes, failed_on, changed, started, repeated, .. } = stored;
-    Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble }
+    let health = match (stored.crashed, stored.healthy) {
+        (true, _) => PriorHealth::HasCrashed,
+        (false, true) => PriorHealth::WasHealthy,
+        (false, false) => PriorHealth::WasUnwell,
+    };
+    let stored::Reload { stamp, place, causes, failed_on, changed, started, repeated, summary, .. } = stored;
+    let summary = summary.unwrap_or_else(|| PastReload::new(started, causes.keys().map(ChangedSource::named)));
+    Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble, health, summary }
+        .stop_clock_if_held()
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     annotation::KeySet,
+    ledger::history::{ChangedSource, PastReload},
     model::{Digest, ObjectKey, SourceRef},
 };
 
@@ -70,14 +71,33 @@ sparse! {
         patterns: Vec<SourceRef>,
         unrecorded_date: Option<Timestamp>,
         unrecorded_version: Option<u64>,
+        injected: BTreeMap<SourceRef, Injected>,
+        unverified: BTreeMap<SourceRef, Unverified>,
         annotations: Vec<(ObjectKey, Vec<(Box<str>, Box<str>)>)>,
         change: Option<Change>,
         reload: Option<Reload>,
         suspects: Vec<Suspects>,
         certificates: Vec<(SourceRef, Timestamp, Suspects)>,
         stage: Option<i32>,
+        stage_by_policy: bool,
+        reverted_at: Option<Box<str>>,
+        reloads: Box<[PastReload]>,
         history: Vec<(Timestamp, Vec<SourceRef>)>,
         echoes: BTreeMap<SourceRef, Echo>,
+    }
+    Injected {
+        keys: Keys,
+        required: bool,
+        required_keys: Option<Keys>,
+        read_once: bool,
+    }
+    /// Without `listed`, the other fields say how to judge the first list.
+    Unverified {
+        listed: Option<PodSet>,
+        date: Timestamp,
+        version: u64,
+        creation: bool,
+        every_pod: bool,
     }
     /// Without `version` or `absent`, the source is not read.
     Record {
@@ -107,6 +127,8 @@ sparse! {
         before: Option<Digest>,
         baseline: Baseline,
         suspects: Suspects,
+        delivered: bool,
+        summary: Option<ChangedSource>,
     }
     Reload {
         stamp: Value,
@@ -123,11 +145,16 @@ sparse! {
         progressed: Option<Timestamp>,
         best: Option<(usize, usize)>,
         trouble: Option<String>,
+        healthy: bool,
+        crashed: bool,
+        summary: Option<PastReload>,
     }
     /// Without `listed`, the other fields say how to judge the first list.
     Suspects {
         listed: Option<PodSet>,
+        source: Option<SourceRef>,
         date: Option<Timestamp>,
+        date_clears_none: bool,
         only_users_of: Option<(SourceRef, KeySet)>,
         among: Option<PodSet>,
         creation: bool,
@@ -152,6 +179,7 @@ sparse! {
     }
     Echo {
         count: u32,
+        lag_seconds: Option<u64>,
         heard: bool,
         until: Option<Timestamp>,
     }

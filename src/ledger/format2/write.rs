@@ -8,8 +8,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{FORMAT, SCHEME, is_stored_apart, stored};
 use crate::{
     annotation::KeySet,
-    index::Version,
-    ledger::entry::{Cause, Certainty, Change, Data, Entry, Phase, Record, Reload, Since},
+    index::{Use, Version},
+    ledger::entry::{Cause, Certainty, Change, Data, Entry, Phase, PriorHealth, Record, Reload},
     model::{Digest, Digests, ObjectKey},
 };
 
@@ -87,17 +87,31 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         adopts: entry.adopts,
         sources,
         patterns: entry.patterns.clone(),
-        unrecorded_date: if let Some(Since::Date(date)) = entry.unrecorded { Some(date) } else { None },
-        unrecorded_version: if let Some(Since::Version(version)) = entry.unrecorded { Some(version) } else { None },
+        unrecorded_date: None,
+        unrecorded_version: entry.has_gaps.then_some(0),
+        injected: entry.injected.iter().map(|used| (used.source.clone(), injected(used, &mut sets))).collect(),
+        unverified: entry.unverified.iter().map(|(source, pods)| (source.clone(), pods.clone().into())).collect(),
         annotations: annotations.collect(),
         change: entry.change.as_deref().map(|its| change(its.clone(), &mut sets)),
         reload: entry.reload.as_deref().cloned().map(reload),
         suspects: entry.suspects.iter().cloned().map(Into::into).collect(),
         certificates: entry.certificates.iter().cloned().map(|it| (it.source, it.expires, it.pods.into())).collect(),
         stage: entry.stage,
-        history: entry.history.clone(),
+        stage_by_policy: entry.is_stage_by_policy,
+        reverted_at: entry.reverted_at.clone(),
+        reloads: entry.history.clone(),
+        history: entry.recent_starts.clone(),
         echoes: entry.self_writes.iter().map(|(source, echo)| (source.clone(), (*echo).into())).collect(),
         keys: sets.values,
+    }
+}
+
+fn injected(used: &Use, sets: &mut KeySets) -> stored::Injected {
+    stored::Injected {
+        keys: keys(&used.keys, sets),
+        required: used.required,
+        required_keys: (!used.required_keys.is_empty()).then(|| keys(&used.required_keys, sets)),
+        read_once: used.is_read_once,
     }
 }
 
@@ -121,6 +135,8 @@ fn change(Change { first, last, version, causes, delivery, progress }: Change, s
         before: cause.before,
         baseline: cause.baseline.into(),
         suspects: cause.suspects.into(),
+        delivered: cause.is_delivered,
+        summary: Some(cause.summary),
     };
     let causes = causes.into_iter().map(|(source, its)| (source, cause(its))).collect();
     let (carried, new_template) = (delivery.map(|it| it.at), delivery.and_then(|it| it.new_template));
@@ -134,7 +150,7 @@ fn reload(reload: Reload) -> stored::Reload {
         Phase::Evicting { pods, progress } => ("Evicting", None, 0, pods, Some(progress)),
         Phase::Reverted => ("Reverted", None, 0, None, None),
     };
-    let Reload { stamp, place, causes, failed_on, changed, started, repeated, trouble, .. } = reload;
+    let Reload { stamp, place, causes, failed_on, changed, started, repeated, trouble, health, summary, .. } = reload;
     stored::Reload {
         stamp,
         place,
@@ -150,5 +166,8 @@ fn reload(reload: Reload) -> stored::Reload {
         progressed: progress.map(|progress| progress.at),
         best: progress.and_then(|progress| progress.best),
         trouble: trouble.map(|reason| reason.to_string()),
+        healthy: health != PriorHealth::WasUnwell,
+        crashed: health == PriorHealth::HasCrashed,
+        summary: Some(summary),
     }
 }

@@ -14,7 +14,7 @@ use pod::Container;
 pub use pod::Pod;
 use serde_json::{Value, json};
 use source::Source;
-pub use source::{Data, POISON, Reference, SOURCES};
+pub use source::{CRASHING, Data, POISON, Reference, SOURCES};
 pub use template::{BROKEN_IMAGE, STAMP, Template};
 use workload::{Move, Target, Workload};
 pub use workload::{OWNER, REPLICAS};
@@ -55,6 +55,10 @@ pub struct Cluster {
     /// When a target lost a pod's service, other than by an eviction.
     pub losses: Vec<(usize, Timestamp)>,
     pub last_uid: u32,
+    /// By workload: what a webhook adds to each new pod.
+    pub injected: [Option<Reference>; 4],
+    /// How long admission takes for the next write of a source. Its date is taken before that.
+    pub admission: SignedDuration,
     /// By node and source: an immutable one is kept while a pod on the node refers to it.
     caches: [[Option<Data>; 3]; NODES],
 }
@@ -149,7 +153,8 @@ impl Cluster {
         if self.objects.sources[index].data.is_none() {
             self.objects.sources[index].meta = self.new_meta();
         }
-        let (version, date, (kind, name)) = (self.next_version(), self.date(), SOURCES[index]);
+        let (version, date, (kind, name)) =
+            (self.next_version(), self.date() - std::mem::take(&mut self.admission), SOURCES[index]);
         let source = &mut self.objects.sources[index];
         source.meta.version = version;
         match data {
@@ -286,8 +291,8 @@ impl Cluster {
             self.caches[node][source].is_some() && self.caches[node][source] != self.objects.sources[source].data
         };
         Some(Container {
-            misled: pod.template.references.iter().any(|it| is_outdated(it.source)).then_some(self.now),
-            data: pod.template.references.iter().map(read).collect::<Option<_>>()?,
+            misled: pod.references().any(|it| is_outdated(it.source)).then_some(self.now),
+            data: pod.references().map(read).collect::<Option<_>>()?,
             started: whole_second(self.now + self.clocks.nodes[node]),
             restarts: pod.container.as_ref().map_or(0, |earlier| earlier.restarts + 1),
         })
@@ -307,7 +312,12 @@ impl Cluster {
                 Pod { deleted: Some(_), .. } => Stage::End,
                 Pod { node: None, .. } => Stage::Bind,
                 Pod { container: None, .. } => self.container_for(pod).and(Some(Stage::Start))?,
-                _ => (pod.container != pod.reported).then_some(Stage::Report)?,
+                _ if pod.container != pod.reported => Stage::Report,
+                // The kubelet starts a crashed container again, which matters once its data has changed.
+                Pod { container: Some(container), .. } => {
+                    let next = self.container_for(pod).filter(|_| container.has(CRASHING))?;
+                    (next.data != container.data).then_some(Stage::Start)?
+                }
             };
             Some(Step::Pod(pod.meta.uid, stage))
         }));
@@ -367,6 +377,7 @@ impl Cluster {
                     workload,
                     owner,
                     template,
+                    injected: self.injected[index],
                     node,
                     container,
                     reported,

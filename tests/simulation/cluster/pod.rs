@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     object::Meta,
-    source::{Data, POISON},
+    source::{CRASHING, Data, POISON, Reference},
     template::Template,
 };
 
@@ -17,6 +17,8 @@ pub struct Pod {
     pub workload: (usize, u32),
     pub owner: Value,
     pub template: Template,
+    /// What a webhook has added to its spec.
+    pub injected: Option<Reference>,
     pub node: Option<usize>,
     /// `None` until it starts.
     pub container: Option<Container>,
@@ -27,7 +29,7 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
-    /// What it read through each of the template's references.
+    /// What it read through each of the pod's references.
     pub data: Vec<Option<Data>>,
     /// On its kubelet's clock.
     pub started: Timestamp,
@@ -36,11 +38,19 @@ pub struct Container {
     pub misled: Option<Timestamp>,
 }
 
+impl Container {
+    pub fn has(&self, value: u32) -> bool {
+        self.data.iter().flatten().flatten().any(|(_, its)| *its == value)
+    }
+}
+
 impl Pod {
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.template.references.iter().chain(&self.injected)
+    }
+
     pub fn is_ready(&self) -> bool {
-        let is_well =
-            |container: &Container| container.data.iter().flatten().flatten().all(|(_, value)| *value != POISON);
-        self.reported.as_ref().is_some_and(is_well)
+        self.reported.as_ref().is_some_and(|container| !container.has(POISON) && !container.has(CRASHING))
     }
 
     pub fn is_available(&self) -> bool {
@@ -48,11 +58,12 @@ impl Pod {
     }
 
     pub fn refers_to(&self, source: usize) -> bool {
-        self.template.references.iter().any(|reference| reference.source == source)
+        self.references().any(|reference| reference.source == source)
     }
 
     pub fn json(&self, workload: &str) -> Value {
-        let (template, mut metadata) = (self.template.json(workload), self.meta.json(&self.name));
+        let spec = Template { references: self.references().copied().collect(), ..self.template.clone() };
+        let (template, mut metadata) = (spec.json(workload), self.meta.json(&self.name));
         for field in ["labels", "annotations"] {
             metadata[field] = template["metadata"][field].clone();
         }
@@ -62,8 +73,12 @@ impl Pod {
         let status = self.reported.as_ref().map_or(json!({"phase": "Pending"}), |container| {
             let ready = json!({"type": "Ready", "status": if self.is_ready() { "True" } else { "False" }});
             let state = json!({"running": {"startedAt": container.started}});
-            let container = json!({"name": "app", "restartCount": container.restarts, "state": state});
-            json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
+            let mut status = json!({"name": "app", "restartCount": container.restarts, "state": state});
+            if container.has(CRASHING) {
+                status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+                status["lastState"] = json!({"terminated": {"exitCode": 1}});
+            }
+            json!({"phase": "Running", "conditions": [ready], "containerStatuses": [status]})
         });
         json!({"metadata": metadata, "spec": spec, "status": status})
     }

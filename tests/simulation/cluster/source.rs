@@ -13,6 +13,9 @@ const WRITERS: [(&str, &str); 2] = [("a", "user"), ("b", "robot")];
 /// A pod that starts with this value never becomes ready.
 pub const POISON: u32 = 0;
 
+/// A container that starts with this value exits, again and again, until it can read another.
+pub const CRASHING: u32 = 9999;
+
 pub type Data = BTreeMap<&'static str, u32>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]

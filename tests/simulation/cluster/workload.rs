@@ -153,10 +153,12 @@ impl Workload {
         let selector = json!({"matchLabels": {"app": self.name}});
         let mut spec =
             json!({"replicas": self.replicas, "selector": selector, "template": self.template.json(self.name)});
+        spec["revisionHistoryLimit"] = 10.into();
         if self.target == OWNER {
             let uid = target.meta.uid.to_string();
             metadata["ownerReferences"] = controlled_by("monitoring.coreos.com/v1", "Prometheus", target.name, &uid);
         } else {
+            spec["strategy"] = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
             (metadata["annotations"], spec["paused"]) = (json!(target.annotations), target.paused.into());
         }
         let Status { generation, pods, updated, available } = self.status;

@@ -1,0 +1,129 @@
+//! The status of a target that has no change and no reload. It is `Current` only if nothing raises a doubt.
+
+use std::collections::BTreeSet;
+
+use super::{
+    decision::Actions,
+    facts::{Facts, Member, Reading},
+    verify::pods_unreadable,
+    workload::WorkloadState,
+};
+use crate::{
+    evidence::Unverified,
+    ledger::{Data, Record},
+    model::{Reason, SourceRef, Status, listed},
+    resolve::Verdict,
+};
+
+pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveyed: bool, actions: &Actions) -> Status {
+    let awaits_pods = |state: &WorkloadState<'_>| {
+        let is_in_doubt = !state.entry.unverified.is_empty() || state.entry.cached().any(Record::has_outdated_cache);
+        is_in_doubt && state.pods.is_none()
+    };
+    if let Some(status) = facts.members.iter().find_map(|member| unreadable(member).or_else(|| undecidable(member))) {
+        status
+    } else if let Some(status) = unproven(states) {
+        status
+    } else if !is_surveyed || !actions.to_resolve.is_empty() || states.iter().any(awaits_pods) {
+        pods_unreadable(facts, actions).unwrap_or_else(|| Status::new(Reason::Due, "asking the pods"))
+    } else {
+        unverified(facts, states).unwrap_or_else(Status::current)
+    }
+}
+
+/// What cannot be read cannot be vouched for.
+fn unreadable(member: &Member<'_>) -> Option<Status> {
+    member.sources.iter().find_map(|(candidate, reading)| {
+        let cause = match reading {
+            _ if candidate.verdict == Verdict::OutOfScope => candidate.verdict.to_string(),
+            Reading::Unreadable(error) if candidate.verdict.is_tracked() => (*error).to_owned(),
+            _ => return None,
+        };
+        Some(Status::new(Reason::SourceUnreadable, format!("cannot read {}: {cause}", candidate.source)))
+    })
+}
+
+/// While a policy cannot be read, the records stand still (E14). One that is not seen to hold may hide a change.
+fn undecidable(member: &Member<'_>) -> Option<Status> {
+    let policy = &member.plan.policy;
+    let still_holds = |record: &Record| match (&record.data, member.source(&record.source)) {
+        (Data::Unread, _) | (_, Some((_, Reading::Absent(_)))) => true,
+        (_, Some((_, Reading::Present(content, _)))) => record.holds(&content.version),
+        _ => false,
+    };
+    let gap = policy.unsafe_value.as_ref().filter(|_| policy.is_provisional)?;
+    (!member.entry?.records.iter().all(still_holds)).then(|| Status::new(Reason::InvalidAnnotation, gap))
+}
+
+/// New pods on a node with an old copy of a source are never replaced, since their successors would get it too (E6).
+pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
+    let (mut sources, mut nodes): (BTreeSet<&SourceRef>, BTreeSet<&str>) = Default::default();
+    for state in states {
+        for pod in state.listed_pods() {
+            for source in state.unproven_by(pod) {
+                sources.insert(source);
+                nodes.extend(pod.node.as_deref());
+            }
+        }
+    }
+    let (sources, nodes) = (listed(sources), listed(nodes));
+    let message = format!(
+        "{sources} was immutable and has been recreated, and the kubelet on {nodes} serves the old data while any pod \
+         there refers to it; give the source a new name, or stop all such pods there at once, by scaling to zero or \
+         draining the node"
+    );
+    (!nodes.is_empty()).then(|| Status::new(Reason::NodeCache, message))
+}
+
+fn unverified(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status> {
+    let doubts = states.iter().flat_map(|state| &state.entry.unverified);
+    let sources: BTreeSet<&SourceRef> =
+        doubts.filter(|(_, pods)| matches!(pods, Unverified::Listed(_))).map(|(source, _)| source).collect();
+    let (target, namespace) = (&facts.key.object, &facts.members.first()?.object.key.namespace);
+    let message = format!(
+        "the dates say that {} was written after its pods started, but no data was recorded then, and a new label \
+         moves a date too; to be sure, run `operator-reloader restart {}/{} -n {namespace}`",
+        listed(&sources),
+        target.kind.kind.to_lowercase(),
+        target.name
+    );
+    (!sources.is_empty()).then(|| Status::new(Reason::Unverified, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::decide::story::check;
+
+    #[test]
+    fn dates_alone_raise_a_doubt_and_restart_nothing() {
+        #[rustfmt::skip]
+        check(&[
+            ("installed over stale pods", "is down; set db a=2; forget; not down", "Unverified: restart deployment/web -n shop"),
+            ("they have been replaced", "is down; set db a=2; wait 1; roll; forget; not down", "UpToDate"),
+            ("it ends when they go", "is down; set db a=2; forget; not down; roll; wait 2", "UpToDate"),
+            ("not before", "is down; set db a=2; forget; not down; gone p1; start n1; wait 2; crash", "Unverified"),
+            ("a real change still reloads", "is down; set db a=2; forget; not down; set db a=3; roll", "UpToDate stamp"),
+            ("within the pods' second", "is down; roll; set db a=2; forget; not down", "Unverified"),
+            ("the other way round", "is down; set db a=2; roll; forget; not down", "UpToDate"),
+            ("an opt-in for a newer source", "set x a=1; annotate secret.reloader.stakater.com/reload=x", "Unverified"),
+            ("the pods cannot be asked", "is unlistable; forget", "PodsUnreadable"),
+        ]);
+    }
+
+    #[test]
+    fn a_broken_policy_decides_nothing() {
+        let exclude = "annotate secrets.exclude.reloader.stakater.com/reload";
+        #[rustfmt::skip]
+        check(&[
+            ("nothing has changed", "is gap", "UpToDate"),
+            ("something has", "is gap; set db a=2", "InvalidAnnotation"),
+            ("it turns out to count", "is gap; set db a=2; not gap", "Stamped stamp"),
+            ("it turns out to be excluded",
+                &format!("{exclude}=db; is gap; {exclude}; set db a=2; {exclude}=db; not gap"), "UpToDate"),
+            ("only the policy named it",
+                "set x a=1; wait 1; roll; annotate secret.reloader.stakater.com/reload=x; is gap; \
+                 annotate secret.reloader.stakater.com/reload; set x a=2; \
+                 annotate secret.reloader.stakater.com/reload=x; not gap", "Stamped stamp"),
+        ]);
+    }
+}

@@ -1,0 +1,39 @@
+//! Whether a Job or CronJob that is opted in is also to be run again.
+
+use super::policy::{Invalid, OptIn};
+use crate::{
+    index::{Object, Workload},
+    settings::AnnotationKeys,
+};
+
+const DORMANT: &str = "it is finished or suspended, so its opt-in does nothing; \
+                       annotate it with operator-reloader.io/rerun: \"true\" to run it at each change";
+const INHERITED: &str = "it only inherited auto from its owner, so it is left to finish";
+
+/// Why one without the `rerun` annotation is left alone, if it is. An opt-in that does nothing is noted in `invalid`.
+pub(super) fn left_alone(
+    object: &Object,
+    workload: &Workload,
+    opt_ins: &[OptIn],
+    keys: &AnnotationKeys,
+    invalid: &mut Vec<Invalid>,
+) -> Option<&'static str> {
+    if &*object.key.kind.kind == "Job" && opt_ins.iter().all(|opt_in| is_inherited(object, opt_in, keys)) {
+        return Some(INHERITED);
+    }
+    if workload.is_dormant {
+        invalid.push(Invalid { object: object.key.clone(), message: DORMANT.into() });
+        return Some(DORMANT);
+    }
+    None
+}
+
+/// KEDA copies a ScaledJob's annotations to each Job that it starts.
+fn is_inherited(job: &Object, opt_in: &OptIn, keys: &AnnotationKeys) -> bool {
+    let [typed_auto, ..] = keys.typed(opt_in.kind);
+    let is_copy = |key: &str| job.copies.as_ref().is_some_and(|copies| copies.is_copy(key, opt_in.on_template));
+    job.owners.iter().any(|owner| owner.controller)
+        && opt_in.names.is_empty()
+        && opt_in.foreign.is_empty()
+        && (is_copy(&keys.auto_annotation) || is_copy(typed_auto))
+}

@@ -1,0 +1,45 @@
+//! Whether a target's pods are evicted when its stamp does not stay.
+
+use super::{
+    cluster::Cluster,
+    plan::Means,
+    policy::OptIn,
+    walk::{Chain, End},
+};
+use crate::{
+    index::{Object, namespace_kind},
+    model::GroupKind,
+    policy::Rule,
+    settings::OnRevert,
+};
+
+pub(super) fn evicts(
+    cluster: &Cluster<'_>,
+    workload: &Object,
+    chain: &Chain<'_>,
+    rules: &[&Rule],
+    opt_ins: &[OptIn],
+    means: Option<&Means>,
+) -> bool {
+    match cluster.settings.reloads.on_revert {
+        OnRevert::Report => return false,
+        OnRevert::Evict => return true,
+        OnRevert::Auto => {}
+    }
+    let mut kinds: Vec<&GroupKind> = chain.owners.iter().map(|(owner, _)| &owner.key.kind).collect();
+    kinds.push(&workload.key.kind);
+    if let End::Unseen(owner) = &chain.end {
+        kinds.push(&owner.kind);
+    }
+    // Under a blanket opt-in, nobody has thought about this workload.
+    let is_deliberate = |opt_in: &OptIn| {
+        let Some(origin) = &opt_in.object else { return false };
+        match rules.iter().find(|rule| rule.key == *origin) {
+            Some(rule) => kinds.iter().any(|kind| rule.names(kind)),
+            None => origin.kind != namespace_kind(),
+        }
+    };
+    // An operator that takes a request and replaces no pod has not reverted anything. It has declined, and may know why.
+    let has_declined = matches!(means, Some(Means::Patch(slot)) if slot.is_flag());
+    opt_ins.iter().any(is_deliberate) && !has_declined && !kinds.iter().any(|kind| cluster.catalog.eviction_harms(kind))
+}
