@@ -28,6 +28,9 @@ pub const START_MILLIS: &str = "e2e.test/start-millis";
 /// A pod that starts with this value under any key never gets ready, and one with this image never starts.
 pub const BROKEN: &str = "broken";
 
+/// With this value under any key a container exits with code 1, and is started again until it reads another.
+pub const CRASHING: &str = "crashing";
+
 pub struct Kubelet {
     nodes: Arc<Mutex<Nodes>>,
     _watch: Task,
@@ -58,7 +61,7 @@ impl Kubelet {
     pub fn restart_containers(&self, pod: &Value) {
         let worker = self.nodes.lock().unwrap().pods[text(&pod["metadata"]["uid"])].0.clone();
         runtime().block_on(async {
-            let ready = worker.start_containers().await.expect("the sources that the pod requires");
+            let ready = worker.start_containers().await.expect("the sources that the pod requires") == Outcome::Ready;
             worker.report(status::restarted_status(pod, ready)).await;
         });
     }
@@ -116,6 +119,14 @@ impl Nodes {
     }
 }
 
+/// What comes of starting a pod's containers.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Ready,
+    Unready,
+    Exited,
+}
+
 /// Runs one pod.
 #[derive(Clone)]
 struct Worker {
@@ -139,24 +150,43 @@ impl Worker {
         }
         pause(text(&metadata["annotations"][START_MILLIS]).parse().unwrap_or(0)).await;
         let mut waiting = Some(status::waiting_status(spec, "CreateContainerConfigError"));
+        let mut restarts = 0;
         loop {
-            if let Some(ready) = self.start_containers().await {
-                return self.report(running_status(spec, ready)).await;
+            match self.start_containers().await {
+                Some(Outcome::Exited) => {
+                    self.report(status::exited_status(spec, restarts)).await;
+                    // The real back-off begins at ten seconds, after one restart that comes at once.
+                    pause(1000 << restarts.min(2)).await;
+                    restarts += 1;
+                }
+                Some(outcome) => {
+                    return self
+                        .report(status::after_restarts(running_status(spec, outcome == Outcome::Ready), restarts))
+                        .await;
+                }
+                None => {
+                    if let Some(status) = waiting.take() {
+                        self.report(status).await;
+                    }
+                    pause(300).await;
+                }
             }
-            if let Some(status) = waiting.take() {
-                self.report(status).await;
-            }
-            pause(300).await;
         }
     }
 
-    /// Says whether they get ready, if they can start.
-    async fn start_containers(&self) -> Option<bool> {
+    /// `None` while a required source or key is missing.
+    async fn start_containers(&self) -> Option<Outcome> {
         let data = self.sources.read(&self.api, &self.pod).await?;
-        let ready =
-            self.pod["metadata"]["annotations"][UNREADY].is_null() && !data.values().any(|value| value == BROKEN);
+        let has = |wanted: &str| data.values().any(|value| value == wanted);
+        let outcome = if has(CRASHING) {
+            Outcome::Exited
+        } else if has(BROKEN) || !self.pod["metadata"]["annotations"][UNREADY].is_null() {
+            Outcome::Unready
+        } else {
+            Outcome::Ready
+        };
         self.history.note(&self.pod, |record| record.data = data);
-        Some(ready)
+        Some(outcome)
     }
 
     async fn report(&self, status: Value) {

@@ -14,6 +14,23 @@ pub(super) fn waiting_status(spec: &Value, reason: &str) -> Value {
     status("Pending", spec, false, &json!({"started": false, "state": {"waiting": {"reason": reason}}}))
 }
 
+/// The status of a pod whose containers have exited with code 1. From their second exit on, the kubelet backs off.
+pub(super) fn exited_status(spec: &Value, restarts: u32) -> Value {
+    let ended = json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now(), "finishedAt": now()}});
+    let container = match restarts {
+        0 => json!({"started": false, "state": ended}),
+        _ => json!({"started": false, "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended}),
+    };
+    after_restarts(status("Running", spec, false, &container), restarts)
+}
+
+pub(super) fn after_restarts(mut status: Value, restarts: u32) -> Value {
+    for container in status["containerStatuses"].as_array_mut().into_iter().flatten() {
+        container["restartCount"] = restarts.into();
+    }
+    status
+}
+
 /// The status of a pod whose containers have just ended and started again.
 pub(super) fn restarted_status(pod: &Value, ready: bool) -> Value {
     let mut status = running_status(&pod["spec"], ready).with(json!({"startTime": null}));

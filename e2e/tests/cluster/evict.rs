@@ -154,22 +154,35 @@ fn slow_to_start() -> Value {
 }
 
 #[test]
-fn a_reverted_stamp_leads_to_no_eviction_by_default() {
-    let (ns, web) = unmapped("revert-report", slow_to_start());
-    let controller = ns.controller().start();
-    change(&ns, "2");
-    controller.state("web", "Reverted");
-    controller.settle();
-    assert!(web.left() > 0 && controller.requests().iter().all(|request| !request.uri.contains("/eviction")));
+fn a_reverted_stamp_is_only_reported_if_that_is_asked_for_or_the_opt_in_is_a_blanket_one() {
+    for (flag, auto) in [("--on-revert=report", json!("true")), ("--auto-reload-all", Value::Null)] {
+        let (ns, web) = unmapped("revert-report", slow_to_start());
+        ns.patch("Evictee", "owner", json!({"spec": {"workload": {"metadata": {"annotations": {AUTO: auto}}}}}));
+        until("the operator to pass that on", || ns.get("Deployment", "web")["metadata"]["annotations"][AUTO] == auto);
+        let controller = ns.controller().arg(flag).start();
+        change(&ns, "2");
+        controller.state("web", "Reverted");
+        controller.settle();
+        assert!(web.left() > 0 && controller.requests().iter().all(|request| !request.uri.contains("/eviction")));
+    }
 }
 
 #[test]
-fn a_reverted_stamp_leads_to_evictions_when_that_is_asked_for() {
+fn a_reverted_stamp_leads_to_evictions_within_the_budget_and_the_next_change_goes_straight_to_them() {
     let (ns, web) = unmapped("revert-evict", slow_to_start());
-    let (controller, availability) = (ns.controller().arg("--on-revert=evict").start(), Availability::watch(&ns));
+    let budget = json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}});
+    ns.apply(object("policy/v1", "PodDisruptionBudget", "web").with(json!({"spec": budget})));
+    let (controller, availability) = (ns.controller().start(), Availability::watch(&ns));
+    let count =
+        |controller: &Controller, plural| controller.writes().iter().filter(|it| it.starts_with(plural)).count();
     change(&ns, "2");
-    web.gone().assert_data("db/password", "2");
-    controller.state("web", "Current");
-    assert!(controller.requests().iter().any(|request| request.uri.contains("/eviction")));
+    let web = web.gone();
+    web.assert_data("db/password", "2").stay_current(&controller);
+    assert_eq!((count(&controller, "deployments"), count(&controller, "pods")), (2, 3));
+
+    let controller = controller.stop().start();
+    change(&ns, "3");
+    web.replaced().assert_data("db/password", "3");
+    assert_eq!((count(&controller, "deployments"), count(&controller, "pods")), (2, 6));
     availability.assert_one_at_a_time();
 }

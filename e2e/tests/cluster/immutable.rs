@@ -79,3 +79,26 @@ fn a_pod_of_another_workload_keeps_the_cache_too() {
     stalls_on_the_cache(&pods, &controller);
     neighbour.assert_kept();
 }
+
+#[test]
+fn workloads_that_end_each_pod_before_its_successor_starts_end_current() {
+    let recreating = deployment("web", 2).with(json!({"spec": {"strategy": {"type": "Recreate"}}}));
+    for workload in [daemon_set("web"), recreating] {
+        let (ns, pods, controller) = running("node-gap", workload);
+        recreate(&ns);
+        pods.replaced().assert_data("db/password", "new").stay_current(&controller);
+    }
+}
+
+#[test]
+fn recreating_it_with_the_same_data_restarts_nothing_and_keeps_no_note_of_the_nodes() {
+    let (ns, pods, controller) = running("node-same", deployment("web", 2));
+    ns.delete("Secret", "db");
+    controller.settle();
+    ns.apply(immutable("old"));
+    pods.stay_current(&controller);
+    until("the ledger to drop the nodes", || !json!(controller.ledger()).to_string().contains("nodes"));
+
+    recreate(&ns);
+    stalls_on_the_cache(&pods, &controller);
+}

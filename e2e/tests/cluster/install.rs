@@ -107,6 +107,38 @@ fn a_forbidden_namespace_is_reported_and_the_others_work() {
 }
 
 #[test]
+fn a_hold_on_a_namespace_holds_under_roles_whether_it_may_be_watched_or_only_read() {
+    const HOLD: &str = "operator-reloader.io/hold";
+    for may_watch in [true, false] {
+        let ns = Namespace::new("role-hold");
+        change(&ns, "1");
+        let pods = ns.run(deployment("web", 1).auto().uses_config_map("app").annotated(DELAY, "4s"));
+        let launch = release(&ns, json!({"scope": {"namespaces": [ns.name]}}));
+        let role = ns.list("Role").remove(0);
+        assert_eq!(role["rules"][0]["resources"], json!(["namespaces"]));
+        if !may_watch {
+            let mut rules = role["rules"].clone();
+            rules[0]["verbs"] = json!(["get"]);
+            ns.patch("Role", text(&role["metadata"]["name"]), json!({"rules": rules}));
+        }
+        let controller = launch.start();
+        assert!(!controller.identity.may("list", "", "namespaces", ""));
+
+        ns.annotate("Namespace", &ns.name, HOLD, "true");
+        change(&ns, "2");
+        controller.state("web", "Held/Hold");
+        pods.assert_kept();
+        ns.annotate("Namespace", &ns.name, HOLD, None);
+        pods.replaced().assert_data("app/k", "2");
+        let reads = controller.requests().into_iter().filter(|sent| {
+            sent.uri.ends_with(&format!("/namespaces/{}?", ns.name))
+                || sent.uri.ends_with(&format!("/namespaces/{}", ns.name))
+        });
+        assert_eq!(reads.count() == 1, may_watch);
+    }
+}
+
+#[test]
 fn config_maps_only_asks_for_no_secret_of_a_user() {
     let ns = Namespace::new("no-secrets");
     ns.apply(secret("db", &[("k", "1")]));

@@ -251,3 +251,58 @@ fn a_copy_of_a_job_is_acted_on_only_within_the_scope() {
         |sent: &e2e::audit::Request| sent.is_write() && sent.resource == "jobs" && sent.namespace != inside.name;
     assert!(!controller.requests().iter().any(is_stray));
 }
+
+const RERUN: &str = "operator-reloader.io/rerun";
+
+#[test]
+fn a_finished_job_and_a_suspended_cron_job_run_at_each_change_only_with_rerun() {
+    let ns = Namespace::new("rerun");
+    let rotate = |value: &str| ns.apply(secret("db", &[("k", value)]));
+    rotate("1");
+    ns.apply(job("migrate").auto().uses_secret("db"));
+    finish(&ns, "migrate");
+    ns.apply(cron_job(job("report").auto().uses_secret("db")).with(json!({"spec": {"suspend": true}})));
+    let controller = ns.controller().start();
+    for name in ["migrate", "report"] {
+        ns.event(name, "InvalidAnnotation", RERUN);
+    }
+    rotate("2");
+    controller.settle();
+    assert_eq!(controller.writes(), [""; 0]);
+
+    ns.annotate("Job", "migrate", RERUN, "true");
+    ns.annotate("CronJob", "report", RERUN, "true");
+    for name in ["migrate", "report"] {
+        controller.recorded(name);
+    }
+    for (value, count) in [("3", 2), ("4", 3)] {
+        let before = ns.history("migrate").len();
+        rotate(value);
+        until("the Job to run again", || ns.history("migrate").len() > before);
+        ns.running_with("migrate", 1, "db/k", value);
+        finish(&ns, "migrate");
+        controller.settle();
+        assert_eq!((ns.history("migrate").len(), ns.list("Job").len()), (count, count));
+    }
+    assert_eq!(ns.get("CronJob", "report")["spec"]["suspend"], true);
+}
+
+#[test]
+fn a_running_job_that_only_inherited_auto_is_left_to_finish() {
+    let ns = Namespace::new("inherited");
+    let kind = e2e::operator::OwnerKind::new("scaled.e2e.test", "ScaledJob");
+    ns.cluster.install_crd(&kind.crd());
+    ns.apply(secret("db", &[("k", "1")]));
+    let owner = ns.apply(kind.named("queue").auto());
+    // KEDA creates each Job with its ScaledJob's annotations. The second is annotated by a person.
+    ns.apply(job("inherited").auto().uses_secret("db").owned_by(&owner));
+    ns.apply(job("chosen").uses_secret("db").owned_by(&owner));
+    ns.kubectl(&["annotate", "job/chosen", &format!("{AUTO}=true")]).ok();
+    let [inherited, chosen] = ["inherited", "chosen"].map(|name| ns.running(name, 1));
+    let controller = ns.controller().start();
+
+    ns.apply(secret("db", &[("k", "2")]));
+    chosen.replaced().assert_data("db/k", "2");
+    controller.settle();
+    inherited.assert_kept();
+}

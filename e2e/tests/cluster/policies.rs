@@ -37,23 +37,23 @@ fn a_namespace_opts_in_its_workloads_but_for_jobs_and_those_that_opt_out() {
 }
 
 /// A folder for `--policy-dir`, with one file.
-struct PolicyDir(tempfile::TempDir);
+pub struct PolicyDir(tempfile::TempDir);
 
 impl PolicyDir {
-    fn new(rules: Value) -> Self {
+    pub fn new(rules: Value) -> Self {
         let folder = Self(e2e::process::scratch());
         folder.set(rules);
         folder
     }
 
-    fn set(&self, rules: Value) {
+    pub fn set(&self, rules: Value) {
         let policy = json!({"apiVersion": "operator-reloader.io/v1", "kind": "Policy", "rules": rules});
         let draft = self.0.path().join(".draft");
         std::fs::write(&draft, policy.to_string()).unwrap();
         std::fs::rename(draft, self.0.path().join("team.yaml")).unwrap();
     }
 
-    fn flag(&self) -> String {
+    pub fn flag(&self) -> String {
         format!("--policy-dir={}", self.0.path().display())
     }
 }

@@ -52,7 +52,7 @@ fn a_delay_and_a_hold_go_on_after_a_kill() {
 }
 
 #[test]
-fn a_workload_created_during_downtime_reloads_only_if_its_pod_is_older_than_the_change() {
+fn a_workload_created_during_downtime_is_in_doubt_only_if_its_pod_is_older_than_the_change() {
     // Timestamps have whole seconds, and they are all that tells the order here.
     let next_second = || std::thread::sleep(Duration::from_millis(2100));
     let ns = Namespace::new("meanwhile");
@@ -72,8 +72,9 @@ fn a_workload_created_during_downtime_reloads_only_if_its_pod_is_older_than_the_
     let controller = launch.server(&proxy.url).start();
     assert_eq!(proxy.injected().len(), 1);
 
-    older.replaced_once(&controller);
-    newer.assert_kept();
+    controller.state("older", "Unknown/Unverified");
+    newer.stay_current(&controller);
+    older.assert_kept();
 }
 
 #[test]
@@ -151,4 +152,30 @@ fn a_held_change_outlives_the_recreation_of_its_workload() {
     ns.kubectl(&["delete", "statefulset", "db", "--cascade=orphan"]).ok();
     ns.apply(workload);
     pods.replaced_once(&controller).assert_data("db/token", "new");
+}
+
+#[test]
+fn the_last_three_reloads_outlast_the_controller_and_name_keys_and_writers() {
+    let ns = Namespace::new("history");
+    let rotate = |token: &str| ns.apply(secret("db", &[("token", token), ("user", "shop")]));
+    rotate("0");
+    let mut pods = ns.run(deployment("web", 2).auto().uses_secret("db"));
+    let controller = ns.controller().arg("--brake-reloads=0").start();
+    let mut versions = Vec::new();
+    for token in ["1", "2", "3", "4"] {
+        let written = rotate(token)["metadata"].take();
+        versions.insert(0, text(&written["resourceVersion"]).parse::<u64>().unwrap());
+        pods = pods.replaced();
+        controller.state("web", "Current");
+        ns.event("web", "Reloading", &format!("(key token, written by {})", written["managedFields"][0]["manager"]));
+    }
+
+    let history = controller.stop().start().state("web", "Current")["history"].take();
+    assert_eq!(items(&history).len(), 3, "{history}");
+    for (reload, version) in items(&history).iter().zip(versions) {
+        let source = &reload["sources"][0];
+        let found =
+            json!([source["source"], source["keys"], source["resourceVersion"], reload["pods"], reload["result"]]);
+        assert_eq!(found, json!(["Secret/db", ["token"], version, 2, "Done"]));
+    }
 }

@@ -1,4 +1,4 @@
-//! A ledger of format 1 is taken over in the middle of its work.
+//! The ledger of an earlier release is taken over in the middle of its work.
 //!
 //! Four workloads each owe one replacement: `held` has a change behind a hold, `rolling` and `evicting` are half way,
 //! and the source of `between` changes while no controller runs. `bystander` owes none.
@@ -8,7 +8,7 @@ use e2e::prelude::*;
 use e2e::proxy::{Call, Fault, Proxy};
 use jiff::Timestamp;
 
-/// What the release wrote in [`the_last_release_is_taken_over`], which leaves such a file among its logs.
+/// What the release wrote in [`the_release_of_format_1_is_taken_over`], which leaves such a file among its logs.
 const FIXTURE: &str = include_str!("../../../tests/fixtures/ledger-format-1-under-way.json");
 const HOLD: &str = "operator-reloader.io/hold";
 
@@ -109,7 +109,7 @@ fn stores_a_shard(call: &Call) -> bool {
 
 #[test]
 #[cfg_attr(not(e2e_released), ignore = "needs E2E_RELEASED")]
-fn the_last_release_is_taken_over() {
+fn the_release_of_format_1_is_taken_over() {
     let scene = Scene::new("upgrade");
     let (ns, mut evictions) = (&scene.ns, 0);
     scene.proxy.inject(move |call| {
@@ -139,7 +139,43 @@ fn the_last_release_is_taken_over() {
 }
 
 #[test]
-fn a_ledger_that_the_last_release_wrote_is_taken_over() {
+#[cfg_attr(not(e2e_released_format_2), ignore = "needs E2E_RELEASED_FORMAT_2")]
+fn the_release_of_format_2_is_taken_over() {
+    let scene = Scene::new("upgrade-2");
+    let mut evictions = 0;
+    scene.proxy.inject(move |call| {
+        evictions += usize::from(call.path.ends_with("/eviction"));
+        (call.path.ends_with("/eviction") && evictions > 1).then_some(Fault::Hang)
+    });
+    let released = scene.launch.clone().binary(&release_of_format_2()).start();
+    scene.change("shared");
+    scene.await_half_way();
+    let launch = released.stop().binary(e2e::controller::binary());
+    scene.change("between");
+    scene.assert_taken_over(launch);
+}
+
+#[test]
+#[cfg_attr(not(e2e_released_format_2), ignore = "needs E2E_RELEASED_FORMAT_2")]
+fn an_upgrade_restarts_nothing_for_injected_sources_that_were_not_tracked_before() {
+    let ns = crate::seen::injecting("upgrade-injected");
+    let pods = ns.run(deployment("web", 2).auto());
+    let released = ns.controller().binary(&release_of_format_2()).start();
+    let_dates_differ();
+    ns.apply(secret("env", &[("k", "2")]));
+
+    let controller = released.stop().binary(e2e::controller::binary()).start();
+    controller.state("web", "Unknown/Unverified");
+    controller.settle();
+    pods.assert_kept();
+}
+
+fn release_of_format_2() -> std::path::PathBuf {
+    e2e::path_from_env("E2E_RELEASED_FORMAT_2").expect("a binary")
+}
+
+#[test]
+fn a_ledger_of_format_1_is_taken_over() {
     let scene = Scene::new("upgrade-fixture");
     let (ns, launch) = (&scene.ns, scene.launch.clone());
     let mut shard: Value = FIXTURE.parse().expect("the fixture is JSON");
