@@ -43,8 +43,12 @@ fn a_released_report_opens_and_is_confirmed_until_a_source_changes() {
 
     let check = |objects: &Value| {
         let settings = report.settings.parse().unwrap();
-        let checker =
-            Checker { resolver: &resolver(settings.clone(), objects), scope: &settings.scope, refused: Vec::new() };
+        let checker = Checker {
+            resolver: &resolver(settings.clone(), objects),
+            scope: &settings.scope,
+            refused: Vec::new(),
+            shared: &[].into(),
+        };
         let targets = checker.check(&"shop".into(), &[&report]);
         targets.into_iter().map(|target| (target.view.reason, target.standing)).collect::<Vec<_>>()
     };

@@ -74,16 +74,18 @@ settings:
   deployWait: 2m
   # -- When an unfinished reload counts as stalled.
   rolloutTimeout: 15m
-  # -- What to do when the stamp keeps being removed.
-  # @schema {"enum": ["report", "evict"]}
-  onRevert: report
+  # -- What to do when the stamp keeps being removed. `auto` evicts where a target was opted in by name, if `evictions.enabled`.
+  # @schema {"enum": ["auto", "report", "evict"]}
+  onRevert: auto
+  # -- Try a change on one target of a namespace first, and halt it there after two failures.
+  canary: true
   # -- Reloads of one target within `brakeWindow` before backing off; 0 is off.
   brakeReloads: 5
   # -- The period over which `brakeReloads` counts.
   brakeWindow: 10m
   # -- Most reloads under way at once; 0 is unlimited.
   maxConcurrentRollouts: 0
-  # -- Hold a change's remaining reloads after this many have stalled; 0 is off.
+  # -- Halt a change in every namespace after this many of its reloads have stalled; 0 is off.
   haltAfterFailures: 0
   # -- For TLS Secrets: `report` when stale pods' certificates expire, also `guard` against a bad new one, or `"off"`.
   # @schema {"enum": ["off", "report", "guard"]}

@@ -1,5 +1,6 @@
 //! The command line. `run` starts the controller, and so do flags without a command, as with Reloader.
 
+mod canaries;
 mod catalog;
 mod explain;
 mod hazards;

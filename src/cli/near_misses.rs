@@ -3,8 +3,9 @@
 use crate::{
     annotation::{self, Annotations, quoted},
     index::{Object, TemplateAt},
-    model::{ObjectKey, SourceKind},
-    resolve::{Chain, Cluster, Plan, resolve},
+    model::{ObjectKey, SourceKey, SourceKind, SourceRef},
+    resolve::{Chain, Cluster, Outcome, Plan, resolve},
+    view::Checked,
 };
 
 /// Keys that Reloader or we write, and those that only a mapping reads.
@@ -15,18 +16,34 @@ const ROLLOUT_STRATEGY: &str = "reloader.stakater.com/rollout-strategy";
 /// A natural guess, which Reloader does not have either.
 const UNTYPED_RELOAD: &str = "reloader.stakater.com/reload";
 
+/// Whether the index would have this source if it existed.
+pub fn is_listed(cluster: &Cluster<'_>, source: &SourceKey) -> bool {
+    cluster.index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up())
+}
+
 fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>, within: usize) -> Option<&'a str> {
     let distances = known.map(|known| (strsim::damerau_levenshtein(&text.to_lowercase(), known), known));
     distances.min().filter(|(distance, _)| *distance <= within).map(|(_, known)| known)
 }
 
-/// On the workload, its pod template and its owners.
-pub fn in_workload(cluster: &Cluster<'_>, workload: &Object, chain: &Chain<'_>) -> Vec<String> {
-    let mut misses: Vec<String> = resolve(cluster, workload, &Default::default())
-        .invalid
-        .iter()
-        .map(|invalid| format!("{}: {}", invalid.object.short(), invalid.message))
-        .collect();
+/// On the workload, its pod template and its owners. `target` is what the controller reports of it.
+pub fn in_workload(
+    cluster: &Cluster<'_>,
+    workload: &Object,
+    chain: &Chain<'_>,
+    target: Option<&Checked>,
+) -> Vec<String> {
+    let resolution = resolve(cluster, workload, &Default::default());
+    let candidates = if let Outcome::Planned(plan) = &resolution.outcome { &plan.candidates[..] } else { &[] };
+    // A source in a namespace that was not listed looks unshared, unless the controller says that it is.
+    let is_unjudged = |source: &SourceRef| {
+        !is_listed(cluster, &source.within(&workload.key.namespace))
+            && !target.is_some_and(|target| target.skips(source))
+    };
+    let unjudged = candidates.iter().map(|it| &it.source).filter(|source| source.is_foreign() && is_unjudged(source));
+    let unjudged: Vec<String> = unjudged.map(|source| format!(" {source},")).collect();
+    let invalid = resolution.invalid.iter().filter(|it| !unjudged.iter().any(|source| it.message.contains(source)));
+    let mut misses: Vec<String> = invalid.map(|it| format!("{}: {}", it.object.short(), it.message)).collect();
     // Such an operator copies its resource's annotations down, and leaves them there.
     let ignoring =
         chain.owners.iter().find(|(_, mapping)| mapping.is_some_and(|mapping| !mapping.workload_annotations_count()));
@@ -51,8 +68,13 @@ pub fn in_workload(cluster: &Cluster<'_>, workload: &Object, chain: &Chain<'_>) 
 pub fn in_annotations(cluster: &Cluster<'_>, place: &str, annotations: &Annotations, on_source: bool) -> Vec<String> {
     let keys = &cluster.settings.keys;
     let known = || keys.all().chain(annotation::OWN);
-    let for_sources =
-        [&*keys.search_match_annotation, &keys.ignore_annotation, annotation::REVISION, annotation::RELEASE];
+    let for_sources = [
+        &*keys.search_match_annotation,
+        &keys.ignore_annotation,
+        annotation::REVISION,
+        annotation::RELEASE,
+        annotation::SHARED_WITH,
+    ];
     let is_auto =
         |key: &str| key == keys.auto_annotation || SourceKind::ALL.into_iter().any(|kind| keys.typed(kind)[0] == key);
     let is_exact = |key: &str| {
@@ -113,16 +135,6 @@ pub fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec
         cluster.index.health(&opt_in.kind.group_kind(), &workload.namespace).is_some_and(|health| health.listed)
     }) {
         for pattern in opt_in.names.iter().filter(|pattern| !existing(opt_in.kind).any(|name| pattern.matches(name))) {
-            if let Some((_, name)) = pattern.text().split_once('/') {
-                misses.push(format!(
-                    "{} names a namespace, but a reload list takes bare names, from the workload's own namespace; write {}, and keep that {} in {}",
-                    quoted(pattern.text()),
-                    quoted(name),
-                    opt_in.kind,
-                    workload.namespace
-                ));
-                continue;
-            }
             let other_kind = SourceKind::ALL.into_iter().find(|kind| existing(*kind).any(|name| pattern.matches(name)));
             let hint = match (other_kind, nearest(pattern.text(), existing(opt_in.kind), 3)) {
                 (Some(kind), _) => format!("a {kind} does, so use {}", cluster.settings.keys.typed(kind)[1]),

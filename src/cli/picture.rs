@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::Leader,
-    model::{ObjectKey, listed},
+    model::{ObjectKey, SourceKey, listed},
     resolve::{Cluster, Outcome},
     settings::{List, Settings},
     view::{Checked, Checker, Row, Standing},
@@ -162,7 +162,19 @@ impl Picture {
         if self.survey.is_whole() {
             has_read |= self.record.read_pages(Wanted::All).await?;
         }
-        self.targets = self.checked();
+        let shared = if self.survey.is_whole() {
+            self.record
+                .reports()
+                .values()
+                .flatten()
+                .flat_map(|page| &page.targets)
+                .flat_map(Row::shared_sources)
+                .collect()
+        } else {
+            self.rows_of_surveyed().into_iter().flat_map(Row::shared_sources).collect()
+        };
+        let shared = self.survey.versions(shared).await?;
+        self.targets = self.checked(&shared);
         self.positions.clear();
         for (position, target) in self.targets.iter().enumerate() {
             self.positions.extend(target.workloads.iter().map(|workload| (workload.clone(), position)));
@@ -183,7 +195,12 @@ impl Picture {
     async fn include_what_rows_rest_on(&mut self) -> Result<bool> {
         let mut wanted = Vec::new();
         for row in self.rows_of_surveyed() {
-            wanted.extend(row.sources.iter().map(|source| (source.kind.group_kind(), source.name.clone())));
+            wanted.extend(
+                row.sources
+                    .iter()
+                    .filter(|source| !source.is_foreign())
+                    .map(|source| (source.kind.group_kind(), source.name.clone())),
+            );
             for (kind, name) in row.view.workloads.iter().filter_map(|workload| workload.split_once('/')) {
                 let kinds = self.survey.workload_kinds().filter(|known| *known.kind == *kind);
                 wanted.extend(kinds.map(|kind| (kind.clone(), name.into())));
@@ -192,7 +209,7 @@ impl Picture {
         self.survey.include(wanted).await
     }
 
-    fn checked(&self) -> Vec<Checked> {
+    fn checked(&self, shared: &BTreeMap<SourceKey, Option<u64>>) -> Vec<Checked> {
         let (reports, resolver) = (self.record.reports(), &self.survey.resolver);
         let mut namespaces: BTreeSet<&Arc<str>> = reports.keys().copied().collect();
         namespaces.extend(resolver.outcomes().map(|(workload, _)| &workload.namespace));
@@ -201,7 +218,9 @@ impl Picture {
             let pages = reports.get(namespace).map_or(&[][..], Vec::as_slice);
             let mut refused = self.record.refused_in(namespace);
             refused.extend(pages.iter().take(1).flat_map(|page| page.refused.iter().cloned()));
-            targets.extend(Checker { resolver, scope: &self.record.settings.scope, refused }.check(namespace, pages));
+            targets.extend(
+                Checker { resolver, scope: &self.record.settings.scope, refused, shared }.check(namespace, pages),
+            );
         }
         for target in &mut targets {
             // The word of a controller that may have stopped long ago is worth nothing unchecked.
@@ -224,13 +243,18 @@ impl Picture {
 
     /// What whoever is shown these targets should know.
     pub fn warnings<'a>(&self, shown: impl IntoIterator<Item = &'a Checked>) -> Vec<String> {
-        let unchecked = shown.into_iter().filter_map(|target| match &target.standing {
-            Standing::Unchecked(kind) => Some(kind),
-            _ => None,
-        });
-        let unchecked = unchecked.collect::<BTreeSet<_>>().into_iter().map(|kind| {
-            format!("you may not list {kind}s, so the states are as last reported, and could not be checked for a newer change")
-        });
+        let mut unchecked = BTreeSet::new();
+        for target in shown {
+            if let Standing::Unchecked(kind) = &target.standing {
+                unchecked.insert(format!(
+                    "you may not list {kind}s, so the states are as last reported, and could not be checked for a newer change"
+                ));
+            }
+            for source in &target.out_of_sight {
+                unchecked
+                    .insert(format!("you may not list {source}, so a change of it shows only once it is reported"));
+            }
+        }
         self.record.warnings().into_iter().chain(self.gaps()).chain(unchecked).collect()
     }
 }

@@ -9,10 +9,10 @@ use super::{catalog, place::Place};
 use crate::{
     api::{Installation, Leader, PageId, Pages, Published, StoredPage},
     mapping::Catalog,
-    model::listed,
+    model::{SourceKey, listed},
     policy::Policies,
     settings::{Common, List, Settings},
-    view::{Refused, ReloadReport, page_of},
+    view::{Refused, ReloadReport, Row, page_of},
 };
 
 /// The namespace and instance of a controller that was installed as the docs say.
@@ -249,6 +249,21 @@ impl Record {
             reports.entry(&id.namespace).or_default().push(report);
         }
         reports
+    }
+
+    /// The rows of every namespace that reload for this source from outside its own, if the user may read them all.
+    pub async fn users_elsewhere(&self, source: &SourceKey) -> Option<Vec<(Arc<str>, Row)>> {
+        let mut everywhere = self.place.clone();
+        everywhere.namespace = None;
+        let mut users = Vec::new();
+        for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
+            let rows = page.report.into_iter().flat_map(|report| report.targets);
+            users.extend(
+                rows.filter(|row| row.shared_sources().any(|its| its == *source))
+                    .map(|row| (page.id.namespace.clone(), row)),
+            );
+        }
+        Some(users)
     }
 
     /// The kinds that the controller may not list in this namespace, as far as its settings say.

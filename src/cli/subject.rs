@@ -18,7 +18,7 @@ pub enum Subject {
     Source(SourceKey),
 }
 
-/// `KIND/NAME`, as it was typed.
+/// `KIND/NAME`, as it was typed. The name of a source in another namespace is `NAMESPACE/NAME`.
 #[derive(Clone)]
 pub struct Name {
     pub text: String,
@@ -52,7 +52,9 @@ impl Name {
 
     pub fn parse(text: &str) -> Result<Self> {
         match text.split_once('/') {
-            Some((kind, name)) if !kind.is_empty() && !name.is_empty() && !name.contains('/') => {
+            Some((kind, name))
+                if !kind.is_empty() && name.split('/').count() <= 2 && name.split('/').all(|part| !part.is_empty()) =>
+            {
                 Ok(Self { text: text.into(), kind: kind.to_lowercase(), name: name.into() })
             }
             _ => bail!("{} is not KIND/NAME; write it like deploy/web", quoted(text)),

@@ -14,9 +14,9 @@ use super::{place::Place, record::Record, subject::Name};
 use crate::{
     api::{self, Api},
     evidence::{SourceDates, WriteDates},
-    index::{Failure, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
+    index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind},
-    resolve::{Cluster, Outcome, Past, resolve},
+    resolve::{Cluster, Outcome, Past, injected, resolve},
     resolver::{Resolver, WatchChange},
     settings::{ReloadStrategy, Settings},
 };
@@ -33,6 +33,14 @@ pub struct Survey {
     purpose: Purpose,
     /// The objects that were asked for by name, where the lists are not whole.
     named: Option<BTreeSet<(GroupKind, Arc<str>)>>,
+    /// The sources that other namespaces share with the surveyed ones.
+    elsewhere: BTreeMap<SourceKey, Sight>,
+}
+
+enum Sight {
+    /// With its resource version, if it exists.
+    Seen(Option<u64>),
+    Forbidden,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +109,15 @@ impl Survey {
         let settings = Arc::new(settings);
         let mut resolver = Resolver::new(settings.clone(), record.catalog.clone(), Timestamp::now());
         resolver.set_policies(record.policies.clone());
-        Self { resolver, settings, dates: Dates::default(), place: record.place.clone(), purpose, named }
+        Self {
+            resolver,
+            settings,
+            dates: Dates::default(),
+            place: record.place.clone(),
+            purpose,
+            named,
+            elsewhere: BTreeMap::new(),
+        }
     }
 
     pub fn cluster(&self) -> Cluster<'_> {
@@ -141,7 +157,9 @@ impl Survey {
                 for topic in resolve(&cluster, workload, &Past::default()).topics {
                     match topic {
                         Topic::Object(key) => wanted.push((key.kind.clone(), key.name.clone())),
-                        Topic::Source(key) => wanted.push((key.source.kind.group_kind(), key.source.name)),
+                        Topic::Source(key) if key.namespace == workload.key.namespace => {
+                            wanted.push((key.source.kind.group_kind(), key.source.name))
+                        }
                         Topic::SourceNames(_) => return Ok(false),
                         _ => {}
                     }
@@ -149,6 +167,46 @@ impl Survey {
             }
         }
         Ok(true)
+    }
+
+    /// The resource version of each of these sources that the user may see, in whatever namespace it is. Each is
+    /// asked for once in a survey.
+    pub async fn versions(&mut self, keys: BTreeSet<SourceKey>) -> Result<BTreeMap<SourceKey, Option<u64>>> {
+        for key in &keys {
+            let (index, kind) = (self.resolver.cluster().index, key.source.kind.group_kind());
+            if self.elsewhere.contains_key(key) {
+                continue;
+            } else if self.is_whole() && index.health(&kind, &key.namespace).is_some_and(|health| health.is_up()) {
+                self.elsewhere.insert(key.clone(), Sight::Seen(index.source(key).map(|found| found.version)));
+                continue;
+            }
+            let (id, mut version) = (WatchId { kind, namespace: Some(key.namespace.clone()) }, None);
+            let read = |json: &[u8]| {
+                serde_json::from_slice::<Headed>(json).map(|found| version = Some(found.metadata.version()))
+            };
+            let sight = match self.place.api.list_once(&id, Some(&key.source.name), true, read).await {
+                Ok(()) => Sight::Seen(version),
+                Err(error) if error.code() == Some(403) => Sight::Forbidden,
+                Err(error) => bail!("cannot list {id}: {error}"),
+            };
+            self.elsewhere.insert(key.clone(), sight);
+        }
+        let seen =
+            |key: SourceKey| if let Sight::Seen(version) = self.elsewhere[&key] { Some((key, version)) } else { None };
+        Ok(keys.into_iter().filter_map(seen).collect())
+    }
+
+    /// Adds to each plan what a webhook has injected into these pods, as the controller does.
+    pub fn learn_injected(&mut self, pods: &NamespacePods) {
+        for (key, pods) in &pods.of_workloads {
+            let workload = self.cluster().index.object(key).and_then(|object| object.workload.as_ref());
+            let Some(TemplateAt::Own(template)) = workload.map(|workload| &workload.template) else { continue };
+            let injected = injected(&template.uses, pods);
+            if !injected.is_empty() {
+                let resolution = self.resolver.plan(key, &Past { injected: &injected, ..Past::default() });
+                self.resolver.adopt(key, resolution);
+            }
+        }
     }
 
     /// Brings these objects up to date. Gives those that no longer exist.

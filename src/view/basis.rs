@@ -6,7 +6,7 @@ use sha1::{Digest, Sha1};
 
 use crate::{
     index::Index,
-    model::{ObjectKey, SourceRef},
+    model::{ObjectKey, SourceKey, SourceRef},
     resolve::{Candidate, Outcome, Verdict},
 };
 
@@ -24,10 +24,24 @@ pub fn hash(index: &Index, workloads: &[&ObjectKey], sources: &BTreeSet<SourceRe
         hash.update(format!("{}\n", index.object(workload).map_or("", |object| &object.uid)));
     }
     if let Some(first) = workloads.first() {
-        for source in sources {
+        for source in sources.iter().filter(|source| !source.is_foreign()) {
             let source = source.within(&first.namespace);
             hash.update(format!("{source} {:?}\n", index.source(&source).map(|found| found.version)));
         }
     }
+    short(hash)
+}
+
+/// The same for the sources that other namespaces share with a target. Most readers cannot check those, so they have
+/// a hash of their own. Nothing of a source that is not shared goes into it.
+pub fn shared_hash(versions: impl Iterator<Item = (SourceKey, Option<u64>)>) -> String {
+    let mut hash = Sha1::new();
+    for (source, version) in versions {
+        hash.update(format!("{source} {version:?}\n"));
+    }
+    short(hash)
+}
+
+fn short(hash: Sha1) -> String {
     hash.finalize().iter().take(10).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -12,7 +12,7 @@ use super::{
     target::View,
 };
 use crate::{
-    model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status},
+    model::{GroupKind, ObjectKey, Reason, SourceKey, SourceRef, State, Status},
     resolve::{Outcome, TargetKey, climb},
     resolver::Resolver,
     settings::Scope,
@@ -30,6 +30,8 @@ pub struct Checked {
     /// The sources that the controller knows it to use or name.
     pub sources: BTreeSet<SourceRef>,
     skipped: BTreeSet<SourceRef>,
+    /// Its sources in other namespaces, if the user may not check them for a newer change.
+    pub out_of_sight: Vec<SourceKey>,
 }
 
 /// How far the view can be relied on.
@@ -51,18 +53,21 @@ pub struct Checker<'a> {
     /// The controller's scope, which may be narrower than the resolver's.
     pub scope: &'a Scope,
     pub refused: Vec<Refused>,
+    /// The resource version of each source in another namespace that the user may see. `None` for an absent one.
+    pub shared: &'a BTreeMap<SourceKey, Option<u64>>,
 }
 
 impl Checked {
     /// A target of one workload, whose sources are not known.
     pub fn new(view: View, standing: Standing, workload: &ObjectKey) -> Self {
-        let (sources, skipped) = Default::default();
+        let (sources, skipped, out_of_sight) = Default::default();
         Self {
             view,
             standing,
             namespace: workload.namespace.clone(),
             workloads: vec![workload.clone()],
             sources,
+            out_of_sight,
             skipped,
         }
     }
@@ -74,6 +79,11 @@ impl Checked {
     /// Whether the controller reloads every workload of the target for this source.
     pub fn tracks(&self, source: &SourceRef) -> bool {
         self.sources.contains(source) && !self.skipped.contains(source)
+    }
+
+    /// Whether the controller knows of this source, and does not reload every workload of the target for it.
+    pub fn skips(&self, source: &SourceRef) -> bool {
+        self.skipped.contains(source)
     }
 
     /// Withdraws the view, and keeps what was last reported in the message.
@@ -124,6 +134,7 @@ impl Checker<'_> {
             workloads: workloads.iter().map(|key| (*key).clone()).collect(),
             sources: row.sources.clone(),
             skipped: row.skipped.clone(),
+            out_of_sight: row.shared_sources().filter(|key| !self.shared.contains_key(key)).collect(),
         };
         let mut workload_kinds = row.view.workloads.iter().filter_map(|name| Some(name.split_once('/')?.0));
         if let Some(kind) = workload_kinds.find(|kind| !self.has_listed(kind)) {
@@ -135,13 +146,22 @@ impl Checker<'_> {
         let mut used_now = workloads.iter().flat_map(|workload| basis::candidates(self.resolver.outcome(workload)));
         let lacks_a_source = row.view.state == State::Current
             && used_now.any(|it| self.scope.watches(it.source.kind) && !row.sources.contains(&it.source));
-        let unlisted = row.sources.iter().map(|source| source.kind.as_str()).find(|kind| !self.has_listed(kind));
+        let shared_versions = row.shared_sources().filter_map(|key| Some((key.clone(), *self.shared.get(&key)?)));
+        let has_changed = basis::hash(self.resolver.cluster().index, workloads, &row.sources) != row.basis
+            || target.out_of_sight.is_empty()
+                && row.shared_basis.as_ref().is_some_and(|its| *its != basis::shared_hash(shared_versions));
+        let unlisted = row
+            .sources
+            .iter()
+            .filter(|source| !source.is_foreign())
+            .map(|source| source.kind.as_str())
+            .find(|kind| !self.has_listed(kind));
         if lacks_a_source && let Some(refusal) = workloads.iter().find_map(|workload| self.refusal(workload)) {
             target.standing = Standing::Unseen;
             target.doubt(&refusal);
         } else if !lacks_a_source && let Some(kind) = unlisted {
             target.standing = Standing::Unchecked(kind.into());
-        } else if lacks_a_source || basis::hash(self.resolver.cluster().index, workloads, &row.sources) != row.basis {
+        } else if lacks_a_source || has_changed {
             target.standing = Standing::Awaited;
             target.doubt("its sources or workloads have changed since");
         }

@@ -8,6 +8,6 @@ mod row;
 mod target;
 
 pub use check::{Checked, Checker, Standing};
-pub use report::{Refused, ReloadReport, page_of, report_kind};
-pub use row::Row;
+pub use report::{MAX_STALE_PODS, Refused, ReloadReport, page_of, report_kind};
+pub use row::{Row, sharing_namespaces};
 pub use target::{Staleness, View};

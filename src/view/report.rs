@@ -21,7 +21,7 @@ const MAX_BYTES: usize = 512 * 1024;
 /// The pages double when their rows take more than this on average, which leaves room for an uneven spread.
 const FULL_PAGE: usize = 128 * 1024;
 const MAX_PAGES: usize = 256;
-const MAX_STALE_PODS: usize = 100;
+pub const MAX_STALE_PODS: usize = 100;
 
 pub fn report_kind() -> GroupKind {
     GroupKind::new("operator-reloader.io", "ReloadReport")
@@ -208,7 +208,7 @@ mod tests {
         let target = TargetKey { object: object.clone(), path: "spec.template.metadata.annotations".into() };
         let stale_pods = (0..stale_pods).map(|pod| format!("{name}-{pod}")).collect();
         let view = View { stale_pods, ..View::new(&target, &[&object], Status::new(reason, "")) };
-        Row { view, sources: BTreeSet::new(), skipped: BTreeSet::new(), basis: String::new() }
+        Row { view, sources: BTreeSet::new(), skipped: BTreeSet::new(), basis: String::new(), shared_basis: None }
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! One target in a report: its view, and what that was decided on.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{basis, target::View};
 use crate::{
     engine::{Engine, Summary},
-    model::{ObjectKey, SourceRef, Status},
+    model::{ObjectKey, SourceKey, SourceRef, Status},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Row {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub skipped: BTreeSet<SourceRef>,
     pub basis: String,
+    #[serde(default, rename = "sharedBasis", skip_serializing_if = "Option::is_none")]
+    pub shared_basis: Option<String>,
 }
 
 impl Row {
@@ -40,6 +42,33 @@ impl Row {
                 skipped.insert(candidate.source.clone());
             }
         }
-        Self { view, basis: basis::hash(engine.cluster().index, &workloads, &sources), sources, skipped }
+        let index = engine.cluster().index;
+        let mut row =
+            Self { view, basis: basis::hash(index, &workloads, &sources), sources, skipped, shared_basis: None };
+        if row.shared_sources().next().is_some() {
+            let versions = row.shared_sources().map(|key| (key.clone(), index.source(&key).map(|found| found.version)));
+            row.shared_basis = Some(basis::shared_hash(versions));
+        }
+        row
     }
+
+    /// The sources in other namespaces that the target reloads for.
+    pub fn shared_sources(&self) -> impl Iterator<Item = SourceKey> {
+        // The name of such a source holds its namespace.
+        self.sources
+            .difference(&self.skipped)
+            .filter(|source| source.is_foreign())
+            .map(|source| source.within(&Arc::default()))
+    }
+}
+
+/// The other namespaces whose sources these targets reload for. Their report must wait until those have been read.
+pub fn sharing_namespaces(engine: &Engine, summaries: &[Summary<'_>]) -> BTreeSet<Arc<str>> {
+    let mut namespaces = BTreeSet::new();
+    for workload in summaries.iter().flat_map(|summary| &summary.workloads) {
+        let shared =
+            basis::candidates(engine.outcome(workload)).filter(|it| it.source.is_foreign() && it.verdict.is_tracked());
+        namespaces.extend(shared.map(|candidate| candidate.source.within(&workload.namespace).namespace));
+    }
+    namespaces
 }

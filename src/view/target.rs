@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     decide::{self, StalePod},
     engine::Summary,
+    ledger::{ChangedSource, PastReload},
     model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status, listed, show_duration},
     resolve::TargetKey,
 };
@@ -37,6 +38,9 @@ pub struct View {
     /// Of those that the stale pods still hold, the first to expire.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<StaleCertificate>,
+    /// Its last reloads, the newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastReload>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +100,7 @@ impl View {
             stale_because: BTreeMap::new(),
             since: None,
             certificate: None,
+            history: Vec::new(),
         }
     }
 
@@ -110,6 +115,7 @@ impl View {
             stale_pods: summary.stale_pods.iter().map(|pod| pod.name.to_string()).collect(),
             stale_because: summary.stale_pods.iter().map(staleness).collect(),
             since: summary.stale_since,
+            history: summary.history.clone(),
             certificate: summary
                 .certificate
                 .map(|it| StaleCertificate { source: it.source.to_string(), expires: it.expires }),
@@ -119,6 +125,27 @@ impl View {
 
     pub fn set_status(&mut self, status: Status) {
         (self.state, self.reason, self.message) = (status.reason.state(), status.reason, status.message);
+    }
+
+    /// A sentence for each of its last reloads.
+    pub fn describe_history(&self) -> Vec<String> {
+        let source = |changed: &ChangedSource| {
+            let version = changed.resource_version.map(|version| format!("version {version}"));
+            let details: Vec<String> =
+                [changed.details()].into_iter().filter(|it| !it.is_empty()).chain(version).collect();
+            if details.is_empty() {
+                changed.source.to_string()
+            } else {
+                format!("{} ({})", changed.source, details.join(", "))
+            }
+        };
+        let reload = |past: &PastReload| {
+            let (started, sources) =
+                (past.started.strftime("%Y-%m-%d %H:%M:%S UTC"), listed(past.sources.iter().map(source)));
+            let pods = if past.pods == 1 { "pod" } else { "pods" };
+            format!("{started}: {:?}, {} {pods}, for {sources}", past.result, past.pods)
+        };
+        self.history.iter().map(reload).collect()
     }
 
     pub fn object(&self) -> ObjectKey {

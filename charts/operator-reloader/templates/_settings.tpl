@@ -59,10 +59,13 @@
 {{- range $name, $value := .Values.settings }}
 {{- $_ := set $flags (kebabcase $name) (ternary (int64 $value) $value (kindIs "float64" $value)) }}
 {{- end }}
+{{- if and (eq .Values.settings.onRevert "auto") .Values.rbac.create (not .Values.evictions.enabled) }}
+{{- $_ := set $flags "on-revert" "report" }}
+{{- end }}
 {{- $args := list }}
 {{- range $flag, $value := $flags }}
-{{- /* Zero turns the brake off; every other empty value is its flag's default. */}}
-{{- if or $value (eq $flag "brake-reloads") }}
+{{- /* An empty value is its flag's default, except where it turns the brake or the canaries off. */}}
+{{- if or $value (has $flag (list "brake-reloads" "canary")) }}
 {{- $args = append $args (printf "--%s=%v" $flag $value) }}
 {{- end }}
 {{- end }}

@@ -112,6 +112,17 @@ fn rights_and_flags_follow_the_values() {
 }
 
 #[test]
+fn the_defaults_that_restart_or_wait_can_be_turned_off() {
+    for (values, flag) in [
+        (json!({}), "--on-revert=auto"),
+        (json!({"evictions": {"enabled": false}}), "--on-revert=report"),
+        (json!({"settings": {"canary": false}}), "--canary=false"),
+    ] {
+        assert!(args(&render(values)).contains(&flag), "{flag}");
+    }
+}
+
+#[test]
 fn every_right_that_the_mappings_need_is_granted() {
     let needed: Value = chart::file("files/rules.json").parse().unwrap();
     let roles: Vec<_> = needed.as_object().unwrap().values().map(|rules| json!({"rules": rules})).collect();

@@ -50,6 +50,7 @@ mod stages;
 mod startup;
 mod steering;
 mod takeover;
+mod telling;
 mod templates;
 mod tenants;
 mod tracking;

@@ -1,12 +1,17 @@
 //! `explain`: why a workload, owner, pod or source does or does not cause a restart.
 
+mod order;
 mod page;
 mod source;
 #[cfg(test)]
 mod tests;
 mod unmounted;
 
-use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow, bail};
 
@@ -15,6 +20,7 @@ use super::{
     picture::Picture,
     place::Place,
     subject::{Name, Subject},
+    survey::NamespacePods,
     terminal::{self, Palette},
 };
 use crate::{
@@ -46,16 +52,27 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let mut picture = Picture::of_states(&place, settings, &[]).await?;
     picture.catch_up(|_| true).await?;
     let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
-    let (mut subjects, mut owners) = (Vec::new(), BTreeSet::new());
+    // Without the right to the pods, only what a webhook injects is missing.
+    let pods = picture.survey.all_pods(&namespace).await;
+    if let Ok(pods) = &pods {
+        picture.survey.learn_injected(pods);
+    }
+    let (mut subjects, mut owners, mut elsewhere) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
     for name in &names {
         let (heading, subject) = if name.is_pod() {
-            let (heading, workload) = find_pod(&picture, &namespace, &name.name).await?;
+            let pods =
+                pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
+            let (heading, workload) = find_pod(&picture, pods, &namespace, &name.name)?;
             (heading, workload.map(Subject::Object))
         } else {
             (String::new(), Some(name.find(&picture.cluster(), &namespace, &place.api)?))
         };
-        if let Some(Subject::Object(key)) = &subject {
-            owners.extend(unmounted::owners(&picture.cluster(), key));
+        match &subject {
+            Some(Subject::Object(key)) => owners.extend(unmounted::owners(&picture.cluster(), key)),
+            Some(Subject::Source(key)) if key.namespace == namespace => {
+                elsewhere.extend(picture.record.users_elsewhere(key).await.map(|users| (key.clone(), users)));
+            }
+            _ => {}
         }
         subjects.push((heading, subject));
     }
@@ -70,7 +87,15 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         None => (&picture.targets[..], picture.warnings(&picture.targets)),
     };
     let palette = Palette::for_stdout();
-    let page = Page { resolver: &picture.survey.resolver, targets, owners: &specs, warnings: &warnings, palette };
+    let page = Page {
+        resolver: &picture.survey.resolver,
+        namespace: &namespace,
+        targets,
+        elsewhere: &elsewhere,
+        owners: &specs,
+        warnings: &warnings,
+        palette,
+    };
     let mut sections = Vec::new();
     for (heading, subject) in &subjects {
         if !heading.is_empty() {
@@ -83,9 +108,12 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
 }
 
 /// A sentence about the pod, and the workload that runs it.
-async fn find_pod(picture: &Picture, namespace: &Arc<str>, name: &str) -> Result<(String, Option<ObjectKey>)> {
-    let pods = picture.survey.all_pods(namespace).await;
-    let pods = pods.map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
+fn find_pod(
+    picture: &Picture,
+    pods: &NamespacePods,
+    namespace: &str,
+    name: &str,
+) -> Result<(String, Option<ObjectKey>)> {
     for (workload, own) in &pods.of_workloads {
         let Some(pod) = own.iter().find(|pod| *pod.name == *name) else { continue };
         let staleness = picture.target_of(workload).and_then(|target| target.view.stale_because.get(name));

@@ -1,8 +1,10 @@
 //! The text of an explanation. Pure.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use serde_json::Value;
 
-use super::unmounted;
+use super::{order, unmounted};
 use crate::{
     cli::{
         near_misses,
@@ -10,16 +12,19 @@ use crate::{
         terminal::{Palette, columns},
     },
     index::Object,
-    model::{ObjectKey, Reason, State, Status, listed},
+    model::{ObjectKey, Reason, SourceKey, State, Status, listed},
     resolve::{Candidate, Chain, End, Means, Outcome, Plan, USE_EVICTIONS, climb, map_or_evict, resolve},
     resolver::Resolver,
-    view::{Checked, View},
+    view::{Checked, Row, View},
 };
 
 pub struct Page<'a> {
     pub resolver: &'a Resolver,
+    pub namespace: &'a str,
     /// Empty when the controller's reports cannot be read.
     pub targets: &'a [Checked],
+    /// For each source whose users in other namespaces could be read, their namespaces and rows.
+    pub elsewhere: &'a BTreeMap<SourceKey, Vec<(Arc<str>, Row)>>,
     /// The whole objects above the subject's workloads.
     pub owners: &'a [(ObjectKey, Value)],
     pub warnings: &'a [String],
@@ -75,7 +80,12 @@ impl Page<'_> {
         };
         let pods: Vec<_> = view.stale_pods.iter().map(row).collect();
         let certificate = view.certificate.iter().map(|it| it.describe(self.resolver.cluster().now)).collect();
-        vec![("Changed", view.cause.clone()), ("Stale pods", self.table(&pods)), ("Certificate", certificate)]
+        vec![
+            ("Changed", view.cause.clone()),
+            ("Stale pods", self.table(&pods)),
+            ("Certificate", certificate),
+            ("Reloads", view.describe_history()),
+        ]
     }
 
     fn view(&self, workload: &ObjectKey) -> Option<&View> {
@@ -101,7 +111,8 @@ impl Page<'_> {
     }
 
     fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
-        let mut misses = near_misses::in_workload(&self.resolver.cluster(), workload, chain);
+        let mut misses =
+            near_misses::in_workload(&self.resolver.cluster(), workload, chain, self.target(&workload.key));
         let mut fields: Fields = Vec::new();
         let view = self.view(&workload.key);
         let next = match (outcome, view) {
@@ -197,8 +208,9 @@ impl Page<'_> {
             Err(_) => ("Path", "none".into()),
         };
         let opt_ins = plan.opt_ins.iter().map(|opt_in| {
-            let names = (!opt_in.names.is_empty())
-                .then(|| format!("reload {}", listed(opt_in.names.iter().map(|name| name.text()))));
+            let foreign = opt_in.foreign.iter().map(|it| format!("{}/{}", it.source.namespace, it.source.source.name));
+            let names = listed(opt_in.names.iter().map(|name| name.text().to_owned()).chain(foreign));
+            let names = (!names.is_empty()).then(|| format!("reload {names}"));
             let ways = [opt_in.auto.then(|| "auto".into()), opt_in.search.then(|| "search".into()), names];
             let from = match &opt_in.object {
                 Some(object) if opt_in.on_template => format!("the pod template of {}", object.short()),
@@ -220,6 +232,14 @@ impl Page<'_> {
             ("Mapping", mapping.into_iter().collect()),
             (label, vec![way]),
             ("Opted in", opt_ins.collect()),
+            (
+                "Stage",
+                plan.policy
+                    .stage
+                    .iter()
+                    .map(|stage| order::idle_stage(self.resolver, &workload.key, plan).unwrap_or(stage.to_string()))
+                    .collect(),
+            ),
             ("Sources", if sources.is_empty() { vec!["none".into()] } else { self.table(&sources) }),
         ]);
         fields.extend(view.into_iter().flat_map(|view| self.staleness(view)));
@@ -243,7 +263,7 @@ impl Page<'_> {
                     map_or_evict(owner)
                 )
             }
-            _ if !plan.candidates.iter().any(|candidate| candidate.verdict.is_tracked()) => {
+            _ if !plan.candidates.iter().any(|candidate| self.candidate(&workload.key, candidate).0 != "skipped") => {
                 "no source is tracked, so nothing restarts it; name one in a reload annotation".into()
             }
             _ if let Some(why) = plan.futility(workload) => format!("{why}; {USE_EVICTIONS}"),
@@ -254,9 +274,15 @@ impl Page<'_> {
 
     /// Whether the source is tracked, and why.
     pub(super) fn candidate(&self, workload: &ObjectKey, candidate: &Candidate) -> (&'static str, String) {
-        let (index, source) = (self.resolver.cluster().index, candidate.source.within(&workload.namespace));
-        let is_listed =
-            index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up());
+        let (cluster, source) = (self.resolver.cluster(), candidate.source.within(&workload.namespace));
+        let (index, is_listed) = (cluster.index, near_misses::is_listed(&cluster, &source));
+        if candidate.source.is_foreign() {
+            return match self.target(workload) {
+                Some(target) if target.tracks(&candidate.source) => ("tracked", "another namespace shares it".into()),
+                Some(target) if target.skips(&candidate.source) => ("skipped", candidate.verdict.to_string()),
+                _ => ("unknown", "it counts if its namespace shares it, which only the controller can tell".into()),
+            };
+        }
         let missing = if !is_listed || index.source(&source).is_some() {
             ""
         } else if !candidate.required && candidate.consumed.keys().is_some() {
@@ -264,12 +290,17 @@ impl Page<'_> {
         } else {
             "; it does not exist"
         };
+        let injected = if candidate.is_injected && candidate.verdict.is_tracked() {
+            "; its pods use it, and its template does not"
+        } else {
+            ""
+        };
         let (verdict, keys) = match (candidate.verdict.is_tracked(), candidate.keys.is_all()) {
             (false, _) => ("skipped", String::new()),
             (true, true) => ("tracked", ", every key".into()),
             (true, false) => ("tracked", format!(", only {}", listed(candidate.keys.iter()))),
         };
-        (verdict, format!("{}{keys}{missing}", candidate.verdict))
+        (verdict, format!("{}{keys}{injected}{missing}", candidate.verdict))
     }
 
     /// Each setting that a rule gave, and which rule.

@@ -1,33 +1,37 @@
 //! The explanation of a source: what a change of it would restart. Pure.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::page::Page;
+use super::{order, page::Page};
 use crate::{
+    annotation::{SHARED_WITH, quoted},
     cli::near_misses,
     index::TemplateAt,
     model::SourceKey,
     resolve::{Outcome, Verdict},
+    view::Row,
 };
 
 impl Page<'_> {
     pub(super) fn source(&self, source: &SourceKey) -> String {
         let cluster = self.resolver.cluster();
         let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());
-        for (key, outcome) in self.resolver.outcomes().filter(|(key, _)| key.namespace == source.namespace) {
+        let named = source.seen_from(self.namespace);
+        for (key, outcome) in self.resolver.outcomes().filter(|(key, _)| *key.namespace == *self.namespace) {
             let template = cluster.index.object(key).and_then(|object| Some(&object.workload.as_ref()?.template));
-            let is_used = matches!(template, Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == source.source));
+            let is_used = matches!(template, Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == named));
             let target = self.target(key);
             let state = target.map(|target| self.state(&target.view));
             let candidates = if let Outcome::Planned(plan) = outcome { &plan.candidates[..] } else { &[] };
-            let candidate = candidates.iter().find(|candidate| candidate.source == source.source);
+            let candidate = candidates.iter().find(|candidate| candidate.source == named);
             let why = candidate.map(|candidate| self.candidate(key, candidate).1);
             // The controller may see more than this user does, so its word comes first.
-            let is_tracked = match target.filter(|target| target.sources.contains(&source.source)) {
-                Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(&source.source),
+            let is_tracked = match target.filter(|target| target.sources.contains(&named)) {
+                Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(&named),
                 _ => candidate.is_some_and(|candidate| candidate.verdict.is_tracked()),
             };
-            let why = why.filter(|_| candidate.is_some_and(|candidate| candidate.verdict.is_tracked() == is_tracked));
+            let why =
+                why.filter(|_| candidate.is_some_and(|it| named.is_foreign() || it.verdict.is_tracked() == is_tracked));
             let why = why.unwrap_or_else(|| "by the controller's report".into());
             match outcome {
                 _ if is_tracked => {
@@ -50,10 +54,10 @@ impl Page<'_> {
             }
         }
         let (kind, found) = (source.source.kind, cluster.index.source(source));
-        let is_listed =
-            cluster.index.health(&kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up());
+        let is_listed = near_misses::is_listed(&cluster, source);
         let note = match found {
             _ if !cluster.settings.scope.watches(kind) => format!("  ({})", Verdict::Unwatched),
+            _ if named.is_foreign() => format!("  (as namespace {} sees it)", self.namespace),
             None if !is_listed => format!("  (you may not list {kind}s, so it could not be checked)"),
             None => "  (it does not exist)".into(),
             Some(_) => String::new(),
@@ -62,8 +66,30 @@ impl Page<'_> {
         let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
         let misses = found
             .map(|found| near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, true));
-        let fields =
-            vec![("Restarts", restarts), ("Leaves", lines(spared)), ("Near misses", misses.unwrap_or_default())];
+        let fields = vec![
+            ("Restarts", restarts),
+            ("Order", order::steps(self.resolver, self.namespace, &named)),
+            ("Elsewhere", self.users_elsewhere(source)),
+            ("Leaves", lines(spared)),
+            ("Near misses", misses.unwrap_or_default()),
+        ];
         format!("{}{note}\n\n{}", self.palette.bold(&source.to_string()), self.fields(fields))
+    }
+
+    /// The targets of other namespaces that reload for this source.
+    fn users_elsewhere(&self, source: &SourceKey) -> Vec<String> {
+        let consent = self.resolver.cluster().index.source(source).and_then(|found| found.annotations.get(SHARED_WITH));
+        match (self.elsewhere.get(source), consent) {
+            (Some(users), _) if !users.is_empty() => {
+                let row = |(namespace, row): &(Arc<str>, Row)| {
+                    vec![namespace.to_string(), row.view.object().short(), self.state(&row.view)]
+                };
+                self.table(&users.iter().map(row).collect::<Vec<_>>())
+            }
+            (_, Some(consent)) => {
+                vec![format!("it is shared with {}, and no report that you may read names it", quoted(consent))]
+            }
+            (_, None) => Vec::new(),
+        }
     }
 }

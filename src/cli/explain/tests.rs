@@ -120,7 +120,15 @@ fn explanations() {
             objects().into_iter().find(|object| object["kind"] == *key.kind.kind).map(|object| (key, object))
         };
         let owners: Vec<_> = keys.into_iter().filter_map(whole).collect();
-        let page = Page { resolver: &resolver, targets: &targets, owners: &owners, warnings: &[], palette };
+        let page = Page {
+            resolver: &resolver,
+            namespace: "shop",
+            targets: &targets,
+            elsewhere: &[].into(),
+            owners: &owners,
+            warnings: &[],
+            palette,
+        };
         [page.render(subject)].into_iter().chain(page.notes()).collect::<Vec<_>>().join("\n")
     };
     let asked = [

@@ -12,6 +12,7 @@ use super::target::{Restart, plan};
 use crate::{
     annotation::Strategy,
     cli::{
+        canaries,
         hazards::hazard,
         picture::Picture,
         scan::{Focus, stale_holders},
@@ -83,7 +84,9 @@ pub fn restarts(
             warnings.extend(cautions(picture, object, plan));
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
-        restarts.push(Restart::new(plan.target, means, strategy, keys, warnings));
+        let mut restart = Restart::new(plan.target, means, strategy, keys, warnings);
+        restart.rank = members.iter().filter_map(|(object, plan)| canaries::rank(object, plan)).max();
+        restarts.push(restart);
     }
     Ok(restarts)
 }

@@ -1,6 +1,7 @@
 //! `restart`: `kubectl rollout restart` that holds under an operator.
 
 mod choice;
+mod run;
 mod target;
 
 use std::{
@@ -8,23 +9,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-use self::target::{Restart, Step};
+use self::run::Run;
 use super::{
     picture::Picture,
     place::Place,
     subject::{self, Name},
-    survey::Survey,
     terminal::{self, printable},
 };
 use crate::{
     annotation::{Strategy, parse_strategy},
-    model::{listed, parse_duration, show_duration},
+    model::parse_duration,
     settings::{Selector, Settings, parse_name},
 };
-
-const POLL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
@@ -68,7 +66,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     picture.catch_up(|_| !args.force).await?;
     // Everything is checked before anything is written.
     let workloads = choice::workloads(&picture, &names, args.selector.as_ref()).await?;
-    let mut restarts = choice::restarts(&picture, &workloads, strategy, args.force)?;
+    let restarts = choice::restarts(&picture, &workloads, strategy, args.force)?;
     if restarts.is_empty() {
         eprintln!("Nothing to restart: no pod of these workloads holds old data.");
     }
@@ -80,59 +78,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         return terminal::print(&lines.collect::<String>()).map(|()| ExitCode::SUCCESS);
     }
     choice::outlast_the_second_of_the_write(&picture, &workloads).await;
-    let mut run = Run { survey: &mut picture.survey, args: &args, started };
-    for restart in &mut restarts {
-        run.begin(restart, args.wait).await?;
+    // Whoever names each target has chosen them. A source or a selector may stand for many.
+    let is_paced =
+        !args.force && (args.selector.is_some() || names.iter().any(|name| name.source(&place.api).is_some()));
+    let run = Run::new(&mut picture.survey, &args, started);
+    if is_paced {
+        run.canary_first(restarts).await?;
+    } else {
+        run.all_at_once(restarts).await?;
     }
-    restarts.retain(|restart| args.wait || restart.evicts());
-    run.follow_to_the_end(restarts).await.map(|()| ExitCode::SUCCESS)
-}
-
-/// The writing part of the command.
-struct Run<'a> {
-    survey: &'a mut Survey,
-    args: &'a Args,
-    started: Instant,
-}
-
-impl Run<'_> {
-    /// Pods are listed only for a restart that will be followed, so that a stamp needs no right to them.
-    async fn begin(&mut self, restart: &mut Restart, is_followed: bool) -> Result<()> {
-        if is_followed || restart.evicts() {
-            restart.note_pods(self.survey).await?;
-        }
-        if !restart.evicts() {
-            restart.stamp(self.survey).await?;
-            terminal::print(&restart.line(&restart.deed()))?;
-        }
-        Ok(())
-    }
-
-    /// Takes one restart's next step, and prints its progress if that is new.
-    async fn follow(&mut self, restart: &mut Restart) -> Result<Step> {
-        let step = restart.follow(self.survey).await?;
-        if let Some(news) = restart.take_news() {
-            terminal::print(&restart.line(&news))?;
-        }
-        Ok(step)
-    }
-
-    async fn follow_to_the_end(&mut self, mut restarts: Vec<Restart>) -> Result<()> {
-        while !restarts.is_empty() {
-            tokio::time::sleep(POLL).await;
-            let mut unfinished = Vec::new();
-            for mut restart in restarts {
-                match self.follow(&mut restart).await? {
-                    Step::Done => {}
-                    Step::Waiting => unfinished.push(restart),
-                }
-            }
-            restarts = unfinished;
-            if !restarts.is_empty() && self.started.elapsed() >= self.args.timeout {
-                let timeout = show_duration(self.args.timeout);
-                bail!("not done after {timeout}: {}", listed(restarts.iter().map(Restart::unfinished)));
-            }
-        }
-        Ok(())
-    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,11 @@ use serde_json::Value;
 use crate::{
     annotation::Strategy,
     cli::survey::Survey,
-    evidence::{Eviction, PodCounts, is_available},
+    evidence::{
+        Eviction, PodCounts,
+        canary::{Rank, is_healthy},
+        is_available,
+    },
     index::{Object, Pod, Workload},
     mapping::Slot,
     model::ObjectKey,
@@ -26,6 +30,10 @@ pub struct Restart {
     /// All that share the target, named or not.
     workloads: Vec<ObjectKey>,
     pub warnings: Vec<String>,
+    /// Its place among the canaries, if it has one.
+    pub rank: Option<Rank>,
+    /// Only then can a failure of its new pods be laid to the restart.
+    was_healthy: bool,
     /// The UIDs of the pods that ran before the restart.
     old: BTreeSet<Box<str>>,
     /// What the first stamp replaced.
@@ -41,6 +49,12 @@ pub struct Restart {
 
 pub enum Step {
     Waiting,
+    /// A new pod has failed once, which may be chance.
+    Faltering,
+    /// A new pod is available.
+    Working,
+    /// New pods keep failing, as this says.
+    Failing(String),
     Done,
 }
 
@@ -69,7 +83,22 @@ impl Restart {
     ) -> Self {
         let (old, earlier, outstanding, news, told) = Default::default();
         let (writes, last_write) = (0, Timestamp::MIN);
-        Self { key, means, strategy, workloads, warnings, old, earlier, writes, last_write, outstanding, news, told }
+        Self {
+            key,
+            means,
+            strategy,
+            workloads,
+            warnings,
+            rank: None,
+            was_healthy: false,
+            old,
+            earlier,
+            writes,
+            last_write,
+            outstanding,
+            news,
+            told,
+        }
     }
 
     pub fn evicts(&self) -> bool {
@@ -87,6 +116,10 @@ impl Restart {
         format!("{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
     }
 
+    pub fn name(&self) -> String {
+        self.key.object.short()
+    }
+
     pub fn unfinished(&self) -> String {
         format!("{} has {}", self.key.object.short(), self.outstanding)
     }
@@ -101,6 +134,9 @@ impl Restart {
 
     pub async fn note_pods(&mut self, survey: &Survey) -> Result<()> {
         self.old = self.pods(survey).await?.into_values().flatten().map(|pod| pod.uid).collect();
+        let mut workloads =
+            self.workloads.iter().filter_map(|key| survey.cluster().index.object(key)?.workload.as_ref());
+        self.was_healthy = workloads.any(|workload| is_healthy(workload));
         Ok(())
     }
 
@@ -161,6 +197,14 @@ impl Restart {
         self.news = format!("{} old left, {} of {wanted} new ready", counts.stale.len(), counts.ready);
         self.outstanding =
             Some(counts.outstanding()).filter(|it| !it.is_empty()).unwrap_or("a rollout that has not ended".into());
+        let step = match counts.failure().filter(|_| self.was_healthy) {
+            Some((pod, failure)) if failure.is_lasting() => {
+                return Ok(Step::Failing(format!("the new pod {} of {} is failing: {failure}", pod.name, self.name())));
+            }
+            Some(_) => Step::Faltering,
+            None if counts.has_working_pod => Step::Working,
+            None => Step::Waiting,
+        };
         if self.evicts() {
             let are_available = workloads.iter().all(|workload| is_available(workload, self.last_write));
             match counts.next_eviction(self.old.len(), are_available) {
@@ -173,7 +217,7 @@ impl Restart {
         } else if counts.fresh.is_empty() {
             self.outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
         }
-        Ok(Step::Waiting)
+        Ok(step)
     }
 
     /// Another new stamp, such as the controller's, replaces the pods just as well.

@@ -107,7 +107,7 @@ fn note_idle_opt_ins(picture: &Picture, scene: &mut Scene<'_>) {
     let (cluster, mut idle) = (picture.cluster(), BTreeSet::new());
     for Workload { key, opt_in, .. } in &scene.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
-        let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object));
+        let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object), picture.target_of(key));
         if let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(key) {
             misses.extend(near_misses::in_names(&cluster, key, plan));
             misses.extend(plan.means.as_ref().err().map(|status| status.message.clone()));
@@ -139,6 +139,8 @@ fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -
         Way::Never("it ends by itself, and the next run reads the present data".into())
     } else if let Some(hazard) = plan.and_then(|plan| hazard(picture, key, plan)) {
         Way::Never(format!("do not restart it: {hazard}"))
+    } else if is_reverted && chain.owners.iter().any(|(owner, _)| cluster.catalog.eviction_harms(&owner.key.kind)) {
+        Way::Never("its stamp is reverted and an eviction can harm it, so restart it through its operator".into())
     } else if is_reverted || plan.is_some_and(|plan| plan.futility(object).is_some()) {
         Way::Evict
     } else {
@@ -187,7 +189,7 @@ fn reported<'a>(picture: &'a Picture, workload: &ObjectKey) -> Option<Reported<'
     let is_partial = |source: &SourceRef| match picture.survey.resolver.outcome(workload) {
         Some(Outcome::Planned(plan)) => {
             let is_skipped = plan.candidates.iter().any(|it| it.source == *source && !it.verdict.is_tracked());
-            is_skipped || plan.filter.of(&source.name).is_some()
+            !source.is_foreign() && is_skipped || plan.filter.of(&source.name).is_some()
         }
         _ => false,
     };

@@ -9,6 +9,7 @@ use crate::{
     evidence::{Dates, Doubt},
     index::{Pod, Use},
     model::{Reason, SourceKey, SourceRef, State},
+    view::MAX_STALE_PODS,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
@@ -26,8 +27,19 @@ pub enum Ground {
     Dates(Doubt),
     /// The controller has not said yet what a change means for this pod.
     Undecided,
+    /// The controller has no record of what the pod started with, and its dates leave a doubt.
+    Unverified,
     NodeCache,
     Reported,
+}
+
+/// What the controller says of one source for all of a workload's pods, apart from the pods that it names.
+#[derive(PartialEq)]
+enum Word {
+    Fresh,
+    Undecided,
+    /// The dates have to tell.
+    Silent,
 }
 
 impl Ground {
@@ -35,7 +47,7 @@ impl Ground {
         match self {
             Self::Reported => Verdict::Stale,
             Self::Dates(doubt) if doubt.is_likely() => Verdict::Likely,
-            Self::Dates(_) | Self::Undecided | Self::NodeCache => Verdict::Unknown,
+            Self::Dates(_) | Self::Undecided | Self::Unverified | Self::NodeCache => Verdict::Unknown,
         }
     }
 
@@ -43,7 +55,7 @@ impl Ground {
     pub fn ends_with_the_pod(self) -> bool {
         match self {
             Self::Dates(doubt) => doubt.written().is_some() || doubt == Doubt::Deleted,
-            Self::Reported | Self::Undecided => true,
+            Self::Reported | Self::Undecided | Self::Unverified => true,
             Self::NodeCache => false,
         }
     }
@@ -52,6 +64,7 @@ impl Ground {
         match self {
             Self::Reported => "the controller saw it change",
             Self::Undecided => "it may have changed, and the controller has not judged the pods yet",
+            Self::Unverified => "the controller first read it after the pods had started, and cannot vouch for them",
             Self::NodeCache => "recreated, and the node may still serve the immutable original",
             Self::Dates(Doubt::WrittenLater(_)) => "written after the pods were created",
             Self::Dates(Doubt::TouchedLater(_)) => {
@@ -100,6 +113,12 @@ impl<'a> Judge<'a> {
         for used in pod.uses.iter() {
             grounds.extend(self.by_use(workload, pod, used).map(|ground| (used.source.clone(), ground)));
         }
+        // An annotation can name a source that no pod spec does, such as one in another namespace.
+        for source in workload.reported.iter().flat_map(Reported::sources) {
+            if pod.use_of(source).is_none() && word(workload, source) == Word::Undecided {
+                grounds.insert(source.clone(), Ground::Undecided);
+            }
+        }
         // A report names only the first pods of a very large workload, and the dates speak for the rest.
         if let Some(Reported::Confirmed { view, .. }) = &workload.reported
             && let Some(staleness) = view.stale_because.get(&*pod.name)
@@ -107,6 +126,9 @@ impl<'a> Judge<'a> {
             for source in &staleness.sources {
                 if staleness.unproven {
                     grounds.insert(source.clone(), Ground::NodeCache);
+                } else if staleness.unverified {
+                    // The controller goes by the dates too, and here they are told in more detail.
+                    grounds.entry(source.clone()).or_insert(Ground::Unverified);
                 } else {
                     grounds.insert(source.clone(), Ground::Reported);
                 }
@@ -122,22 +144,9 @@ impl<'a> Judge<'a> {
         if workload.generated.contains(source) && !(used.is_read_once && self.scene.focus.sources.contains(source)) {
             return None;
         }
-        let mut is_undecided = false;
-        match &workload.reported {
-            Some(Reported::Confirmed { view, answers_for }) if answers_for.contains(source) => {
-                let is_changing = view.cause.contains(&source.to_string());
-                let has_compared = !matches!(view.state, State::Failed | State::Unknown);
-                // The report also lists only a pod's first few sources.
-                if has_compared && !is_changing && view.reason != Reason::NodeCache {
-                    return None;
-                }
-                let is_past_the_pods =
-                    matches!(view.state, State::Rolling | State::Stalled) && view.reason != Reason::Stamping;
-                is_undecided =
-                    view.stale_pods.is_empty() && !is_past_the_pods && (is_changing || view.state == State::Failed);
-            }
-            Some(Reported::Lagging(tracked)) => is_undecided = tracked.contains(source),
-            _ => {}
+        let word = word(workload, source);
+        if word == Word::Fresh {
+            return None;
         }
         let doubt = match self.scene.sources.get(&key) {
             Some(dates) => dates.doubt(pod, used, workload.deployed.get(source).map_or(&[], Vec::as_slice)),
@@ -149,7 +158,27 @@ impl<'a> Judge<'a> {
         } else if pod.node.as_deref().is_some_and(|node| self.caching.contains(&(key, node))) {
             Some(Ground::NodeCache)
         } else {
-            is_undecided.then_some(Ground::Undecided)
+            (word == Word::Undecided).then_some(Ground::Undecided)
         }
+    }
+}
+
+fn word(workload: &Workload<'_>, source: &SourceRef) -> Word {
+    let view = match &workload.reported {
+        Some(Reported::Confirmed { view, answers_for }) if answers_for.contains(source) => view,
+        Some(Reported::Lagging(tracked)) if tracked.contains(source) => return Word::Undecided,
+        _ => return Word::Silent,
+    };
+    let is_changing = view.cause.contains(&source.to_string());
+    // A report names only so many pods, and only the first few sources of each.
+    let is_cut_short = view.stale_pods.len() >= MAX_STALE_PODS;
+    let is_in_doubt = view.stale_because.values().any(|staleness| staleness.sources.contains(source));
+    let is_past_the_pods = matches!(view.state, State::Rolling | State::Stalled) && view.reason != Reason::Stamping;
+    if view.state == State::Failed || is_changing && !is_past_the_pods {
+        if view.stale_pods.is_empty() { Word::Undecided } else { Word::Silent }
+    } else if is_changing || is_in_doubt && is_cut_short || view.state == State::Unknown {
+        Word::Silent
+    } else {
+        Word::Fresh
     }
 }

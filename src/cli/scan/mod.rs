@@ -22,7 +22,7 @@ use self::{
     grounds::Verdict,
     page::Page,
     rows::{Row, rows},
-    scene::{Scene, Way},
+    scene::{Reported, Scene, Way},
 };
 use super::{
     picture::{POLL, Picture},
@@ -116,7 +116,11 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
 fn check_sources(scene: &Scene<'_>, picture: &Picture) -> Result<()> {
     for source in scene.focus.sources.iter().filter(|_| scene.unseen.is_empty()) {
         let mut pods = scene.workloads.iter().flat_map(|workload| workload.pods.iter().flatten());
-        if !scene.sources.keys().any(|key| key.source == *source) && !pods.any(|pod| pod.use_of(source).is_some()) {
+        let mut tracked = scene.workloads.iter().flat_map(|workload| &workload.reported).flat_map(Reported::sources);
+        if !scene.sources.keys().any(|key| key.source == *source)
+            && !tracked.any(|its| its == source)
+            && !pods.any(|pod| pod.use_of(source).is_some())
+        {
             bail!("found no {source}{}, and no pod that holds one; check the name", picture.record.place.suffix());
         }
     }

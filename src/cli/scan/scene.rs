@@ -83,6 +83,13 @@ pub enum Reported<'a> {
     Lagging(BTreeSet<SourceRef>),
 }
 
+impl Reported<'_> {
+    pub fn sources(&self) -> &BTreeSet<SourceRef> {
+        let (Self::Confirmed { answers_for: sources, .. } | Self::Lagging(sources)) = self;
+        sources
+    }
+}
+
 impl<'a> Scene<'a> {
     pub fn new(sources: &'a BTreeMap<SourceKey, SourceDates>, focus: Focus) -> Self {
         let (workloads, unlisted, auto_annotation, idle, unseen, asides) = Default::default();
@@ -137,16 +144,19 @@ impl Focus {
 
     pub fn includes(&self, workload: &Workload<'_>) -> bool {
         let holds = |pod: &Pod| pod.uses.iter().any(|used| self.sources.contains(&used.source));
-        let is_reloaded_for = |source: &SourceRef| matches!(&workload.reported, Some(Reported::Confirmed { answers_for, .. }) if answers_for.contains(source));
+        let mut tracked = workload.reported.iter().flat_map(Reported::sources);
         self.is_everything()
             || self.names(&workload.key)
             || workload.pods.iter().flatten().any(holds)
-            || self.sources.iter().any(is_reloaded_for)
+            || tracked.any(|source| self.judges(&workload.key, source))
     }
 
     /// Whether this source counts for this workload.
     pub fn judges(&self, workload: &ObjectKey, source: &SourceRef) -> bool {
-        self.is_everything() || self.names(workload) || self.sources.contains(source)
+        self.is_everything()
+            || self.names(workload)
+            || self.sources.contains(source)
+            || self.sources.contains(&source.within(&workload.namespace).source)
     }
 
     fn names(&self, workload: &ObjectKey) -> bool {

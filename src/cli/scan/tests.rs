@@ -12,7 +12,7 @@ use crate::{
     annotation::KeySet,
     cli::terminal::{self, Format, Palette},
     evidence::SourceDates,
-    index::{Pod, Start, Use},
+    index::{Container, Pod, Start, Use},
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status},
     resolve::TargetKey,
     view::{Staleness, View},
@@ -30,7 +30,7 @@ fn workload(kind: &str, name: &str, secret: &str, is_read_once: bool, pods: &[i6
         name: format!("{name}-{number}").into(),
         created: at(*minute),
         start: Start::Running,
-        containers: [crate::index::Container::new(Some(at(*minute)), 0)].into(),
+        containers: [Container::new(Some(at(*minute)), 0)].into(),
         ready: true,
         uses: [used.clone()].into(),
         ..Pod::default()

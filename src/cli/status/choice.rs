@@ -51,11 +51,14 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
                 let concerns: Vec<bool> =
                     picture.targets.iter().map(|target| depends_on(picture, target, &key)).collect();
                 let is_listed =
-                    cluster.index.health(&key.source.kind.group_kind(), &namespace).is_some_and(|it| it.is_up());
+                    cluster.index.health(&key.source.kind.group_kind(), &key.namespace).is_some_and(|it| it.is_up());
                 if is_listed && cluster.index.source(&key).is_none() && !concerns.contains(&true) {
                     bail!("namespace {namespace} has no {}", key.source);
                 }
-                choice.sources.push(key);
+                // No pod can hold a source of another namespace.
+                if key.namespace == namespace {
+                    choice.sources.push(key);
+                }
                 (concerns, Vec::new())
             }
         };
@@ -85,7 +88,7 @@ fn without_target(picture: &Picture, text: &str, workloads: &[&Object]) -> Resul
 
 /// Whether a change of this source reloads the target, or would if the target had not failed.
 fn depends_on(picture: &Picture, target: &Checked, source: &SourceKey) -> bool {
-    if target.namespace == source.namespace && target.tracks(&source.source) {
+    if target.tracks(&source.seen_from(&target.namespace)) {
         return true;
     }
     let index = picture.cluster().index;

@@ -113,7 +113,8 @@ fn is_blind(picture: &Picture, choice: &Choice<'_>, args: &Args) -> bool {
 fn verdict(targets: &[&Checked], is_blind: bool, is_late: bool) -> Option<Result<()>> {
     let is_hopeless = |target: &Checked| match target.standing {
         Standing::Confirmed => {
-            matches!(target.view.state, State::Stalled | State::Reverted) || target.view.reason == Reason::Halted
+            matches!(target.view.state, State::Stalled | State::Reverted)
+                || matches!(target.view.reason, Reason::Halted | Reason::Unverified)
         }
         Standing::Unchecked(_) | Standing::Unseen => true,
         Standing::Awaited => false,

@@ -22,7 +22,14 @@ const STEADY_WIDTHS: [usize; 9] = [0, 0, 8, 17, 32, 6, 0, 0, 0];
 pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Palette, now: Timestamp) -> Result<String> {
     let essence = |row: &View| {
         let stale_pods = if args.output.is_some() { row.stale_pods.clone() } else { Vec::new() };
-        View { message: String::new(), since: None, stale_pods, stale_because: BTreeMap::new(), ..row.clone() }
+        View {
+            message: String::new(),
+            since: None,
+            stale_pods,
+            stale_because: BTreeMap::new(),
+            history: Vec::new(),
+            ..row.clone()
+        }
     };
     let mut shown: BTreeMap<&str, Vec<View>> = BTreeMap::new();
     for row in before.into_iter().flatten() {
@@ -119,6 +126,7 @@ mod tests {
             stale_because: Default::default(),
             since: None,
             certificate: None,
+            history: Vec::new(),
         };
         let held = View {
             name: "checkout".into(),

@@ -19,7 +19,7 @@ use crate::{
     engine::{Engine, Summary},
     model::{Reason, back_off},
     settings::Given,
-    view::ReloadReport,
+    view::{ReloadReport, sharing_namespaces},
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -120,7 +120,11 @@ impl ReportKeeper {
             }
             let summaries = summaries.remove(&*namespace).unwrap_or_default();
             let is_stamping = summaries.iter().any(|summary| summary.status.reason == Reason::Stamping);
-            if is_stamping && now - from < STAMPS_FIRST || !engine.has_decided(&namespace) {
+            let is_decided = || {
+                engine.has_decided(&namespace)
+                    && sharing_namespaces(engine, &summaries).iter().all(|it| engine.has_decided(it))
+            };
+            if is_stamping && now - from < STAMPS_FIRST || !is_decided() {
                 continue;
             }
             self.due.remove(&namespace);
