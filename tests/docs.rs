@@ -70,24 +70,20 @@ fn the_reference_has_exactly_the_annotations() {
 }
 
 #[test]
-fn the_reference_has_exactly_the_states_and_reasons() {
-    let in_code: BTreeSet<String> =
-        Reason::ALL.iter().flat_map(|reason| [reason.to_string(), reason.state().to_string()]).collect();
-    assert_eq!(
-        terms("States").into_iter().filter(|term| term.starts_with(char::is_uppercase)).collect::<BTreeSet<_>>(),
-        in_code
-    );
-}
-
-#[test]
-fn every_reason_that_does_not_end_by_itself_has_a_remedy() {
+fn troubleshooting_has_exactly_the_reasons_of_each_state() {
     let page = read("docs/troubleshooting.md");
-    for reason in
-        Reason::ALL.iter().filter(|it| !matches!(it.state(), State::Current | State::Pending | State::Rolling))
-    {
-        let section = page.split("\n### ").find(|section| section.starts_with(&format!("{}\n", reason.state())));
-        assert!(section.unwrap().contains(&format!("`{reason}`")), "{reason}");
+    let reasons = page.split("\n## ").find(|section| section.starts_with("Reasons")).unwrap();
+    let mut documented = BTreeSet::new();
+    for section in reasons.split("\n### ").skip(1) {
+        let (state, text) = section.split_once('\n').unwrap();
+        // In a table, only the first cell names reasons.
+        for names in text.lines().map(|line| line.trim_start_matches('|').split('|').next().unwrap()) {
+            let quoted = names.split('`').skip(1).step_by(2).filter(|term| term.starts_with(char::is_uppercase));
+            documented.extend(quoted.map(|reason| format!("{state} {reason}")));
+        }
     }
+    let in_code = Reason::ALL.iter().filter(|reason| reason.state() != State::Current);
+    assert_eq!(documented, in_code.map(|reason| format!("{} {reason}", reason.state())).collect());
 }
 
 #[test]
