@@ -39,10 +39,14 @@ fn the_settings_page_is_generated_from_the_flags() {
          A flag wins over its variable, and that over the `--config` file. `--rollout-timeout=5m` is also\n\
          `OPERATOR_RELOADER_ROLLOUT_TIMEOUT=5m`, and `rollout-timeout: 5m` in the file. An unknown name is an error.\n\n\
          `POD_NAME` is the replica's identity in the Lease, so that a restarted container takes over at once, and\n\
-         `POD_NAMESPACE` is the default of `--state-namespace`.\n",
+         `POD_NAMESPACE` is the default of `--state-namespace`. `run --help` also lists the flags that rename\n\
+         Reloader's annotations.\n",
     );
     let (command, mut heading) = (cli::command(), None);
-    for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
+    for flag in command.get_arguments() {
+        if flag.is_hide_set() || flag.get_help_heading() == Some("Annotation keys") {
+            continue;
+        }
         if flag.get_help_heading() != heading {
             heading = flag.get_help_heading();
             write!(page, "\n## {}\n\n| Flag | Default | Meaning |\n|---|---|---|\n", heading.unwrap()).unwrap();
