@@ -12,7 +12,7 @@ paused:
   # At a step of a canary, or before a blue-green promotion.
   - {path: "$.status.pauseConditions[?@.reason]"}
 rules:
-  # A change of the template would release the aborted version again.
+  # restartAt replaces the pods without surge. A change of the template would release the aborted version again.
   - when: {path: $.status.abort, equals: true}
     field: $.spec.restartAt
     value: timestamp

@@ -21,4 +21,5 @@ rules:
   - workload: {labels: {app.kubernetes.io/name: "*-applicationset-controller"}}
     requires: $.spec.applicationSet
     path: $.spec.applicationSet.annotations
+  # Any other workload, such as that of notifications, is stamped directly.
   - action: stampWorkload

@@ -14,7 +14,7 @@ paused:
 ignore:
   - {kind: Secret, name: "${name}-*", labels: {cnpg.io/cluster: "${name}"}}
 rules:
-  # spec.inheritedMetadata is copied to running pods and restarts nothing.
+  # This is what `kubectl cnpg restart` writes. spec.inheritedMetadata is copied to running pods and restarts nothing.
   - path: $.metadata.annotations
     key: kubectl.kubernetes.io/restartedAt
 ---

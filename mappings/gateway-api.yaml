@@ -7,6 +7,7 @@ rules:
   - requires: $.spec.infrastructure.annotations
     path: $.spec.infrastructure.annotations
   # Without that map Istio copies the Gateway's own annotations to the Service. Creating it would drop them.
+  # So the stamp joins those, and Istio must be left to copy them to the pods.
   - workload: {labels: {gateway.istio.io/managed: "*"}}
     path: $.metadata.annotations
   - path: $.spec.infrastructure.annotations

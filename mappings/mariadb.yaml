@@ -1,3 +1,4 @@
+# The operator changes a generated root password live, so that is not tracked.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: k8s.mariadb.com, kind: MariaDB, plural: mariadbs}

@@ -6,7 +6,8 @@ ignore:
   - {kind: Secret, name: "internal-${name}-users"}
 rules:
   # From 1.22 the operator copies this annotation to that StatefulSet's pods. Unlike a stamp in replsets, which is an
-  # atomic list, it survives the next apply. The later rules are for older releases, and names too long for a key.
+  # atomic list, it survives the next apply. The later rules are for older releases, and names of over 40 characters,
+  # which are too long for a key.
   - workload: {labels: {app.kubernetes.io/component: mongod}}
     when: {path: $.spec.crVersion, atLeast: "1.22"}
     path: $.metadata.annotations

@@ -24,6 +24,7 @@ rules:
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: kafka.strimzi.io, kind: KafkaNodePool, plural: kafkanodepools}
+# A paused Kafka holds its pools.
 pausedWith: {group: kafka.strimzi.io, kind: Kafka, namedAt: "$.metadata.labels['strimzi.io/cluster']"}
 ignore:
   - labels: {strimzi.io/kind: Kafka}
