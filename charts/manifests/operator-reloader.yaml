@@ -540,6 +540,7 @@ spec:
           args:
             - --brake-reloads=5
             - --brake-window=10m
+            - --canary=true
             - --certificates=report
             - --delay=2s
             - --deploy-wait=2m
@@ -548,7 +549,7 @@ spec:
             - --log-format=text
             - --log-level=info
             - --metrics-addr=:9090
-            - --on-revert=report
+            - --on-revert=auto
             - --reload-strategy=annotations
             - --rollout-timeout=15m
             - --stamp-key=operator-reloader.io/stamp
