@@ -36,7 +36,7 @@ fn the_stored_digests_match_the_same_data_today() {
     let ledger = open(&fixture());
     let today = Content::read(br#"{"metadata": {}, "data": {"password": "aHVudGVyMg=="}}"#, ledger.key()).unwrap();
     let record = ledger.get(&web()).unwrap().record(&"Secret/db".parse().unwrap()).unwrap();
-    assert_eq!(record.version().unwrap().digests, today.version.digests);
+    assert_eq!(record.data_version().unwrap().digests, today.data_version.digests);
 }
 
 #[test]

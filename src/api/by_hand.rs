@@ -2,8 +2,8 @@
 
 use super::{Api, Error, events::Event};
 use crate::{
-    engine::{Operation, Order},
-    mapping::SlotPatch,
+    engine::{Operation, WriteRequest},
+    mapping::StampPatch,
     model::ObjectKey,
     resolve::TargetKey,
 };
@@ -13,11 +13,13 @@ impl Api {
         &self,
         target: &TargetKey,
         uid: &str,
-        patch: SlotPatch,
+        patch: StampPatch,
         disown: bool,
     ) -> Result<(), Error> {
         let operation = Operation::Patch { patch, disown };
-        self.carry_out(&Order { target: target.clone(), uid: uid.into(), cause: None, operation }).await.map(drop)
+        self.carry_out(&WriteRequest { target: target.clone(), uid: uid.into(), cause: None, operation })
+            .await
+            .map(drop)
     }
 
     pub async fn record_restart(&self, object: &ObjectKey, uid: &str, note: &str) -> Result<(), Error> {

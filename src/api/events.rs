@@ -6,7 +6,7 @@ use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use super::{Api, Error, discovery::collection, encode, error::Tolerate, metadata_only};
-use crate::{engine::Report, index::MANAGER, model::ObjectKey};
+use crate::{engine::Notice, index::MANAGER, model::ObjectKey};
 
 const LONGEST_NOTE: usize = 1024;
 
@@ -35,14 +35,14 @@ pub(super) struct Event<'a> {
 
 impl Api {
     /// A repeat with the same `suffix` adds nothing.
-    pub async fn record(&self, report: &Report, identity: &str, suffix: u64) -> Result<(), Error> {
+    pub async fn record(&self, notice: &Notice, identity: &str, suffix: u64) -> Result<(), Error> {
         let event = Event {
-            object: &report.object,
-            uid: &report.uid,
+            object: &notice.object,
+            uid: &notice.uid,
             action: "Reload",
-            reason: report.news.name(),
-            is_warning: report.is_warning(),
-            note: format!("{}: {}", report.status.reason, report.status.message),
+            reason: notice.kind.name(),
+            is_warning: notice.is_warning(),
+            note: format!("{}: {}", notice.status.reason, notice.status.message),
         };
         self.create_event(&event, identity, suffix).await
     }

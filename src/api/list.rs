@@ -22,14 +22,14 @@ pub(super) struct Listing<'a> {
     metadata_only: bool,
     page: Option<(Body, Splitter)>,
     /// The list's resource version, once it has ended.
-    pub version: Option<String>,
+    pub resource_version: Option<String>,
 }
 
 impl<'a> Listing<'a> {
     pub fn new(api: &'a Api, request: Request, params: ListParams, metadata_only: bool) -> Self {
         // The server's cache answers all at once; kube would drop the version rather than the limit.
         let params = if params.resource_version.is_some() { params } else { params.limit(PAGE) };
-        Self { api, request, params, metadata_only, page: None, version: None }
+        Self { api, request, params, metadata_only, page: None, resource_version: None }
     }
 
     /// Gives every item to `read`.
@@ -43,7 +43,7 @@ impl<'a> Listing<'a> {
     pub async fn next(&mut self) -> Result<Option<&[u8]>, Error> {
         // The server gathers a whole page before its first byte.
         let deadline = self.api.timeout * 3;
-        while self.version.is_none() {
+        while self.resource_version.is_none() {
             let Some((body, splitter)) = &mut self.page else {
                 let request = if self.metadata_only {
                     self.request.list_metadata(&self.params)
@@ -64,7 +64,7 @@ impl<'a> Listing<'a> {
                     self.params.resource_version = None;
                     self.params.version_match = None;
                     self.params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
-                    self.version =
+                    self.resource_version =
                         self.params.continue_token.is_none().then(|| metadata.resource_version.unwrap_or_default());
                 }
             }

@@ -43,7 +43,7 @@ type Read<T> = Box<dyn Fn(&[u8], Timestamp) -> serde_json::Result<T> + Send + Sy
 
 pub struct Watch<T> {
     pub id: WatchId,
-    pub version: Option<String>,
+    pub pinned_version: Option<String>,
     pub metadata_only: bool,
     /// A source's first list comes from the server's cache. That is far cheaper, and harmless where it lags, since
     /// data is read apart.
@@ -112,7 +112,7 @@ impl<T: Send> Watch<T> {
                         result = self.follow(&api, request, &mut progress) => result,
                     }
                 }
-                None => api.discover(&self.id.kind, self.version.as_deref()).await.map(|found| resource = found),
+                None => api.discover(&self.id.kind, self.pinned_version.as_deref()).await.map(|found| resource = found),
             };
             match result {
                 Ok(()) if resource.is_some() => {}
@@ -228,7 +228,7 @@ impl<T: Send> Watch<T> {
             }
         }
         self.send(WatchEvent::Listed).await;
-        Ok(listing.version.unwrap_or_default())
+        Ok(listing.resource_version.unwrap_or_default())
     }
 
     fn decode(&self, json: &[u8]) -> Option<T> {
@@ -328,7 +328,7 @@ impl Definitions {
             Box::new(|json, _| serde_json::from_slice::<Headed>(json).map(|headed| headed.metadata.name));
         let watch = Watch {
             id,
-            version: None,
+            pinned_version: None,
             metadata_only: true,
             is_source: false,
             optional: true,

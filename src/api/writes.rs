@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, variable};
 use crate::{
-    engine::{Operation, Order},
+    engine::{Operation, WriteRequest},
     index::{Headed, MANAGER, Metadata, Pod},
-    mapping::SlotPatch,
+    mapping::StampPatch,
 };
 
 pub(super) fn post_params() -> PostParams {
@@ -19,9 +19,9 @@ pub(super) fn post_params() -> PostParams {
 
 impl Api {
     /// Gives the target's new resource version, or zero where it is not patched.
-    pub async fn carry_out(&self, order: &Order) -> Result<u64, Error> {
-        let key = &order.target.object;
-        match &order.operation {
+    pub async fn carry_out(&self, request: &WriteRequest) -> Result<u64, Error> {
+        let key = &request.target.object;
+        match &request.operation {
             Operation::Patch { patch, disown } => {
                 let objects = self.lossless_collection(key).await?;
                 let metadata = self.patch(&objects, &key.name, patch).await?;
@@ -33,21 +33,21 @@ impl Api {
             Operation::SetVariable { template, stamp } => {
                 let objects = self.lossless_collection(key).await?;
                 let object: Value = decode(&self.read(objects.get(&key.name, &GetParams::default())).await?)?;
-                let cause = order.cause.as_ref().map(|cause| &cause.source);
-                let patch = variable::patch(&object, &order.uid, template, cause, stamp).ok_or(Error::Undecodable)?;
-                Ok(self.patch(&objects, &key.name, &SlotPatch::Json(patch)).await?.version())
+                let cause = request.cause.as_ref().map(|cause| &cause.source);
+                let patch = variable::patch(&object, &request.uid, template, cause, stamp).ok_or(Error::Undecodable)?;
+                Ok(self.patch(&objects, &key.name, &StampPatch::Json(patch)).await?.version())
             }
             Operation::Evict { namespace, pod } => self.evict(namespace, pod).await.map(|()| 0),
             Operation::RunJob { stamp } => self.run_job(key, stamp).await.map(|()| 0),
-            Operation::RecreateJob { stamp } => self.recreate_job(key, &order.uid, stamp).await.map(|()| 0),
+            Operation::RecreateJob { stamp } => self.recreate_job(key, &request.uid, stamp).await.map(|()| 0),
             Operation::Announce { .. } => Ok(0),
         }
     }
 
-    async fn patch(&self, objects: &Request, name: &str, patch: &SlotPatch) -> Result<Metadata, Error> {
+    async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {
         let patch = match patch {
-            SlotPatch::Merge(value) => Patch::Merge(value),
-            SlotPatch::Json(operations) => Patch::Json(operations.clone()),
+            StampPatch::Merge(value) => Patch::Merge(value),
+            StampPatch::Json(operations) => Patch::Json(operations.clone()),
         };
         // Validation is strict, because a CRD would otherwise prune a wrong path and report success.
         let manager = Some(self.writer.field_manager().into());
@@ -74,7 +74,7 @@ impl Api {
             return Ok(());
         }
         operations.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": metadata.uid}));
-        self.patch(objects, &metadata.name, &SlotPatch::Json(decode(&encode(&operations))?)).await.map(drop)
+        self.patch(objects, &metadata.name, &StampPatch::Json(decode(&encode(&operations))?)).await.map(drop)
     }
 
     pub async fn evict(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {

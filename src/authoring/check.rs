@@ -92,7 +92,7 @@ impl Checker<'_> {
         if crd.is_cluster_scoped() && document.namespace.is_none() {
             self.add(Verdict::Warning, "", "a cluster-scoped owner is never patched unless you add `namespace`");
         }
-        let Some((version, schema)) = crd.version(self.mapping.version()) else {
+        let Some((version, schema)) = crd.version(self.mapping.pinned_version()) else {
             return self.add(Verdict::Invalid, "", "the CRD does not serve this version; correct `owner.version`");
         };
         if let Some(loss) = crd.loss_through(version) {

@@ -61,7 +61,7 @@ impl Name {
         }
     }
 
-    pub fn means(&self, kind: &GroupKind, spellings: &impl Spellings) -> bool {
+    pub fn denotes(&self, kind: &GroupKind, spellings: &impl Spellings) -> bool {
         let (word, group) = self.kind.split_once('.').map_or((&*self.kind, None), |(word, group)| (word, Some(group)));
         group.is_none_or(|group| *group == *kind.group)
             && (kind.kind.eq_ignore_ascii_case(word) || spellings.other_names(kind).iter().any(|other| other == word))
@@ -73,7 +73,7 @@ impl Name {
 
     /// The source need not exist, since something may be waiting for it.
     pub fn source(&self, spellings: &impl Spellings) -> Option<SourceRef> {
-        let kind = SourceKind::ALL.into_iter().find(|kind| self.means(&kind.group_kind(), spellings))?;
+        let kind = SourceKind::ALL.into_iter().find(|kind| self.denotes(&kind.group_kind(), spellings))?;
         Some(SourceRef::new(kind, &self.name))
     }
 
@@ -83,14 +83,14 @@ impl Name {
         }
         let name = &self.name;
         let objects = cluster.index.objects_in(namespace).chain(cluster.index.objects_in("")).map(|object| &object.key);
-        let of_kind: Vec<&ObjectKey> = objects.filter(|key| self.means(&key.kind, spellings)).collect();
+        let of_kind: Vec<&ObjectKey> = objects.filter(|key| self.denotes(&key.kind, spellings)).collect();
         // As for kubectl, a built-in kind wins over a custom one of the same name.
         if let Some(key) =
             of_kind.iter().filter(|key| *key.name == **name).min_by_key(|key| key.kind.group.contains('.'))
         {
             return Ok(Subject::Object((*key).clone()));
         }
-        let mut watches = cluster.index.watches().filter(|(id, ..)| self.means(&id.kind, spellings));
+        let mut watches = cluster.index.watches().filter(|(id, ..)| self.denotes(&id.kind, spellings));
         if let Some(failure) = watches.find_map(|(_, _, health)| health.failure.as_ref()) {
             bail!("cannot look for {}: {}", quoted(&self.text), failure.message);
         }

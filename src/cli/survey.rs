@@ -83,14 +83,14 @@ impl Survey {
         let kinds: Vec<GroupKind> = survey.workload_kinds().cloned().collect();
         let mut wanted = Vec::new();
         for name in names {
-            let meant = kinds.iter().filter(|kind| name.means(kind, &record.place.api));
+            let meant = kinds.iter().filter(|kind| name.denotes(kind, &record.place.api));
             wanted.extend(meant.map(|kind| (kind.clone(), name.name.as_str().into())));
         }
         let is_complete = survey.include(wanted).await?;
         let has = |name: &Name| {
             let mut objects = survey.cluster().index.objects();
             objects.any(|it| {
-                it.workload.is_some() && *it.key.name == name.name && name.means(&it.key.kind, &record.place.api)
+                it.workload.is_some() && *it.key.name == name.name && name.denotes(&it.key.kind, &record.place.api)
             })
         };
         Ok((is_complete && names.iter().all(has)).then_some(survey))
@@ -324,9 +324,9 @@ async fn list_kind(survey: &RefCell<&mut Survey>, id: &WatchId, role: &Role) -> 
         Ok(())
     };
     let listed = async {
-        let version = if let Role::Mapped(mapping) = role { mapping.version() } else { None };
+        let version = if let Role::Mapped(mapping) = role { mapping.pinned_version() } else { None };
         // Rotations and syncs concern only the controller's decisions.
-        if matches!(role, Role::Reports | Role::Applications) || !place.api.serves(&id.kind, version).await? {
+        if matches!(role, Role::Mounts | Role::Applications) || !place.api.serves(&id.kind, version).await? {
             return Ok(WatchEvent::Absent);
         }
         survey.borrow_mut().tell(id, WatchEvent::Listing);

@@ -8,7 +8,7 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use super::{reports::Reporter, requests::Requests, rivals::ReloaderPatches};
+use super::{notices::Notifier, requests::Requests, rivals::ReloaderPatches};
 use crate::{
     api::{Api, Definitions, State, Watch},
     engine::{Answer, Effect, Engine},
@@ -25,7 +25,7 @@ pub struct Driver {
     pub requests: Requests,
     api: Arc<Api>,
     settings: Arc<Settings>,
-    reporter: Reporter,
+    notifier: Notifier,
     pub definitions: Definitions,
     pub reloader_patches: ReloaderPatches,
     /// By serial number.
@@ -47,7 +47,7 @@ impl Driver {
             watches: BTreeMap::new(),
             tasks: JoinSet::new(),
             serial: 0,
-            reporter: Reporter::new(settings.clone(), api.metrics.clone()),
+            notifier: Notifier::new(settings.clone(), api.metrics.clone()),
             definitions: Definitions::watch(&api),
             reloader_patches: ReloaderPatches::default(),
             api,
@@ -71,13 +71,13 @@ impl Driver {
                 Effect::Read(source, key) => self.requests.read(source, key),
                 Effect::ListPods(query) => self.requests.list_pods(query),
                 Effect::Store(store) => self.requests.store(store),
-                Effect::Describe(order) => {
-                    tracing::info!("dry run: {} would get {}", order.target.object, order.operation)
+                Effect::Describe(request) => {
+                    tracing::info!("dry run: {} would get {}", request.target.object, request.operation)
                 }
-                Effect::Write(order) => self.requests.write(order),
+                Effect::Write(request) => self.requests.write(request),
                 Effect::FinishJob(copy) => self.requests.finish_job(copy),
-                Effect::Report(report) => self.reporter.report(&report),
-                Effect::Record(report) => self.requests.record(report),
+                Effect::Tell(notice) => self.notifier.tell(&notice),
+                Effect::Record(notice) => self.requests.record(notice),
             }
         }
         self.requests.dispatch();
@@ -146,7 +146,11 @@ impl Driver {
         let (kind, settings, patches) = (id.kind.clone(), self.settings.clone(), self.reloader_patches.clone());
         let watch = Watch {
             id: id.clone(),
-            version: if let Role::Mapped(mapping) = &role { mapping.version().map(Into::into) } else { None },
+            pinned_version: if let Role::Mapped(mapping) = &role {
+                mapping.pinned_version().map(Into::into)
+            } else {
+                None
+            },
             metadata_only: role.is_metadata_only(),
             is_source: matches!(role, Role::Source(_)),
             optional: self.engine.is_optional(&id),

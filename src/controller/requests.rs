@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{OpenError, State},
-    engine::{Answer, Operation, Order, Refusal, Report},
+    engine::{Answer, Notice, Operation, Refusal, WriteRequest},
     index::PodQuery,
     ledger::Store,
     model::{Key, ObjectKey, SourceKey, back_off},
@@ -74,9 +74,9 @@ pub struct Requests {
     announcer: Arc<Announcer>,
     reads: Class<(SourceKey, Key)>,
     /// Each change has a lane.
-    writes: Class<Box<Order>, Answer, Option<SourceKey>>,
+    writes: Class<Box<WriteRequest>, Answer, Option<SourceKey>>,
     pods: Class<PodQuery>,
-    events: Class<Box<Report>, bool>,
+    events: Class<Box<Notice>, bool>,
     store: JoinSet<Answer>,
     jobs: JoinSet<()>,
     events_fail: bool,
@@ -115,21 +115,21 @@ impl Requests {
         self.reads.queue.push(source.namespace.clone(), (), (source, key));
     }
 
-    pub fn write(&mut self, order: Box<Order>) {
+    pub fn write(&mut self, request: Box<WriteRequest>) {
         self.state.api.metrics.reloader.queue_adds.inc();
-        let namespace = order.target.object.namespace.clone();
+        let namespace = request.target.object.namespace.clone();
         self.in_burst.insert(namespace.clone());
-        self.writes.queue.push(namespace, order.cause.clone(), order);
+        self.writes.queue.push(namespace, request.cause.clone(), request);
     }
 
     pub fn list_pods(&mut self, query: PodQuery) {
         self.pods.queue.push(query.namespace.clone(), (), query);
     }
 
-    pub fn record(&mut self, report: Box<Report>) {
-        let namespace = report.object.namespace.clone();
+    pub fn record(&mut self, notice: Box<Notice>) {
+        let namespace = notice.object.namespace.clone();
         if self.events.queue.waiting_in(&namespace) < WAITING_EVENTS {
-            self.events.queue.push(namespace, (), report);
+            self.events.queue.push(namespace, (), notice);
         }
     }
 
@@ -174,7 +174,7 @@ impl Requests {
     pub fn dispatch(&mut self) {
         let (state, settings) = (&self.state, &self.settings);
         self.reads.start(|_| true, |(source, key)| read(state.clone(), settings.clone(), source, key));
-        self.writes.start(|_| true, |order| write(state.clone(), self.announcer.clone(), order));
+        self.writes.start(|_| true, |request| write(state.clone(), self.announcer.clone(), request));
         let is_calm = self.reads.queue.is_idle() && self.store.is_empty() && self.writes.queue.is_idle();
         self.burst = (!is_calm).then(|| self.burst.unwrap_or_else(Instant::now));
         if self.burst.is_none_or(|since| since.elapsed() >= STAMPS_FIRST) {
@@ -182,7 +182,7 @@ impl Requests {
         }
         let ready = |namespace: &str| !self.in_burst.contains(namespace);
         self.pods.start(ready, |query| list_pods(state.clone(), settings.clone(), query));
-        self.events.start(ready, |report| record(state.clone(), self.identity.clone(), report, !self.events_fail));
+        self.events.start(ready, |notice| record(state.clone(), self.identity.clone(), notice, !self.events_fail));
     }
 
     /// Waits for a request to end. Not all have an answer for the engine.
@@ -211,30 +211,30 @@ async fn list_pods(state: Arc<State>, settings: Arc<Settings>, query: PodQuery) 
     Answer::Pods(query, result.map_err(Into::into))
 }
 
-async fn write(state: Arc<State>, announcer: Arc<Announcer>, order: Box<Order>) -> Answer {
-    let result = match &order.operation {
+async fn write(state: Arc<State>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {
+    let result = match &request.operation {
         Operation::Announce { changes } => announcer.announce(changes).await.map(|()| 0),
-        _ => state.api.carry_out(&order).await.map_err(Refusal::from),
+        _ => state.api.carry_out(&request).await.map_err(Refusal::from),
     };
     if let Err(refusal) = &result {
         state.api.metrics.reloader.retries.inc();
-        tracing::debug!("a write to {} failed: {}", order.target.object, refusal.message);
+        tracing::debug!("a write to {} failed: {}", request.target.object, refusal.message);
     }
-    Answer::Written(order.target, result)
+    Answer::Written(request.target, result)
 }
 
 /// Says whether the Event was stored. Only the first failure in a row is logged.
-async fn record(state: Arc<State>, identity: Arc<str>, report: Box<Report>, log_failure: bool) -> bool {
+async fn record(state: Arc<State>, identity: Arc<str>, notice: Box<Notice>, log_failure: bool) -> bool {
     let name = fastrand::u64(..);
     for failures in 1.. {
-        match state.api.record(&report, &identity, name).await {
+        match state.api.record(&notice, &identity, name).await {
             Ok(()) => return true,
             Err(error) if failures < EVENT_TRIES && error.code().is_none_or(|code| code == 429 || code >= 500) => {
                 tokio::time::sleep(back_off(failures, Duration::MAX).max(error.retry_after())).await;
             }
             Err(error) => {
                 if log_failure {
-                    tracing::warn!("cannot record an Event for {}: {error}", report.object);
+                    tracing::warn!("cannot record an Event for {}: {error}", notice.object);
                 }
                 break;
             }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     annotation::KeySet,
     evidence::{Baseline, Before, NodeCache, PodSet, Unverified},
-    index::{Content, RolloutPhase, Version},
+    index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
     model::{Digest, SourceKind, SourceRef},
     resolve::{Candidate, Verdict},
@@ -64,7 +64,7 @@ pub(super) struct Comparison<'a> {
 
 impl SourceWrite {
     fn of(content: &Content, keys: &[&str], arrival: Arrival, before: Option<Digest>) -> Self {
-        let (date, version) = (content.date_of(keys), content.version.resource_version);
+        let (date, version) = (content.date_of(keys), content.data_version.resource_version);
         // The date is that of the event's own write only if the read found no later one.
         let is_only_write = arrival.is_live() && arrival.before.version + 1 == version;
         let earliest =
@@ -120,10 +120,10 @@ impl Comparison<'_> {
             }
             (Reading::Present(content, arrival), _) if candidate.verdict.is_read() => {
                 let mut record = record(&candidate.keys, Data::Present(recorded(candidate, content, old)));
-                record.cache = cache(Some(&content.version));
+                record.cache = cache(Some(&content.data_version));
                 let mut compared = Compared::from(record);
                 match (old.filter(|_| has_data), first) {
-                    (Some(old), _) => match old.version() {
+                    (Some(old), _) => match old.data_version() {
                         Some(before) => compared.write = self.rewritten(candidate, content, arrival, old, before),
                         None => compared.write = self.appeared(candidate, content, arrival),
                     },
@@ -136,7 +136,7 @@ impl Comparison<'_> {
                 }
                 compared
             }
-            (Reading::Absent(arrival), Some(old)) if candidate.verdict.is_read() && old.version().is_some() => {
+            (Reading::Absent(arrival), Some(old)) if candidate.verdict.is_read() && old.data_version().is_some() => {
                 let mut compared = self.deleted(old, arrival);
                 compared.record.consumed = candidate.consumed.keys().cloned();
                 compared.write.take_if(|_| candidate.is_only_earlier(&KeySet::all()));
@@ -158,7 +158,7 @@ impl Comparison<'_> {
         let Data::Present(version) = &old.data else { return old.clone().into() };
         let (baseline, cache) = (Baseline::Unlisted(arrival.before), cache(old, None));
         if !self.settings.reload_on_delete || old.is_unmatched || self.is_bystander(&old.source) {
-            let deletion = Deletion { version: version.clone(), at: self.now, baseline };
+            let deletion = Deletion { data_version: version.clone(), at: self.now, baseline };
             return Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }.into();
         }
         let write = SourceWrite {
@@ -183,9 +183,9 @@ impl Comparison<'_> {
         content: &Content,
         arrival: Arrival,
         old: &Record,
-        before: &Version,
+        before: &DataVersion,
     ) -> Option<SourceWrite> {
-        let new = &content.version;
+        let new = &content.data_version;
         if is_no_rotation(candidate, content, arrival) {
             return None;
         }
@@ -232,7 +232,7 @@ impl Comparison<'_> {
     /// The source has been created, and pods may have started without it (rule 7).
     fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
-        let was_awaited = candidate.required && is_as_created(&content.version);
+        let was_awaited = candidate.required && is_as_created(&content.data_version);
         let is_news = !(keys.is_empty() || was_awaited && arrival.is_live() || self.is_bystander(&candidate.source));
         let write = || SourceWrite {
             is_creation: was_awaited && !self.is_waiting(candidate),
@@ -244,9 +244,9 @@ impl Comparison<'_> {
     /// The template has come to refer to the source, and may have done so before its last write (E7).
     fn missed(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let write = SourceWrite::of(content, &counted_keys(candidate, content), arrival, None);
-        let is_creation = candidate.required && is_as_created(&content.version);
+        let is_creation = candidate.required && is_as_created(&content.data_version);
         let is_news = write.date.is_some()
-            && !self.has_template_followed(&content.version)
+            && !self.has_template_followed(&content.data_version)
             && !(is_creation && arrival.is_live());
         // Where a list hid the order of the two, only the date can clear the pods of a later rollout.
         let date_clears = write.date_clears || self.member.template_change.is_none();
@@ -274,50 +274,51 @@ impl Comparison<'_> {
         change.and_then(|change| change.causes.get(&candidate.source)).is_some_and(|cause| !cause.is_delivered)
     }
 
-    fn has_template_followed(&self, version: &Version) -> bool {
+    fn has_template_followed(&self, version: &DataVersion) -> bool {
         self.member.template_change.is_some_and(|template| template.seen.version > version.resource_version)
     }
 }
 
 fn counted_keys<'a>(candidate: &Candidate, content: &'a Content) -> Vec<&'a str> {
-    content.version.digests.iter().map(|(key, _)| key).filter(|key| candidate.keys.covers(key)).collect()
+    content.data_version.digests.iter().map(|(key, _)| key).filter(|key| candidate.keys.covers(key)).collect()
 }
 
-fn is_as_created(version: &Version) -> bool {
+fn is_as_created(version: &DataVersion) -> bool {
     version.written.is_none_or(|written| written <= version.created)
 }
 
 /// The CSI driver has shown no rotation yet, or a list shows a report that the last leader saw and judged.
 fn is_no_rotation(candidate: &Candidate, content: &Content, arrival: Arrival) -> bool {
-    let was_seen = content.version.written.zip(arrival.before.date).is_some_and(|(written, seen)| written < seen);
-    candidate.source.kind == SourceKind::SecretProviderClass && (content.version.digests.is_empty() || was_seen)
+    let was_seen = content.data_version.written.zip(arrival.before.date).is_some_and(|(written, seen)| written < seen);
+    candidate.source.kind == SourceKind::SecretProviderClass && (content.data_version.digests.is_empty() || was_seen)
 }
 
-fn recorded(candidate: &Candidate, content: &Content, old: Option<&Record>) -> Arc<Version> {
-    let version = &content.version;
-    match old.and_then(Record::version) {
+fn recorded(candidate: &Candidate, content: &Content, old: Option<&Record>) -> Arc<DataVersion> {
+    let version = &content.data_version;
+    match old.and_then(Record::data_version) {
         Some(old) if candidate.source.kind == SourceKind::SecretProviderClass && version.digests.is_empty() => {
             old.clone()
         }
         _ if !candidate.keys.is_all() && crate::ledger::stored_bytes(&version.digests) > MOST_UNUSED_BYTES => {
             let digests = version.digests.only(|key| candidate.keys.covers(key));
-            Arc::new(Version { digests, resource_version: 0, ..(**version).clone() })
+            Arc::new(DataVersion { digests, resource_version: 0, ..(**version).clone() })
         }
         _ => version.clone(),
     }
 }
 
 /// What the nodes may go on serving, now that the source is `new`, or gone.
-fn cache(old: &Record, new: Option<&Version>) -> Option<Box<NodeCache>> {
-    let cache = match &old.data {
+fn cache(old: &Record, new: Option<&DataVersion>) -> Option<Box<NodeCache>> {
+    let cache: Option<Box<NodeCache>> = match &old.data {
         Data::Present(before) if before.immutable && new.is_none_or(|new| new.replaces(before)) => {
             Some(NodeCache::of_deleted(old.data_id(), old.cache.as_deref()).into())
         }
         _ => old.cache.clone(),
     };
     // The nodes' copies are as good as an immutable successor with the same data, for as long as that exists.
-    let is_same = |new: &Version| new.immutable && old.version().is_some_and(|before| before.digests == new.digests);
-    cache.filter(|cache: &Box<NodeCache>| !(new.is_some_and(is_same) && cache.data == Some(old.data_id())))
+    let is_same =
+        |new: &DataVersion| new.immutable && old.data_version().is_some_and(|before| before.digests == new.digests);
+    cache.filter(|cache| !(new.is_some_and(is_same) && cache.data == Some(old.data_id())))
 }
 
 #[cfg(test)]

@@ -8,13 +8,13 @@ use crate::{
     index::TemplateAt,
     ledger::{ChangedSource, Reload},
     model::{later, listed},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct TargetContext<'s, 'a> {
     pub facts: &'a Facts<'a>,
-    pub means: &'a Means,
+    pub method: &'a RestartMethod,
     pub states: &'s [WorkloadState<'a>],
 }
 
@@ -51,9 +51,9 @@ impl<'a> TargetContext<'_, 'a> {
     }
 
     pub fn holds_stamp(self, reload: &Reload) -> bool {
-        match (self.means, self.facts.target.workload.as_ref().map(|workload| &workload.template)) {
-            (Means::Patch(slot), _) => slot.current() == Some(&reload.stamp),
-            (Means::Variable(_), Some(TemplateAt::Own(template))) => {
+        match (self.method, self.facts.target.workload.as_ref().map(|workload| &workload.template)) {
+            (RestartMethod::Patch(site), _) => site.current() == Some(&reload.stamp),
+            (RestartMethod::Variable(_), Some(TemplateAt::Own(template))) => {
                 template.variables.iter().any(|value| reload.stamp == **value)
             }
             _ => false,
@@ -62,19 +62,19 @@ impl<'a> TargetContext<'_, 'a> {
 
     /// Also where a restart by hand has written over it.
     pub fn keeps_stamp(self, reload: &Reload) -> bool {
-        self.holds_stamp(reload) || matches!(self.means, Means::Patch(slot) if slot.holds(&reload.stamp))
+        self.holds_stamp(reload) || matches!(self.method, RestartMethod::Patch(site) if site.holds(&reload.stamp))
     }
 
     /// Whether the rollout of an earlier stamp may be under way.
     pub fn may_be_rolling(self) -> bool {
-        let is_unstamped = matches!(self.means, Means::Patch(slot) if slot.current().is_none());
+        let is_unstamped = matches!(self.method, RestartMethod::Patch(site) if site.current().is_none());
         !is_unstamped && self.facts.members.iter().any(|member| !member.workload.rollout.may_be_done())
     }
 
     pub fn new_stamp(self) -> Value {
         let random = format!("{:032x}", self.facts.random);
-        match self.means {
-            Means::Patch(slot) => slot.next_value(&random, self.facts.now),
+        match self.method {
+            RestartMethod::Patch(site) => site.next_value(&random, self.facts.now),
             _ => random.into(),
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     index::{Content, Deploy, Health, Holders, Object, Pod, TemplateChange, Use, WatchEvent, Workload},
     ledger::{Entry, Record},
     model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status, later},
-    resolve::{Candidate, Means, Plan, TargetKey},
+    resolve::{Candidate, Plan, RestartMethod, TargetKey},
     settings::Reloads,
 };
 
@@ -22,7 +22,7 @@ pub struct Facts<'a> {
     pub settings: &'a Reloads,
     pub key: &'a TargetKey,
     pub target: &'a Object,
-    pub means: Result<&'a Means, &'a Status>,
+    pub method: Result<&'a RestartMethod, &'a Status>,
     pub members: Vec<Member<'a>>,
     pub attempt: &'a Attempt,
     /// Whether the ledger holds the current stamp durably; the error says why it cannot be written.
@@ -203,7 +203,7 @@ impl<'a> Member<'a> {
     /// Whether its pods may still lack this state of a source.
     pub fn awaits(&self, source: &SourceRef, content: &Content) -> bool {
         let Some(entry) = self.entry else { return false };
-        let is_recorded = entry.record(source).is_some_and(|record| record.holds(&content.version));
+        let is_recorded = entry.record(source).is_some_and(|record| record.holds(&content.data_version));
         !is_recorded || entry.causes().any(|cause| cause == source)
     }
 }

@@ -69,11 +69,11 @@ pub(super) fn doubt(
     if keys.is_empty() || !is_depended_on || !member.workload.may_have_pods() {
         return None;
     }
-    let date = content.date_of(keys).unwrap_or(content.version.created);
+    let date = content.date_of(keys).unwrap_or(content.data_version.created);
     Some(Unverified::Unlisted(LastWrite {
         date,
         version: if content.touched == Some(date) { content.changed } else { 0 },
-        is_creation: candidate.required && date <= content.version.created,
+        is_creation: candidate.required && date <= content.data_version.created,
         is_for_every_pod: candidate.verdict == Verdict::Named,
     }))
 }

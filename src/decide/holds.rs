@@ -10,7 +10,7 @@ use super::{
 use crate::{
     annotation::{self, KeySet, quoted},
     model::{Reason, SourceRef, listed},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// What stops even the next eviction of a reload under way.
@@ -24,7 +24,7 @@ pub fn on_any_write(facts: &Facts<'_>) -> Option<Hold> {
 pub fn on_starting(facts: &Facts<'_>) -> Option<Hold> {
     on_any_write(facts).or_else(|| outside_window(facts)).or_else(|| {
         let message = "the strategy is notify, so restart the stale pods yourself";
-        (facts.means == Ok(&Means::Notify)).then(|| held(Reason::Notify, message.into()))
+        (facts.method == Ok(&RestartMethod::Notify)).then(|| held(Reason::Notify, message.into()))
     })
 }
 
@@ -48,7 +48,7 @@ fn missing_source(member: &Member<'_>) -> Option<Hold> {
             Some(candidate.source.to_string())
         }
         Reading::Present(content, _) => {
-            let key = candidate.required_keys.iter().find(|key| content.version.digests.get(key).is_none())?;
+            let key = candidate.required_keys.iter().find(|key| content.data_version.digests.get(key).is_none())?;
             Some(format!("the key {} of {}", quoted(key), candidate.source))
         }
         _ => None,

@@ -58,7 +58,7 @@ use self::{
 use crate::{
     ledger::{Phase, Reload},
     model::{Reason, State, Status},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// What steps 2 and 3 come to.
@@ -83,8 +83,8 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
         (0..facts.members.len()).map(|position| WorkloadState::observe(facts, position, &mut actions)).collect();
     let survey = survey::survey(facts, &mut states, &mut actions);
 
-    let Progression { change, reload, participation } = match facts.means {
-        Ok(means) => progress(facts, means, &mut states, &mut actions),
+    let Progression { change, reload, participation } = match facts.method {
+        Ok(method) => progress(facts, method, &mut states, &mut actions),
         Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
     };
 
@@ -106,13 +106,13 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
 /// Starts a reload for the waiting change, or lets the change wait and moves the reload under way along.
 fn progress<'a>(
     facts: &'a Facts<'a>,
-    planned: &'a Means,
+    planned: &'a RestartMethod,
     states: &mut [WorkloadState<'a>],
     actions: &mut Actions,
 ) -> Progression {
     let under_way = start::shared_reload(facts, states);
-    let means = if start::is_known_to_revert(facts, states) { &Means::Evict } else { planned };
-    let context = TargetContext { facts, means, states };
+    let method = if start::is_known_to_revert(facts, states) { &RestartMethod::Evict } else { planned };
+    let context = TargetContext { facts, method, states };
 
     let (change, approach, phases) = match waiting::waiting(context, actions) {
         Waiting::Over => {
@@ -136,11 +136,11 @@ fn progress<'a>(
             reload = Some(verify::unless_unlistable(facts, outlook, Some(&going_on), actions));
             start::keep(facts, states, going_on);
         }
-        Some(Phases::Ended(ended, ending)) => done = start::end(facts, means, states, ended, ending, actions),
+        Some(Phases::Ended(ended, ending)) => done = start::end(facts, method, states, ended, ending, actions),
         None => {}
     }
     let change = change.map(|outlook| verify::unless_unlistable(facts, outlook, None, actions));
-    let participation = Participation::of(TargetContext { facts, means, states }, approach, done, actions);
+    let participation = Participation::of(TargetContext { facts, method, states }, approach, done, actions);
     Progression { change, reload, participation }
 }
 

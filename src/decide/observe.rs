@@ -101,7 +101,7 @@ fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<Compared> {
         Some(old.clone().into())
     } else {
         let arrival = member.vanished.iter().find(|(source, _)| *source == old.source);
-        old.version().map(|_| comparison.deleted(old, arrival.map_or(Arrival::default(), |(_, arrival)| *arrival)))
+        old.data_version().map(|_| comparison.deleted(old, arrival.map_or(Arrival::default(), |(_, arrival)| *arrival)))
     }
 }
 
@@ -195,7 +195,7 @@ fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
 fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &PendingJudgement) {
     let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY) && !source.is_foreign());
     if let Some(expires) =
-        seen.and_then(|record| record.version()?.expires).filter(|_| entry.certificates.len() < MOST_CERTIFICATES)
+        seen.and_then(|record| record.data_version()?.expires).filter(|_| entry.certificates.len() < MOST_CERTIFICATES)
     {
         let pods = Suspects::Unlisted(write.clone().into());
         entry.certificates.push(OldCertificate { source: source.clone(), expires, pods });

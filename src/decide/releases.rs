@@ -9,7 +9,7 @@ use crate::{
     index::Deploy,
     ledger::Change,
     model::{Moment, Reason, later},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// These holds end with an event of another object, so they are looked at again this often. That costs no request.
@@ -88,7 +88,7 @@ fn would_retry_a_borrower(
     state: &WorkloadState<'_>,
     _: &Change,
 ) -> Option<(Reason, String)> {
-    let is_stamped = matches!(context.means, Means::Patch(_) | Means::Variable(_));
+    let is_stamped = matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_));
     let rollout = state.member.releases.aborted_borrower.filter(|_| is_stamped)?.short();
     let message = format!(
         "{rollout} has this template and is aborted, so a stamp would release it again; retry or undo that release"

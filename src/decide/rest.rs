@@ -48,7 +48,7 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
     let policy = &member.plan.policy;
     let still_holds = |record: &Record| match (&record.data, member.source(&record.source)) {
         (Data::Unread, _) | (_, Some((_, Reading::Absent(_)))) => true,
-        (_, Some((_, Reading::Present(content, _)))) => record.holds(&content.version),
+        (_, Some((_, Reading::Present(content, _)))) => record.holds(&content.data_version),
         _ => false,
     };
     let gap = policy.unsafe_value.as_ref().filter(|_| policy.is_provisional)?;

@@ -15,7 +15,7 @@ use crate::{
     evidence::Progress,
     ledger::{Phase, Reload},
     model::Reason,
-    resolve::{Means, USE_EVICTIONS, map_or_evict},
+    resolve::{RestartMethod, USE_EVICTIONS, map_or_evict},
 };
 
 const UNSERVED: &str = "nothing replaces them, as under an OnDelete strategy or a partition: delete them";
@@ -56,7 +56,7 @@ pub(super) fn rolling(
         actions.wake_at(deadline);
     }
     // An operator removes its flag when it has replaced the pods, which no status need show.
-    let is_flag = matches!(context.means, Means::Patch(slot) if slot.is_flag());
+    let is_flag = matches!(context.method, RestartMethod::Patch(site) if site.is_flag());
     let since = if is_flag { facts.target.seen.at } else { Timestamp::MIN };
     if is_rolling || context.current(since, actions).is_none() {
         let removed = || as_before(reload, Reason::Stamped, format!("the stamp was removed; {}", pods.outstanding()));
@@ -80,7 +80,7 @@ pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions:
     let by = facts.target.writer.as_deref().map(|writer| format!(", last by {}", quoted(writer))).unwrap_or_default();
     let remedy = match facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref()) {
         _ if evicts => "evicting instead".into(),
-        _ if matches!(context.means, Means::Patch(slot) if slot.is_flag()) => {
+        _ if matches!(context.method, RestartMethod::Patch(site) if site.is_flag()) => {
             "the operator took the request but did not replace the pods: read its log".into()
         }
         Some(owner) => format!("its owner {} has no mapping: {}", owner.short(), map_or_evict(owner)),

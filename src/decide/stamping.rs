@@ -18,7 +18,7 @@ use crate::{
     index::Novelty,
     ledger::{Phase, Reload},
     model::{Reason, Status, later},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
@@ -37,7 +37,7 @@ pub(super) fn stamping(
 ) -> Next {
     let facts = context.facts;
     // Such a write has a second half, which the stamp's presence does not prove.
-    let has_two_steps = matches!(context.means, Means::Patch(slot) if slot.must_disown());
+    let has_two_steps = matches!(context.method, RestartMethod::Patch(site) if site.must_disown());
     let (error, since) = match facts.attempt {
         Attempt::Succeeded { answered, .. } => return written(context, reload, answered.version, actions),
         Attempt::InFlight { .. } => return still_unsent(context, reload, error),
@@ -56,7 +56,8 @@ pub(super) fn stamping(
         Attempt::Failed { at, error, .. } => (Some(error.clone()), *at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (error, Timestamp::MIN),
     };
-    let replaces_pods = matches!(context.means, Means::Patch(_) | Means::Variable(_) | Means::Evict);
+    let replaces_pods =
+        matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_) | RestartMethod::Evict);
     let is_late = facts.stored.is_err() || later(reload.started, PROMPTLY) <= facts.now;
     if error.is_some() || reload.trouble.is_some() || is_late && facts.stored != Ok(true) {
         context.follow_events(actions);
@@ -90,7 +91,7 @@ pub(super) fn stamping(
             );
         }
     }
-    if *context.means == Means::Evict {
+    if *context.method == RestartMethod::Evict {
         return written(context, reload, 0, actions);
     }
     // Just before a stamp that has waited, the suspects are looked at again (E13). Someone may have restarted them,
@@ -150,20 +151,20 @@ fn still_unsent(context: TargetContext<'_, '_>, reload: &Reload, error: Option<S
 }
 
 fn written(context: TargetContext<'_, '_>, reload: &Reload, version: u64, actions: &mut Actions) -> Next {
-    let (reason, how) = match context.means {
-        Means::Evict => (Reason::Evicting, "evicting the stale pods one at a time".into()),
-        Means::Patch(slot) => (Reason::Stamped, format!("stamped {}", slot.id())),
+    let (reason, how) = match context.method {
+        RestartMethod::Evict => (Reason::Evicting, "evicting the stale pods one at a time".into()),
+        RestartMethod::Patch(site) => (Reason::Stamped, format!("stamped {}", site.id())),
         other => (Reason::Stamped, format!("reloading by {}", other.path())),
     };
     actions.report(Step::Started, reload, Status::new(reason, format!("{}; {how}", changed(reload))));
     let progress = Progress::new(context.facts.now);
-    match context.means {
-        Means::Patch(_) | Means::Variable(_) => Next::Enter(Phase::Rolling { version, progress }),
-        Means::Evict => Next::Enter(Phase::Evicting { pods: None, progress }),
-        Means::RunJob | Means::RecreateJob => {
+    match context.method {
+        RestartMethod::Patch(_) | RestartMethod::Variable(_) => Next::Enter(Phase::Rolling { version, progress }),
+        RestartMethod::Evict => Next::Enter(Phase::Evicting { pods: None, progress }),
+        RestartMethod::RunJob | RestartMethod::RecreateJob => {
             Next::End(Ending::Done(format!("{}, and a new Job has started", changed(reload))))
         }
-        Means::Webhook | Means::Notify => Next::End(Ending::HandedOver),
+        RestartMethod::Webhook | RestartMethod::Notify => Next::End(Ending::HandedOver),
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
         PriorHealth, Reload, ReloadResult,
     },
     model::{Digest, Reason, SourceRef, Status},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 fn place(facts: &Facts<'_>) -> String {
@@ -35,7 +35,7 @@ fn reverting_place(facts: &Facts<'_>) -> Box<str> {
 
 /// Whether an earlier reload has had to evict because its stamp was reverted, so that a stamp is not worth a try.
 pub(super) fn is_known_to_revert(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> bool {
-    let is_stamped = matches!(facts.means, Ok(Means::Patch(_) | Means::Variable(_)));
+    let is_stamped = matches!(facts.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_)));
     let still_evicts = is_stamped && facts.members.iter().all(|member| member.plan.evicts_on_revert);
     for state in states.iter_mut().filter(|state| !state.member.plan.policy.is_provisional) {
         state.entry.reverted_at.take_if(|place| !still_evicts || *place != reverting_place(facts));
@@ -118,7 +118,7 @@ pub(super) fn keep(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], mut relo
 /// Clears what a reload leaves behind. Gives its changes, if it has shown that they work.
 pub(super) fn end(
     facts: &Facts<'_>,
-    means: &Means,
+    method: &RestartMethod,
     states: &mut [WorkloadState<'_>],
     mut reload: Reload,
     ending: Ending,
@@ -131,7 +131,7 @@ pub(super) fn end(
     }
     for WorkloadState { member, entry, .. } in states {
         (entry.reload, entry.suspects) = (None, Vec::new());
-        let may_write_sources = member.workload.replicas != Some(0) && *means != Means::Webhook;
+        let may_write_sources = member.workload.replicas != Some(0) && *method != RestartMethod::Webhook;
         entry.self_writes.retain(|_, series| may_write_sources || series.listening != Listening::DuringReload);
         for series in entry.self_writes.values_mut() {
             series.reload_ended(facts.now);

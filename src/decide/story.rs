@@ -409,7 +409,7 @@ impl Story {
             settings: &settings.reloads,
             key: &plan.target,
             target: object,
-            means: plan.means.as_ref(),
+            method: plan.method.as_ref(),
             members: vec![member],
             attempt: &self.attempt,
             stored: if self.is("unstorable") { Err("full") } else { Ok(!self.is("unstored")) },

@@ -16,7 +16,7 @@ use crate::{
     evidence::canary::{CANARY_WAIT, Rank},
     ledger::{Phase, PriorHealth, Reload},
     model::{Digest, ObjectKey, Reason, SourceRef, later},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// A source, and the fingerprint of its new state. Copies in several namespaces have one fingerprint.
@@ -120,7 +120,7 @@ fn has_canaries(context: TargetContext<'_, '_>) -> bool {
     };
     let was_healthy =
         |state: &WorkloadState<'_>| state.entry.reload.as_ref().is_some_and(|it| it.health != PriorHealth::WasUnwell);
-    matches!(context.means, Means::Patch(_) | Means::Variable(_) | Means::Evict)
+    matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_) | RestartMethod::Evict)
         && context.facts.members.iter().all(|member| member.plan.policy.canary)
         && context.states.iter().any(|state| has_ready_pod(state) || was_healthy(state))
 }
@@ -195,7 +195,7 @@ fn rank(context: TargetContext<'_, '_>, source: &SourceRef) -> Rank {
         let has_operator = context.facts.key.object != state.member.object.key;
         let keys = state.causes().find(|(its, _)| *its == source).map(|(_, cause)| &cause.keys);
         let tried = keys.map_or(0, |keys| if keys.is_all() { u32::MAX } else { keys.iter().count() as u32 });
-        Rank::of(state.member.workload, *context.means == Means::Evict, has_operator)
+        Rank::of(state.member.workload, *context.method == RestartMethod::Evict, has_operator)
             .with_untried_keys(u32::MAX - tried)
     };
     context.states.iter().map(of_member).max().expect("a target has a member")

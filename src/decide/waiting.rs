@@ -19,7 +19,7 @@ use super::{
 use crate::{
     ledger::{Certainty, Change},
     model::{Reason, later, listed, show_duration},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// A change waits for quiet, but no longer than this many delays.
@@ -150,7 +150,7 @@ fn is_delivered_by_another(
     }
     let rollout = &member.workload.rollout;
     // Under OnDelete or a partition a new template replaces no pod, unless an operator deletes them. Evictions do.
-    if !rollout.strategy.replaces_every_pod() && *context.means == Means::Evict {
+    if !rollout.strategy.replaces_every_pod() && *context.method == RestartMethod::Evict {
         let turn_ends = later(last_progress, OPERATORS_TURN);
         if member.object.owners.is_empty() || turn_ends <= now {
             return false;
@@ -168,10 +168,14 @@ fn is_delivered_by_another(
 /// those afterwards. For any other, the pods are listed first.
 fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actions: &mut Actions) -> bool {
     let now = context.facts.now;
-    let can_list_later = match context.means {
-        Means::Patch(slot) => slot.is_stamp_annotation(),
-        Means::Evict => false,
-        Means::Variable(_) | Means::Notify | Means::RunJob | Means::RecreateJob | Means::Webhook => true,
+    let can_list_later = match context.method {
+        RestartMethod::Patch(site) => site.is_stamp_annotation(),
+        RestartMethod::Evict => false,
+        RestartMethod::Variable(_)
+        | RestartMethod::Notify
+        | RestartMethod::RunJob
+        | RestartMethod::RecreateJob
+        | RestartMethod::Webhook => true,
     };
     let mut is_confirmed = true;
     for (state, change) in changed {

@@ -13,7 +13,7 @@ use crate::{
     index::{Pod, RolloutPhase},
     ledger::{Cause, Certainty, Data, Entry, Record},
     model::{Digest, SourceRef},
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
 /// Of those that are named for one stale pod.
@@ -52,7 +52,7 @@ impl<'a> WorkloadState<'a> {
 
     /// Completes the entry once the target's change and reload are decided.
     pub fn finish(&mut self, facts: &Facts<'_>, actions: &mut Actions) {
-        let is_idle = facts.means.is_err() || self.entry.change.is_none() && self.entry.reload.is_none();
+        let is_idle = facts.method.is_err() || self.entry.change.is_none() && self.entry.reload.is_none();
         // No phase asks for the pods then, though a deleted source, a node's cache or a doubt may still need them.
         if is_idle && self.entry.needs_pods() {
             let is_in_doubt = |pod: &Pod| self.entry.unverified.iter().any(|(_, pods)| pods.contains(pod));
@@ -99,8 +99,8 @@ impl<'a> WorkloadState<'a> {
         let mut counts = PodCounts::default();
         counts.add(&self.member.object.key, self.member.workload, pods, |_| false);
         // A Job's pods end by themselves, and what a webhook does is not ours to follow.
-        let awaits_readiness =
-            !counts.is_ready() && !matches!(facts.means, Ok(Means::RunJob | Means::RecreateJob | Means::Webhook));
+        let awaits_readiness = !counts.is_ready()
+            && !matches!(facts.method, Ok(RestartMethod::RunJob | RestartMethod::RecreateJob | RestartMethod::Webhook));
 
         change.causes.retain(|source, cause| {
             cause.baseline.fix(pods, source);
@@ -125,7 +125,7 @@ impl<'a> WorkloadState<'a> {
                 rollout.is_under_way() || !is_after_status
             } else {
                 // A workload that is scaled to zero is stamped like any other.
-                is_certain && facts.means != Ok(&Means::Notify)
+                is_certain && facts.method != Ok(&RestartMethod::Notify)
             }
         });
         let left = pods.iter().filter(|pod| change.causes.values().any(|cause| cause.suspects.contains(pod))).count();

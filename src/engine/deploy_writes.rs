@@ -29,7 +29,7 @@ impl RecentDeploys {
         let (namespace, deploy) = match item {
             Item::Source(key, source) => (&key.namespace, source.deploy.as_deref()),
             Item::Object(object) => (&object.key.namespace, object.deploy.as_deref()),
-            Item::Report(_) | Item::Application(_) | Item::Namespace(..) => return,
+            Item::Mount(_) | Item::Application(_) | Item::Namespace(..) => return,
         };
         match (deploy, item) {
             (None, _) => {}

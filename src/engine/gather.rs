@@ -3,7 +3,7 @@
 use super::{deploy_writes::RecentDeploys, pod_listings::PodListings, readings::Readings, releases::releases};
 use crate::{
     decide::{Arrival, Member, Reading},
-    index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, report_kind},
+    index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, mount_report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict, template},
@@ -79,7 +79,8 @@ impl<'a> Gatherer<'a> {
         let is_new = |candidate: &&Candidate| {
             candidate.consumed != Consumed::Unused && entry.is_none_or(|it| it.record(&candidate.source).is_none())
         };
-        let is_cached = |record: &&Record| record.cache.is_some() || record.version().is_some_and(|it| it.immutable);
+        let is_cached =
+            |record: &&Record| record.cache.is_some() || record.data_version().is_some_and(|it| it.immutable);
         let neighbour = |candidate: &Candidate| {
             let users = self.workloads.users(&Topic::Source(candidate.source.within(&key.namespace)));
             let mut records = users.filter_map(|user| self.ledger.get(user)?.record(&candidate.source));
@@ -109,7 +110,7 @@ impl<'a> Gatherer<'a> {
         let Some(reading) = self.readings.view(&source, index) else { return Err(NotReady::FirstRead(source)) };
         // `match` and `shared-with` come by the watch, and must be known for the very write that was read.
         let is_ahead = source.source.kind != SourceKind::SecretProviderClass
-            && reading.content().is_some_and(|content| Some(content.version.resource_version) > listed);
+            && reading.content().is_some_and(|content| Some(content.data_version.resource_version) > listed);
         let is_searched =
             matches!(candidate.verdict, Verdict::Search | Verdict::Unmatched) || candidate.source.is_foreign();
         Ok(match reading {
@@ -137,7 +138,7 @@ fn synced<'a>(
     let mounted = sources.iter().filter(|(it, _)| it.source.kind == SourceKind::SecretProviderClass && it.required);
     let classes: Vec<_> = mounted.map(|(class, _)| index.source(&class.source.within(&key.namespace))).collect();
     let is_synced = |secret: &&SourceRef| {
-        let had_label = || entry.and_then(|entry| entry.record(secret)?.version()).is_some_and(|it| it.synced);
+        let had_label = || entry.and_then(|entry| entry.record(secret)?.data_version()).is_some_and(|it| it.synced);
         classes
             .iter()
             .any(|class| class.map_or_else(had_label, |it| it.syncs.iter().any(|name| **name == *secret.name)))
@@ -150,8 +151,12 @@ fn synced<'a>(
 
 fn blind_kinds<'a>(index: &'a Index, key: &ObjectKey) -> Vec<(SourceKind, &'a str)> {
     let watched = SourceKind::ALL.map(|kind| (kind, kind.group_kind())).into_iter();
-    let blind = watched.chain([(SourceKind::SecretProviderClass, report_kind())]).filter_map(|(kind, watched)| {
-        Some((kind, index.health(&watched, &key.namespace).filter(|health| !health.listed || health.is_forbidden())?))
-    });
+    let blind =
+        watched.chain([(SourceKind::SecretProviderClass, mount_report_kind())]).filter_map(|(kind, watched)| {
+            Some((
+                kind,
+                index.health(&watched, &key.namespace).filter(|health| !health.listed || health.is_forbidden())?,
+            ))
+        });
     blind.map(|(kind, health)| (kind, health.failure.as_ref().map_or("not listed yet", |it| &*it.message))).collect()
 }

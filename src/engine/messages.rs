@@ -8,7 +8,7 @@ use crate::{
     decide::{StalePod, Step},
     index::{Content, Pod, PodList, PodQuery, Role, WatchId},
     ledger::{OldCertificate, Part, PastReload, Store},
-    mapping::SlotPatch,
+    mapping::StampPatch,
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
     resolve::TargetKey,
 };
@@ -56,22 +56,22 @@ pub enum Effect {
     Read(SourceKey, Key),
     ListPods(PodQuery),
     Store(Store),
-    Write(Box<Order>),
+    Write(Box<WriteRequest>),
     /// What a dry run would have written.
-    Describe(Box<Order>),
+    Describe(Box<WriteRequest>),
     /// Completes a Job's recreation that a crash cut short, from its suspended copy.
     FinishJob(ObjectKey),
     /// To the log, the metrics and the alerts.
-    Report(Box<Report>),
+    Tell(Box<Notice>),
     /// The same, as an Event.
-    Record(Box<Report>),
+    Record(Box<Notice>),
 }
 
 #[derive(Debug)]
-pub struct Order {
+pub struct WriteRequest {
     pub target: TargetKey,
     pub uid: Box<str>,
-    /// Orders with different causes take turns.
+    /// Requests with different causes take turns.
     pub cause: Option<SourceKey>,
     pub operation: Operation,
 }
@@ -79,7 +79,7 @@ pub struct Order {
 #[derive(Debug)]
 pub enum Operation {
     Patch {
-        patch: SlotPatch,
+        patch: StampPatch,
         disown: bool,
     },
     SetVariable {
@@ -105,8 +105,8 @@ pub enum Operation {
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Patch { patch: SlotPatch::Merge(patch), .. } => write!(f, "the merge patch {patch}"),
-            Self::Patch { patch: SlotPatch::Json(patch), .. } => write!(f, "the JSON patch {patch}"),
+            Self::Patch { patch: StampPatch::Merge(patch), .. } => write!(f, "the merge patch {patch}"),
+            Self::Patch { patch: StampPatch::Json(patch), .. } => write!(f, "the JSON patch {patch}"),
             Self::SetVariable { stamp, .. } => write!(f, "a patch that sets a STAKATER_ variable to {stamp}"),
             Self::Evict { pod, .. } => write!(f, "its stale pods evicted, starting with {}", pod.name),
             Self::RunJob { .. } => f.write_str("a new Job"),
@@ -118,23 +118,23 @@ impl fmt::Display for Operation {
 
 /// Something to tell people, by Event, log, metric and alert.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct Notice {
     pub object: ObjectKey,
     pub uid: Box<str>,
-    pub news: News,
+    pub kind: EventKind,
     pub status: Status,
     pub causes: Vec<SourceKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum News {
+pub enum EventKind {
     Step(Step),
     Held,
     Failed,
     Invalid,
 }
 
-impl News {
+impl EventKind {
     /// The Event's reason.
     pub fn name(self) -> &'static str {
         match self {
@@ -149,12 +149,12 @@ impl News {
     }
 }
 
-impl Report {
+impl Notice {
     pub fn is_warning(&self) -> bool {
         use crate::model::Reason::{Hold, Notify, Paused, Queued, Stage, Window};
-        match self.news {
-            News::Step(Step::Started | Step::Done(_)) => false,
-            News::Held => ![Hold, Window, Paused, Notify, Queued, Stage].contains(&self.status.reason),
+        match self.kind {
+            EventKind::Step(Step::Started | Step::Done(_)) => false,
+            EventKind::Held => ![Hold, Window, Paused, Notify, Queued, Stage].contains(&self.status.reason),
             _ => true,
         }
     }

@@ -43,7 +43,7 @@ mod trials;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-pub use messages::{Answer, Effect, News, Operation, Order, Refusal, RefusalKind, Report, Summary};
+pub use messages::{Answer, Effect, EventKind, Notice, Operation, Refusal, RefusalKind, Summary, WriteRequest};
 pub use mode::Mode;
 
 use self::{
@@ -260,7 +260,8 @@ impl Engine {
         self.as_leader(|leadership, engine| leadership.decide(engine, target));
         let mut work = 0;
         for member in self.resolver.workloads().members(target) {
-            let versions = self.ledger().and_then(|ledger| ledger.get(member)).into_iter().flat_map(Entry::versions);
+            let versions =
+                self.ledger().and_then(|ledger| ledger.get(member)).into_iter().flat_map(Entry::data_versions);
             let keys: usize = versions.map(|version| version.digests.len()).sum();
             work += self.resolver.workloads().get(member).map_or(0, |it| it.candidates().len()) + keys / 4;
         }

@@ -1,6 +1,6 @@
 //! What the engine is to the cluster, and the one place where that decides what it may do.
 
-use super::messages::{Effect, News};
+use super::messages::{Effect, EventKind};
 use crate::decide::Step;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl Mode {
                 Disposition::CarriedOut
             }
             (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Disposition::Pretended,
-            (Self::DryRun, Effect::Report(report)) if report.news != News::Step(Step::Started) => {
+            (Self::DryRun, Effect::Tell(notice)) if notice.kind != EventKind::Step(Step::Started) => {
                 Disposition::CarriedOut
             }
             _ => Disposition::Dropped,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     decide::{self, Arrival},
     evidence::Before,
-    index::{Content, Index, Rotations, Version, report_kind},
+    index::{Content, DataVersion, Index, Rotations, mount_report_kind},
     model::{Key, SourceKey, SourceKind, SourceRef, back_off, later},
 };
 
@@ -53,7 +53,7 @@ impl Reading {
 
     fn has_read(&self, key: &SourceKey, index: &Index) -> bool {
         let Answer::Present(content, _) = &self.answer else { return false };
-        let version = content.version.resource_version;
+        let version = content.data_version.resource_version;
         key.source.kind != SourceKind::SecretProviderClass
             && version != 0
             && index.source(key).is_some_and(|source| source.version == version)
@@ -64,7 +64,7 @@ impl Reading {
         self.answer = match (content, &self.answer) {
             (None, Answer::Absent(earlier)) => Answer::Absent(*earlier),
             (None, _) => Answer::Absent(arrival),
-            (Some(content), Answer::Present(old, earlier)) if old.version == content.version => {
+            (Some(content), Answer::Present(old, earlier)) if old.data_version == content.data_version => {
                 let mut content = content;
                 content.changed = old.changed;
                 Answer::Present(content.into(), *earlier)
@@ -82,10 +82,10 @@ impl Readings {
     }
 
     /// Keeps it up to date from now on. `recorded` spares the first read if the source has not been written since.
-    pub fn want(&mut self, key: &SourceKey, recorded: Option<&Arc<Version>>, index: &Index) -> Option<Effect> {
+    pub fn want(&mut self, key: &SourceKey, recorded: Option<&Arc<DataVersion>>, index: &Index) -> Option<Effect> {
         let is_listed = |kind| index.health(&kind, &key.namespace).is_some_and(|health| health.listed);
         if !self.readings.contains_key(key) {
-            let has_reports = key.source.kind != SourceKind::SecretProviderClass || is_listed(report_kind());
+            let has_reports = key.source.kind != SourceKind::SecretProviderClass || is_listed(mount_report_kind());
             if !is_listed(key.source.kind.group_kind()) || !has_reports {
                 return None;
             }

@@ -1,27 +1,27 @@
-//! From a decision's write to an order for the API server.
+//! From a decision's write to a request for the API server.
 
-use super::messages::{Operation, Order};
+use super::messages::{Operation, WriteRequest};
 use crate::{
     decide::{Facts, Restart},
     model::SourceRef,
-    resolve::Means,
+    resolve::RestartMethod,
 };
 
-pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<Order> {
+pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<WriteRequest> {
     let (target, member) = (facts.target, facts.members.first()?);
     let (operation, cause) = match write {
         Restart::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace.clone(), pod }, None),
         Restart::Stamp { stamp, causes } => {
             let namespace = &member.object.key.namespace;
-            let operation = match facts.means.ok()? {
-                Means::Patch(slot) => {
-                    let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
-                    Operation::Patch { patch, disown: slot.must_disown() }
+            let operation = match facts.method.ok()? {
+                RestartMethod::Patch(site) => {
+                    let patch = site.patch(&target.uid, &target.seen.version.to_string(), &stamp);
+                    Operation::Patch { patch, disown: site.must_disown() }
                 }
-                Means::Variable(template) => Operation::SetVariable { template: template.clone(), stamp },
-                Means::RunJob => Operation::RunJob { stamp },
-                Means::RecreateJob => Operation::RecreateJob { stamp },
-                Means::Webhook => {
+                RestartMethod::Variable(template) => Operation::SetVariable { template: template.clone(), stamp },
+                RestartMethod::RunJob => Operation::RunJob { stamp },
+                RestartMethod::RecreateJob => Operation::RecreateJob { stamp },
+                RestartMethod::Webhook => {
                     let version = |cause: &SourceRef| {
                         facts.members.iter().find_map(|member| Some(member.content(cause)?.changed))
                     };
@@ -32,10 +32,10 @@ pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<Order> {
                             .collect(),
                     }
                 }
-                Means::Evict | Means::Notify => return None,
+                RestartMethod::Evict | RestartMethod::Notify => return None,
             };
             (operation, causes.first().map(|cause| cause.within(namespace)))
         }
     };
-    Some(Order { target: facts.key.clone(), uid: target.uid.clone(), cause, operation })
+    Some(WriteRequest { target: facts.key.clone(), uid: target.uid.clone(), cause, operation })
 }

@@ -90,7 +90,7 @@ impl Peers<'_> {
 /// Whether the workload's pods may lack this state of the source, even if it has not been decided since.
 fn lacks(entry: &Entry, source: &SourceRef, reading: Reading<'_>, is_reader: bool) -> bool {
     let is_behind = match (entry.record(source), reading.content()) {
-        (Some(record), Some(content)) => record.data != Data::Unread && !record.holds(&content.version),
+        (Some(record), Some(content)) => record.data != Data::Unread && !record.holds(&content.data_version),
         (Some(record), None) => matches!((&record.data, reading), (Data::Present(_), Reading::Absent(_))),
         (None, content) => is_reader && content.is_some(),
     };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::messages::{News, Refusal, RefusalKind};
+use super::messages::{EventKind, Refusal, RefusalKind};
 use crate::{
     decide::{Attempt, StalePod, Step, Survey},
     model::{Moment, Reason, SourceKey, State, Status, back_off, later},
@@ -37,7 +37,7 @@ pub(super) enum Shown {
     Quietly,
     /// It is news only if it lasts until then.
     Again(Timestamp),
-    As(News),
+    As(EventKind),
 }
 
 impl Target {
@@ -87,10 +87,10 @@ impl Target {
             return Shown::Again(due);
         }
         let Some(reason) = reason.filter(|reason| !self.reported.contains(reason)) else { return Shown::Quietly };
-        let news = match reason.state() {
-            State::Failed if reason != Reason::WriteFailed || self.failures > 0 => News::Failed,
-            State::Held => News::Held,
-            State::Stalled if !has_reload => News::Step(Step::Stalled),
+        let kind = match reason.state() {
+            State::Failed if reason != Reason::WriteFailed || self.failures > 0 => EventKind::Failed,
+            State::Held => EventKind::Held,
+            State::Stalled if !has_reload => EventKind::Step(Step::Stalled),
             State::Current => {
                 self.reported = Vec::new();
                 return Shown::Quietly;
@@ -98,6 +98,6 @@ impl Target {
             _ => return Shown::Quietly,
         };
         self.reported.push(reason);
-        Shown::As(news)
+        Shown::As(kind)
     }
 }

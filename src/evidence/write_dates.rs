@@ -18,10 +18,10 @@ const LAST_APPLIED: &str = "f:kubectl.kubernetes.io/last-applied-configuration";
 
 /// When each manager last wrote an object.
 #[derive(Clone, Debug, Default)]
-pub struct WriteDates(Vec<Write>);
+pub struct WriteDates(Vec<ManagerWrite>);
 
 #[derive(Clone, Debug)]
-struct Write {
+struct ManagerWrite {
     manager: Box<str>,
     date: Option<Timestamp>,
     owns_data: bool,
@@ -71,7 +71,7 @@ impl WriteDates {
         struct Whole {
             metadata: Metadata,
         }
-        let write = |Entry { manager, time, fields_v1: Fields { metadata, others } }| Write {
+        let write = |Entry { manager, time, fields_v1: Fields { metadata, others } }| ManagerWrite {
             manager,
             date: time,
             owns_data: ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| others.contains_key(*field)),
@@ -112,10 +112,11 @@ impl SourceDates {
     pub fn doubt(&self, pod: &Pod, used: &Use, deployed: &[&WriteDates]) -> Option<Doubt> {
         let doubt = Doubt::about(pod, used, Dates::Present { created: self.created, writers: &self.writers })?;
         let (Doubt::SameSecond(written) | Doubt::WrittenLater(written)) = doubt else { return Some(doubt) };
-        let writes: Vec<&Write> = self.writes.0.iter().filter(|it| it.owns_data && it.date == Some(written)).collect();
+        let writes: Vec<&ManagerWrite> =
+            self.writes.0.iter().filter(|it| it.owns_data && it.date == Some(written)).collect();
         let is_ordered =
-            |write: &&&Write| ORDERED_DEPLOYERS.iter().any(|name| write.manager.to_lowercase().contains(name));
-        let has_deployed_workload = |write: &&Write| {
+            |write: &&&ManagerWrite| ORDERED_DEPLOYERS.iter().any(|name| write.manager.to_lowercase().contains(name));
+        let has_deployed_workload = |write: &&ManagerWrite| {
             let mut dates = deployed.iter().filter_map(|dates| dates.date_of(&write.manager));
             dates.any(|date| date >= written && date.duration_since(written) <= ONE_DEPLOY)
         };

@@ -33,8 +33,8 @@ pub use object::{Object, TemplateAt, Workload};
 pub use pod::{Container, ContainerFailure, FailureKind, Pod, Start, Starts};
 pub use pod_list::{PodList, PodQuery, Subject};
 pub use rollout::{Novelty, Rollout, RolloutPhase, TemplateChange};
-pub use rotation::{MountReport, Rotations, report_kind};
-pub use source::{Content, Version};
+pub use rotation::{MountReport, Rotations, mount_report_kind};
+pub use source::{Content, DataVersion};
 pub use sources::Source;
 use sources::Sources;
 pub use template::{Template, Use};
@@ -235,7 +235,7 @@ impl Index {
                 self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
                 vec![Topic::Object(key)]
             }
-            Item::Report(report) => {
+            Item::Mount(report) => {
                 let class = report.class.clone();
                 let rotated =
                     self.rotations.entry(class.clone()).or_default().take(report, found == Found::Live, self.epoch);
@@ -266,7 +266,7 @@ impl Index {
                 self.objects.remove(&object.key);
                 Topic::Object(object.key)
             }
-            Item::Report(report) => {
+            Item::Mount(report) => {
                 if let Some(class) = self.rotations.get_mut(&report.class) {
                     class.reports.remove(&report.name);
                 }
@@ -308,7 +308,7 @@ impl Index {
                 .extract_if(.., |name, (seen, _)| is_gone(name, *seen))
                 .map(|(name, _)| Topic::Namespace(name))
                 .collect(),
-            Some(Role::Reports) => {
+            Some(Role::Mounts) => {
                 for (class, rotations) in &mut self.rotations {
                     rotations.reports.retain(|_, (seen, ..)| !is_gone(&class.namespace, *seen));
                 }

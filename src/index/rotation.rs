@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
-    source::{Content, Version},
+    source::{Content, DataVersion},
     wire::Metadata,
 };
 use crate::model::{GroupKind, Key, SourceKey, SourceKind, SourceRef};
@@ -22,7 +22,7 @@ const REMEMBERED: usize = 16;
 
 type Versions = Arc<BTreeMap<String, String>>;
 
-pub fn report_kind() -> GroupKind {
+pub fn mount_report_kind() -> GroupKind {
     GroupKind::new(&SourceKind::SecretProviderClass.group_kind().group, "SecretProviderClassPodStatus")
 }
 
@@ -120,10 +120,10 @@ impl Rotations {
         let current = rotations.and_then(|rotations| rotations.current.as_ref());
         let versions = current.into_iter().flat_map(|current| current.versions.iter());
         let digests = versions.map(|(id, version)| (id.as_str(), key.digest(&[id.as_bytes(), version.as_bytes()])));
-        let version = Version {
+        let version = DataVersion {
             resource_version: current.map_or(0, |current| current.version),
             written: current.and_then(|current| current.written),
-            ..Version::of(digests.collect())
+            ..DataVersion::of(digests.collect())
         };
         Content::of(version.into(), None, key)
     }

@@ -21,7 +21,7 @@ const CSI_MANAGED: &str = "secrets-store.csi.k8s.io/managed";
 
 /// One state of a source's data. An edit of its metadata leaves it equal.
 #[derive(Clone, Debug)]
-pub struct Version {
+pub struct DataVersion {
     /// `None` where it is not known.
     pub uid: Option<Digest>,
     pub immutable: bool,
@@ -40,7 +40,7 @@ pub struct Version {
 /// What a read of a source gives.
 #[derive(Clone, Debug)]
 pub struct Content {
-    pub version: Arc<Version>,
+    pub data_version: Arc<DataVersion>,
     /// Names this state of the source, release annotation included, for counting the reloads that failed on it.
     pub fingerprint: Digest,
     pub revision: Option<Box<str>>,
@@ -53,7 +53,7 @@ pub struct Content {
     writers: Option<Writers>,
 }
 
-impl Version {
+impl DataVersion {
     pub fn of(digests: Digests) -> Self {
         let created = Timestamp::UNIX_EPOCH;
         Self {
@@ -88,7 +88,7 @@ impl Version {
     }
 }
 
-impl PartialEq for Version {
+impl PartialEq for DataVersion {
     fn eq(&self, other: &Self) -> bool {
         self.id() == other.id()
     }
@@ -119,7 +119,7 @@ impl Content {
             })
         });
         let writers = Writers::read(json).ok()?;
-        let version = Version {
+        let version = DataVersion {
             uid: Some(Digest::of(&metadata.uid)),
             immutable: immutable == Some(true),
             synced: metadata.labels().get(CSI_MANAGED) == Some("true"),
@@ -138,19 +138,19 @@ impl Content {
 
     /// From the same answer as [`Self::read`].
     pub fn with_certificate(mut self, json: &[u8], mode: Certificates) -> Self {
-        if mode != Certificates::Off && self.version.digests.get(CERTIFICATE_KEY).is_some() {
+        if mode != Certificates::Off && self.data_version.digests.get(CERTIFICATE_KEY).is_some() {
             self.certificate = Certificate::read(json, mode);
-            Arc::make_mut(&mut self.version).expires = self.certificate.and_then(Certificate::expires);
+            Arc::make_mut(&mut self.data_version).expires = self.certificate.and_then(Certificate::expires);
         }
         self
     }
 
     /// Without a read: from a version that the source is known to hold, and its metadata.
-    pub fn of(version: Arc<Version>, source: Option<&Source>, key: &Key) -> Self {
+    pub fn of(version: Arc<DataVersion>, source: Option<&Source>, key: &Key) -> Self {
         Self::annotated(version, |name| source?.annotations.get(name), key)
     }
 
-    fn annotated<'a>(version: Arc<Version>, annotation: impl Fn(&str) -> Option<&'a str>, key: &Key) -> Self {
+    fn annotated<'a>(version: Arc<DataVersion>, annotation: impl Fn(&str) -> Option<&'a str>, key: &Key) -> Self {
         let all: String = version.digests.iter().map(|(_, digest)| digest.to_string()).collect();
         Self {
             fingerprint: key.digest(&[all.as_bytes(), annotation(RELEASE).unwrap_or_default().as_bytes()]),
@@ -159,15 +159,15 @@ impl Content {
             touched: None,
             certificate: None,
             writers: None,
-            version,
+            data_version: version,
         }
     }
 
     /// The API server's date of the last write of these keys. A removed key leaves none.
     pub fn date_of(&self, keys: &[&str]) -> Option<Timestamp> {
         let date = |key: &&str| {
-            self.version.digests.get(key)?;
-            self.writers.as_ref().map_or(self.version.written, |writers| writers.date_of(key))
+            self.data_version.digests.get(key)?;
+            self.writers.as_ref().map_or(self.data_version.written, |writers| writers.date_of(key))
         };
         keys.iter().map(date).collect::<Option<Vec<Timestamp>>>()?.into_iter().max()
     }

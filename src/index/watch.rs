@@ -28,7 +28,7 @@ pub struct WatchId {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Source(SourceKind),
-    Reports,
+    Mounts,
     Namespaces,
     /// Argo CD's.
     Applications,
@@ -41,7 +41,7 @@ pub enum Role {
 pub enum Item {
     Source(SourceKey, Source),
     Object(Object),
-    Report(MountReport),
+    Mount(MountReport),
     Application(Application),
     Namespace(Arc<str>, Namespace),
 }
@@ -91,7 +91,7 @@ impl Item {
         match self {
             Self::Source(_, source) => source.version,
             Self::Object(object) => object.seen.version,
-            Self::Report(report) => report.version,
+            Self::Mount(report) => report.version,
             Self::Application(application) => application.version,
             Self::Namespace(..) => 0,
         }
@@ -170,7 +170,7 @@ impl Role {
         match self {
             Self::Mapped(mapping) => object(Some(mapping)),
             Self::Unmapped => object(None),
-            Self::Reports => MountReport::read(json).map(Item::Report),
+            Self::Mounts => MountReport::read(json).map(Item::Mount),
             Self::Applications => Application::read(json).map(Item::Application),
             Self::Source(kind) => metadata().map(|metadata| {
                 let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());

@@ -9,7 +9,7 @@ use super::history::{ChangedSource, PastReload, ReloadResult};
 use crate::{
     annotation::{Annotations, KeySet},
     evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, Unverified},
-    index::{Use, Version},
+    index::{DataVersion, Use},
     model::{Digest, Digests, ObjectKey, Reason, SourceKind, SourceRef, State},
 };
 
@@ -79,14 +79,14 @@ pub enum Data {
     Unread,
     /// The pods run without it.
     Absent,
-    Present(Arc<Version>),
+    Present(Arc<DataVersion>),
     Deleted(Box<Deletion>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deletion {
     /// What it held last.
-    pub version: Arc<Version>,
+    pub data_version: Arc<DataVersion>,
     pub at: Timestamp,
     pub baseline: Baseline,
 }
@@ -224,32 +224,32 @@ impl Entry {
             || self.records.iter().any(is_open)
     }
 
-    pub fn versions(&self) -> impl Iterator<Item = &Arc<Version>> {
-        self.records.iter().filter_map(Record::version)
+    pub fn data_versions(&self) -> impl Iterator<Item = &Arc<DataVersion>> {
+        self.records.iter().filter_map(Record::data_version)
     }
 }
 
 impl Record {
     /// What the source holds, or held last.
-    pub fn version(&self) -> Option<&Arc<Version>> {
+    pub fn data_version(&self) -> Option<&Arc<DataVersion>> {
         match &self.data {
             Data::Unread | Data::Absent => None,
             Data::Present(version) => Some(version),
-            Data::Deleted(deletion) => Some(&deletion.version),
+            Data::Deleted(deletion) => Some(&deletion.data_version),
         }
     }
 
     /// Whether the keys that count are as in this version. A class without digests has shown no rotation.
-    pub fn holds(&self, version: &Version) -> bool {
+    pub fn holds(&self, version: &DataVersion) -> bool {
         self.source.kind == SourceKind::SecretProviderClass && version.digests.is_empty()
             || self
-                .version()
+                .data_version()
                 .is_some_and(|own| !own.digests.differing(&version.digests).any(|key| self.keys.covers(key)))
     }
 
     /// Names the data of the keys that count.
     pub fn data_id(&self) -> Digest {
-        match self.version() {
+        match self.data_version() {
             Some(version) if self.keys.is_all() => version.digests.id,
             Some(version) => version.digests.only(|key| self.keys.covers(key)).id,
             None => Digests::default().id,

@@ -11,7 +11,7 @@ use super::history::{ChangedSource, PastReload};
 use crate::{
     annotation::KeySet,
     evidence::{Baseline, Before, PendingJudgement, PodSet, Progress, Suspects},
-    index::Version,
+    index::DataVersion,
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, later},
 };
 
@@ -95,7 +95,7 @@ struct Reload {
 }
 
 /// Equal digests are shared, also with the shards before this one.
-pub(super) type Shared = BTreeMap<Digest, Arc<Version>>;
+pub(super) type Shared = BTreeMap<Digest, Arc<DataVersion>>;
 
 pub(super) fn decode(text: &str, shared: &mut Shared) -> serde_json::Result<Vec<(ObjectKey, Entry)>> {
     let entry = |workload: Workload| {
@@ -124,12 +124,15 @@ fn baseline(since: Timestamp) -> Baseline {
 
 impl Record {
     fn open(self, source: SourceRef, shared: &mut Shared) -> entry::Record {
-        let share = |digests: Digests| shared.entry(digests.id).or_insert_with(|| Version::of(digests).into()).clone();
+        let share =
+            |digests: Digests| shared.entry(digests.id).or_insert_with(|| DataVersion::of(digests).into()).clone();
         let data = match (self.digests.map(Digests::from_iter).map(share), self.gone) {
             _ if self.keys.is_empty() => Data::Unread,
             (None, _) => Data::Absent,
             (Some(version), None) => Data::Present(version),
-            (Some(version), Some(at)) => Data::Deleted(Deletion { version, at, baseline: baseline(at) }.into()),
+            (Some(version), Some(at)) => {
+                Data::Deleted(Deletion { data_version: version, at, baseline: baseline(at) }.into())
+            }
         };
         entry::Record { source, consumed: None, keys: self.keys, is_unmatched: false, data, cache: None }
     }

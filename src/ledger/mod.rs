@@ -58,7 +58,7 @@ pub struct Store {
 }
 
 fn apart(entry: &Entry) -> impl Iterator<Item = &Digests> {
-    entry.versions().map(|version| &version.digests).filter(|digests| format2::is_stored_apart(digests))
+    entry.data_versions().map(|version| &version.digests).filter(|digests| format2::is_stored_apart(digests))
 }
 
 impl Ledger {
@@ -159,8 +159,8 @@ impl Ledger {
         let Some(row) = self.rows.get_mut(key) else { return };
         if row
             .entry
-            .versions()
-            .zip(entry.versions())
+            .data_versions()
+            .zip(entry.data_versions())
             .any(|(old, new)| (old.resource_version, old.expires) != (new.resource_version, new.expires))
         {
             self.layout.edit_lazily(row.hash);

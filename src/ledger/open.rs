@@ -110,7 +110,7 @@ impl Opened {
         }
         if !is_ours {
             for record in entries.iter_mut().flat_map(|(_, entry)| &mut entry.records) {
-                if record.version().is_some() {
+                if record.data_version().is_some() {
                     record.data = Data::Unread;
                 }
             }

@@ -6,7 +6,7 @@ use crate::{
     evidence::{
         Baseline, Before, Listening, NodeCache, Nodes, PendingJudgement, PodSet, Progress, SelfWriteLoop, Suspects,
     },
-    index::Version,
+    index::DataVersion,
     model::{Digest, GroupKind},
 };
 
@@ -23,7 +23,7 @@ fn workload(number: usize) -> ObjectKey {
 fn record(name: &str, keys: usize, value: usize) -> Record {
     let digest = Digest::of(&value.to_string());
     let digests = (0..keys).map(|name| (format!("key-{name:0>100}"), digest)).collect();
-    let (source, data) = (format!("Secret/{name}").parse().unwrap(), Data::Present(Version::of(digests).into()));
+    let (source, data) = (format!("Secret/{name}").parse().unwrap(), Data::Present(DataVersion::of(digests).into()));
     Record { source, consumed: Some(KeySet::all()), keys: KeySet::all(), is_unmatched: false, data, cache: None }
 }
 
@@ -159,7 +159,7 @@ fn another_key_voids_the_digests_and_a_newer_format_is_refused() {
     let (_, stored) = filled(3);
     let ledger = Ledger::open(Key::new(b"other"), &stored).unwrap();
     assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (3, Loss::OtherKey));
-    assert_eq!(ledger.entries().flat_map(|(_, entry)| entry.versions()).count(), 0);
+    assert_eq!(ledger.entries().flat_map(|(_, entry)| entry.data_versions()).count(), 0);
     let newer = [(Part::Shard(Prefix::default()), r#"{"format":3,"anything":[]}"#.to_owned())].into();
     assert_eq!(Ledger::open(key(), &newer).unwrap_err().format, 3);
 }
@@ -170,7 +170,7 @@ fn what_cannot_be_stored_is_refused_and_harms_no_other() {
     let with = |records: Vec<Record>| Entry { records, ..Entry::default() };
     let wide = |number: usize, bytes: usize| {
         let digests = [("k".repeat(bytes), Digest::of(&number.to_string()))].into_iter().collect();
-        Record { data: Data::Present(Version::of(digests).into()), ..record(&format!("s-{number:03}"), 0, 0) }
+        Record { data: Data::Present(DataVersion::of(digests).into()), ..record(&format!("s-{number:03}"), 0, 0) }
     };
     for large in [with((0..240).map(|number| wide(number, 4000)).collect()), with(vec![wide(0, MOST_BYTES)])] {
         let refusal = ledger.put(vec![(&workload(1), entry(1, 0)), (&workload(0), large)]).unwrap_err();
@@ -205,11 +205,11 @@ fn busy() -> Entry {
         undoes: Some(unlisted),
         ..PendingJudgement::undated()
     };
-    let version = Version { uid: Some(id), immutable: true, ..Version::of([("a", id)].into_iter().collect()) };
+    let version = DataVersion { uid: Some(id), immutable: true, ..DataVersion::of([("a", id)].into_iter().collect()) };
     let deleted = Record {
         consumed: Some(KeySet::default()),
         keys: keys.clone(),
-        data: Data::Deleted(Deletion { version: version.into(), at, baseline: baseline.clone() }.into()),
+        data: Data::Deleted(Deletion { data_version: version.into(), at, baseline: baseline.clone() }.into()),
         cache: Some(
             NodeCache {
                 data: Some(id),

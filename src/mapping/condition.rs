@@ -16,15 +16,15 @@ pub(crate) struct Condition {
     pub equals: Option<Value>,
     /// The node must be a version, such as `1.22.0`, that is no lower than this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    at_least: Option<Version>,
+    at_least: Option<OperatorVersion>,
 }
 
 /// Numbers with dots between them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-struct Version(String);
+struct OperatorVersion(String);
 
-impl TryFrom<String> for Version {
+impl TryFrom<String> for OperatorVersion {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {

@@ -55,7 +55,7 @@ impl Mapping {
         &self.kind
     }
 
-    pub fn version(&self) -> Option<&str> {
+    pub fn pinned_version(&self) -> Option<&str> {
         self.document.owner.version.as_deref()
     }
 

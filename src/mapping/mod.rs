@@ -1,6 +1,6 @@
 //! Mappings: where each kind of owner or workload takes the value that restarts its pods.
 //!
-//! Files are parsed into a [`Catalog`] of [`Mapping`]s. A mapping locates a [`Slot`] in one object, and the slot
+//! Files are parsed into a [`Catalog`] of [`Mapping`]s. A mapping locates a [`StampSite`] in one object, and the site
 //! builds the patch. Nothing here talks to a cluster.
 
 mod catalog;
@@ -18,7 +18,7 @@ pub(crate) mod place;
 pub(crate) mod problem;
 pub(crate) mod rule;
 mod shape;
-mod slot;
+mod site;
 mod source;
 pub(crate) mod variables;
 
@@ -30,5 +30,5 @@ pub use kind::{LocateError, Mapping};
 pub use problem::Problem;
 pub use rule::{Action, Below};
 pub use shape::Shape;
-pub use slot::{Slot, SlotPatch};
+pub use site::{StampPatch, StampSite};
 pub use source::Used;

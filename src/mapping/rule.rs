@@ -11,7 +11,7 @@ use super::{
     path::{Path, Step},
     pattern::{Pattern, labels_match},
     place::{Leaf, Mismatch, Place, Seed, ValueKind},
-    slot::Slot,
+    site::StampSite,
     variables::fill_workload,
 };
 use crate::model::{GroupKind, Labels, is_annotation_key};
@@ -27,7 +27,7 @@ pub struct Below<'a> {
 /// How a target's pods get replaced.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    Patch(Box<Slot>),
+    Patch(Box<StampSite>),
     /// Start a Job from the CronJob.
     RunJob,
     /// Delete the Job and create it again.
@@ -165,7 +165,7 @@ impl Rule {
         }
         Ok(match self.effect() {
             RuleEffect::Patch(place) => {
-                Action::Patch(Slot::resolve(place, required, excerpt, workload, stamp_key)?.into())
+                Action::Patch(StampSite::resolve(place, required, excerpt, workload, stamp_key)?.into())
             }
             RuleEffect::Action(RuleAction::RunJob) => Action::RunJob,
             RuleEffect::Action(RuleAction::RecreateJob) => Action::RecreateJob,

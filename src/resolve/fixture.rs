@@ -69,7 +69,7 @@ pub fn auto(mut object: Value) -> Value {
 }
 
 #[derive(Default)]
-pub struct Scene {
+pub struct Fixture {
     objects: Vec<Value>,
     flags: Vec<&'static str>,
     forbidden: &'static str,
@@ -77,7 +77,7 @@ pub struct Scene {
     rules: Option<Value>,
 }
 
-impl Scene {
+impl Fixture {
     pub fn of(objects: impl IntoIterator<Item = Value>) -> Self {
         let namespace = json!({"kind": "Namespace", "metadata": {"name": "shop"}});
         Self { objects: [namespace].into_iter().chain(objects).collect(), ..Self::default() }
@@ -166,8 +166,8 @@ impl Scene {
     /// The object and its path or the reason why it has none; without a plan, the outcome.
     pub fn target(&self) -> String {
         let Outcome::Planned(plan) = self.resolve() else { return self.outcome() };
-        let means = plan.means.map_or_else(|status| status.reason.to_string(), |means| means.path().to_string());
-        format!("{} {means}", plan.target.object.short())
+        let method = plan.method.map_or_else(|status| status.reason.to_string(), |method| method.path().to_string());
+        format!("{} {method}", plan.target.object.short())
     }
 
     #[track_caller]

@@ -97,15 +97,15 @@ pub fn readable<'a>(cluster: &Cluster<'_>, workload: &'a Object, chain: &Chain<'
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::resolve::fixture::{AUTO, Scene, owner, reference, web};
+    use crate::resolve::fixture::{AUTO, Fixture, owner, reference, web};
 
     /// With these annotations on an owner of this kind, on its workload and on the pod template.
-    fn scene(kind: &str, [on_owner, on_workload, on_template]: [Value; 3]) -> Scene {
+    fn fixture(kind: &str, [on_owner, on_workload, on_template]: [Value; 3]) -> Fixture {
         let (mut above, mut below) = (owner(kind, json!({})), web(json!({"annotations": on_workload})));
         above["metadata"]["annotations"] = on_owner;
         below["metadata"]["ownerReferences"] = json!([reference(kind)]);
         below["spec"]["template"]["metadata"] = json!({"annotations": on_template});
-        Scene::of([above, below])
+        Fixture::of([above, below])
     }
 
     #[test]
@@ -120,7 +120,7 @@ mod tests {
             ("the template", "VMAgent", [silent(), silent(), yes()], "planned"),
             ("a workload whose annotations do not count", "Prometheus", [silent(), yes(), silent()], "ignored"),
         ] {
-            assert!(scene(kind, annotations).outcome().starts_with(expected), "{name}");
+            assert!(fixture(kind, annotations).outcome().starts_with(expected), "{name}");
         }
     }
 
@@ -146,7 +146,7 @@ mod tests {
             let mut below = web(json!({"ownerReferences": [reference(kind)], "managedFields": managed}));
             let annotated = if *fields == on_workload { &mut below } else { &mut below["spec"]["template"] };
             annotated["metadata"]["annotations"] = json!({AUTO: "true"});
-            assert!(Scene::of([owner(kind, spec), below]).outcome().starts_with(expected), "{name}");
+            assert!(Fixture::of([owner(kind, spec), below]).outcome().starts_with(expected), "{name}");
         }
     }
 
@@ -163,7 +163,7 @@ mod tests {
             ("an invalid hot-reload", [set("hot-reload", "yes please"), json!({})], (7, false, false)),
         ] {
             let policy =
-                scene("VMAgent", [on_owner, on_workload, json!({AUTO: "true"})]).flag("--delay=7s").plan().policy;
+                fixture("VMAgent", [on_owner, on_workload, json!({AUTO: "true"})]).flag("--delay=7s").plan().policy;
             assert_eq!(
                 (policy.delay.as_secs(), policy.hold.is_some(), policy.unsafe_value.is_some()),
                 expected,

@@ -27,7 +27,7 @@ pub use injected::injected;
 use levels::Readable;
 use operator::Operator;
 pub use past::Past;
-pub use plan::{Means, Outcome, Plan, TargetKey, USE_EVICTIONS, map_or_evict};
+pub use plan::{Outcome, Plan, RestartMethod, TargetKey, USE_EVICTIONS, map_or_evict};
 pub use policy::{Given, Invalid, OptIn, Policy};
 use policy::{Level, Reader};
 use scope::check_scope;
@@ -158,8 +158,8 @@ fn plan<'a>(
         kinds.filter_map(|kind| reader.opt_in(kind, &object.key.namespace, !shape.needs_own_opt_in())).collect();
     found.invalid.append(&mut reader.invalid);
     if let Asker::Person(_) = asker {
-        let carrier = chain.target().map_or(object, |(owner, _)| owner);
-        opt_ins = SourceKind::ALL.map(|kind| OptIn::auto(kind, &carrier.key)).into();
+        let annotated = chain.target().map_or(object, |(owner, _)| owner);
+        opt_ins = SourceKind::ALL.map(|kind| OptIn::auto(kind, &annotated.key)).into();
     }
     let gap = cluster.policies.gap.as_ref();
     if let End::Failed(owner, status) = &chain.end {
@@ -217,15 +217,15 @@ fn plan<'a>(
     }
     opt_ins.shrink_to_fit();
     let holder = target.object.key.clone();
-    let means = trust.and_then(|()| target.means(cluster, &policy));
-    let path = means.as_ref().map(Means::path).unwrap_or_default();
+    let method = trust.and_then(|()| target.method(cluster, &policy));
+    let path = method.as_ref().map(RestartMethod::path).unwrap_or_default();
     Ok(Plan {
         target: TargetKey { object: holder, path },
         paused,
         unmapped_owner: chain.unmapped(),
-        evicts_on_revert: reverts::evicts(cluster, object, &chain, &rules, &opt_ins, means.as_ref().ok()),
+        evicts_on_revert: reverts::evicts(cluster, object, &chain, &rules, &opt_ins, method.as_ref().ok()),
         remember,
-        means,
+        method,
         opt_ins,
         policy,
         filter,

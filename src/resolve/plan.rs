@@ -11,7 +11,7 @@ use super::{
 use crate::{
     annotation::{Annotations, KeyFilter},
     index::{Deploy, Index, Object, UpdateStrategy},
-    mapping::Slot,
+    mapping::StampSite,
     model::{ObjectKey, Status},
 };
 
@@ -34,7 +34,7 @@ pub enum Outcome {
 #[derive(Debug)]
 pub struct Plan {
     pub target: TargetKey,
-    pub means: Result<Means, Status>,
+    pub method: Result<RestartMethod, Status>,
     pub opt_ins: Vec<OptIn>,
     pub policy: Policy,
     pub filter: KeyFilter,
@@ -65,7 +65,7 @@ impl Plan {
     pub fn futility(&self, object: &Object) -> Option<String> {
         let is_on_delete =
             object.workload.as_ref()?.rollout.strategy == UpdateStrategy::OnDelete && object.owners.is_empty();
-        (is_on_delete && matches!(self.means, Ok(Means::Patch(_) | Means::Variable(_))))
+        (is_on_delete && matches!(self.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_))))
             .then(|| format!("{} has the update strategy OnDelete, so a stamp replaces no pod", object.key.short()))
     }
 }
@@ -79,8 +79,8 @@ pub struct TargetKey {
 
 /// How a target's pods get replaced.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Means {
-    Patch(Box<Slot>),
+pub enum RestartMethod {
+    Patch(Box<StampSite>),
     /// A variable in the pod template at this JSON Pointer.
     Variable(String),
     Evict,
@@ -90,11 +90,11 @@ pub enum Means {
     Webhook,
 }
 
-impl Means {
+impl RestartMethod {
     /// For [`TargetKey::path`].
     pub fn path(&self) -> Arc<str> {
         match self {
-            Self::Patch(slot) => slot.shared_id(),
+            Self::Patch(site) => site.shared_id(),
             Self::Variable(_) => "env".into(),
             Self::Evict => "eviction".into(),
             Self::Notify => "none".into(),

@@ -42,11 +42,11 @@ pub struct OptIn {
 
 impl OptIn {
     /// What `auto` on this object would give.
-    pub(super) fn auto(kind: SourceKind, carrier: &ObjectKey) -> Self {
+    pub(super) fn auto(kind: SourceKind, annotated: &ObjectKey) -> Self {
         let (names, foreign, excluded) = Default::default();
         Self {
             kind,
-            object: Some(carrier.clone()),
+            object: Some(annotated.clone()),
             on_template: false,
             auto: true,
             search: false,

@@ -2,7 +2,7 @@
 
 use super::{
     cluster::Cluster,
-    plan::Means,
+    plan::RestartMethod,
     policy::OptIn,
     walk::{Chain, End},
 };
@@ -19,7 +19,7 @@ pub(super) fn evicts(
     chain: &Chain<'_>,
     rules: &[&Rule],
     opt_ins: &[OptIn],
-    means: Option<&Means>,
+    method: Option<&RestartMethod>,
 ) -> bool {
     match cluster.settings.reloads.on_revert {
         OnRevert::Report => return false,
@@ -40,6 +40,6 @@ pub(super) fn evicts(
         }
     };
     // An operator that takes a request and replaces no pod has not reverted anything. It has declined, and may know why.
-    let has_declined = matches!(means, Some(Means::Patch(slot)) if slot.is_flag());
+    let has_declined = matches!(method, Some(RestartMethod::Patch(site)) if site.is_flag());
     opt_ins.iter().any(is_deliberate) && !has_declined && !kinds.iter().any(|kind| cluster.catalog.eviction_harms(kind))
 }

@@ -42,7 +42,7 @@ mod tests {
 
     use crate::{
         annotation::{DELAY, HOLD, WINDOW},
-        resolve::fixture::{AUTO, Scene, auto, owner, reference, web},
+        resolve::fixture::{AUTO, Fixture, auto, owner, reference, web},
     };
 
     const SECRET_AUTO: &str = "secret.reloader.stakater.com/auto";
@@ -61,10 +61,10 @@ mod tests {
             ("an earlier rule's opt-out", json!({}), vec![no(), yes()], "ignored"),
             ("another key of a later rule", json!({}), vec![no(), json!({SECRET_AUTO: "true"})], "planned"),
         ] {
-            let scene = Scene::of([web(json!({"annotations": own}))]).rules(rules(&given));
-            assert!(scene.outcome().starts_with(expected), "{name}");
+            let fixture = Fixture::of([web(json!({"annotations": own}))]).rules(rules(&given));
+            assert!(fixture.outcome().starts_with(expected), "{name}");
         }
-        let under_flag = Scene::of([web(json!({}))]).flag("--auto-reload-all").rules(rules(&[no()]));
+        let under_flag = Fixture::of([web(json!({}))]).flag("--auto-reload-all").rules(rules(&[no()]));
         assert!(under_flag.outcome().starts_with("ignored"));
     }
 
@@ -72,25 +72,25 @@ mod tests {
     fn the_first_value_steers_but_holds_windows_and_excludes_add_up() {
         let first = json!({DELAY: "1s", HOLD: "false", WINDOW: "01:00-02:00"});
         let second = json!({DELAY: "2s", HOLD: "true", WINDOW: "01:30-03:00", "secrets.exclude.reloader.stakater.com/reload": "db"});
-        let scene =
-            |own| Scene::of([auto(web(json!({"annotations": own})))]).rules(rules(&[first.clone(), second.clone()]));
-        let policy = scene(json!({WINDOW: "00:00-12:00", HOLD: "false"})).plan().policy;
+        let fixture =
+            |own| Fixture::of([auto(web(json!({"annotations": own})))]).rules(rules(&[first.clone(), second.clone()]));
+        let policy = fixture(json!({WINDOW: "00:00-12:00", HOLD: "false"})).plan().policy;
         assert_eq!((policy.delay.as_secs(), policy.windows.len()), (1, 3));
         assert_eq!(policy.hold.unwrap().short(), "Policy/team#2");
-        assert_eq!(scene(json!({DELAY: "9s"})).plan().policy.delay.as_secs(), 9);
-        assert!(!scene(json!({})).candidate("db").verdict.is_tracked());
+        assert_eq!(fixture(json!({DELAY: "9s"})).plan().policy.delay.as_secs(), 9);
+        assert!(!fixture(json!({})).candidate("db").verdict.is_tracked());
     }
 
     #[test]
     fn one_object_must_pass_every_test_of_a_rule() {
-        let scene = |test: Value| {
+        let fixture = |test: Value| {
             let below = web(json!({"ownerReferences": [reference("Widget")]}));
-            Scene::of([owner("Widget", json!({})), below])
+            Fixture::of([owner("Widget", json!({})), below])
                 .rules(json!([{"match": test, "annotations": {AUTO: "true"}}]))
         };
-        assert_eq!(scene(json!({"kind": "Widget", "name": "main"})).outcome(), "planned");
-        assert_eq!(scene(json!({"kind": "Widget", "name": "main"})).forbidden("Widget").outcome(), "planned");
-        assert_eq!(scene(json!({"kind": "Deployment", "name": "web"})).outcome(), "planned");
-        assert!(scene(json!({"kind": "Widget", "name": "web"})).outcome().starts_with("ignored"));
+        assert_eq!(fixture(json!({"kind": "Widget", "name": "main"})).outcome(), "planned");
+        assert_eq!(fixture(json!({"kind": "Widget", "name": "main"})).forbidden("Widget").outcome(), "planned");
+        assert_eq!(fixture(json!({"kind": "Deployment", "name": "web"})).outcome(), "planned");
+        assert!(fixture(json!({"kind": "Widget", "name": "web"})).outcome().starts_with("ignored"));
     }
 }

@@ -52,17 +52,21 @@ fn check_namespace(cluster: &Cluster<'_>, name: &Arc<str>) -> Result<(), Outcome
 mod tests {
     use serde_json::json;
 
-    use crate::resolve::fixture::{Scene, auto, web};
+    use crate::resolve::fixture::{Fixture, auto, web};
 
     #[test]
     fn a_workload_is_planned_only_within_the_scope() {
-        let plain = || Scene::of([auto(web(json!({})))]);
+        let plain = || Fixture::of([auto(web(json!({})))]);
         let labelled = json!({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"team": "a"}}});
         let selecting = "--namespace-selector=team=a";
-        for (name, scene, expected) in [
+        for (name, fixture, expected) in [
             ("no limits", plain(), "planned"),
-            ("not opted in", Scene::of([web(json!({}))]), "ignored: no annotation"),
-            ("being deleted", Scene::of([auto(web(json!({"deletionTimestamp": "2020-01-01T00:00:00Z"})))]), "waiting"),
+            ("not opted in", Fixture::of([web(json!({}))]), "ignored: no annotation"),
+            (
+                "being deleted",
+                Fixture::of([auto(web(json!({"deletionTimestamp": "2020-01-01T00:00:00Z"})))]),
+                "waiting",
+            ),
             ("an ignored namespace", plain().flag("--namespaces-to-ignore=shop"), "ignored: --namespaces-to-ignore"),
             ("a namespace that is not selected", plain().flag(selecting), "ignored: its namespace"),
             ("a selected namespace", plain().flag(selecting).and(labelled), "planned"),
@@ -70,7 +74,7 @@ mod tests {
             ("Namespaces forbidden", plain().forbidden("Namespace"), "planned"),
             ("Namespaces forbidden under a selector", plain().forbidden("Namespace").flag(selecting), "waiting"),
         ] {
-            assert!(scene.outcome().starts_with(expected), "{name}: {}", scene.outcome());
+            assert!(fixture.outcome().starts_with(expected), "{name}: {}", fixture.outcome());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     cluster::Cluster,
-    plan::{Means, Outcome},
+    plan::{Outcome, RestartMethod},
     policy::{OptIn, Policy},
     walk::Chain,
 };
@@ -47,8 +47,9 @@ impl<'a> Target<'a> {
     /// Under a cluster-scoped owner, keeps only the opt-ins that it carries, or has from a rule that names its kind.
     pub fn check_trust(&self, rules: &[&Rule], opt_ins: &mut Vec<OptIn>) -> Result<(), Status> {
         let (key, namespace) = (&self.object.key, &self.workload.key.namespace);
-        let carriers = || rules.iter().filter(|rule| rule.names(&key.kind)).map(|rule| &rule.key).chain([key]);
-        let is_its_own = |opt_in: &OptIn| carriers().any(|carrier| opt_in.object.as_ref() == Some(carrier));
+        let annotated_objects = || rules.iter().filter(|rule| rule.names(&key.kind)).map(|rule| &rule.key).chain([key]);
+        let is_its_own =
+            |opt_in: &OptIn| annotated_objects().any(|annotated| opt_in.object.as_ref() == Some(annotated));
         let refusal = if !key.namespace.is_empty() {
             return Ok(());
         } else if !opt_ins.iter().any(is_its_own) {
@@ -62,21 +63,21 @@ impl<'a> Target<'a> {
         Err(Status::new(Reason::UntrustedOwner, format!("{} is cluster-scoped, {refusal}", key.short())))
     }
 
-    pub fn means(self, cluster: &Cluster<'_>, policy: &Policy) -> Result<Means, Status> {
+    pub fn method(self, cluster: &Cluster<'_>, policy: &Policy) -> Result<RestartMethod, Status> {
         let settings = cluster.settings;
         let pointer = self.mapping.workload().and_then(|shape| shape.template_pointer());
         let pointer = pointer.filter(|_| settings.reloads.reload_strategy == ReloadStrategy::EnvVars);
         match self.action {
-            _ if Url::reveal(&settings.alerts.webhook_url).is_some() => Ok(Means::Webhook),
+            _ if Url::reveal(&settings.alerts.webhook_url).is_some() => Ok(RestartMethod::Webhook),
             // Neither of these strategies patches anything, so neither needs a rule.
-            _ if policy.strategy == Strategy::Notify => Ok(Means::Notify),
-            Ok(Action::RunJob) => Ok(Means::RunJob),
-            Ok(Action::RecreateJob) => Ok(Means::RecreateJob),
-            _ if policy.strategy == Strategy::Evict => Ok(Means::Evict),
-            Ok(Action::Evict) => Ok(Means::Evict),
-            Ok(Action::Patch(slot)) => {
-                Ok(pointer.filter(|_| slot.is_stamp_annotation()).map_or(Means::Patch(slot), Means::Variable))
-            }
+            _ if policy.strategy == Strategy::Notify => Ok(RestartMethod::Notify),
+            Ok(Action::RunJob) => Ok(RestartMethod::RunJob),
+            Ok(Action::RecreateJob) => Ok(RestartMethod::RecreateJob),
+            _ if policy.strategy == Strategy::Evict => Ok(RestartMethod::Evict),
+            Ok(Action::Evict) => Ok(RestartMethod::Evict),
+            Ok(Action::Patch(site)) => Ok(pointer
+                .filter(|_| site.is_stamp_annotation())
+                .map_or(RestartMethod::Patch(site), RestartMethod::Variable)),
             Ok(Action::StampWorkload | Action::Leave) => unreachable!("neither is a target's action"),
             Err(error) => Err(Status::new(Reason::NoRule, format!("{}: {error}", self.workload.key.short()))),
         }
@@ -103,25 +104,25 @@ pub fn paused<'a>(
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::resolve::fixture::{AUTO, Scene, auto, owner, reference, web};
+    use crate::resolve::fixture::{AUTO, Fixture, auto, owner, reference, web};
 
     const TEMPLATE: &str = "Deployment/web spec.template.metadata.annotations";
 
-    fn under(kind: &str, spec: Value, metadata: Value) -> Scene {
+    fn under(kind: &str, spec: Value, metadata: Value) -> Fixture {
         let mut below = web(metadata);
         below["metadata"]["ownerReferences"] = json!([reference(kind)]);
-        Scene::of([auto(owner(kind, spec)), below])
+        Fixture::of([auto(owner(kind, spec)), below])
     }
 
     #[test]
     fn the_stamp_goes_where_the_operator_keeps_it() {
         let alone =
-            |strategy| Scene::of([auto(web(json!({"annotations": {"operator-reloader.io/strategy": strategy}})))]);
+            |strategy| Fixture::of([auto(web(json!({"annotations": {"operator-reloader.io/strategy": strategy}})))]);
         let labelled = |key: &str, value| json!({"labels": {key: value}});
         let (component, istio) = ("app.kubernetes.io/component", labelled("gateway.istio.io/managed", "istio"));
         let infrastructure = json!({"infrastructure": {"annotations": {"a": "b"}}});
         let evicting = json!({"annotations": {"operator-reloader.io/strategy": "evict"}});
-        for (name, scene, expected) in [
+        for (name, fixture, expected) in [
             ("no owner", alone("stamp"), TEMPLATE),
             ("a variable", alone("stamp").flag("--reload-strategy=env-vars"), "Deployment/web env"),
             ("eviction", alone("evict"), "Deployment/web eviction"),
@@ -142,7 +143,7 @@ mod tests {
             ("Istio without the map", under("Gateway", json!({}), istio.clone()), "Gateway/main metadata.annotations"),
             ("Istio with the map", under("Gateway", infrastructure, istio), "Gateway/main spec.infrastructure"),
         ] {
-            assert!(scene.target().starts_with(expected), "{name}: {}", scene.target());
+            assert!(fixture.target().starts_with(expected), "{name}: {}", fixture.target());
         }
     }
 
@@ -152,16 +153,16 @@ mod tests {
             let (mut kafka, mut pool) = (owner("Kafka", json!({})), auto(owner("KafkaNodePool", json!({}))));
             kafka["metadata"]["annotations"] = json!({"strimzi.io/pause-reconciliation": paused});
             pool["metadata"]["labels"] = json!({"strimzi.io/cluster": "main"});
-            Scene::of([kafka, pool, web(json!({"ownerReferences": [reference("KafkaNodePool")]}))])
+            Fixture::of([kafka, pool, web(json!({"ownerReferences": [reference("KafkaNodePool")]}))])
         };
-        for (name, scene, expected) in [
+        for (name, fixture, expected) in [
             ("a paused owner", under("VMAgent", json!({"paused": true}), json!({})), Some("VMAgent/main")),
             ("an owner that runs", under("VMAgent", json!({"paused": false}), json!({})), None),
             ("the paused Kafka of a pool", pool("true"), Some("Kafka/main")),
             ("a Kafka that runs", pool("false"), None),
             ("Kafkas forbidden", pool("true").forbidden("Kafka"), None),
         ] {
-            assert_eq!(scene.plan().paused.map(|key| key.short()).as_deref(), expected, "{name}");
+            assert_eq!(fixture.plan().paused.map(|key| key.short()).as_deref(), expected, "{name}");
         }
         assert_eq!(pool("true").unlisted("Kafka").outcome(), "waiting");
     }
@@ -179,11 +180,11 @@ mod tests {
             ("the workload's opt-in", [tailer("shop"), auto(below())], "EventTailer/main UntrustedOwner"),
             ("another namespace", [auto(tailer("logs")), below()], "EventTailer/main UntrustedOwner"),
         ] {
-            assert!(Scene::of(objects).target().starts_with(expected), "{name}");
+            assert!(Fixture::of(objects).target().starts_with(expected), "{name}");
         }
         for (kind, expected) in [("EventTailer", "EventTailer/main spec."), ("*", "EventTailer/main UntrustedOwner")] {
             let rules = json!([{"match": {"kind": kind}, "annotations": {AUTO: "true"}}]);
-            assert!(Scene::of([tailer("shop"), below()]).rules(rules).target().starts_with(expected), "{kind}");
+            assert!(Fixture::of([tailer("shop"), below()]).rules(rules).target().starts_with(expected), "{kind}");
         }
     }
 }

@@ -311,52 +311,54 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::Verdict::*;
-    use crate::resolve::fixture::{AUTO, Scene, auto, owner, reference, secret, using, web};
+    use crate::resolve::fixture::{AUTO, Fixture, auto, owner, reference, secret, using, web};
 
     const RELOAD: &str = "secret.reloader.stakater.com/reload";
 
     #[test]
     fn annotations_and_flags_decide_whether_a_source_counts() {
-        let scene = |annotations, source| Scene::of([web(json!({"annotations": annotations})), secret("db", source)]);
+        let fixture =
+            |annotations, source| Fixture::of([web(json!({"annotations": annotations})), secret("db", source)]);
         let (all, search, plain) =
             (|| json!({AUTO: "true"}), || json!({"reloader.stakater.com/search": "true"}), || json!({}));
         let marked = |word: &str| json!({"annotations": {format!("reloader.stakater.com/{word}"): "true"}});
         let ours =
             json!({"labels": {"app.kubernetes.io/name": "operator-reloader", "app.kubernetes.io/component": "key"}});
-        for (name, scene, expected) in [
-            ("auto", scene(all(), plain()), Auto),
-            ("auto, and it is missing", Scene::of([auto(web(plain()))]), Auto),
-            ("by name", scene(json!({RELOAD: "db"}), plain()), Named),
-            ("by pattern", scene(json!({RELOAD: "d.*"}), plain()), Named),
-            ("another name", scene(json!({RELOAD: "tls"}), plain()), NotOptedIn),
-            ("another kind", scene(json!({"configmap.reloader.stakater.com/auto": "true"}), plain()), NotOptedIn),
-            ("search and match", scene(search(), marked("match")), Search),
-            ("search alone", scene(search(), plain()), Unmatched),
+        for (name, fixture, expected) in [
+            ("auto", fixture(all(), plain()), Auto),
+            ("auto, and it is missing", Fixture::of([auto(web(plain()))]), Auto),
+            ("by name", fixture(json!({RELOAD: "db"}), plain()), Named),
+            ("by pattern", fixture(json!({RELOAD: "d.*"}), plain()), Named),
+            ("another name", fixture(json!({RELOAD: "tls"}), plain()), NotOptedIn),
+            ("another kind", fixture(json!({"configmap.reloader.stakater.com/auto": "true"}), plain()), NotOptedIn),
+            ("search and match", fixture(search(), marked("match")), Search),
+            ("search alone", fixture(search(), plain()), Unmatched),
             (
                 "excluded",
-                scene(json!({RELOAD: "db", "secrets.exclude.reloader.stakater.com/reload": "db"}), plain()),
+                fixture(json!({RELOAD: "db", "secrets.exclude.reloader.stakater.com/reload": "db"}), plain()),
                 Excluded,
             ),
-            ("ignored though named", scene(json!({RELOAD: "db"}), marked("ignore")), Ignored),
-            ("outside the selector", scene(all(), plain()).flag("--resource-label-selector=a=b"), NotSelected),
-            ("an unwatched kind", scene(all(), plain()).flag("--resources-to-ignore=secrets"), Unwatched),
-            ("our own key", scene(all(), ours), Ours),
+            ("ignored though named", fixture(json!({RELOAD: "db"}), marked("ignore")), Ignored),
+            ("outside the selector", fixture(all(), plain()).flag("--resource-label-selector=a=b"), NotSelected),
+            ("an unwatched kind", fixture(all(), plain()).flag("--resources-to-ignore=secrets"), Unwatched),
+            ("our own key", fixture(all(), ours), Ours),
         ] {
-            assert_eq!(scene.candidate("db").verdict, expected, "{name}");
+            assert_eq!(fixture.candidate("db").verdict, expected, "{name}");
         }
     }
 
     #[test]
     fn only_consumed_keys_count_unless_more_is_asked_for() {
         let one_key = json!({"env": [{"valueFrom": {"secretKeyRef": {"name": "db", "key": "a"}}}]});
-        let scene = |annotations| Scene::of([using(web(json!({"annotations": annotations})), "db", one_key.clone())]);
-        for (name, scene, expected) in [
-            ("auto", scene(json!({AUTO: "true"})), "a"),
-            ("whole objects", scene(json!({AUTO: "true"})).flag("--track=object"), "*"),
-            ("by name", scene(json!({RELOAD: "db"})), "*"),
-            ("a key filter", scene(json!({AUTO: "true", "operator-reloader.io/keys": "db/b*"})), "b*"),
+        let fixture =
+            |annotations| Fixture::of([using(web(json!({"annotations": annotations})), "db", one_key.clone())]);
+        for (name, fixture, expected) in [
+            ("auto", fixture(json!({AUTO: "true"})), "a"),
+            ("whole objects", fixture(json!({AUTO: "true"})).flag("--track=object"), "*"),
+            ("by name", fixture(json!({RELOAD: "db"})), "*"),
+            ("a key filter", fixture(json!({AUTO: "true", "operator-reloader.io/keys": "db/b*"})), "b*"),
         ] {
-            assert_eq!(scene.candidate("db").keys.iter().collect::<Vec<_>>(), [expected], "{name}");
+            assert_eq!(fixture.candidate("db").keys.iter().collect::<Vec<_>>(), [expected], "{name}");
         }
     }
 
@@ -391,9 +393,9 @@ mod tests {
             above["metadata"]["annotations"] = annotations;
             let owned = || json!({"ownerReferences": [reference(kind)]});
             let source_metadata = if is_owned { owned() } else { json!({}) };
-            let scene =
-                Scene::of([auto(above), using(web(owned()), source, container), secret(source, source_metadata)]);
-            assert_eq!(scene.candidate(source).verdict, expected, "{name}");
+            let fixture =
+                Fixture::of([auto(above), using(web(owned()), source, container), secret(source, source_metadata)]);
+            assert_eq!(fixture.candidate(source).verdict, expected, "{name}");
         }
     }
 
@@ -408,7 +410,7 @@ mod tests {
             configuration["status"] = json!({"latestCreatedRevisionName": current});
             let labels = json!({"serving.knative.dev/revision": "two"});
             let below = web(json!({"labels": labels, "ownerReferences": [reference("Configuration")]}));
-            assert_eq!(Scene::of([configuration, below]).candidate("db").verdict, expected, "{name}");
+            assert_eq!(Fixture::of([configuration, below]).candidate("db").verdict, expected, "{name}");
         }
     }
 }

@@ -127,7 +127,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::MAX_DEPTH;
-    use crate::resolve::fixture::{Scene, auto, owner, reference, web};
+    use crate::resolve::fixture::{Fixture, auto, owner, reference, web};
 
     fn below(references: Value) -> Value {
         auto(web(json!({"ownerReferences": references})))
@@ -147,11 +147,11 @@ mod tests {
 
     #[test]
     fn the_climb_ends_at_the_topmost_mapped_owner() {
-        let under = |kind, reference| Scene::of([owner(kind, json!({})), below(json!([reference]))]);
+        let under = |kind, reference| Fixture::of([owner(kind, json!({})), below(json!([reference]))]);
         let plainly = |kind| under(kind, reference(kind));
         let loosely = |kind| under(kind, changed(kind, "controller", false));
         let chain = |top, middle| {
-            Scene::of([owner(top, json!({})), owned(middle, reference(top)), below(json!([reference(middle)]))])
+            Fixture::of([owner(top, json!({})), owned(middle, reference(top)), below(json!([reference(middle)]))])
         };
         let circle = [
             owned("VMAgent", reference("Widget")),
@@ -160,20 +160,20 @@ mod tests {
         ];
         let under_pod = |labels: Value| {
             let pod = json!({"apiVersion": "v1", "kind": "Pod", "name": "main-0", "uid": "pod", "controller": true});
-            Scene::of([
+            Fixture::of([
                 owner("LeaderWorkerSet", json!({})),
                 auto(web(json!({"labels": labels, "ownerReferences": [pod]}))),
             ])
         };
         let worker = || under_pod(json!({"leaderworkerset.sigs.k8s.io/name": "main"}));
-        for (name, scene, expected) in [
+        for (name, fixture, expected) in [
             ("a controller", plainly("VMAgent"), "VMAgent/main"),
             ("no controller flag", loosely("VMAgent"), "VMAgent/main"),
             ("no controller flag and no mapping", loosely("Widget"), "Deployment/web"),
             ("through an unmapped owner", chain("VMAgent", "Widget"), "VMAgent/main"),
             ("under an unmapped owner", chain("Widget", "VMAgent"), "VMAgent/main"),
             ("two mapped owners", chain("Gateway", "DataPlane"), "Gateway/main"),
-            ("a circle", Scene::of(circle), "VMAgent/main"),
+            ("a circle", Fixture::of(circle), "VMAgent/main"),
             ("through a Pod", worker(), "LeaderWorkerSet/main"),
             ("a Pod that leads nowhere", under_pod(json!({})), "Deployment/web"),
             ("a kind that is not listed yet", plainly("VMAgent").unlisted("VMAgent"), "waiting"),
@@ -188,7 +188,7 @@ mod tests {
             ("a forbidden optional kind", loosely("Extra").forbidden("Extra"), "Deployment/web"),
             ("a forbidden kind above a Pod", worker().forbidden("LeaderWorkerSet"), "blocked: OwnerUnreadable"),
         ] {
-            assert!(scene.target().starts_with(expected), "{name}: {}", scene.target());
+            assert!(fixture.target().starts_with(expected), "{name}: {}", fixture.target());
         }
     }
 
@@ -205,7 +205,7 @@ mod tests {
                 let name = level.to_string();
                 json!({"kind": "Widget", "metadata": {"name": name, "uid": name, "namespace": "shop", "ownerReferences": above}})
             });
-            assert_eq!(Scene::of(widgets.chain([below(json!([link(0)]))])).outcome(), expected);
+            assert_eq!(Fixture::of(widgets.chain([below(json!([link(0)]))])).outcome(), expected);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    index::{Index, Role, WatchId, namespace_kind, report_kind},
+    index::{Index, Role, WatchId, mount_report_kind, namespace_kind},
     mapping::{Catalog, Mapping},
     model::{GroupKind, Reason, SourceKind, Status},
     resolve::Cluster,
@@ -131,7 +131,7 @@ fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
         .into_iter()
         .filter(|kind| scope.watches(*kind))
         .map(|kind| (kind.group_kind(), Role::Source(kind)));
-    let reports = scope.enable_csi_integration.then(|| (report_kind(), Role::Reports));
+    let reports = scope.enable_csi_integration.then(|| (mount_report_kind(), Role::Mounts));
     let workloads = catalog.iter().filter(|mapping| mapping.workload().is_some());
     let workloads = workloads.map(|mapping| (mapping.kind().clone(), Role::Mapped(mapping.clone())));
     let mut namespaces: Vec<Option<Arc<str>>> = scope.watched().into_iter().map(|name| Some(name.into())).collect();

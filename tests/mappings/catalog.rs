@@ -9,7 +9,7 @@ use operator_reloader::{
 };
 use serde_json::{Value, json};
 
-use crate::{locate, slot, widget};
+use crate::{locate, site, widget};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
 
@@ -108,11 +108,11 @@ fn a_selector_is_read_in_each_form_and_is_never_empty() {
 fn a_rollout_is_restarted_when_it_asks_for_that_or_has_no_template() {
     let rollout = builtin("Rollout.argoproj.io");
     let asking = |word| json!({"metadata": {"annotations": {"reloader.stakater.com/rollout-strategy": word}}});
-    assert_eq!(slot(rollout, &asking("restart"), &[]).id(), "spec.restartAt");
-    assert_eq!(slot(rollout, &asking("other"), &[]).id(), "spec.template.metadata.annotations");
+    assert_eq!(site(rollout, &asking("restart"), &[]).id(), "spec.restartAt");
+    assert_eq!(site(rollout, &asking("other"), &[]).id(), "spec.template.metadata.annotations");
     let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let borrowing = json!({"spec": {"workloadRef": reference, "template": {"metadata": {}}}});
-    assert_eq!(slot(rollout, &borrowing, &[]).id(), "spec.restartAt");
+    assert_eq!(site(rollout, &borrowing, &[]).id(), "spec.restartAt");
     let shape = rollout.workload().unwrap();
     assert_eq!(shape.template_ref(&borrowing), Some((GroupKind::new("apps", "Deployment"), "web".into())));
     assert_eq!(shape.template(&borrowing), None);
@@ -148,7 +148,7 @@ fn the_traps_of_operators_are_avoided() {
 
     let postgres = builtin("PostgresCluster.postgres-operator.crunchydata.com");
     let sets = json!({"spec": {"instances": [{"name": ""}, {"name": "big"}]}});
-    let path = |set| slot(postgres, &sets, &[("postgres-operator.crunchydata.com/instance-set", set)]).id().to_owned();
+    let path = |set| site(postgres, &sets, &[("postgres-operator.crunchydata.com/instance-set", set)]).id().to_owned();
     assert_eq!(
         [path("00"), path("big")],
         ["spec.metadata.annotations", "spec.instances[?@.name == 'big'].metadata.annotations"]
@@ -231,7 +231,7 @@ fn percona_mongodb_is_stamped_outside_its_list_where_the_operator_allows() {
     ] {
         let excerpt = mongodb.excerpt(&json!({"spec": {"crVersion": version, "replsets": [{"name": "rs0"}]}}));
         let action = mongodb.locate(&excerpt, &Below { kind: "StatefulSet", name, labels: &labels }, crate::STAMP);
-        assert!(matches!(&action, Ok(Action::Patch(slot)) if slot.id().starts_with(expected)), "{version} {action:?}");
+        assert!(matches!(&action, Ok(Action::Patch(site)) if site.id().starts_with(expected)), "{version} {action:?}");
     }
 }
 

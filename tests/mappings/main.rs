@@ -6,7 +6,7 @@ mod files;
 mod patches;
 mod schemas;
 
-use operator_reloader::mapping::{self, Action, Below, LocateError, Mapping, Slot};
+use operator_reloader::mapping::{self, Action, Below, LocateError, Mapping, StampSite};
 use serde_json::Value;
 
 const STAMP: &str = "operator-reloader.io/stamp";
@@ -25,9 +25,9 @@ fn locate(mapping: &Mapping, object: &Value, labels: &[(&str, &str)]) -> Result<
     action
 }
 
-fn slot(mapping: &Mapping, object: &Value, labels: &[(&str, &str)]) -> Slot {
+fn site(mapping: &Mapping, object: &Value, labels: &[(&str, &str)]) -> StampSite {
     match locate(mapping, object, labels) {
-        Ok(Action::Patch(slot)) => *slot,
-        other => panic!("no slot: {other:?}"),
+        Ok(Action::Patch(site)) => *site,
+        other => panic!("no site: {other:?}"),
     }
 }

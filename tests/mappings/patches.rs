@@ -1,10 +1,10 @@
 //! Which rule applies, and what its patch does.
 
 use json_patch::PatchOperation;
-use operator_reloader::mapping::{Slot, SlotPatch};
+use operator_reloader::mapping::{StampPatch, StampSite};
 use serde_json::{Value, json};
 
-use crate::{STAMP, locate, slot, widget};
+use crate::{STAMP, locate, site, widget};
 
 const POOLS: &str = "rules:\n  - path: $.spec.pools[?@.name == '${label:a.io/pool}'].meta.annotations";
 
@@ -13,11 +13,11 @@ fn object(spec: Value) -> Value {
 }
 
 /// Patches as the API server does, to which an absent member passes a test for null. `None` is a refusal.
-fn apply(slot: &Slot, object: &Value) -> Option<Value> {
+fn apply(site: &StampSite, object: &Value) -> Option<Value> {
     let mut patched = object.clone();
-    match slot.patch("u", "7", &json!("new")) {
-        SlotPatch::Merge(patch) => json_patch::merge(&mut patched, &patch),
-        SlotPatch::Json(patch) => {
+    match site.patch("u", "7", &json!("new")) {
+        StampPatch::Merge(patch) => json_patch::merge(&mut patched, &patch),
+        StampPatch::Json(patch) => {
             for operation in patch.0 {
                 let is_absent = matches!(&operation, PatchOperation::Test(test)
                     if test.value.is_null() && patched.pointer(test.path.as_str()).is_none());
@@ -33,35 +33,35 @@ fn apply(slot: &Slot, object: &Value) -> Option<Value> {
 #[test]
 fn a_plain_path_is_one_merge_patch_with_the_uid() {
     for path in ["$.spec.pod.annotations", "spec.pod.annotations", ".spec.pod.annotations"] {
-        let slot = slot(&widget(&format!("rules: [{{path: {path}}}]")), &object(json!({})), &[]);
+        let site = site(&widget(&format!("rules: [{{path: {path}}}]")), &object(json!({})), &[]);
         let expected = json!({"metadata": {"uid": "u"}, "spec": {"pod": {"annotations": {STAMP: "new"}}}});
-        assert_eq!(slot.patch("u", "7", &json!("new")), SlotPatch::Merge(expected));
-        assert_eq!((slot.id(), slot.current()), ("spec.pod.annotations", None));
-        assert!(slot.is_stamp_annotation() && !slot.must_disown());
+        assert_eq!(site.patch("u", "7", &json!("new")), StampPatch::Merge(expected));
+        assert_eq!((site.id(), site.current()), ("spec.pod.annotations", None));
+        assert!(site.is_stamp_annotation() && !site.must_disown());
     }
 }
 
 #[test]
 fn a_fixed_key_goes_beside_the_uid_in_the_owners_metadata() {
     let mapping = widget("rules: [{path: metadata.annotations, key: a.io/restart}]");
-    let slot = slot(&mapping, &json!({"metadata": {"annotations": {"a.io/restart": "old"}}}), &[]);
+    let site = site(&mapping, &json!({"metadata": {"annotations": {"a.io/restart": "old"}}}), &[]);
     let expected = json!({"metadata": {"uid": "u", "annotations": {"a.io/restart": "new"}}});
-    assert_eq!(slot.patch("u", "7", &json!("new")), SlotPatch::Merge(expected));
-    assert_eq!((slot.id(), slot.current()), ("metadata.annotations['a.io/restart']", Some(&json!("old"))));
-    assert!(!slot.is_stamp_annotation());
+    assert_eq!(site.patch("u", "7", &json!("new")), StampPatch::Merge(expected));
+    assert_eq!((site.id(), site.current()), ("metadata.annotations['a.io/restart']", Some(&json!("old"))));
+    assert!(!site.is_stamp_annotation());
 }
 
 #[test]
 fn a_list_patch_is_refused_if_anything_it_relies_on_changed() {
     let before = object(json!({"pools": [{"name": "a"}, {"name": "b", "size": 1}]}));
-    let found = slot(&widget(POOLS), &before, &[("a.io/pool", "b")]);
+    let found = site(&widget(POOLS), &before, &[("a.io/pool", "b")]);
     let stamped = json!({"name": "b", "size": 1, "meta": {"annotations": {STAMP: "new"}}});
     assert_eq!(apply(&found, &before), Some(object(json!({"pools": [{"name": "a"}, stamped]}))));
     assert!(found.must_disown());
 
     let reordered = object(json!({"pools": [{"name": "b"}, {"name": "a"}]}));
     assert_eq!(apply(&found, &reordered), None);
-    assert_eq!(slot(&widget(POOLS), &reordered, &[("a.io/pool", "b")]).id(), found.id());
+    assert_eq!(site(&widget(POOLS), &reordered, &[("a.io/pool", "b")]).id(), found.id());
     let labelled = object(json!({"pools": [{"name": "a"}, {"name": "b", "meta": {"labels": {"x": "y"}}}]}));
     assert_eq!(apply(&found, &labelled), None);
     let mut recreated = before.clone();
@@ -77,14 +77,14 @@ fn a_required_component_is_never_created() {
     let mapping = widget("rules: [{requires: spec.proxy, path: spec.proxy.pod.annotations}]");
     let error = locate(&mapping, &object(json!({"proxy": null})), &[]).unwrap_err().to_string();
     assert!(error.contains("StatefulSet/web (rule 1: spec.proxy is required and absent)"), "{error}");
-    let found = slot(&mapping, &object(json!({"proxy": {}})), &[]);
+    let found = site(&mapping, &object(json!({"proxy": {}})), &[]);
     assert!(found.must_disown() && apply(&found, &object(json!({"proxy": {}}))).is_some());
     assert_eq!(apply(&found, &object(json!({}))), None);
 
     let aside = widget("rules: [{requires: spec.proxy, path: spec.proxyAnnotations}]");
     let mut removed = object(json!({}));
     removed["metadata"]["resourceVersion"] = json!("8");
-    assert_eq!(apply(&slot(&aside, &object(json!({"proxy": {}})), &[]), &removed), None);
+    assert_eq!(apply(&site(&aside, &object(json!({"proxy": {}})), &[]), &removed), None);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn the_first_rule_that_applies_is_used() {
         (json!({"parts": {"a.b": {"annotations": {STAMP: "1"}}}}), &[("part", "a.b")], "spec.parts['a.b'].annotations"),
         (json!({}), &[], "spec.rest"),
     ] {
-        assert_eq!(slot(&mapping, &object(spec), labels).id(), expected);
+        assert_eq!(site(&mapping, &object(spec), labels).id(), expected);
     }
 }
 
@@ -113,7 +113,7 @@ fn the_first_rule_that_applies_is_used() {
 fn a_label_is_only_ever_text() {
     for name in ["x' || @.name != 'x", "\\", "${label:a.io/pool}", "a\"]"] {
         let pools = object(json!({"pools": [{"name": "other"}, {"name": name.replace('=', "")}]}));
-        let patched = apply(&slot(&widget(POOLS), &pools, &[("a.io/pool", &name.replace('=', ""))]), &pools).unwrap();
+        let patched = apply(&site(&widget(POOLS), &pools, &[("a.io/pool", &name.replace('=', ""))]), &pools).unwrap();
         assert_eq!(patched["spec"]["pools"][0], json!({"name": "other"}));
         assert_eq!(patched["spec"]["pools"][1]["meta"]["annotations"][STAMP], "new");
     }
@@ -147,8 +147,8 @@ fn values_have_the_type_of_their_place() {
         ("field: spec.x, value: counter", json!({"x": i64::MAX}), json!(1)),
         ("path: spec.x, value: counter", json!({}), json!("1")),
     ] {
-        let slot = slot(&widget(&format!("rules: [{{{rule}}}]")), &object(spec), &[]);
-        assert_eq!(slot.next_value("random", now), expected, "{rule}");
+        let site = site(&widget(&format!("rules: [{{{rule}}}]")), &object(spec), &[]);
+        assert_eq!(site.next_value("random", now), expected, "{rule}");
     }
 }
 
@@ -212,13 +212,13 @@ fn on_any_object_a_patch_writes_one_value_and_harms_no_other() {
             if locate(&mapping, &before, &[]).is_err() {
                 continue;
             }
-            let after = apply(&slot(&mapping, &before, &[]), &before).unwrap_or_else(|| panic!("{rule}: {before}"));
+            let after = apply(&site(&mapping, &before, &[]), &before).unwrap_or_else(|| panic!("{rule}: {before}"));
             let (written, kept): (Vec<_>, Vec<_>) =
                 leaves(&after, String::new()).into_iter().partition(|l| l.1 == "new");
             let mut expected = leaves(&before, String::new());
             expected.retain(|(at, _)| *at != written[0].0);
             assert_eq!((written.len(), kept), (1, expected), "{rule}: {before}");
-            assert_eq!(slot(&mapping, &after, &[]).current(), Some(&json!("new")), "{rule}: {before}");
+            assert_eq!(site(&mapping, &after, &[]).current(), Some(&json!("new")), "{rule}: {before}");
             patched += 1;
         }
         assert!(patched > 0, "{rule} never applied");
@@ -237,12 +237,12 @@ fn a_seed_is_written_with_the_stamp_and_overwrites_nothing() {
         (json!({"pod": {"spec": {"containers": own}}}), json!({"containers": own})),
     ] {
         let (before, after) = (object(before), object(json!({"pod": {"metadata": stamp, "spec": pod_spec}})));
-        let found = slot(&mapping, &before, &[]);
+        let found = site(&mapping, &before, &[]);
         assert_eq!(apply(&found, &before), Some(after));
         assert!(found.must_disown(), "owning the containers would make the user's apply conflict");
     }
     let meanwhile = object(json!({"pod": {"spec": {"containers": own}}}));
-    assert_eq!(apply(&slot(&mapping, &object(json!({"pod": {}})), &[]), &meanwhile), None);
+    assert_eq!(apply(&site(&mapping, &object(json!({"pod": {}})), &[]), &meanwhile), None);
     assert!(locate(&mapping, &object(json!({"pod": {"spec": "text"}})), &[]).is_err());
 }
 

@@ -10,7 +10,7 @@ use operator_reloader::{
 };
 use serde_json::{Value, json};
 
-use crate::{slot, widget};
+use crate::{site, widget};
 
 pub fn object(properties: Value) -> Value {
     json!({"type": "object", "properties": properties})
@@ -172,13 +172,13 @@ fn suggest_learns_the_path_and_the_labels_from_live_objects() {
     let workloads = vec![workload(json!({"x.io/group": "hot"}), json!({"a": "1", "hash": "0"}))];
     let (mapping, _) =
         suggested(&crd(json!({"podAnnotations": map()})), &[Evidence { owner: owner.clone(), workloads }]);
-    assert_eq!(slot(&mapping, &owner, &[("x.io/group", "cold")]).id(), "spec.groups[?@.id == 'cold'].extras");
+    assert_eq!(site(&mapping, &owner, &[("x.io/group", "cold")]).id(), "spec.groups[?@.id == 'cold'].extras");
 
     let component = object(json!({"podAnnotations": map()}));
     let owner = json!({"spec": {"reader": {}, "writer": {}}});
     let workloads = ["reader", "writer"].map(|name| workload(json!({"x.io/part": name}), json!({}))).into();
     let crd = crd(json!({"reader": component, "writer": component}));
     let (mapping, text) = suggested(&crd, &[Evidence { owner: owner.clone(), workloads }]);
-    assert_eq!(slot(&mapping, &owner, &[("x.io/part", "writer")]).id(), "spec.writer.podAnnotations");
+    assert_eq!(site(&mapping, &owner, &[("x.io/part", "writer")]).id(), "spec.writer.podAnnotations");
     assert!(!text.contains("guess") && suggested(&crd, &[]).1.contains("guess"), "{text}");
 }

@@ -90,9 +90,9 @@ rules:
     let excerpt = WIDGET.excerpt(&json!({"metadata": {"name": "main"}, "spec": spec}));
     for kind in ["List", "Map"] {
         match WIDGET.locate(&excerpt, &Below { kind, name: "web", labels: &labels }, "stamp") {
-            Ok(Action::Patch(slot)) => {
-                assert_eq!(slot.current(), Some(&json!(format!("of {value}"))), "{value:?} in a {kind}");
-                slot.patch("uid", "1", &json!("new"));
+            Ok(Action::Patch(site)) => {
+                assert_eq!(site.current(), Some(&json!(format!("of {value}"))), "{value:?} in a {kind}");
+                site.patch("uid", "1", &json!("new"));
             }
             other => panic!("{value:?} in a {kind} gives {other:?}"),
         }

@@ -90,7 +90,7 @@ fn a_canary_that_never_starts_holds_the_others_for_thirty_seconds() {
     let references = [(); 4].map(|()| vec![Reference { source: 0, key: None, optional: false }]);
     let mut world = World::new(Setup { flags: vec!["--delay=0s".into()], references, ..Setup::default() });
     let forever = world.cluster().now + std::time::Duration::from_secs(3600);
-    world.stall = Some((crate::cluster::Stage::Bind, forever));
+    world.stall = Some((crate::cluster::PodStep::Bind, forever));
     change(&mut world, 2);
     world.wait(29.5);
     assert_eq!((world.stamps(), world.reason(2)), ([0, 1, 0], Some(Reason::Canary)));

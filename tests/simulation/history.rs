@@ -7,7 +7,7 @@ use operator_reloader::model::Reason;
 
 use crate::{
     cluster::{
-        BROKEN_IMAGE, CRASHING, Clocks, Data, OWNER, Objects, POISON, REPLICAS, Reference, SOURCES, Stage, Template,
+        BROKEN_IMAGE, CRASHING, Clocks, Data, OWNER, Objects, POISON, PodStep, REPLICAS, Reference, SOURCES, Template,
     },
     promises::Account,
     server::{Server, StoredLedger},
@@ -208,7 +208,7 @@ impl History {
             Action::KillPod => pod.into_iter().for_each(|pod| self.world.cluster().kill(pod)),
             Action::RestartContainer => pod.into_iter().for_each(|pod| self.world.cluster().restart_container(pod)),
             Action::Stall => {
-                let stage = self.random.choice([Stage::Bind, Stage::Start, Stage::Report, Stage::End]).unwrap();
+                let stage = self.random.choice([PodStep::Bind, PodStep::Start, PodStep::Report, PodStep::End]).unwrap();
                 println!("  at {stage:?}");
                 self.world.stall = Some((stage, now + Duration::from_secs(self.random.u64(1..15))));
             }

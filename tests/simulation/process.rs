@@ -8,7 +8,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use operator_reloader::{
-    engine::{Answer, Effect, Engine, Report},
+    engine::{Answer, Effect, Engine, Notice},
     index::{Failure, Role, WatchEvent, WatchId},
     ledger::Ledger,
     mapping::Catalog,
@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::Event,
-    server::{Fate, Server},
+    server::{Handling, Server},
 };
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
@@ -59,7 +59,7 @@ pub struct Process {
     pub is_down: bool,
     /// It was started on a policy that cannot be read.
     pub has_broken_policy: bool,
-    pub reports: Vec<Report>,
+    pub notices: Vec<Notice>,
     /// The API server's date of the last renewal of the Lease.
     last_led: Option<Timestamp>,
     rules: Vec<Rule>,
@@ -76,7 +76,7 @@ impl Process {
     pub fn new(flags: &[String], seed: u64, clock: SignedDuration) -> Self {
         let settings = Arc::new(Settings::from_flags(flags.iter().map(String::as_str)).unwrap());
         let engine = Engine::new(settings.clone(), Catalog::default(), seed, Timestamp::UNIX_EPOCH);
-        let (faulty, reports, last_led, rules, watches, requests, answers, listed) = Default::default();
+        let (faulty, notices, last_led, rules, watches, requests, answers, listed) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
         Self {
             engine,
@@ -85,7 +85,7 @@ impl Process {
             faulty,
             is_down: true,
             has_broken_policy: false,
-            reports,
+            notices,
             last_led,
             rules,
             watches,
@@ -122,7 +122,7 @@ impl Process {
         for Request { effect, listed, .. } in std::mem::take(&mut self.requests) {
             server.serve(
                 effect,
-                if self.random.bool() { Fate::Served } else { Fate::Refused },
+                if self.random.bool() { Handling::Served } else { Handling::Refused },
                 &listed,
                 &self.settings,
             );
@@ -174,13 +174,14 @@ impl Process {
         let now = server.cluster.now;
         for Request { effect, listed, .. } in Vec::from_iter(self.requests.extract_if(.., |request| request.due <= now))
         {
-            let fate = match self.random.u8(..12) {
-                0 if self.faulty => Fate::Refused,
-                1 if self.faulty => Fate::AnswerLost,
-                _ => Fate::Served,
+            let delivery = match self.random.u8(..12) {
+                0 if self.faulty => Handling::Refused,
+                1 if self.faulty => Handling::AnswerLost,
+                _ => Handling::Served,
             };
             let due = if server.hangs_on(&effect) { now + TIME_OUT } else { self.after(now) };
-            self.answers.extend(server.serve(effect, fate, &listed, &self.settings).map(|answer| (due, now, answer)));
+            self.answers
+                .extend(server.serve(effect, delivery, &listed, &self.settings).map(|answer| (due, now, answer)));
         }
         for Event { kind, is_deletion, object } in std::mem::take(&mut server.cluster.events) {
             let due = self.after(now);
@@ -205,7 +206,7 @@ impl Process {
                     drop(self.watches.insert(id, Watch { role, queue: [(due, Delivery::List)].into() }))
                 }
                 Effect::Unwatch(id) => drop(self.watches.remove(&id)),
-                Effect::Report(report) => self.reports.push(*report),
+                Effect::Tell(notice) => self.notices.push(*notice),
                 Effect::Record(_) => {}
                 effect => self.requests.push(Request { due, effect, listed: self.listed.clone() }),
             }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use operator_reloader::{
-    engine::{Answer, Effect, Operation, Order, Refusal},
+    engine::{Answer, Effect, Operation, Refusal, WriteRequest},
     index::{Content, Metadata, PodList, PodQuery},
     ledger::{Part, Store},
-    mapping::SlotPatch,
+    mapping::StampPatch,
     model::{Key, SourceKey},
     settings::Settings,
 };
@@ -24,7 +24,7 @@ const CONFIG_MAP_BYTES: usize = 1 << 20;
 pub type StoredLedger = BTreeMap<Part, String>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Handling {
     Served,
     Refused,
     AnswerLost,
@@ -46,7 +46,7 @@ fn refusal<T>(message: &str) -> Result<T, Refusal> {
     Err(Refusal::new(message.into()))
 }
 
-impl Fate {
+impl Handling {
     fn of<T>(self, serve: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
         match self {
             Self::Served => serve(),
@@ -61,7 +61,7 @@ impl Server {
         let namespace = match effect {
             Effect::Read(source, _) => &source.namespace,
             Effect::ListPods(query) => &query.namespace,
-            Effect::Write(order) => &order.target.object.namespace,
+            Effect::Write(request) => &request.target.object.namespace,
             _ => NAMESPACE,
         };
         self.tenant.as_ref().filter(|_| namespace == NOISY).map_or(Manner::Served, |tenant| tenant.manner)
@@ -87,16 +87,18 @@ impl Server {
     pub fn serve(
         &mut self,
         effect: Effect,
-        fate: Fate,
+        handling: Handling,
         listed: &BTreeMap<Arc<str>, Timestamp>,
         settings: &Settings,
     ) -> Option<Answer> {
-        let fate = if self.manner(&effect) == Manner::Served { fate } else { Fate::Refused };
+        let handling = if self.manner(&effect) == Manner::Served { handling } else { Handling::Refused };
         Some(match effect {
-            Effect::Read(source, key) => Answer::Read(source.clone(), fate.of(|| self.read(&source, &key))),
-            Effect::ListPods(query) => Answer::Pods(query.clone(), fate.of(|| self.pods(&query, settings))),
-            Effect::Store(store) => Answer::Stored(store.part, fate.of(|| self.store(store))),
-            Effect::Write(order) => Answer::Written(order.target.clone(), fate.of(|| self.write(&order, listed))),
+            Effect::Read(source, key) => Answer::Read(source.clone(), handling.of(|| self.read(&source, &key))),
+            Effect::ListPods(query) => Answer::Pods(query.clone(), handling.of(|| self.pods(&query, settings))),
+            Effect::Store(store) => Answer::Stored(store.part, handling.of(|| self.store(store))),
+            Effect::Write(request) => {
+                Answer::Written(request.target.clone(), handling.of(|| self.write(&request, listed)))
+            }
             _ => return None,
         })
     }
@@ -136,17 +138,17 @@ impl Server {
     }
 
     /// Returns the target's resource version.
-    fn write(&mut self, order: &Order, listed: &BTreeMap<Arc<str>, Timestamp>) -> Result<u64, Refusal> {
-        let (cluster, object) = (&mut self.cluster, &order.target.object);
-        match &order.operation {
+    fn write(&mut self, request: &WriteRequest, listed: &BTreeMap<Arc<str>, Timestamp>) -> Result<u64, Refusal> {
+        let (cluster, object) = (&mut self.cluster, &request.target.object);
+        match &request.operation {
             _ if self.refuses_writes => refusal("an admission policy denies it"),
-            Operation::Patch { patch: SlotPatch::Merge(patch), .. } => {
+            Operation::Patch { patch: StampPatch::Merge(patch), .. } => {
                 let metadata = patch["spec"].get("podMetadata").unwrap_or(&patch["spec"]["template"]["metadata"]);
                 if let Some(tenant) = self.tenant.as_mut().filter(|_| *object.namespace == *NOISY) {
                     return Ok(tenant.stamp(cluster, &object.name, metadata));
                 }
                 let index = cluster.objects.targets.iter().position(|target| *target.name == *object.name).unwrap();
-                let Some(meta) = cluster.target_meta(index).filter(|meta| *meta.uid.to_string() == *order.uid) else {
+                let Some(meta) = cluster.target_meta(index).filter(|meta| *meta.uid.to_string() == *request.uid) else {
                     return refusal("it was not found");
                 };
                 let stamp = metadata["annotations"][STAMP].as_str().map(String::from);

@@ -1,6 +1,6 @@
 //! The rules about time, each on the fake clock.
 
-use operator_reloader::{engine::News, model::Reason};
+use operator_reloader::{engine::EventKind, model::Reason};
 
 use crate::{
     cluster::{Data, POISON, Reference},
@@ -101,7 +101,7 @@ fn the_brake_slows_a_source_that_never_rests_and_lands_its_last_value() {
     }
     // Three freely, since each is followed by a change as the pods start. Then after 30, 60, 120 and 240 seconds.
     assert_eq!((world.stamps()[0], world.reason(0)), (7, Some(Reason::Flapping)));
-    let warning = world.process.reports.iter().find(|report| report.news == News::Held).unwrap();
+    let warning = world.process.notices.iter().find(|notice| notice.kind == EventKind::Held).unwrap();
     assert!(warning.status.message.contains("Secret/tls keeps changing, last written by \"user\""), "{warning:?}");
     world.wait(600.0);
     assert_eq!((world.stamps()[0], world.has_stale_pod(0)), (8, false));

@@ -7,7 +7,7 @@ use operator_reloader::model::Reason;
 use serde_json::json;
 
 use crate::{
-    cluster::{CRASHING, Clocks, Cluster, Data, NAMESPACE, NODES, Reference, Stage, Step},
+    cluster::{CRASHING, Clocks, Cluster, Data, NAMESPACE, NODES, PodStep, Reference, Step},
     process::Process,
     promises::{self, consumed},
     server::Server,
@@ -23,7 +23,7 @@ pub struct World {
     /// By target: something removes every stamp at once.
     pub reverting: [bool; 3],
     /// No pod passes this stage until then.
-    pub stall: Option<(Stage, Timestamp)>,
+    pub stall: Option<(PodStep, Timestamp)>,
     printed: [Option<Reason>; 3],
     next_step: Option<Timestamp>,
     random: fastrand::Rng,

@@ -13,7 +13,7 @@ use crate::{
     },
     index::Object,
     model::{ObjectKey, Reason, SourceKey, State, Status, listed},
-    resolve::{Candidate, Chain, End, Means, Outcome, Plan, USE_EVICTIONS, climb, map_or_evict, resolve},
+    resolve::{Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, climb, map_or_evict, resolve},
     resolver::Resolver,
     view::{Checked, Row, View},
 };
@@ -132,8 +132,8 @@ impl Page<'_> {
             }
             (Outcome::Ignored(why), None) => {
                 fields.push(("State", vec![format!("not reloaded: {why}")]));
-                let carrier = chain.target().map_or(workload, |(owner, _)| owner);
-                let (key, auto) = (&carrier.key, &self.resolver.cluster().settings.keys.auto_annotation);
+                let annotated = chain.target().map_or(workload, |(owner, _)| owner);
+                let (key, auto) = (&annotated.key, &self.resolver.cluster().settings.keys.auto_annotation);
                 let opt_in = format!(
                     "kubectl annotate -n {} {}/{} {auto}=true",
                     workload.key.namespace,
@@ -202,8 +202,8 @@ impl Page<'_> {
             .catalog
             .get(&plan.target.object.kind)
             .map(|mapping| format!("{} ({})", mapping.kind(), mapping.origin()));
-        let (label, way) = match &plan.means {
-            Ok(Means::Patch(slot)) => ("Path", slot.id().to_owned()),
+        let (label, way) = match &plan.method {
+            Ok(RestartMethod::Patch(site)) => ("Path", site.id().to_owned()),
             Ok(other) => ("Restart by", other.path().to_string()),
             Err(_) => ("Path", "none".into()),
         };
@@ -245,7 +245,7 @@ impl Page<'_> {
         fields.extend(view.into_iter().flat_map(|view| self.staleness(view)));
         let trouble = match view {
             Some(view) => (view.state != State::Current).then(|| view.message.clone()),
-            None => plan.means.clone().err().map(|Status { message, .. }| message),
+            None => plan.method.clone().err().map(|Status { message, .. }| message),
         };
         match (trouble, &plan.unmapped_owner) {
             (Some(message), _) => message,
@@ -254,7 +254,7 @@ impl Page<'_> {
                 owner.short()
             ),
             (_, Some(owner))
-                if matches!(plan.means, Ok(Means::Patch(_) | Means::Variable(_)))
+                if matches!(plan.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_)))
                     && plan.target.object == workload.key =>
             {
                 format!(

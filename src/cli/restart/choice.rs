@@ -20,7 +20,7 @@ use crate::{
     },
     index::Object,
     model::{ObjectKey, SourceKind, later},
-    resolve::{Means, Outcome, Plan, TargetKey, resolve_by_hand},
+    resolve::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
     settings::Selector,
 };
 
@@ -71,7 +71,7 @@ pub fn restarts(
         let plan = plan(&cluster, workload, strategy)?;
         let Some(members) = members.remove(&plan.target) else { continue };
         let name = plan.target.object.short();
-        let means = plan.means.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
+        let method = plan.method.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
         let mut warnings = Vec::new();
         for (object, plan) in &members {
             match hazard(picture, &object.key, plan) {
@@ -84,7 +84,7 @@ pub fn restarts(
             warnings.extend(cautions(picture, object, plan));
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
-        let mut restart = Restart::new(plan.target, means, strategy, keys, warnings);
+        let mut restart = Restart::new(plan.target, method, strategy, keys, warnings);
         restart.rank = members.iter().filter_map(|(object, plan)| canaries::rank(object, plan)).max();
         restarts.push(restart);
     }
@@ -94,7 +94,7 @@ pub fn restarts(
 /// Why the restart may not do what is hoped for.
 fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
     let (index, namespace, mut cautions) = (picture.cluster().index, &object.key.namespace, Vec::new());
-    let is_stamped_directly = plan.means != Ok(Means::Evict) && plan.target.object == object.key;
+    let is_stamped_directly = plan.method != Ok(RestartMethod::Evict) && plan.target.object == object.key;
     if let Some(owner) = plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
         let owner = owner.short();
         cautions

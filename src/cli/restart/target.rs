@@ -15,9 +15,9 @@ use crate::{
         is_available,
     },
     index::{Object, Pod, Workload},
-    mapping::Slot,
+    mapping::StampSite,
     model::ObjectKey,
-    resolve::{Cluster, Means, Outcome, Plan, TargetKey, resolve_by_hand},
+    resolve::{Cluster, Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
 };
 
 /// A patch that loses a race is made again from the new object.
@@ -25,7 +25,7 @@ const TRIES: u32 = 4;
 
 pub struct Restart {
     key: TargetKey,
-    means: Means,
+    method: RestartMethod,
     strategy: Option<Strategy>,
     /// All that share the target, named or not.
     workloads: Vec<ObjectKey>,
@@ -76,7 +76,7 @@ pub fn plan(cluster: &Cluster<'_>, workload: &ObjectKey, strategy: Option<Strate
 impl Restart {
     pub fn new(
         key: TargetKey,
-        means: Means,
+        method: RestartMethod,
         strategy: Option<Strategy>,
         workloads: Vec<ObjectKey>,
         warnings: Vec<String>,
@@ -85,7 +85,7 @@ impl Restart {
         let (writes, last_write) = (0, Timestamp::MIN);
         Self {
             key,
-            means,
+            method,
             strategy,
             workloads,
             warnings,
@@ -102,13 +102,13 @@ impl Restart {
     }
 
     pub fn evicts(&self) -> bool {
-        self.means == Means::Evict
+        self.method == RestartMethod::Evict
     }
 
     pub fn deed(&self) -> String {
-        match &self.means {
-            Means::Evict => "restarted by evicting one pod at a time".into(),
-            means => format!("stamped at {}", means.path()),
+        match &self.method {
+            RestartMethod::Evict => "restarted by evicting one pod at a time".into(),
+            method => format!("stamped at {}", method.path()),
         }
     }
 
@@ -142,13 +142,13 @@ impl Restart {
 
     pub async fn stamp(&mut self, survey: &mut Survey) -> Result<()> {
         for tries in 1.. {
-            let (slot, target) = (self.slot(survey)?, self.object(survey)?);
-            let stamp = slot.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
-            let patch = slot.patch(&target.uid, &target.seen.version.to_string(), &stamp);
+            let (site, target) = (self.site(survey)?, self.object(survey)?);
+            let stamp = site.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
+            let patch = site.patch(&target.uid, &target.seen.version.to_string(), &stamp);
             if self.writes == 0 {
-                self.earlier = slot.current().filter(|earlier| **earlier != stamp).cloned();
+                self.earlier = site.current().filter(|earlier| **earlier != stamp).cloned();
             }
-            match survey.api().stamp_by_hand(&self.key, &target.uid, patch, slot.must_disown()).await {
+            match survey.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
                 Ok(()) => break,
                 Err(error) if error.is_outdated() && tries < TRIES => _ = survey.reread([&self.key.object]).await?,
                 Err(error) => bail!("cannot restart {}: {error}", self.key.object.short()),
@@ -222,8 +222,8 @@ impl Restart {
 
     /// Another new stamp, such as the controller's, replaces the pods just as well.
     fn is_stamp_removed(&self, survey: &Survey) -> Result<bool> {
-        let slot = self.slot(survey)?;
-        Ok(slot.current().is_none() || slot.current() == self.earlier.as_ref())
+        let site = self.site(survey)?;
+        Ok(site.current().is_none() || site.current() == self.earlier.as_ref())
     }
 
     /// As in the controller, a stamp is written once more, since a deploy may have removed it by chance.
@@ -263,9 +263,9 @@ impl Restart {
         survey.cluster().index.object(&self.key.object).ok_or_else(|| anyhow!("{} has been deleted", self.key.object))
     }
 
-    fn slot(&self, survey: &Survey) -> Result<Box<Slot>> {
-        match plan(&survey.cluster(), &self.workloads[0], self.strategy)?.means {
-            Ok(Means::Patch(slot)) => Ok(slot),
+    fn site(&self, survey: &Survey) -> Result<Box<StampSite>> {
+        match plan(&survey.cluster(), &self.workloads[0], self.strategy)?.method {
+            Ok(RestartMethod::Patch(site)) => Ok(site),
             _ => bail!("{} has no place for a stamp; use --strategy evict", self.key.object.short()),
         }
     }

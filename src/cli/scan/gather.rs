@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 
 use super::{
     idle::{self, Strays},
-    scene::{Focus, OptIn, Reported, Scene, Way, Workload},
+    inventory::{Focus, Inventory, OptIn, Reported, Way, Workload},
 };
 use crate::{
     api::Leader,
@@ -41,50 +41,50 @@ impl Drop for Progress {
     }
 }
 
-pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress) -> Result<Scene<'a>> {
+pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress) -> Result<Inventory<'a>> {
     let cluster = picture.cluster();
-    let mut scene = Scene::new(&picture.survey.dates.sources, focus.clone());
-    scene.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
-    scene.has_controller = picture.record.controller.is_some() && picture.record.leader() != Leader::Stopped;
-    note_gaps(picture, &mut scene);
+    let mut inventory = Inventory::new(&picture.survey.dates.sources, focus.clone());
+    inventory.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
+    inventory.has_controller = picture.record.controller.is_some() && picture.record.leader() != Leader::Stopped;
+    note_gaps(picture, &mut inventory);
     progress.show("Looking for pods…");
-    let strays = list_strays(picture, &mut scene).await?;
+    let strays = list_strays(picture, &mut inventory).await?;
     let objects: Vec<&Object> =
         cluster.index.objects().filter(|it| it.workload.is_some() && focus.may_include(&it.key)).collect();
     let mut namespaces: BTreeSet<Arc<str>> = objects.iter().map(|object| object.key.namespace.clone()).collect();
     if focus.wants_strays() {
         namespaces.extend(strays.namespaces());
     }
-    let mut pods = list_pods(picture, namespaces, &mut scene, progress).await?;
+    let mut pods = list_pods(picture, namespaces, &mut inventory, progress).await?;
     for object in objects {
         let own =
             pods.get_mut(&object.key.namespace).map(|pods| pods.of_workloads.remove(&object.key).unwrap_or_default());
         // A workload that is being deleted matters only while its pods hold a source that was asked about.
         if !object.deleting || !focus.sources.is_empty() {
-            scene.workloads.push(workload(picture, object, own));
+            inventory.workloads.push(workload(picture, object, own));
         }
     }
     let mut others = BTreeSet::new();
     for (namespace, pods) in pods.into_iter().filter(|_| focus.wants_strays()) {
         others.extend(pods.others.iter().map(|pod| pod.uid.clone()));
-        scene
+        inventory
             .workloads
             .extend(pods.others.into_iter().filter(|pod| !pod.uses.is_empty()).map(|pod| stray(&namespace, pod)));
     }
-    scene.workloads.retain(|workload| focus.includes(workload));
-    note_idle_opt_ins(picture, &mut scene);
+    inventory.workloads.retain(|workload| focus.includes(workload));
+    note_idle_opt_ins(picture, &mut inventory);
     if focus.is_everything() {
-        scene.idle.extend(strays.idle(&others));
+        inventory.idle.extend(strays.idle(&others));
     }
-    Ok(scene)
+    Ok(inventory)
 }
 
-fn note_gaps(picture: &Picture, scene: &mut Scene<'_>) {
-    scene.unlisted.insert(SourceKind::SecretProviderClass);
+fn note_gaps(picture: &Picture, inventory: &mut Inventory<'_>) {
+    inventory.unlisted.insert(SourceKind::SecretProviderClass);
     for (id, role, health) in picture.cluster().index.watches() {
         let Some(failure) = health.failure.as_ref().filter(|_| *role != Role::Namespaces) else { continue };
         if let Role::Source(kind) = role {
-            scene.unlisted.insert(*kind);
+            inventory.unlisted.insert(*kind);
         }
         let note = if failure.forbidden {
             format!("you may not list {id}")
@@ -92,32 +92,32 @@ fn note_gaps(picture: &Picture, scene: &mut Scene<'_>) {
             format!("cannot list {id}: {}", failure.message)
         };
         // Every pod is judged, whoever runs it, so a question about sources rests on the pods and those sources alone.
-        let is_asked_about = |kind: &SourceKind| scene.focus.sources.iter().any(|source| source.kind == *kind);
-        if scene.focus.workloads.is_none() && scene.focus.sources.is_empty()
+        let is_asked_about = |kind: &SourceKind| inventory.focus.sources.iter().any(|source| source.kind == *kind);
+        if inventory.focus.workloads.is_none() && inventory.focus.sources.is_empty()
             || matches!(role, Role::Source(kind) if is_asked_about(kind))
         {
-            scene.unseen.push(note);
+            inventory.unseen.push(note);
         } else {
-            scene.asides.push(note);
+            inventory.asides.push(note);
         }
     }
 }
 
-fn note_idle_opt_ins(picture: &Picture, scene: &mut Scene<'_>) {
+fn note_idle_opt_ins(picture: &Picture, inventory: &mut Inventory<'_>) {
     let (cluster, mut idle) = (picture.cluster(), BTreeSet::new());
-    for Workload { key, opt_in, .. } in &scene.workloads {
+    for Workload { key, opt_in, .. } in &inventory.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
         let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object), picture.target_of(key));
         if let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(key) {
             misses.extend(near_misses::in_names(&cluster, key, plan));
-            misses.extend(plan.means.as_ref().err().map(|status| status.message.clone()));
+            misses.extend(plan.method.as_ref().err().map(|status| status.message.clone()));
         }
         if let OptIn::Ineffective(why) = opt_in {
             misses.push(why.clone());
         }
         idle.extend(misses.into_iter().map(|miss| format!("{key}: {miss}")));
     }
-    scene.idle.extend(idle);
+    inventory.idle.extend(idle);
 }
 
 fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -> Workload<'a> {
@@ -158,7 +158,7 @@ fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -
     Workload {
         key: key.clone(),
         top: top.clone(),
-        carrier: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
+        annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
         opt_in: opt_in(picture, key),
         way,
         generated: generated.map(|candidate| candidate.source.clone()).collect(),
@@ -218,7 +218,7 @@ fn stray<'a>(namespace: &str, pod: Pod) -> Workload<'a> {
 async fn list_pods(
     picture: &Picture,
     namespaces: BTreeSet<Arc<str>>,
-    scene: &mut Scene<'_>,
+    inventory: &mut Inventory<'_>,
     progress: &Progress,
 ) -> Result<BTreeMap<Arc<str>, NamespacePods>> {
     let (all, mut found, mut refused) = (namespaces.len(), BTreeMap::new(), BTreeSet::new());
@@ -233,15 +233,15 @@ async fn list_pods(
         }
     }
     if !refused.is_empty() {
-        scene.unseen.push(format!("you may not list the pods, or their ReplicaSets, in {}", listed(refused)));
+        inventory.unseen.push(format!("you may not list the pods, or their ReplicaSets, in {}", listed(refused)));
     }
     Ok(found)
 }
 
 /// Lists the metadata of all pods and ReplicaSets, which also shows the namespaces that have pods and no workload.
-async fn list_strays<'a>(picture: &'a Picture, scene: &mut Scene<'_>) -> Result<Strays<'a>> {
+async fn list_strays<'a>(picture: &'a Picture, inventory: &mut Inventory<'_>) -> Result<Strays<'a>> {
     let (place, mut strays) = (&picture.record.place, Strays::new(picture.cluster()));
-    for kind in idle::kinds().into_iter().filter(|_| scene.focus.wants_strays()) {
+    for kind in idle::kinds().into_iter().filter(|_| inventory.focus.wants_strays()) {
         let id = WatchId { kind, namespace: place.namespace.as_deref().map(Into::into) };
         let add =
             |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| strays.add(&id.kind, &found.metadata));
@@ -252,8 +252,8 @@ async fn list_strays<'a>(picture: &'a Picture, scene: &mut Scene<'_>) -> Result<
         match listed.await {
             Ok(()) => {}
             Err(error) if error.code() != Some(403) => bail!("cannot list {id}: {error}"),
-            Err(_) if &*id.kind.kind == "Pod" => scene.unseen.push(format!("you may not list {id}")),
-            Err(_) => scene.asides.push(format!("you may not list {id}, so opt-ins on them are not reported")),
+            Err(_) if &*id.kind.kind == "Pod" => inventory.unseen.push(format!("you may not list {id}")),
+            Err(_) => inventory.asides.push(format!("you may not list {id}, so opt-ins on them are not reported")),
         }
     }
     Ok(strays)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::scene::{Reported, Scene, Workload};
+use super::inventory::{Inventory, Reported, Workload};
 use crate::{
     evidence::{Dates, Doubt},
     index::{Pod, Use},
@@ -83,20 +83,22 @@ impl Ground {
 }
 
 pub struct Judge<'a> {
-    scene: &'a Scene<'a>,
+    inventory: &'a Inventory<'a>,
     /// The nodes that may serve an immutable source's old data to every pod on them, old or new.
     caching: BTreeSet<(SourceKey, &'a str)>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(scene: &'a Scene<'a>) -> Self {
-        let (mut judge, mut caching) = (Self { scene, caching: BTreeSet::new() }, BTreeSet::new());
-        for workload in &scene.workloads {
+    pub fn new(inventory: &'a Inventory<'a>) -> Self {
+        let (mut judge, mut caching) = (Self { inventory, caching: BTreeSet::new() }, BTreeSet::new());
+        for workload in &inventory.workloads {
             for (pod, node) in workload.pods.iter().flatten().filter_map(|pod| Some((pod, pod.node.as_deref()?))) {
                 for (source, ground) in judge.grounds(workload, pod) {
                     let key = source.within(&workload.key.namespace);
-                    let is_immutable =
-                        scene.sources.get(&key).is_some_and(|dates| dates.is_immutable && pod.created < dates.created);
+                    let is_immutable = inventory
+                        .sources
+                        .get(&key)
+                        .is_some_and(|dates| dates.is_immutable && pod.created < dates.created);
                     if ground == Ground::NodeCache || is_immutable && ground.verdict() >= Verdict::Likely {
                         caching.insert((key, node));
                     }
@@ -134,23 +136,24 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        grounds.retain(|source, _| self.scene.focus.judges(&workload.key, source));
+        grounds.retain(|source, _| self.inventory.focus.judges(&workload.key, source));
         grounds
     }
 
     fn by_use(&self, workload: &Workload<'_>, pod: &Pod, used: &Use) -> Option<Ground> {
         let (source, key) = (&used.source, used.source.within(&workload.key.namespace));
         // Whoever asks about one source wants to know of every pod that cannot reread it.
-        if workload.generated.contains(source) && !(used.is_read_once && self.scene.focus.sources.contains(source)) {
+        if workload.generated.contains(source) && !(used.is_read_once && self.inventory.focus.sources.contains(source))
+        {
             return None;
         }
         let word = word(workload, source);
         if word == Word::Fresh {
             return None;
         }
-        let doubt = match self.scene.sources.get(&key) {
+        let doubt = match self.inventory.sources.get(&key) {
             Some(dates) => dates.doubt(pod, used, workload.deployed.get(source).map_or(&[], Vec::as_slice)),
-            None if self.scene.unlisted.contains(&source.kind) => Doubt::about(pod, used, Dates::Unlisted),
+            None if self.inventory.unlisted.contains(&source.kind) => Doubt::about(pod, used, Dates::Unlisted),
             None => Doubt::about(pod, used, Dates::Absent),
         };
         if let Some(doubt) = doubt {

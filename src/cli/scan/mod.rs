@@ -3,9 +3,9 @@
 mod gather;
 mod grounds;
 mod idle;
+mod inventory;
 mod page;
 mod rows;
-mod scene;
 #[cfg(test)]
 mod tests;
 
@@ -16,13 +16,13 @@ use std::{
 
 use anyhow::{Result, bail};
 
-pub use self::scene::Focus;
+pub use self::inventory::Focus;
 use self::{
     gather::{Progress, gather},
     grounds::Verdict,
+    inventory::{Inventory, Reported, Way},
     page::Page,
     rows::{Row, rows},
-    scene::{Reported, Scene, Way},
 };
 use super::{
     picture::{POLL, Picture},
@@ -76,21 +76,28 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
     loop {
         let (round, focus) = (Instant::now(), Focus::of(&picture, &names, args.selector.as_ref())?);
         picture.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
-        let scene = gather(&picture, &focus, &progress).await?;
+        let inventory = gather(&picture, &focus, &progress).await?;
         progress.show("");
-        check_sources(&scene, &picture)?;
-        let rows = rows(&scene);
+        check_sources(&inventory, &picture)?;
+        let rows = rows(&inventory);
         let left: Vec<&Row<'_>> = rows.iter().filter(|row| limit.is_some_and(|limit| row.verdict >= limit)).collect();
         // No wait brings a right that is missing.
-        let is_blind = !scene.unseen.is_empty() && limit == Some(Verdict::Unknown);
+        let is_blind = !inventory.unseen.is_empty() && limit == Some(Verdict::Unknown);
         let said = listed(left.iter().map(|row| format!("{} {}/{}", row.kind.kind, row.namespace, row.name)));
         if !args.wait || left.is_empty() || is_blind || started.elapsed() >= args.timeout {
             let (palette, wide) = (Palette::for_stdout(), args.output.is_some());
-            let page =
-                Page { scene: &scene, rows: &rows, place: &place.suffix(), program, cluster_flags, wide, palette };
+            let page = Page {
+                inventory: &inventory,
+                rows: &rows,
+                place: &place.suffix(),
+                program,
+                cluster_flags,
+                wide,
+                palette,
+            };
             print(&page, args.output, &picture)?;
             if args.wait && is_blind {
-                bail!("cannot tell whether every pod is fresh: {}", listed(&scene.unseen));
+                bail!("cannot tell whether every pod is fresh: {}", listed(&inventory.unseen));
             } else if args.wait && !left.is_empty() {
                 bail!("after {}, pods may still hold old data: {said}", show_duration(args.timeout));
             }
@@ -113,11 +120,12 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
 }
 
 /// A misspelt source has no holder, and must not pass for one whose holders are all fresh.
-fn check_sources(scene: &Scene<'_>, picture: &Picture) -> Result<()> {
-    for source in scene.focus.sources.iter().filter(|_| scene.unseen.is_empty()) {
-        let mut pods = scene.workloads.iter().flat_map(|workload| workload.pods.iter().flatten());
-        let mut tracked = scene.workloads.iter().flat_map(|workload| &workload.reported).flat_map(Reported::sources);
-        if !scene.sources.keys().any(|key| key.source == *source)
+fn check_sources(inventory: &Inventory<'_>, picture: &Picture) -> Result<()> {
+    for source in inventory.focus.sources.iter().filter(|_| inventory.unseen.is_empty()) {
+        let mut pods = inventory.workloads.iter().flat_map(|workload| workload.pods.iter().flatten());
+        let mut tracked =
+            inventory.workloads.iter().flat_map(|workload| &workload.reported).flat_map(Reported::sources);
+        if !inventory.sources.keys().any(|key| key.source == *source)
             && !tracked.any(|its| its == source)
             && !pods.any(|pod| pod.use_of(source).is_some())
         {
@@ -130,7 +138,9 @@ fn check_sources(scene: &Scene<'_>, picture: &Picture) -> Result<()> {
 fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<()> {
     let (document, mut warnings) = (terminal::document(format, page.rows)?, picture.record.warnings());
     if document.is_some() {
-        warnings.extend([&page.scene.idle, &page.scene.unseen, &page.scene.asides].into_iter().flatten().cloned());
+        warnings.extend(
+            [&page.inventory.idle, &page.inventory.unseen, &page.inventory.asides].into_iter().flatten().cloned(),
+        );
     }
     for warning in warnings {
         eprintln!("warning: {}", printable(&warning));
@@ -140,13 +150,14 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
 
 /// For `restart`: the workloads in focus whose pods may hold old data. It warns of those that it cannot restart.
 pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<ObjectKey>> {
-    let scene = gather(picture, focus, &Progress).await?;
-    check_sources(&scene, picture)?;
-    if !scene.unseen.is_empty() {
-        bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&scene.unseen));
+    let inventory = gather(picture, focus, &Progress).await?;
+    check_sources(&inventory, picture)?;
+    if !inventory.unseen.is_empty() {
+        bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&inventory.unseen));
     }
     let mut holders = Vec::new();
-    for member in rows(&scene).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh) {
+    for member in rows(&inventory).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh)
+    {
         let key = &member.workload.key;
         let keeps_pods =
             picture.cluster().index.object(key).is_some_and(|it| !subject::runs_once(&picture.cluster(), it));

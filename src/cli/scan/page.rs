@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{
     grounds::Verdict,
+    inventory::{Inventory, OptIn, Way},
     rows::{Finding, Member, Row},
-    scene::{OptIn, Scene, Way},
 };
 use crate::{
     cli::terminal::{Palette, printable},
@@ -19,7 +19,7 @@ use crate::{
 const WIDTH: usize = 80;
 
 pub struct Page<'a> {
-    pub scene: &'a Scene<'a>,
+    pub inventory: &'a Inventory<'a>,
     pub rows: &'a [Row<'a>],
     /// As the end of a sentence.
     pub place: &'a str,
@@ -46,8 +46,8 @@ impl Page<'_> {
         sections.extend([
             shown(|verdict| verdict == Verdict::Fresh).filter(|_| self.wide).map(|row| self.row(row)).collect(),
             self.notes("Not ready, and so perhaps not running on the present data:", &self.not_ready()),
-            self.notes("Opt-ins that do nothing:", &self.scene.idle),
-            self.notes("Not seen:", &[&self.scene.unseen[..], &self.scene.asides].concat()),
+            self.notes("Opt-ins that do nothing:", &self.inventory.idle),
+            self.notes("Not seen:", &[&self.inventory.unseen[..], &self.inventory.asides].concat()),
             self.totals(),
             self.restarts(),
             self.opt_ins(),
@@ -131,7 +131,7 @@ impl Page<'_> {
 
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
     fn advises_restart(&self, member: &Member<'_>) -> bool {
-        let least = if self.scene.focus.sources.is_empty() { Verdict::Likely } else { Verdict::Unknown };
+        let least = if self.inventory.focus.sources.is_empty() { Verdict::Likely } else { Verdict::Unknown };
         member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, Way::Never(_))
     }
 
@@ -141,7 +141,7 @@ impl Page<'_> {
             let behind: Vec<_> =
                 row.members.iter().filter(|member| self.advises_restart(member)).map(|it| it.workload).collect();
             // An owner stands for its workloads only where that restarts no fresh one.
-            if behind.len() == row.members.len() && behind.iter().all(|workload| workload.carrier == workload.top) {
+            if behind.len() == row.members.len() && behind.iter().all(|workload| workload.annotated == workload.top) {
                 objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.way == Way::Evict)));
             } else {
                 objects
@@ -156,17 +156,17 @@ impl Page<'_> {
     }
 
     fn opt_ins(&self) -> String {
-        let mut carriers: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        let mut annotated_objects: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for member in self.rows.iter().flat_map(|row| &row.members) {
             let workload = member.workload;
             if self.advises_restart(member) && workload.opt_in == OptIn::No {
-                carriers.entry(&workload.key.namespace).or_default().insert(spelt(&workload.carrier));
+                annotated_objects.entry(&workload.key.namespace).or_default().insert(spelt(&workload.annotated));
             }
         }
-        if carriers.is_empty() && !self.scene.has_controller && !self.restarts().is_empty() {
+        if annotated_objects.is_empty() && !self.inventory.has_controller && !self.restarts().is_empty() {
             return self.paragraph("", "They are opted in, but no controller was found to do that at each change.");
         }
-        let annotation = format!("{}=true", self.scene.auto_annotation);
+        let annotation = format!("{}=true", self.inventory.auto_annotation);
         let command = |(namespace, objects): (&str, BTreeSet<String>)| {
             self.command(
                 "kubectl",
@@ -174,12 +174,12 @@ impl Page<'_> {
                 objects.into_iter().chain([format!("-n {namespace}"), annotation.clone()]),
             )
         };
-        let heading = if self.scene.has_controller {
+        let heading = if self.inventory.has_controller {
             "To have that done at each change:"
         } else {
             "To have that done at each change, install the controller and opt in:"
         };
-        self.section(heading, carriers.into_iter().map(command).collect())
+        self.section(heading, annotated_objects.into_iter().map(command).collect())
     }
 
     /// Broken into lines as a shell allows.

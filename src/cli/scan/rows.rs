@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     grounds::{Ground, Judge, Verdict},
-    scene::{OptIn, Reported, Scene, Way, Workload},
+    inventory::{Inventory, OptIn, Reported, Way, Workload},
 };
 use crate::{
     evidence::obstacle_of,
@@ -65,18 +65,18 @@ pub struct Finding<'a> {
 }
 
 /// The worst first.
-pub fn rows<'a>(scene: &'a Scene<'a>) -> Vec<Row<'a>> {
+pub fn rows<'a>(inventory: &'a Inventory<'a>) -> Vec<Row<'a>> {
     let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload<'_>>> = BTreeMap::new();
-    for workload in &scene.workloads {
+    for workload in &inventory.workloads {
         groups.entry((&workload.key.namespace, &workload.top)).or_default().push(workload);
     }
-    let judge = Judge::new(scene);
-    let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(scene, &judge, &workloads)).collect();
+    let judge = Judge::new(inventory);
+    let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(inventory, &judge, &workloads)).collect();
     rows.sort_by_key(|row| Reverse((row.verdict, row.findings.first().map(|first| first.never_refreshed))));
     rows
 }
 
-fn row<'a>(scene: &Scene<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
+fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
     let mut doubted: BTreeMap<(SourceRef, Ground), Vec<&Pod>> = BTreeMap::new();
     let (mut members, mut not_ready) = (Vec::new(), Vec::new());
     for workload in workloads {
@@ -88,7 +88,7 @@ fn row<'a>(scene: &Scene<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>])
             }
             for (source, ground) in judge.grounds(workload, pod) {
                 // A pod that is ending needs no restart, but it still runs, and the controller waits for it too.
-                if pod.terminating && scene.focus.is_everything() && ground != Ground::Reported {
+                if pod.terminating && inventory.focus.is_everything() && ground != Ground::Reported {
                     continue;
                 }
                 member.verdict = member.verdict.max(ground.verdict());

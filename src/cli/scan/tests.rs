@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
+    inventory::{Focus, Inventory, OptIn, Reported, Workload},
     page::Page,
     rows::rows,
-    scene::{Focus, OptIn, Reported, Scene, Workload},
 };
 use crate::{
     annotation::KeySet,
@@ -57,15 +57,15 @@ static HELD: LazyLock<View> = LazyLock::new(|| {
     View { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
 });
 
-fn scene() -> Scene<'static> {
+fn inventory() -> Inventory<'static> {
     let under = |group, kind, workload| {
         let top = ObjectKey::new(&GroupKind::new(group, kind), "shop", "main");
-        Workload { carrier: top.clone(), top, ..workload }
+        Workload { annotated: top.clone(), top, ..workload }
     };
     let cluster = |workload| under("operator.victoriametrics.com", "VMCluster", workload);
     let reported = Some(Reported::Confirmed { view: &HELD, answers_for: [].into() });
     let held = Workload { opt_in: OptIn::Yes, reported, ..workload("Deployment", "checkout", "db", true, &[10]) };
-    Scene {
+    Inventory {
         workloads: vec![
             held,
             workload("Deployment", "legacy", "undated", true, &[10]),
@@ -85,24 +85,25 @@ fn scene() -> Scene<'static> {
         auto_annotation: "reloader.stakater.com/auto".into(),
         idle: vec!["Pod shop/debug carries reloader.stakater.com/auto, but only a workload can be reloaded".into()],
         unseen: vec!["you may not list ConfigMap in namespace shop".into()],
-        ..Scene::new(&SOURCES, Focus::default())
+        ..Inventory::new(&SOURCES, Focus::default())
     }
 }
 
-fn page(scene: &Scene<'_>, wide: bool, cluster_flags: Vec<String>) -> String {
+fn page(inventory: &Inventory<'_>, wide: bool, cluster_flags: Vec<String>) -> String {
     let (palette, place) = (Palette { colour: false, width: None }, " in namespace shop");
-    Page { scene, rows: &rows(scene), place, program: "operator-reloader", cluster_flags, wide, palette }.render()
+    Page { inventory, rows: &rows(inventory), place, program: "operator-reloader", cluster_flags, wide, palette }
+        .render()
 }
 
 #[test]
 fn text_fits_80_columns() {
-    let mut small = scene();
+    let mut small = inventory();
     small.workloads.drain(4..);
     small.workloads.drain(..2);
     let pages = [
-        page(&scene(), false, Vec::new()),
+        page(&inventory(), false, Vec::new()),
         page(&small, true, vec!["--context=prod".into()]),
-        page(&Scene::new(&SOURCES, Focus::default()), false, Vec::new()),
+        page(&Inventory::new(&SOURCES, Focus::default()), false, Vec::new()),
     ];
     assert!(pages.iter().flat_map(|page| page.lines()).all(|line| line.chars().count() <= 80));
     insta::assert_snapshot!(pages.join("\n----\n"));
@@ -110,7 +111,7 @@ fn text_fits_80_columns() {
 
 #[test]
 fn json() {
-    let mut scene = scene();
-    scene.workloads.retain(|workload| ["replaced", "prometheus-main"].contains(&&*workload.key.name));
-    insta::assert_snapshot!(terminal::document(Some(Format::Json), &rows(&scene)).unwrap().unwrap());
+    let mut inventory = inventory();
+    inventory.workloads.retain(|workload| ["replaced", "prometheus-main"].contains(&&*workload.key.name));
+    insta::assert_snapshot!(terminal::document(Some(Format::Json), &rows(&inventory)).unwrap().unwrap());
 }

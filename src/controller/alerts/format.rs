@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::endpoint::Post;
 use crate::{
     decide::Step,
-    engine::{News, Report},
+    engine::{EventKind, Notice},
     model::{ObjectKey, listed},
 };
 
@@ -41,17 +41,19 @@ impl Sink {
     }
 
     /// `None` for news that is worth no alert.
-    pub fn alert(self, report: &Report, prefix: &str) -> Option<Alert> {
+    pub fn alert(self, notice: &Notice, prefix: &str) -> Option<Alert> {
         let bold = |text: &str| if self.is_chat() { format!("*{}*", self.plain(text)) } else { text.into() };
         let thing = |name: &str, kind: &str, namespace: &str| {
             format!("{} of type {} in namespace {}", bold(name), bold(kind), bold(namespace))
         };
-        let Report { object, status, news, causes, .. } = report;
+        let Notice { object, status, kind, causes, .. } = notice;
         let target = thing(&object.name, &object.kind.kind, &object.namespace);
-        let outcome = match news {
-            News::Step(Step::Done(_)) => format!("Hence reloaded {target}"),
-            News::Step(Step::Stalled) => format!("The reload of {target} stalled: {}", self.plain(&status.message)),
-            News::Step(Step::Reverted) => {
+        let outcome = match kind {
+            EventKind::Step(Step::Done(_)) => format!("Hence reloaded {target}"),
+            EventKind::Step(Step::Stalled) => {
+                format!("The reload of {target} stalled: {}", self.plain(&status.message))
+            }
+            EventKind::Step(Step::Reverted) => {
                 format!("The reload of {target} was reverted: {}", self.plain(&status.message))
             }
             _ => return None,
@@ -61,7 +63,7 @@ impl Sink {
             .map(|cause| thing(&cause.source.name, &cause.source.kind.as_str().to_uppercase(), &cause.namespace));
         Some(Alert {
             object: object.clone(),
-            is_success: matches!(news, News::Step(Step::Done(_))),
+            is_success: matches!(kind, EventKind::Step(Step::Done(_))),
             text: format!("{prefix}Reloader detected changes in {}. {outcome}", listed(sources)),
         })
     }
@@ -129,14 +131,14 @@ mod tests {
     use crate::model::{GroupKind, Reason, SourceRef, Status};
 
     fn alert(sink: Sink, step: Step, message: &str) -> Alert {
-        let report = Report {
+        let notice = Notice {
             object: ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web"),
             uid: "u".into(),
-            news: News::Step(step),
+            kind: EventKind::Step(step),
             status: Status::new(Reason::StampRemoved, message),
             causes: vec!["Secret/db".parse::<SourceRef>().unwrap().within(&"shop".into())],
         };
-        sink.alert(&report, "").unwrap()
+        sink.alert(&notice, "").unwrap()
     }
 
     #[test]

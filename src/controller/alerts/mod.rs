@@ -13,7 +13,7 @@ use self::{
     format::{Alert, Sink},
 };
 use crate::{
-    engine::{Refusal, Report},
+    engine::{Notice, Refusal},
     metrics::{Metrics, labels},
     model::{SourceKey, back_off, listed},
     settings::Settings,
@@ -64,10 +64,10 @@ impl Alerter {
     }
 
     /// Returns at once; the alert is sent, and retried, in the background.
-    pub fn alert(&self, report: &Report) {
-        if self.sink.alert(report, &self.prefix).is_some_and(|alert| self.queue.try_send(alert).is_err()) {
+    pub fn alert(&self, notice: &Notice) {
+        if self.sink.alert(notice, &self.prefix).is_some_and(|alert| self.queue.try_send(alert).is_err()) {
             count(&self.metrics, "failed", 1);
-            tracing::error!("giving up the alert for {}: {WAITING} alerts are waiting", report.object);
+            tracing::error!("giving up the alert for {}: {WAITING} alerts are waiting", notice.object);
         }
     }
 }

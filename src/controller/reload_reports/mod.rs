@@ -12,7 +12,7 @@ use std::{
 
 use tokio::task::JoinSet;
 
-use self::shelf::{Notice, Shelf, Stored, content};
+use self::shelf::{Shelf, ShelfEvent, Stored, content};
 use super::rivals::Rivals;
 use crate::{
     api::{Definitions, Error, Medium, PageId, State},
@@ -67,11 +67,11 @@ impl ReportKeeper {
     /// Takes in one event or answer. Safe to cancel.
     pub async fn wait(&mut self) {
         tokio::select! {
-            notice = self.shelf.next() => match notice {
-                Notice::Nothing => {}
-                Notice::Changed(namespaces) => self.mark(namespaces),
-                Notice::AllChanged => self.are_all_due = true,
-                Notice::Foreign(report) => self.rivals.saw(report),
+            event = self.shelf.next() => match event {
+                ShelfEvent::Nothing => {}
+                ShelfEvent::Changed(namespaces) => self.mark(namespaces),
+                ShelfEvent::AllChanged => self.are_all_due = true,
+                ShelfEvent::Foreign(report) => self.rivals.saw(report),
             },
             Some(Ok((namespace, written))) = self.writes.join_next() => self.written(namespace, written),
         }

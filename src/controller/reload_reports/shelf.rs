@@ -37,7 +37,7 @@ pub fn content(report: &ReloadReport) -> Option<u64> {
 }
 
 /// What the keeper has to act on.
-pub enum Notice {
+pub enum ShelfEvent {
     Nothing,
     /// These namespaces' pages are not as they were left.
     Changed(BTreeSet<Namespace>),
@@ -101,7 +101,7 @@ impl Shelf {
             };
             let watch = Watch {
                 id: WatchId { kind: report_kind(), namespace: namespace.clone() },
-                version: Some("v1".into()),
+                pinned_version: Some("v1".into()),
                 metadata_only: false,
                 is_source: false,
                 optional: true,
@@ -165,7 +165,7 @@ impl Shelf {
     }
 
     /// Takes in one event or list. Safe to cancel.
-    pub async fn next(&mut self) -> Notice {
+    pub async fn next(&mut self) -> ShelfEvent {
         tokio::select! {
             Some((serial, event)) = self.events.recv() => self.watched(serial as usize, event),
             Some(Ok(Ok(pages))) = self.config_map_list.join_next() => self.listed_config_maps(pages.unwrap_or_default()),
@@ -173,13 +173,13 @@ impl Shelf {
         }
     }
 
-    fn watched(&mut self, scope: usize, event: WatchEvent<Seen>) -> Notice {
-        let changed = |id: PageId| Notice::Changed([id.namespace].into());
+    fn watched(&mut self, scope: usize, event: WatchEvent<Seen>) -> ShelfEvent {
+        let changed = |id: PageId| ShelfEvent::Changed([id.namespace].into());
         match event {
             WatchEvent::Listing => {
                 self.forget_resources(scope);
                 self.scopes[scope].medium.take_if(|medium| *medium == Medium::Resource);
-                Notice::Nothing
+                ShelfEvent::Nothing
             }
             WatchEvent::Listed | WatchEvent::Resumed => self.switch(scope, Medium::Resource),
             WatchEvent::Absent => {
@@ -200,9 +200,9 @@ impl Shelf {
                 self.set(&id, None);
                 changed(id)
             }
-            WatchEvent::Applied(Seen::Foreign(report)) => Notice::Foreign(report),
-            WatchEvent::Deleted(Seen::Foreign(report)) => Notice::Foreign(report.emptied()),
-            _ => Notice::Nothing,
+            WatchEvent::Applied(Seen::Foreign(report)) => ShelfEvent::Foreign(report),
+            WatchEvent::Deleted(Seen::Foreign(report)) => ShelfEvent::Foreign(report.emptied()),
+            _ => ShelfEvent::Nothing,
         }
     }
 
@@ -210,8 +210,12 @@ impl Shelf {
         Some(self.stored.get(&id.namespace)?.get(&(id.medium, id.number))?.version)
     }
 
-    fn switch(&mut self, scope: usize, medium: Medium) -> Notice {
-        if self.scopes[scope].medium.replace(medium) == Some(medium) { Notice::Nothing } else { Notice::AllChanged }
+    fn switch(&mut self, scope: usize, medium: Medium) -> ShelfEvent {
+        if self.scopes[scope].medium.replace(medium) == Some(medium) {
+            ShelfEvent::Nothing
+        } else {
+            ShelfEvent::AllChanged
+        }
     }
 
     fn forget_resources(&mut self, scope: usize) {
@@ -222,7 +226,7 @@ impl Shelf {
         });
     }
 
-    fn listed_config_maps(&mut self, pages: Vec<StoredPage>) -> Notice {
+    fn listed_config_maps(&mut self, pages: Vec<StoredPage>) -> ShelfEvent {
         self.listed = Some(Instant::now());
         let found: BTreeSet<(&Namespace, usize)> =
             pages.iter().map(|page| (&page.id.namespace, page.id.number)).collect();
@@ -240,6 +244,6 @@ impl Shelf {
                 changed.insert(page.id.namespace.clone());
             }
         }
-        Notice::Changed(changed)
+        ShelfEvent::Changed(changed)
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{EngineRefs, Leadership, report, template_listing};
+use super::{EngineRefs, Leadership, emit, template_listing};
 use crate::{
     decide::{Attempt, ChangeId, Decision, Facts, Participation, SlotClaim, Step, decide},
     engine::{
         agenda::Job,
         gather::{Gatherer, NotReady},
-        messages::{Effect, News, Order, Report},
+        messages::{Effect, EventKind, Notice, WriteRequest},
         requests::request,
         stages::Peers,
         targets::Shown,
@@ -65,7 +65,7 @@ impl Leadership {
         engine: &EngineRefs<'_>,
         key: &TargetKey,
         members: &[ObjectKey],
-    ) -> Result<(Decision, Option<Order>), NotReady> {
+    ) -> Result<(Decision, Option<WriteRequest>), NotReady> {
         let (random, cluster) = (self.random.u128(..), &engine.cluster);
         let Self { readings, listings, storage, .. } = &*self;
         let gatherer = Gatherer {
@@ -97,7 +97,7 @@ impl Leadership {
             settings: &cluster.settings.reloads,
             key,
             target: cluster.index.object(&key.object).ok_or(NotReady::Object)?,
-            means: members[0].plan.means.as_ref(),
+            method: members[0].plan.method.as_ref(),
             attempt: &target.attempt,
             admission: self.slots.admission(key),
             has_had_its_turn: self.slots.has_had_its_turn(key),
@@ -158,7 +158,7 @@ impl Leadership {
         key: &TargetKey,
         members: &[ObjectKey],
         decision: Decision,
-        request: Option<Order>,
+        request: Option<WriteRequest>,
     ) {
         let Decision { entries, status, claim, participation, survey, stale_pods, actions } = decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
@@ -208,7 +208,7 @@ impl Leadership {
                 continue;
             }
             let causes = milestone.causes.iter().map(|cause| cause.within(&members[0].namespace)).collect();
-            tell(engine, key, News::Step(milestone.step), milestone.status, causes);
+            tell(engine, key, EventKind::Step(milestone.step), milestone.status, causes);
         }
         self.show(engine, key, Some(status));
     }
@@ -236,9 +236,9 @@ impl Leadership {
         match self.targets.entry(key.clone()).or_default().show(status.clone(), has_reload, engine.cluster.now) {
             Shown::Quietly => {}
             Shown::Again(due) => engine.agenda.schedule_by(Job::Decide(key.clone()), due),
-            Shown::As(news) => {
+            Shown::As(kind) => {
                 if let Some(status) = status {
-                    tell(engine, key, news, status, Vec::new());
+                    tell(engine, key, kind, status, Vec::new());
                 }
             }
         }
@@ -250,10 +250,10 @@ fn is_shared(workloads: &Workloads, namespace: &Arc<str>, (source, _): &ChangeId
     canary::is_needed(workloads.count_users(&Topic::Source(source.within(namespace))))
 }
 
-fn tell(engine: &mut EngineRefs<'_>, key: &TargetKey, news: News, status: Status, causes: Vec<SourceKey>) {
+fn tell(engine: &mut EngineRefs<'_>, key: &TargetKey, kind: EventKind, status: Status, causes: Vec<SourceKey>) {
     // An owner that cannot be read has no UID for an Event, so its workload stands in.
     let mut objects = [&key.object].into_iter().chain(engine.workloads.members(key));
     if let Some(object) = objects.find_map(|key| engine.cluster.index.object(key)) {
-        report(engine.effects, Report { object: object.key.clone(), uid: object.uid.clone(), news, status, causes });
+        emit(engine.effects, Notice { object: object.key.clone(), uid: object.uid.clone(), kind, status, causes });
     }
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::{
     agenda::Agenda,
     deploy_writes::RecentDeploys,
-    messages::{Answer, Effect, News, Report},
+    messages::{Answer, Effect, EventKind, Notice},
     mode::Mode,
     pod_listings::PodListings,
     readings::Readings,
@@ -29,7 +29,7 @@ use crate::{
     index::{Object, PodQuery, Subject},
     ledger::{Data, Entry, Ledger, Reload},
     model::{ObjectKey, Reason, SourceKey, Status, later},
-    resolve::{Cluster, Invalid, Means, Outcome, TargetKey, is_in_scope},
+    resolve::{Cluster, Invalid, Outcome, RestartMethod, TargetKey, is_in_scope},
     resolver::{ResolvedWorkload, Workloads},
 };
 
@@ -112,7 +112,7 @@ impl Leadership {
 
     /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1).
     pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, outcome: Option<&Outcome>) {
-        let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.means == Ok(Means::RecreateJob));
+        let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.method == Ok(RestartMethod::RecreateJob));
         if orphans {
             self.amend(key, |entry| entry.adopts = true);
         } else if !is_ours && self.reload_of(std::slice::from_ref(key)).is_none() {
@@ -139,9 +139,9 @@ impl Leadership {
             let uid =
                 index.object(&invalid.object).map(|object| &object.uid).or(namespace).cloned().unwrap_or_default();
             let status = Status::new(Reason::InvalidAnnotation, &invalid.message);
-            report(
+            emit(
                 engine.effects,
-                Report { object: invalid.object.clone(), uid, news: News::Invalid, status, causes: Vec::new() },
+                Notice { object: invalid.object.clone(), uid, kind: EventKind::Invalid, status, causes: Vec::new() },
             );
         }
         let ledger = &mut self.storage.ledger;
@@ -295,6 +295,6 @@ fn template_listing(object: &Object) -> Option<Timestamp> {
     object.workload.as_ref().filter(|workload| workload.has_bare_pods()).map(|_| object.seen.at)
 }
 
-fn report(effects: &mut Vec<Effect>, report: Report) {
-    effects.extend([Effect::Report(report.clone().into()), Effect::Record(report.into())]);
+fn emit(effects: &mut Vec<Effect>, notice: Notice) {
+    effects.extend([Effect::Tell(notice.clone().into()), Effect::Record(notice.into())]);
 }

@@ -47,9 +47,9 @@ impl From<Suspects> for stored::Suspects {
     fn from(suspects: Suspects) -> Self {
         match suspects {
             Suspects::Listed(set) => Self { listed: Some(set.into()), ..Self::default() },
-            Suspects::Unlisted(inquiry) => {
+            Suspects::Unlisted(judgement) => {
                 let PendingJudgement { source, date, date_clears, only_users_of, among, is_creation, undoes } =
-                    *inquiry;
+                    *judgement;
                 let among = (among != PodSet::all()).then(|| among.into());
                 Self {
                     listed: None,

@@ -9,7 +9,7 @@ use super::stored;
 use crate::{
     annotation::{Annotations, KeySet},
     evidence::Progress,
-    index::{Use, Version},
+    index::{DataVersion, Use},
     ledger::entry::{
         Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, PriorHealth, Record,
         Reload,
@@ -25,7 +25,8 @@ pub fn decode(
     mut apart: impl FnMut(Digest) -> Option<Digests>,
 ) -> serde_json::Result<(Vec<(ObjectKey, Entry)>, usize)> {
     let shard: stored::Shard<&RawValue> = serde_json::from_str(text)?;
-    let versions: Vec<Option<Arc<Version>>> = shard.versions.into_iter().map(|its| version(its, &mut apart)).collect();
+    let versions: Vec<Option<Arc<DataVersion>>> =
+        shard.versions.into_iter().map(|its| version(its, &mut apart)).collect();
     let workloads = shard.workloads.iter().filter_map(|text| serde_json::from_str(text.get()).ok());
     let entries: Vec<_> = workloads.map(|stored| workload(stored, &versions)).collect();
     let unreadable = shard.workloads.len() - entries.len();
@@ -36,9 +37,9 @@ pub fn decode_digests(text: &str) -> Option<Digests> {
     serde_json::from_str::<stored::Digests>(text).ok().map(|stored| stored.digests.into_iter().collect())
 }
 
-fn version(stored: stored::Version, apart: impl FnOnce(Digest) -> Option<Digests>) -> Option<Arc<Version>> {
+fn version(stored: stored::Version, apart: impl FnOnce(Digest) -> Option<Digests>) -> Option<Arc<DataVersion>> {
     let date = |second| Timestamp::from_second(second).ok();
-    Some(Arc::new(Version {
+    Some(Arc::new(DataVersion {
         uid: stored.uid,
         immutable: stored.immutable,
         synced: stored.synced,
@@ -54,12 +55,14 @@ fn keys(place: stored::Keys, sets: &[KeySet]) -> KeySet {
     place.checked_sub(1).and_then(|at| sets.get(at)).cloned().unwrap_or_else(KeySet::all)
 }
 
-fn workload(stored: stored::Workload, versions: &[Option<Arc<Version>>]) -> (ObjectKey, Entry) {
+fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> (ObjectKey, Entry) {
     let sets = &stored.keys;
     let record = |(source, record): (String, stored::Record)| {
         let data = match (record.version.and_then(|at| versions.get(at)?.clone()), record.deleted) {
             (Some(version), None) => Data::Present(version),
-            (Some(version), Some((at, it))) => Data::Deleted(Deletion { version, at, baseline: it.into() }.into()),
+            (Some(version), Some((at, it))) => {
+                Data::Deleted(Deletion { data_version: version, at, baseline: it.into() }.into())
+            }
             (None, _) if record.absent => Data::Absent,
             (None, _) => Data::Unread,
         };
@@ -102,7 +105,7 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<Version>>]) -> (Obj
         reverted_at: stored.reverted_at,
         history: stored.reloads,
         recent_starts: stored.history,
-        self_writes: stored.echoes.into_iter().map(|(source, echo)| (source, echo.into())).collect(),
+        self_writes: stored.echoes.into_iter().map(|(source, self_write)| (source, self_write.into())).collect(),
     };
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)
 }

@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{FORMAT, SCHEME, is_stored_apart, stored};
 use crate::{
     annotation::KeySet,
-    index::{Use, Version},
+    index::{DataVersion, Use},
     ledger::entry::{Cause, Certainty, Change, Data, Entry, Phase, PriorHealth, Record, Reload},
     model::{Digest, Digests, ObjectKey},
 };
@@ -53,7 +53,7 @@ fn by_key(digests: &Digests) -> stored::ByKey {
     digests.iter().map(|(key, digest)| (key.into(), digest)).collect()
 }
 
-fn version(version: &Version) -> stored::Version {
+fn version(version: &DataVersion) -> stored::Version {
     let apart = is_stored_apart(&version.digests).then_some(version.digests.id);
     stored::Version {
         uid: version.uid,
@@ -101,7 +101,7 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         reverted_at: entry.reverted_at.clone(),
         reloads: entry.history.clone(),
         history: entry.recent_starts.clone(),
-        echoes: entry.self_writes.iter().map(|(source, echo)| (source.clone(), (*echo).into())).collect(),
+        echoes: entry.self_writes.iter().map(|(source, self_write)| (source.clone(), (*self_write).into())).collect(),
         keys: sets.values,
     }
 }
@@ -119,7 +119,7 @@ fn record(record: &Record, sets: &mut KeySets, versions: &mut Versions) -> store
     stored::Record {
         consumed: record.consumed.as_ref().map(|consumed| keys(consumed, sets)),
         keys: keys(&record.keys, sets),
-        version: record.version().map(|its| versions.place(its.id(), || version(its))),
+        version: record.data_version().map(|its| versions.place(its.id(), || version(its))),
         absent: record.data == Data::Absent,
         unmatched: record.is_unmatched,
         deleted: if let Data::Deleted(it) = &record.data { Some((it.at, it.baseline.clone().into())) } else { None },

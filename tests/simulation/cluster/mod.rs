@@ -68,11 +68,11 @@ pub enum Step {
     /// The operator passes the stamp on.
     Render(usize),
     Control(usize, Move),
-    Pod(u32, Stage),
+    Pod(u32, PodStep),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum PodStep {
     Bind,
     Start,
     Report,
@@ -274,8 +274,8 @@ impl Cluster {
     /// Its container crashes and starts again, if it can.
     pub fn restart_container(&mut self, uid: u32) {
         if self.pod(uid).is_some_and(|pod| pod.reported.is_some() && self.container_for(pod).is_some()) {
-            self.take(Step::Pod(uid, Stage::Start), 0);
-            self.take(Step::Pod(uid, Stage::Report), 0);
+            self.take(Step::Pod(uid, PodStep::Start), 0);
+            self.take(Step::Pod(uid, PodStep::Report), 0);
             self.note_loss(uid);
         }
     }
@@ -309,14 +309,14 @@ impl Cluster {
         }
         steps.extend(self.objects.pods.iter().filter_map(|pod| {
             let stage = match pod {
-                Pod { deleted: Some(_), .. } => Stage::End,
-                Pod { node: None, .. } => Stage::Bind,
-                Pod { container: None, .. } => self.container_for(pod).and(Some(Stage::Start))?,
-                _ if pod.container != pod.reported => Stage::Report,
+                Pod { deleted: Some(_), .. } => PodStep::End,
+                Pod { node: None, .. } => PodStep::Bind,
+                Pod { container: None, .. } => self.container_for(pod).and(Some(PodStep::Start))?,
+                _ if pod.container != pod.reported => PodStep::Report,
                 // The kubelet starts a crashed container again, which matters once its data has changed.
                 Pod { container: Some(container), .. } => {
                     let next = self.container_for(pod).filter(|_| container.has(CRASHING))?;
-                    (next.data != container.data).then_some(Stage::Start)?
+                    (next.data != container.data).then_some(PodStep::Start)?
                 }
             };
             Some(Step::Pod(pod.meta.uid, stage))
@@ -332,8 +332,8 @@ impl Cluster {
                 self.edit_workload(index, |workload| workload.template.stamp = stamp);
             }
             Step::Control(index, next) => self.control(index, next),
-            Step::Pod(uid, Stage::Bind) => self.edit_pod(uid, |pod| pod.node = Some(node)),
-            Step::Pod(uid, Stage::Start) => {
+            Step::Pod(uid, PodStep::Bind) => self.edit_pod(uid, |pod| pod.node = Some(node)),
+            Step::Pod(uid, PodStep::Start) => {
                 let container = self.container_for(self.pod(uid).unwrap());
                 let pod = self.objects.pods.iter_mut().find(|pod| pod.meta.uid == uid).unwrap();
                 pod.container = container;
@@ -344,8 +344,8 @@ impl Cluster {
                     }
                 }
             }
-            Step::Pod(uid, Stage::Report) => self.edit_pod(uid, |pod| pod.reported = pod.container.clone()),
-            Step::Pod(uid, Stage::End) => {
+            Step::Pod(uid, PodStep::Report) => self.edit_pod(uid, |pod| pod.reported = pod.container.clone()),
+            Step::Pod(uid, PodStep::End) => {
                 self.objects.pods.retain(|pod| pod.meta.uid != uid);
                 self.next_version();
                 for (node, caches) in self.caches.iter_mut().enumerate() {

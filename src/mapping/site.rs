@@ -18,7 +18,7 @@ use super::{
 use crate::model::{Labels, is_annotation_key};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Slot {
+pub struct StampSite {
     id: Arc<str>,
     /// The way from the object's root to the value.
     pointer: PointerBuf,
@@ -45,12 +45,12 @@ struct Guards {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum SlotPatch {
+pub enum StampPatch {
     Merge(Value),
     Json(Patch),
 }
 
-impl Slot {
+impl StampSite {
     pub(super) fn resolve(
         place: Place<'_>,
         required: Option<PointerBuf>,
@@ -72,7 +72,7 @@ impl Slot {
                 Some(key)
             }
         };
-        let mut slot = Self {
+        let mut site = Self {
             id: id.into(),
             pointer: PointerBuf::new(),
             existing: 0,
@@ -87,21 +87,21 @@ impl Slot {
         for step in place.path.steps() {
             match step {
                 Step::Name(name) => names.push(fill_labels(name, labels)?),
-                _ => node = slot.enter_list(node, std::mem::take(&mut names), step, labels)?,
+                _ => node = site.enter_list(node, std::mem::take(&mut names), step, labels)?,
             }
         }
         if let Some(key) = leaf {
             names.push(key);
         }
-        slot.read_current(node, &names)?;
-        slot.pointer = slot.pointer.concat(&PointerBuf::from_tokens(names.iter().map(|name| &**name)));
+        site.read_current(node, &names)?;
+        site.pointer = site.pointer.concat(&PointerBuf::from_tokens(names.iter().map(|name| &**name)));
         if let Some(seed) = place.seed {
-            slot.guards.get_or_insert_default().seed = slot.absent_seed(seed, excerpt)?;
+            site.guards.get_or_insert_default().seed = site.absent_seed(seed, excerpt)?;
         }
         if let Some(also) = place.also {
-            slot.guards.get_or_insert_default().also = also.pointer();
+            site.guards.get_or_insert_default().also = also.pointer();
         }
-        Ok(slot)
+        Ok(site)
     }
 
     fn absent_seed(&self, seed: &Seed, excerpt: &Value) -> Result<Option<(PointerBuf, Value)>, Mismatch> {
@@ -240,12 +240,12 @@ impl Slot {
     }
 
     /// The patch that writes `value`. The API server answers 422 if the object is no longer what it was made for.
-    pub fn patch(&self, uid: &str, resource_version: &str, value: &Value) -> SlotPatch {
+    pub fn patch(&self, uid: &str, resource_version: &str, value: &Value) -> StampPatch {
         let names: Vec<String> = names(&self.pointer).collect();
         let Some(guards) = &self.guards else {
             let mut patch = nest(&names, value);
             patch["metadata"]["uid"] = uid.into();
-            return SlotPatch::Merge(patch);
+            return StampPatch::Merge(patch);
         };
         let test = |path, value| PatchOperation::Test(TestOperation { path, value });
         let mut operations = vec![test(PointerBuf::from_tokens(["metadata", "uid"]), uid.into())];
@@ -269,7 +269,7 @@ impl Slot {
         if let Some(path) = guards.also.clone() {
             operations.push(PatchOperation::Add(AddOperation { path, value: value.clone() }));
         }
-        SlotPatch::Json(Patch(operations))
+        StampPatch::Json(Patch(operations))
     }
 
     /// Whether owning the field would harm the user: in a list or a seed it makes their next server-side apply

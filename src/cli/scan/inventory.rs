@@ -16,7 +16,7 @@ use crate::{
     view::View,
 };
 
-pub struct Scene<'a> {
+pub struct Inventory<'a> {
     pub focus: Focus,
     pub workloads: Vec<Workload<'a>>,
     pub sources: &'a BTreeMap<SourceKey, SourceDates>,
@@ -46,7 +46,7 @@ pub struct Workload<'a> {
     /// Its topmost owner, else itself.
     pub top: ObjectKey,
     /// Where an opt-in belongs.
-    pub carrier: ObjectKey,
+    pub annotated: ObjectKey,
     pub opt_in: OptIn,
     pub way: Way,
     /// Sources that its operator keeps current, or that it is known to reread.
@@ -90,7 +90,7 @@ impl Reported<'_> {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Inventory<'a> {
     pub fn new(sources: &'a BTreeMap<SourceKey, SourceDates>, focus: Focus) -> Self {
         let (workloads, unlisted, auto_annotation, idle, unseen, asides) = Default::default();
         Self { focus, workloads, sources, unlisted, has_controller: false, auto_annotation, idle, unseen, asides }
@@ -99,8 +99,18 @@ impl<'a> Scene<'a> {
 
 impl Workload<'_> {
     pub fn new(key: ObjectKey) -> Self {
-        let (top, carrier, (generated, deployed)) = (key.clone(), key.clone(), Default::default());
-        Self { key, top, carrier, opt_in: OptIn::No, way: Way::Stamp, generated, deployed, reported: None, pods: None }
+        let (top, annotated, (generated, deployed)) = (key.clone(), key.clone(), Default::default());
+        Self {
+            key,
+            top,
+            annotated,
+            opt_in: OptIn::No,
+            way: Way::Stamp,
+            generated,
+            deployed,
+            reported: None,
+            pods: None,
+        }
     }
 }
 

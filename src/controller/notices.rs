@@ -1,0 +1,47 @@
+//! A notice's way into the log, the metrics and the alerts.
+
+use std::sync::Arc;
+
+use super::alerts::Alerter;
+use crate::{
+    decide::Step,
+    engine::{EventKind, Notice},
+    metrics::{Metrics, labels},
+    settings::Settings,
+};
+
+pub struct Notifier {
+    metrics: Arc<Metrics>,
+    alerter: Option<Alerter>,
+}
+
+impl Notifier {
+    pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
+        Self { alerter: Alerter::new(&settings, metrics.clone()), metrics }
+    }
+
+    pub fn tell(&self, notice: &Notice) {
+        let Notice { object, status, .. } = notice;
+        let (event, reason, kind, namespace, name) =
+            (notice.kind.name(), status.reason, &*object.kind.kind, &*object.namespace, &*object.name);
+        if notice.is_warning() {
+            tracing::warn!(event, %reason, kind, namespace, name, "{}", status.message);
+        } else {
+            tracing::info!(event, %reason, kind, namespace, name, "{}", status.message);
+        }
+        match notice.kind {
+            EventKind::Step(Step::Started) => _ = self.metrics.stamps.inc(),
+            EventKind::Step(Step::Done(took)) => self.metrics.count_reload(object, "done", Some(took)),
+            EventKind::Step(Step::Stalled) => self.metrics.count_reload(object, "stalled", None),
+            EventKind::Step(Step::Reverted) => self.metrics.count_reload(object, "reverted", None),
+            EventKind::Failed => {
+                self.metrics.count_reload(object, "failed", None);
+                self.metrics.reloader.errors.get_or_create(&labels([("type", &reason.to_string())])).inc();
+            }
+            EventKind::Held | EventKind::Invalid => {}
+        }
+        if let Some(alerter) = &self.alerter {
+            alerter.alert(notice);
+        }
+    }
+}
