@@ -84,6 +84,9 @@ fn with_pods(workload: Value, owner: &Value) -> Value {
     for mount in items(&spec["volumeMounts"]) {
         workload = workload.push("/spec/template/spec/containers/0", "volumeMounts", mount.clone());
     }
+    for from in items(&spec["containers"]).iter().flat_map(|container| items(&container["envFrom"])) {
+        workload = workload.env_from(from.clone());
+    }
     for name in items(&spec["secrets"]).iter().map(text) {
         workload = workload.mounts(&format!("secret-{name}"), json!({"secret": {"secretName": name}}));
     }

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use clap::Parser;
-use e2e::kubelet::START_MILLIS;
+use e2e::kubelet::{CRASHING, START_MILLIS};
 use e2e::owners::{prometheus, prometheus_kind};
 use e2e::prelude::*;
 use e2e::wait::next_second;
 
-const SECRET: &str = "prometheus-nodes-tls";
+const SECRET: &str = "remote-write-aws";
+const KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const WORKLOAD: &str = "prometheus-main";
 const REPLICAS: usize = 3;
+const SHOP: [&str; 6] = ["api", "cart", "checkout", "mailer", "search", "web"];
 
-/// Shows a direct edit leaving stale pods, scan finding them, and operator-reloader replacing them all. Needs no cluster.
+/// Shows a direct edit leaving stale pods, scan finding them, operator-reloader replacing them all, and a bad value
+/// being stopped. Needs no cluster.
 #[derive(Parser)]
 struct Args {
     /// Stay up afterwards, for kubectl, until Ctrl-C
@@ -22,13 +25,16 @@ struct Args {
 
 fn main() {
     let Args { keep } = Args::parse();
-    println!("[1/6] Building operator-reloader");
+    println!("[1/8] Building operator-reloader");
     e2e::controller::binary();
     let ns = start_cluster().namespace_named("monitoring");
     deploy(&ns);
     edit_directly(&ns);
     scan(&ns);
     let controller = reload_through_the_owner(&ns);
+    let shop = ns.cluster.namespace_named("shop");
+    stop_a_bad_value(&shop, &controller);
+    correct_the_value(&shop);
     if keep {
         stay_up(&ns, &controller);
     }
@@ -36,7 +42,7 @@ fn main() {
 }
 
 fn start_cluster() -> Cluster {
-    println!("[2/6] Starting etcd, kube-apiserver and kube-controller-manager on 127.0.0.1");
+    println!("[2/8] Starting etcd, kube-apiserver and kube-controller-manager on 127.0.0.1");
     println!("      Those are real. The kubelet is simulated: it reads each pod's Secrets and runs no container.");
     let given = ["E2E_PROMETHEUS_OPERATOR", "E2E_CRDS"].iter().all(|variable| e2e::path_from_env(variable).is_some());
     if given {
@@ -50,15 +56,17 @@ fn start_cluster() -> Cluster {
 }
 
 fn deploy(ns: &Namespace) {
-    println!("\n[3/6] A Prometheus mounts the Secret {SECRET}, and carries\n      {RELOAD_SECRET}: {SECRET}");
+    println!("\n[3/8] A Prometheus has the Secret {SECRET} in its environment, which it reads only at its start.");
+    println!("      It carries {AUTO}: \"true\"");
     rotate(ns, "january");
-    let spec = json!({"secrets": [SECRET], "podMetadata": {"annotations": {START_MILLIS: "1000"}}});
-    ns.apply(prometheus("main", REPLICAS).annotated(RELOAD_SECRET, SECRET).with(json!({"spec": spec})));
+    let container = json!({"name": "prometheus", "envFrom": [{"secretRef": {"name": SECRET}}]});
+    let spec = json!({"containers": [container], "podMetadata": {"annotations": {START_MILLIS: "1000"}}});
+    ns.apply(prometheus("main", REPLICAS).auto().with(json!({"spec": spec})));
     show(&ns.running(WORKLOAD, REPLICAS), "january");
 }
 
 fn edit_directly(ns: &Namespace) {
-    println!("\n[4/6] Without operator-reloader: the certificate is renewed, and a tool restarts the StatefulSet");
+    println!("\n[4/8] Without operator-reloader: the key is rotated, and a tool restarts the StatefulSet");
     // Kubernetes dates in whole seconds, and a month is more than one.
     next_second();
     rotate(ns, "february");
@@ -83,30 +91,79 @@ fn edit_directly(ns: &Namespace) {
 }
 
 fn scan(ns: &Namespace) {
-    println!("\n[5/6] With nothing installed: operator-reloader scan -n {}\n", ns.name);
-    let mut command = e2e::controller::command();
-    let page = command.env("KUBECONFIG", ns.cluster.kubeconfig()).args(["scan", "-n", &ns.name]).run().ok();
-    page.lines().for_each(|line| println!("      {line}"));
+    println!("\n[5/8] With nothing installed, scan finds them");
+    let page = show_command(ns, &["scan"]);
     for pod in ns.pods(WORKLOAD) {
-        assert_eq!(page.contains(&pod.name), pod.data[&format!("{SECRET}/tls.crt")] != "february", "{}", pod.name);
+        assert_eq!(page.contains(&pod.name), pod.data[&format!("{SECRET}/{KEY}")] != "february", "{}", pod.name);
     }
 }
 
 fn reload_through_the_owner(ns: &Namespace) -> Controller {
-    println!("\n[6/6] With operator-reloader: the certificate is renewed again");
+    println!("\n[6/8] With operator-reloader: the key is rotated again");
     let controller = ns.controller().cluster_wide().without("--delay").instance("operator-reloader").start();
     let old = ns.running(WORKLOAD, REPLICAS);
     rotate(ns, "march");
     println!("      Event Reloading: {}", ns.event("main", "Reloading", ""));
     let new = old.replaced();
     println!("      Event Reloaded: {}", ns.event("main", "Reloaded", ""));
-    show(new.assert_data(&format!("{SECRET}/tls.crt"), "march"), "march");
+    show(new.assert_data(&format!("{SECRET}/{KEY}"), "march"), "march");
     println!("      What it wrote, from the API server's audit log: {}", controller.writes().join(", "));
     controller
 }
 
-fn rotate(ns: &Namespace, certificate: &str) {
-    ns.apply(secret(SECRET, &[("tls.crt", certificate)]));
+fn stop_a_bad_value(shop: &Namespace, controller: &Controller) {
+    println!("\n[7/8] Six Deployments share the Secret db, and it gets a password that makes them crash");
+    set_password(shop, "first");
+    for name in SHOP {
+        shop.apply(deployment(name, 2).auto().uses_secret("db"));
+    }
+    let before = SHOP.map(|name| shop.running(name, 2));
+    for name in SHOP {
+        controller.recorded(name);
+    }
+    next_second();
+    set_password(shop, CRASHING);
+    until("the change to halt", || {
+        let page = run(shop, &["status"]).stdout;
+        let rows = |reason: &str| page.lines().filter(|line| line.split_whitespace().nth(2) == Some(reason)).count();
+        (rows("PodsFailing"), rows("Halted")) == (2, 4)
+    });
+    show_command(shop, &["status"]);
+    let tried = before.iter().filter(|pods| pods.created_since() > 0).count();
+    let (serving, all) = (before.iter().map(Pods::left).sum::<usize>(), 2 * SHOP.len());
+    println!("      {tried} of {} Deployments got the bad value. {serving} of {all} pods still serve.", SHOP.len());
+    assert_eq!((tried, serving), (2, all));
+}
+
+fn correct_the_value(shop: &Namespace) {
+    println!("\n[8/8] The password is corrected, which ends the halt");
+    set_password(shop, "corrected");
+    let corrected = SHOP.map(|name| shop.running_with(name, 2, "db/password", "corrected").pods.len());
+    show_command(shop, &["status", "--wait"]);
+    println!("      All {} pods have the corrected password.", corrected.iter().sum::<usize>());
+}
+
+fn set_password(shop: &Namespace, password: &str) {
+    shop.apply(secret("db", &[("password", password)]));
+}
+
+fn run(ns: &Namespace, args: &[&str]) -> Output {
+    e2e::controller::command().env("KUBECONFIG", ns.cluster.kubeconfig()).args(args).args(["-n", &ns.name]).run()
+}
+
+/// Prints a command and its output, and returns that output.
+fn show_command(ns: &Namespace, args: &[&str]) -> String {
+    let page = run(ns, args).ok();
+    println!("\n      $ operator-reloader {} -n {}", args.join(" "), ns.name);
+    for line in page.lines() {
+        println!("      {line}");
+    }
+    println!();
+    page
+}
+
+fn rotate(ns: &Namespace, key: &str) {
+    ns.apply(secret(SECRET, &[(KEY, key)]));
 }
 
 fn show(running: &Pods, current: &str) {
@@ -114,10 +171,10 @@ fn show(running: &Pods, current: &str) {
     pods.sort_by(|a, b| a.name.cmp(&b.name));
     let mut stale = 0;
     for pod in &pods {
-        let certificate = &pod.data[&format!("{SECRET}/tls.crt")];
-        stale += usize::from(certificate != current);
-        let verdict = if certificate == current { "current" } else { "STALE" };
-        println!("        {}  uid {}  certificate {certificate:<8}  {verdict}", pod.name, &pod.uid[..8]);
+        let key = &pod.data[&format!("{SECRET}/{KEY}")];
+        stale += usize::from(key != current);
+        let verdict = if key == current { "current" } else { "STALE" };
+        println!("        {}  uid {}  key {key:<8}  {verdict}", pod.name, &pod.uid[..8]);
     }
     println!("      {stale} of {} pods are stale.", pods.len());
 }
@@ -131,7 +188,7 @@ fn stay_up(ns: &Namespace, controller: &Controller) -> ! {
         folder(&e2e::tools::KUBECTL.path()),
         folder(e2e::controller::binary())
     );
-    println!(r#"  kubectl -n monitoring patch secret {SECRET} -p '{{"stringData":{{"tls.crt":"april"}}}}'"#);
+    println!(r#"  kubectl -n monitoring patch secret {SECRET} -p '{{"stringData":{{"{KEY}":"april"}}}}'"#);
     println!("  kubectl -n monitoring get pods,events");
     println!("  operator-reloader status -n monitoring");
     println!("  curl http://127.0.0.1:{}/metrics", controller.port);
