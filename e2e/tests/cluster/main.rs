@@ -34,6 +34,7 @@ mod outages;
 mod owner_walk;
 mod policies;
 mod progress;
+mod recipes;
 mod references;
 mod reload_reports;
 mod restart_command;

@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 
-use e2e::cluster::Options;
 use e2e::kubelet::BROKEN;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
@@ -94,35 +93,15 @@ fn a_label_on_the_secret_of_a_workload_that_no_controller_saw_restarts_nothing()
 
 /// A control plane whose admission adds the Secret `env` to each pod's environment, and mounts the Secret `file`.
 pub fn injecting(hint: &str) -> Namespace {
-    let args =
-        [format!("--runtime-config={ADMISSION}/v1beta1=true"), "--feature-gates=MutatingAdmissionPolicy=true".into()];
-    let ns = Cluster::start_with(&Options { api_server_args: args.into(), ..Options::default() }).namespace(hint);
-    let patch = r#"[
-        JSONPatch{op: "add", path: "/spec/containers/0/envFrom", value: [{"secretRef": {"name": "env"}}]},
-        JSONPatch{op: "add", path: "/spec/containers/0/volumeMounts", value: [{"name": "file", "mountPath": "/file"}]},
-        JSONPatch{op: "add", path: "/spec/volumes", value: [{"name": dyn("file"), "secret": dyn({"secretName": "file"})}]}
-    ]"#;
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
-    let version = format!("{ADMISSION}/v1beta1");
-    ns.apply(object(&version, "MutatingAdmissionPolicy", "inject").with(json!({"spec": {
-        "matchConstraints": {"resourceRules": [rule]},
-        "matchConditions": [{"name": "app", "expression": "!object.metadata.labels['app'].startsWith('sentinel')"}],
-        "reinvocationPolicy": "Never",
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
-    }})));
-    ns.apply(
-        object(&version, "MutatingAdmissionPolicyBinding", "inject").with(json!({"spec": {"policyName": "inject"}})),
-    );
+    let additions = [
+        ("/spec/containers/0/envFrom", json!([{"secretRef": {"name": "env"}}])),
+        ("/spec/containers/0/volumeMounts", json!([{"name": "file", "mountPath": "/file"}])),
+        ("/spec/volumes", json!([{"name": "file", "secret": {"secretName": "file"}}])),
+    ];
+    let ns = e2e::admission::injecting(hint, None, &additions);
     for name in ["env", "file"] {
         ns.apply(secret(name, &[("k", "1")]));
     }
-    let probe = object("v1", "Pod", "probe").labelled("app", "probe");
-    let probe = probe.with(json!({"spec": {"containers": [{"name": "app", "image": "app"}]}}));
-    let path = format!("{}?dryRun=All", ns.api().resource("Pod").collection(&ns.name));
-    eventually("the policy to be in force", || match ns.api().attempt(e2e::api::Verb::Create, &path, &probe) {
-        Ok(pod) if pod["spec"]["containers"][0]["envFrom"].is_array() => Ok(()),
-        other => Err(format!("{:?}", other.err().map(|refusal| refusal.message))),
-    });
     ns
 }
 
