@@ -49,10 +49,19 @@ impl Slots {
     pub fn admission(&self, key: &TargetKey) -> Admission {
         if !self.uncounted.is_empty() {
             Admission::Undecided
-        } else if self.cap == 0 || self.taken.contains(key) || self.wanted.is_empty() && self.taken.len() < self.cap {
+        } else if self.cap == 0 || self.has_room_for(key) {
             Admission::Granted
         } else {
             Admission::Queued
+        }
+    }
+
+    fn has_room_for(&self, key: &TargetKey) -> bool {
+        if self.taken.contains(key) {
+            // A stalled rollout that moves again takes its slot back unasked, which may be one too many.
+            self.taken.len() <= self.cap
+        } else {
+            self.wanted.is_empty() && self.taken.len() < self.cap
         }
     }
 
@@ -112,6 +121,16 @@ mod tests {
 
     fn target(namespace: &str, name: &str) -> TargetKey {
         TargetKey { object: ObjectKey::new(&GroupKind::new("apps", "Deployment"), namespace, name), path: "".into() }
+    }
+
+    #[test]
+    fn a_slot_that_was_taken_back_past_the_cap_starts_nothing() {
+        let mut slots = Slots { cap: 1, ..Slots::default() };
+        slots.set(&target("team", "rolling"), SlotClaim::Taken, None);
+        slots.set(&target("team", "recovered"), SlotClaim::Taken, None);
+        assert_eq!(slots.admission(&target("team", "recovered")), Admission::Queued);
+        slots.set(&target("team", "rolling"), SlotClaim::Unneeded, None);
+        assert_eq!(slots.admission(&target("team", "recovered")), Admission::Granted);
     }
 
     #[test]

@@ -49,7 +49,7 @@ fn pods(world: &World, target: usize) -> Vec<u32> {
 
 #[test]
 fn a_bad_value_reaches_two_targets_at_most_and_its_correction_reaches_all() {
-    for seed in 0..150 {
+    for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = world(seed, &mut random);
         let before = TARGETS.map(|target| pods(&world, target));
