@@ -4,6 +4,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use e2e::audit::Tail;
 use e2e::controller::http_get;
 use e2e::identity::Identity;
 use e2e::prelude::*;
@@ -34,6 +35,11 @@ impl From<Contender> for Column {
     }
 }
 
+/// The turns of a row that no peer takes part in.
+pub fn only_ours(turns: &[Contender]) -> impl Iterator<Item = Contender> {
+    turns.iter().copied().filter(|contender| *contender == Contender::Ours)
+}
+
 pub struct Running {
     pub process: Process,
     pub identity: Identity,
@@ -51,6 +57,13 @@ impl Running {
         self.process.exited();
         // The ledger remembers the probe's reloads, and the brake would hold the next.
         Contender::Ours.run(self.home, self.identity, &["--brake-reloads=0"])
+    }
+
+    /// Its requests from now on.
+    pub fn requests(&self) -> Tail {
+        let mut log = self.home.cluster.audit(&self.identity.user);
+        log.skip();
+        log
     }
 
     /// Of ours.

@@ -1,14 +1,15 @@
 //! What a contender costs by merely running: memory, time to ready and requests.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use e2e::audit::Request;
 use e2e::bulk::create_all;
 use e2e::owners::{prometheus, prometheus_kind};
 use e2e::prelude::*;
+use e2e::user::User;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, Running, only_ours};
 use crate::load::{self, create_namespaces, random_secret, rotate, user_of};
 use crate::results::{Measure, Results};
 
@@ -79,6 +80,19 @@ pub fn memory(turns: &[Contender]) -> Results {
         results.record(Measure::MemoryWithHelm, contender, running.process.memory_mib("VmHWM"));
         results.record(Measure::Ready, contender, running.seconds_to_ready);
     }
+
+    // A reload leaves freed memory behind, so history is weighed by two restarts: one before it and one after.
+    for ours in only_ours(turns) {
+        let running = ours.start(&spread.cluster).restart();
+        let before = running.process.memory_mib("RssAnon");
+        let sources: Vec<_> = (0..1000).map(|index| (spread.home(index), source(index))).collect();
+        for _ in 0..3 {
+            let done = running.reloads_done();
+            rotate(&spread.cluster, sources.iter().map(|(namespace, name)| (*namespace, name.as_str())));
+            load::wait("every reload to be done", || running.reloads_done() >= done + sources.len());
+        }
+        results.record(Measure::History, ours, running.restart().process.memory_mib("RssAnon") - before);
+    }
     results
 }
 
@@ -89,8 +103,7 @@ pub fn idle(turns: &[Contender]) -> Results {
     spread.add_deployments(0..100);
     for &contender in turns {
         let running = contender.start(&spread.cluster);
-        let mut log = spread.cluster.audit(&running.identity.user);
-        log.skip();
+        let mut log = running.requests();
         std::thread::sleep(Duration::from_secs(10));
         for index in 100..200 {
             rotate(&spread.cluster, [(spread.home(index), source(index).as_str())]);
@@ -102,31 +115,58 @@ pub fn idle(turns: &[Contender]) -> Results {
     results
 }
 
+pub fn unused(turns: &[Contender]) -> Results {
+    let (spread, mut results) = (Spread::new(), Results::default());
+    let peaks = || -> Vec<f64> {
+        only_ours(turns).map(|ours| ours.start(&spread.cluster).process.memory_mib("VmHWM")).collect()
+    };
+    spread.add_small_secrets(0..2000);
+    let before = peaks();
+    let added = 2000..20_000;
+    spread.add_small_secrets(added.clone());
+    for (before, after) in before.into_iter().zip(peaks()) {
+        let bytes = (after - before) * (KIB * KIB) as f64;
+        results.record(Measure::UnusedSecret, Contender::Ours, bytes / added.len() as f64);
+    }
+    results
+}
+
+/// The seconds and the requests that a tenant's wait for one workload takes, once the controller has reported it.
+fn status(spread: &Spread, running: &Running) -> (f64, f64) {
+    let user = User::tenant(&spread.cluster.namespace_named(spread.home(1)));
+    let home = format!("--state-namespace={}", running.home.name);
+    let wait = || user.run(&["status", "deployment/app-1", "--wait", &home]).ok();
+    wait();
+    load::rest();
+    let (before, started) = (user.requests().len(), Instant::now());
+    wait();
+    (started.elapsed().as_secs_f64(), (user.requests().len() - before) as f64)
+}
+
 /// Compares the controller with itself, so no peer runs.
 pub fn scale(turns: &[Contender]) -> Results {
     let (spread, mut results) = (Spread::new(), Results::default());
     spread.cluster.install_crd(&prometheus_kind().crd());
-    let ours = Contender::Ours;
-    let runs = 0..turns.iter().filter(|contender| **contender == ours).count();
 
-    spread.add_small_secrets(0..10_000);
-    spread.add_workloads(0..1000);
-    for _ in runs.clone() {
+    spread.add_small_secrets(0..10);
+    spread.add_workloads(0..10);
+
+    for ours in only_ours(turns) {
+        let running = ours.start(&spread.cluster);
+
+        results.record(Measure::FewStatusRequests, ours, status(&spread, &running).1);
+    }
+    spread.add_small_secrets(10..10_000);
+    spread.add_workloads(10..1000);
+    for ours in only_ours(turns) {
         let running = ours.start(&spread.cluster);
         results.record(Measure::TenthReady, ours, running.seconds_to_ready);
         results.record(Measure::TenthMemory, ours, running.process.memory_mib("VmHWM"));
     }
 
-    let unused = 10_000..100_000;
-    spread.add_small_secrets(unused.clone());
-    for _ in runs.clone() {
-        let before = results.median(Measure::TenthMemory, ours.into()).expect("the runs above");
-        let more = ours.start(&spread.cluster).process.memory_mib("VmHWM") - before;
-        results.record(Measure::UnusedSecret, ours, more * (KIB * KIB) as f64 / unused.len() as f64);
-    }
-
+    spread.add_small_secrets(10_000..100_000);
     spread.add_workloads(1000..10_000);
-    for _ in runs {
+    for ours in only_ours(turns) {
         let running = ours.start(&spread.cluster);
         results.record(Measure::ScaleReady, ours, running.seconds_to_ready);
         results.record(Measure::ScaleMemory, ours, running.process.memory_mib("VmHWM"));
@@ -134,8 +174,11 @@ pub fn scale(turns: &[Contender]) -> Results {
         let largest = shards.iter().map(|shard| text(&shard["data"]["ledger.json"]).len()).max().expect("a ledger");
         results.record(Measure::LargestShard, ours, largest as f64 / KIB as f64);
 
-        let mut log = spread.cluster.audit(&running.identity.user);
-        log.skip();
+        let (seconds, requests) = status(&spread, &running);
+        results.record(Measure::StatusTime, ours, seconds);
+        results.record(Measure::StatusRequests, ours, requests);
+
+        let mut log = running.requests();
         let restarted = running.restart();
         results.record(Measure::RestartReady, ours, restarted.seconds_to_ready);
         results.record(Measure::RestartMemory, ours, restarted.process.memory_mib("VmHWM"));

@@ -3,6 +3,7 @@
 mod chart;
 mod contender;
 mod footprint;
+mod immutable;
 mod load;
 mod neighbour;
 mod report;
@@ -32,12 +33,18 @@ enum Rows {
     Rollouts,
     /// 200 Secrets in 200 namespaces
     Namespaces,
+    /// One Secret that 1,000 Deployments in 200 other namespaces name
+    Shared,
     /// One change, in a namespace of 200 workloads
     Single,
     /// Peak memory and time to ready with 10,000 Secrets, then with 500 Helm releases more
     Memory,
     /// Requests while idle and while unused sources change
     Idle,
+    /// Peak memory with 2,000 unused Secrets, and with 20,000
+    Unused,
+    /// An immutable Secret is recreated under 1,000 Deployments of four pods
+    Immutable,
     /// 100,000 Secrets, 10,000 workloads and 1,000 owners, beside a tenth of that, and a restart there
     Scale,
     /// A neighbour's reload, and peak memory, beside every hostile input at once
@@ -77,6 +84,9 @@ fn main() -> anyhow::Result<()> {
             Rows::Single => speed::single_change,
             Rows::Memory => footprint::memory,
             Rows::Idle => footprint::idle,
+            Rows::Shared => speed::shared_source,
+            Rows::Unused => footprint::unused,
+            Rows::Immutable => immutable::recreated,
             Rows::Scale => footprint::scale,
             Rows::Noisy => neighbour::noisy,
             Rows::Scan => scan::scan,

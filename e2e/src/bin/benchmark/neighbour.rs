@@ -6,7 +6,7 @@ use std::time::Duration;
 use e2e::noisy::{self, DeadWebhook};
 use e2e::prelude::*;
 
-use crate::contender::{Contender, Running};
+use crate::contender::{Contender, Running, only_ours};
 use crate::load::{self, Patches, random_secret, rotate, user_of};
 use crate::results::{Measure, Results, Summary};
 
@@ -39,7 +39,7 @@ fn changes(ns: &Namespace, running: &mut Running, prefix: &str) -> Summary {
 /// Compares the controller with itself, so no peer runs. Each run needs a cluster that is quiet at first.
 pub fn noisy(turns: &[Contender]) -> Results {
     let mut results = Results::default();
-    for &ours in turns.iter().filter(|contender| **contender == Contender::Ours) {
+    for ours in only_ours(turns) {
         let cluster = load::cluster();
         let [calm, keys, patterns, greedy, wide, orphans, slow] =
             ["calm", "keys", "patterns", "greedy", "wide", "orphans", "slow"].map(|name| cluster.namespace_named(name));

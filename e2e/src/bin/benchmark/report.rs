@@ -1,4 +1,4 @@
-//! The table: each row's figures, its goal, and whether the goal was met.
+//! The table of each row's figures.
 
 use anyhow::{Context, bail};
 
@@ -16,69 +16,52 @@ pub enum Unit {
     Count,
 }
 
-enum Goal {
-    /// Reloader's figure is at least this many times ours.
-    Ahead(f64),
-    /// Ours is at most this many times the floor, or a peer.
-    Near(f64, Column),
-    /// Ours is at most this many times ours in another row.
-    Times(f64, Measure),
-    /// Ours exceeds ours in another row by less than this.
-    Beyond(f64, Measure),
-    AtMost(f64),
-}
-
 pub struct Row {
     pub measure: Measure,
     pub work: &'static str,
     pub unit: Unit,
-    goals: &'static [Goal],
 }
 
-const fn row(measure: Measure, work: &'static str, unit: Unit, goals: &'static [Goal]) -> Row {
-    Row { measure, work, unit, goals }
+const fn row(measure: Measure, work: &'static str, unit: Unit) -> Row {
+    Row { measure, work, unit }
 }
 
 pub const ROWS: &[Row] = {
-    use {Goal::*, Measure::*, Unit::*};
+    use {Measure::*, Unit::*};
     &[
-        row(
-            FanOut,
-            "One Secret, 200 Deployments, to the last patch",
-            Seconds,
-            &[Ahead(50.0), Near(1.25, Column::Floor)],
-        ),
-        row(Unrelated, "An unrelated change during that", Seconds, &[Ahead(100.0)]),
-        row(Rollouts, "200 Deployments of two pods, until every reload is done", Seconds, &[Near(1.2, Column::Floor)]),
-        row(PodLists, "Pod lists during that", Count, &[AtMost(600.0)]),
-        row(Namespaces, "200 Secrets in 200 namespaces", Seconds, &[Ahead(3.0), Near(1.25, Column::Floor)]),
-        row(Single, "One change, in a namespace of 200 workloads", Seconds, &[Ahead(1.0), Near(1.0, Column::Wave)]),
-        row(SingleRead, "Of that, until the Secret is read", Seconds, &[]),
-        row(SingleStored, "Of that, until the ledger is stored", Seconds, &[]),
-        row(Memory, "Peak memory: 10,000 Secrets of 10 KiB, 1,000 Deployments", MiB, &[Ahead(20.0), AtMost(16.0)]),
-        row(MemoryWithHelm, "The same, with 500 Helm releases of 200 KiB", MiB, &[Beyond(1.0, Memory)]),
-        row(Ready, "Time to ready, on that cluster", Seconds, &[Ahead(5.0)]),
-        row(
-            IdleRequests,
-            "Requests while idle or unused sources change, besides watches and the Lease",
-            Count,
-            &[AtMost(0.0)],
-        ),
-        row(TenthReady, "Time to ready: 10,000 small Secrets, 1,000 workloads, 100 owners", Seconds, &[]),
-        row(ScaleReady, "Time to ready: ten times those", Seconds, &[Times(10.0, TenthReady)]),
-        row(RestartReady, "Time to ready: a restart there", Seconds, &[Times(0.33, ScaleReady)]),
-        row(RestartReads, "Reads of unchanged sources in that restart", Count, &[AtMost(0.0)]),
-        row(TenthMemory, "Peak memory: 10,000 small Secrets, 1,000 workloads, 100 owners", MiB, &[]),
-        row(ScaleMemory, "Peak memory: ten times those", MiB, &[Times(10.0, TenthMemory), AtMost(64.0)]),
-        row(RestartMemory, "Peak memory: a restart there", MiB, &[AtMost(64.0)]),
-        row(UnusedSecret, "Memory for each unused Secret", Bytes, &[AtMost(150.0)]),
-        row(LargestShard, "The largest ledger shard there", KiB, &[AtMost(1024.0)]),
-        row(QuietNeighbour, "One change on a quiet cluster", Seconds, &[]),
-        row(NoisyNeighbour, "The same beside noisy tenants", Seconds, &[Times(2.0, QuietNeighbour)]),
-        row(NoisySlowest, "The slowest of those changes", Seconds, &[AtMost(1.0)]),
-        row(NoisyMemory, "Peak memory with those tenants", MiB, &[AtMost(64.0)]),
-        row(ScanTime, "`scan -A`: 1,000 workloads, 2,000 pods, 10,000 Secrets of 10 KiB", Seconds, &[AtMost(5.0)]),
-        row(ScanMemory, "Its peak memory", MiB, &[AtMost(64.0)]),
+        row(FanOut, "One Secret, 200 Deployments, to the last patch", Seconds),
+        row(Unrelated, "An unrelated change during that", Seconds),
+        row(Rollouts, "200 Deployments of two pods, canary first, until all are done", Seconds),
+        row(PodLists, "Pod lists during that", Count),
+        row(Namespaces, "200 Secrets in 200 namespaces", Seconds),
+        row(Shared, "One shared Secret, 1,000 Deployments in 200 namespaces", Seconds),
+        row(SharedReads, "Reads of that Secret", Count),
+        row(Single, "One change, in a namespace of 200 workloads", Seconds),
+        row(Memory, "Peak memory: 10,000 Secrets of 10 KiB, 1,000 Deployments", MiB),
+        row(MemoryWithHelm, "The same, with 500 Helm releases of 200 KiB", MiB),
+        row(Ready, "Time to ready, on that cluster", Seconds),
+        row(History, "Memory that three past reloads of each workload add there", MiB),
+        row(IdleRequests, "Requests while idle, besides watches and the Lease", Count),
+        row(UnusedSecret, "Memory for each unused Secret", Bytes),
+        row(TenthReady, "Time to ready: 10,000 small Secrets, 1,000 workloads, 100 owners", Seconds),
+        row(ScaleReady, "Time to ready: ten times those", Seconds),
+        row(RestartReady, "Time to ready: a restart there", Seconds),
+        row(RestartReads, "Reads of unchanged sources in that restart", Count),
+        row(TenthMemory, "Peak memory: 10,000 small Secrets, 1,000 workloads, 100 owners", MiB),
+        row(ScaleMemory, "Peak memory: ten times those", MiB),
+        row(RestartMemory, "Peak memory: a restart there", MiB),
+        row(LargestShard, "The largest ledger shard there", KiB),
+        row(StatusTime, "`status deployment/NAME --wait` there", Seconds),
+        row(StatusRequests, "Its requests", Count),
+        row(FewStatusRequests, "Its requests among ten workloads", Count),
+        row(ImmutableMemory, "Peak memory: an immutable Secret of 4,000 pods is recreated", MiB),
+        row(FirstPodLists, "Pod lists at a first start there, in one namespace", Count),
+        row(QuietNeighbour, "One change on a quiet cluster", Seconds),
+        row(NoisyNeighbour, "The same beside noisy tenants", Seconds),
+        row(NoisySlowest, "The slowest of those changes", Seconds),
+        row(NoisyMemory, "Peak memory with those tenants", MiB),
+        row(ScanTime, "`scan -A`: 1,000 workloads, 2,000 pods, 10,000 Secrets of 10 KiB", Seconds),
+        row(ScanMemory, "Its peak memory", MiB),
     ]
 };
 
@@ -111,6 +94,9 @@ impl Unit {
     }
 
     fn show_spread(self, summary: &Summary) -> String {
+        if summary.least == summary.most {
+            return self.show(summary.median);
+        }
         let (factor, _) = self.scale(summary.median);
         format!(
             "{} ({}–{})",
@@ -121,45 +107,16 @@ impl Unit {
     }
 }
 
-impl Goal {
-    /// Nothing, when a figure that it needs was not measured.
-    fn verdict(&self, row: &Row, results: &Results) -> Option<String> {
-        let ours = results.median(row.measure, Column::Ours)?;
-        let (met, text) = match *self {
-            Self::Ahead(goal) => {
-                let ratio = results.median(row.measure, Column::Reloader)? / ours;
-                (ratio >= goal, format!("{}× ahead (goal {goal}×)", rounded(ratio)))
-            }
-            Self::Near(goal, column) => {
-                let ratio = ours / results.median(row.measure, column)?;
-                let other = if column == Column::Floor { "the floor".into() } else { format!("{column:?}") };
-                (ratio <= goal, format!("{}× {other} (at most {goal}×)", rounded(ratio)))
-            }
-            Self::Times(goal, other) => {
-                let ratio = ours / results.median(other, Column::Ours)?;
-                (ratio <= goal, format!("{}× the row above (at most {goal}×)", rounded(ratio)))
-            }
-            Self::Beyond(goal, other) => {
-                let more = ours - results.median(other, Column::Ours)?;
-                (more < goal, format!("{} more (under {goal})", row.unit.show(more)))
-            }
-            Self::AtMost(goal) => (ours <= goal, format!("at most {}", row.unit.show(goal))),
-        };
-        Some(format!("{text}: {}", if met { "met" } else { "**missed**" }))
-    }
-}
-
 pub fn table(results: &Results) -> String {
     let line = |row: &Row| {
-        let runs = results.summary(row.measure, Column::Ours)?.runs;
+        results.summary(row.measure, Column::Ours)?;
         let cell = |column| {
             results.summary(row.measure, column).map(|summary| row.unit.show_spread(&summary)).unwrap_or_default()
         };
         let figures = [Column::Ours, Column::Reloader, Column::Wave, Column::Floor].map(cell).join(" | ");
-        let verdicts: Vec<_> = row.goals.iter().filter_map(|goal| goal.verdict(row, results)).collect();
-        Some(format!("| {} | {figures} | {runs} | {} |\n", row.work, verdicts.join("; ")))
+        Some(format!("| {} | {figures} |\n", row.work))
     };
-    let head = "| Work | operator-reloader | Reloader | Wave | Floor | Runs | Against the goal |\n|---|---|---|---|---|---|---|\n";
+    let head = "| Work | operator-reloader | Reloader | Wave | Floor |\n|---|---|---|---|---|\n";
     ROWS.iter().filter_map(line).fold(head.into(), |table, line| table + &line)
 }
 

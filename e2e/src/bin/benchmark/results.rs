@@ -14,11 +14,12 @@ pub enum Measure {
     PodLists,
     Namespaces,
     Single,
-    SingleRead,
-    SingleStored,
+    Shared,
+    SharedReads,
     Memory,
     MemoryWithHelm,
     Ready,
+    History,
     IdleRequests,
     TenthReady,
     TenthMemory,
@@ -29,6 +30,11 @@ pub enum Measure {
     RestartReads,
     RestartMemory,
     LargestShard,
+    StatusTime,
+    StatusRequests,
+    FewStatusRequests,
+    ImmutableMemory,
+    FirstPodLists,
     QuietNeighbour,
     NoisyNeighbour,
     NoisySlowest,
@@ -52,7 +58,6 @@ pub struct Summary {
     pub median: f64,
     pub least: f64,
     pub most: f64,
-    pub runs: usize,
 }
 
 impl Summary {
@@ -60,7 +65,7 @@ impl Summary {
         let mut sorted = samples.to_vec();
         sorted.sort_by(f64::total_cmp);
         let (least, most, runs) = (*sorted.first()?, *sorted.last()?, sorted.len());
-        Some(Self { median: sorted[(runs - 1) / 2].midpoint(sorted[runs / 2]), least, most, runs })
+        Some(Self { median: sorted[(runs - 1) / 2].midpoint(sorted[runs / 2]), least, most })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use e2e::bulk::create_all;
 use e2e::prelude::*;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, only_ours};
 use crate::load::{self, create_namespaces, random_secret, rotate};
 use crate::results::{Measure, Results};
 
@@ -33,7 +33,7 @@ pub fn scan(turns: &[Contender]) -> Results {
     load::rest();
     let rotated: Vec<_> = (0..ROTATED).map(|index| (home(index), source(index))).collect();
     rotate(&cluster, rotated.iter().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
-    for &ours in turns.iter().filter(|contender| **contender == Contender::Ours) {
+    for ours in only_ours(turns) {
         load::rest();
         let (seconds, mib, rows) = measure(&cluster);
         let likely = items(&rows).iter().filter(|row| row["verdict"] == "likely").count();

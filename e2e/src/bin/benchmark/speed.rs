@@ -1,6 +1,5 @@
 //! The time from a Secret's write to the last patch that it causes.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use e2e::api::{Api, Verb};
@@ -9,7 +8,7 @@ use e2e::identity::Identity;
 use e2e::prelude::*;
 use jiff::Timestamp;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, only_ours};
 use crate::load::{self, Patches, create_namespaces, random_secret, rotate, user_of};
 use crate::results::{Column, Measure, Results, Summary};
 
@@ -32,9 +31,10 @@ fn floor(cluster: &Cluster, deployments: impl Iterator<Item = (String, String)>)
     // Opens the connections first.
     send_all(&api, Verb::Get, requests.iter().take(32).map(|(path, _)| (path.clone(), Value::Null)));
     load::rest();
+    let count = requests.len();
     let (mut patches, started) = (Patches::by(cluster, &identity.user), Timestamp::now());
     send_all(&api, Verb::MergePatch, requests);
-    (started, patches.seconds_until(started, "app-", WORKLOADS))
+    (started, patches.seconds_until(started, "app-", count))
 }
 
 pub fn fan_out(turns: &[Contender]) -> Results {
@@ -79,14 +79,13 @@ pub fn rollouts(turns: &[Contender]) -> Results {
     };
     rolled_out();
 
-    for &ours in turns.iter().filter(|contender| **contender == Contender::Ours) {
+    for ours in only_ours(turns) {
         let (started, _) = floor(&cluster, (0..WORKLOADS).map(|index| (busy.name.clone(), app(index))));
         rolled_out();
         results.record(Measure::Rollouts, Column::Floor, seconds_since(started));
 
         let running = ours.start(&cluster);
-        let (done, mut log) = (running.reloads_done(), cluster.audit(&running.identity.user));
-        log.skip();
+        let (done, mut log) = (running.reloads_done(), running.requests());
         let started = rotate(&cluster, [("busy", "shared")]);
         load::wait("every reload to be done", || running.reloads_done() >= done + WORKLOADS);
         rolled_out();
@@ -134,25 +133,38 @@ pub fn single_change(turns: &[Contender]) -> Results {
 
     for &contender in turns {
         let running = contender.start(&cluster);
-        let mut samples: BTreeMap<Measure, Vec<f64>> = BTreeMap::new();
+        let mut samples = Vec::new();
         for name in (0..SINGLE_CHANGES).map(app) {
             std::thread::sleep(Duration::from_millis(300));
-            let (mut patches, mut log) =
-                (Patches::by(&cluster, &running.identity.user), cluster.audit(&running.identity.user));
-            log.skip();
+            let mut patches = Patches::by(&cluster, &running.identity.user);
             let started = rotate(&cluster, [(namespace.as_str(), name.as_str())]);
-            samples.entry(Measure::Single).or_default().push(patches.seconds_until(started, &name, 1));
-            if contender == Contender::Ours {
-                let mut requests = log.read().into_iter();
-                for (measure, resource) in [(Measure::SingleRead, "secrets"), (Measure::SingleStored, "configmaps")] {
-                    let request = requests.find(|it| it.resource == resource && it.verb != "watch").expect(resource);
-                    samples.entry(measure).or_default().push(request.answered.duration_since(started).as_secs_f64());
-                }
-            }
+            samples.push(patches.seconds_until(started, &name, 1));
         }
-        for (measure, seconds) in samples {
-            results.record(measure, contender, Summary::of(&seconds).expect("some changes").median);
-        }
+        results.record(Measure::Single, contender, Summary::of(&samples).expect("some changes").median);
+    }
+    results
+}
+
+/// A source in another namespace. Reloader has no such thing, so no peer runs.
+pub fn shared_source(turns: &[Contender]) -> Results {
+    let (cluster, mut results) = (load::cluster(), Results::default());
+    let mesh = cluster.namespace_named("mesh");
+    mesh.apply(random_secret("anchor", 16).annotated("operator-reloader.io/shared-with", "team-*"));
+    let mut users = Vec::new();
+    for namespace in create_namespaces(&cluster, WORKLOADS) {
+        users.extend((0..5).map(|index| (namespace.clone(), app(index))));
+    }
+    let naming_it = |name: &str| deployment(name, 0).annotated(RELOAD_SECRET, "mesh/anchor");
+    create_all(&cluster, "Deployment", users.iter().map(|(namespace, name)| (namespace.clone(), naming_it(name))));
+
+    for ours in only_ours(turns) {
+        results.record(Measure::Shared, Column::Floor, floor(&cluster, users.iter().cloned()).1);
+        let running = ours.start(&cluster);
+        let (mut patches, mut log) = (Patches::by(&cluster, &running.identity.user), running.requests());
+        let started = rotate(&cluster, [("mesh", "anchor")]);
+        results.record(Measure::Shared, ours, patches.seconds_until(started, "app-", users.len()));
+        let reads = log.read().iter().filter(|request| request.name == "anchor").count();
+        results.record(Measure::SharedReads, ours, reads as f64);
     }
     results
 }
