@@ -1,7 +1,7 @@
 //! A test on the mapped object.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 
 use super::path::Path;
@@ -12,11 +12,21 @@ use super::path::Path;
 pub(crate) struct Condition {
     pub path: Path,
     /// The value that the node must have. Without it, the node must exist.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "without_fraction")]
     pub equals: Option<Value>,
     /// The node must be a version, such as `1.22.0`, that is no lower than this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     at_least: Option<OperatorVersion>,
+}
+
+/// YAML reads `1.10` as 1.1, which would never equal the version that was meant.
+fn without_fraction<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    match Option::<Value>::deserialize(deserializer)? {
+        Some(value) if value.is_f64() => {
+            Err(D::Error::custom(format!("YAML reads `equals` as {value}; put it in quotes")))
+        }
+        value => Ok(value),
+    }
 }
 
 /// Numbers with dots between them.

@@ -148,7 +148,7 @@ impl Rule {
     pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, Mismatch> {
         let owner_name = excerpt["metadata"]["name"].as_str().unwrap_or_default();
         let is_for_workload = self.workload.as_ref().is_none_or(|test| {
-            test.kind.as_ref().is_none_or(|kind| kind == workload.kind)
+            test.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(workload.kind))
                 && labels_match(&test.labels, workload.labels, owner_name)
         });
         let is_for_object = self.when.as_ref().is_none_or(|condition| condition.holds(excerpt))

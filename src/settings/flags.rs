@@ -50,6 +50,13 @@ pub(super) fn names() -> Vec<String> {
     command().get_arguments().filter_map(|arg| arg.get_long()).map(str::to_lowercase).collect()
 }
 
+/// False for a boolean, and for a setting that is obsolete or unknown.
+pub(super) fn takes_text(name: &str) -> bool {
+    let command = command();
+    let flag = command.get_arguments().find(|arg| arg.get_long().is_some_and(|long| long.eq_ignore_ascii_case(name)));
+    flag.is_some_and(|flag| !flag.is_hide_set() && flag.get_value_names().is_some_and(|names| names[0] != "BOOL"))
+}
+
 pub(super) fn parse(settings: &BTreeMap<String, Vec<String>>) -> Result<Settings> {
     let each = settings.iter().flat_map(|(name, values)| values.iter().map(move |value| format!("--{name}={value}")));
     let flags: Vec<String> = each.collect();

@@ -55,7 +55,12 @@ fn file(path: &Path) -> Result<Figment> {
         };
         let text = |value: Value| match value {
             Value::String(text) => Ok(text),
-            Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
+            Value::Bool(_) if !flags::takes_text(&flag_name(&name)) => Ok(value.to_string()),
+            Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
+            // What was typed is lost: `no` has become false, `1.10` 1.1, and `007` 7.0.
+            Value::Bool(_) | Value::Number(_) => {
+                Err(anyhow!("{origin}: YAML reads a value of {name:?} as {value}; put it in quotes"))
+            }
             _ => Err(anyhow!("{origin}: {name:?} holds a nested value; give it text or a list of text")),
         };
         layer = layer.merge(setting(&name, values.into_iter().map(text).collect::<Result<_>>()?, &origin)?);
@@ -63,9 +68,13 @@ fn file(path: &Path) -> Result<Figment> {
     Ok(layer)
 }
 
+fn flag_name(name: &str) -> String {
+    name.to_lowercase().replace('_', "-")
+}
+
 /// It is checked here, where its origin is known, and even if a higher layer replaces it.
 fn setting(name: &str, values: Vec<String>, origin: &str) -> Result<Serialized<Given>> {
-    let (name, known) = (name.to_lowercase().replace('_', "-"), flags::names());
+    let (name, known) = (flag_name(name), flags::names());
     if !known.contains(&name) {
         let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &name));
         bail!("{origin}: there is no setting {name:?}; did you mean {:?}?", nearest.map_or("", String::as_str));
@@ -129,6 +138,20 @@ mod tests {
         for file in ["log-level: debug", "\u{feff}---\r\nLOG_LEVEL: debug\r\n", "{\"log-level\": [\"debug\"]}"] {
             assert!(given(file).eq([("log-level".into(), vec!["debug".into()])]), "{file:?}");
         }
+    }
+
+    #[test]
+    fn a_value_that_yaml_would_change_needs_quotes() {
+        for file in ["namespaces: [se, no]", "alert-additional-info: 1.10", "instance: 007"] {
+            let error = gather(&[], &[], file).unwrap_err().to_string();
+            assert!(error.ends_with("put it in quotes"), "{file}: {error}");
+        }
+        let file = "namespaces: ['no', 12]\nIS_ARGO_ROLLOUTS: yes\nenable-ha: true";
+        let scope = gather(&[], &[], file).unwrap().parse().unwrap().scope;
+        assert_eq!(List::items(&scope.namespaces).collect::<Vec<_>>(), ["no", "12"]);
+        assert!(scope.is_argo_rollouts);
+        let error = gather(&[], &[], "auto-relod-all: true").unwrap_err().to_string();
+        assert!(error.contains("did you mean \"auto-reload-all\""), "{error}");
     }
 
     #[test]

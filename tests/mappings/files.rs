@@ -80,6 +80,7 @@ fn an_error_gives_the_line_the_cause_and_the_remedy() {
         (rule("{path: spec.a, also: spec.b.c}"), "f:6:", "directly under spec"),
         (rule("{action: evict, also: spec.b}"), "f:6:", "part of a patch"),
         (with("paused: [{path: spec.v, atLeast: new}]"), "f:6:", "no version"),
+        (with("paused: [{path: spec.v, equals: 1.10}]"), "f:6:", "put it in quotes"),
         (rule("action: runJob"), "f:1:1:", "only on CronJob.batch"),
         (with("ignore: [{kind: Secret}]"), "f:1:1:", "would match every source"),
         (with("workload: {replicas: spec.size}"), "f:1:1:", "`selector` or `podLabels`"),

@@ -1,7 +1,7 @@
 //! Which rule applies, and what its patch does.
 
 use json_patch::PatchOperation;
-use operator_reloader::mapping::{StampPatch, StampSite};
+use operator_reloader::mapping::{Action, StampPatch, StampSite};
 use serde_json::{Value, json};
 
 use crate::{STAMP, locate, site, widget};
@@ -85,6 +85,12 @@ fn a_required_component_is_never_created() {
     let mut removed = object(json!({}));
     removed["metadata"]["resourceVersion"] = json!("8");
     assert_eq!(apply(&site(&aside, &object(json!({"proxy": {}})), &[]), &removed), None);
+}
+
+#[test]
+fn a_workloads_kind_may_be_in_any_case() {
+    let mapping = widget("rules: [{workload: {kind: statefulset}, path: spec.sets}, {action: leave}]");
+    assert_ne!(locate(&mapping, &object(json!({})), &[]), Ok(Action::Leave));
 }
 
 #[test]
