@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     annotation::KeySet,
-    evidence::{Baseline, Before, NodeCache, PodSet, Unverified},
+    evidence::{Baseline, Before, LastWrite, NodeCache, PodSet, Unverified},
     index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
     model::{Digest, SourceKind, SourceRef},
@@ -124,14 +124,20 @@ impl Comparison<'_> {
                 let mut compared = Compared::from(record);
                 match (old.filter(|_| has_data), first) {
                     (Some(old), _) => match old.data_version() {
-                        Some(before) => compared.write = self.rewritten(candidate, content, arrival, old, before),
+                        Some(before) => {
+                            compared.write = self.rewritten(candidate, content, arrival, old, before);
+                            if compared.write.is_none() {
+                                compared.doubt = self.undone_unseen(candidate, content, arrival, before);
+                            }
+                        }
                         None => compared.write = self.appeared(candidate, content, arrival),
                     },
                     (None, FirstRecord::Created) => compared.write = self.appeared(candidate, content, arrival),
                     (None, FirstRecord::NewReference) => compared.write = self.missed(candidate, content, arrival),
                     (None, FirstRecord::Unseen) => {
                         let keys = counted_keys(candidate, content);
-                        compared.doubt = first_record::doubt(self.member, candidate, content, &keys);
+                        let write = first_record::last_write(self.member, candidate, content, &keys);
+                        compared.doubt = write.map(Unverified::Unlisted);
                     }
                 }
                 compared
@@ -227,6 +233,23 @@ impl Comparison<'_> {
             write.certainty = if is_live { Certainty::Live } else { Certainty::Certain };
         }
         Some(write)
+    }
+
+    /// The data is as recorded, but it was written while no controller ran, and may have been different in between.
+    fn undone_unseen(
+        &self,
+        candidate: &Candidate,
+        content: &Content,
+        arrival: Arrival,
+        before: &DataVersion,
+    ) -> Option<Unverified> {
+        // The date of a change of other keys says nothing of those that count.
+        if before.digests != content.data_version.digests || content.data_version.written <= before.written {
+            return None;
+        }
+        let seen_until = arrival.before.date?;
+        let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content))?;
+        (write.date > seen_until).then_some(Unverified::Unlisted(LastWrite { seen_until, ..write }))
     }
 
     /// The source has been created, and pods may have started without it (rule 7).

@@ -1,10 +1,12 @@
 //! What it means when a tracked source has no digests in a workload's entry. This is the one place that asks whether
 //! a source, or a whole workload, is new.
 
+use jiff::Timestamp;
+
 use super::facts::Member;
 use crate::{
     annotation::Pattern,
-    evidence::{LastWrite, Unverified},
+    evidence::LastWrite,
     index::Content,
     model::SourceRef,
     resolve::{Candidate, Consumed, Verdict},
@@ -51,13 +53,13 @@ pub(super) fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> 
     opt_ins.flat_map(|opt_in| &opt_in.names).filter(|pattern| pattern.matches(&source.name))
 }
 
-/// For [`FirstRecord::Unseen`]: the last write, to be held against the next list of pods. `keys` are those that count.
-pub(super) fn doubt(
+/// The write to hold against the next list of pods, where no digest tells its effect. `keys` are those that count.
+pub(super) fn last_write(
     member: &Member<'_>,
     candidate: &Candidate,
     content: &Content,
     keys: &[&str],
-) -> Option<Unverified> {
+) -> Option<LastWrite> {
     let source = &candidate.source;
     let is_depended_on = if source.is_foreign() {
         // Its consent may just have come, and with it a new date.
@@ -70,10 +72,11 @@ pub(super) fn doubt(
         return None;
     }
     let date = content.date_of(keys).unwrap_or(content.data_version.created);
-    Some(Unverified::Unlisted(LastWrite {
+    Some(LastWrite {
         date,
+        seen_until: Timestamp::UNIX_EPOCH,
         version: if content.touched == Some(date) { content.changed } else { 0 },
         is_creation: candidate.required && date <= content.data_version.created,
         is_for_every_pod: candidate.verdict == Verdict::Named,
-    }))
+    })
 }

@@ -81,7 +81,7 @@ fn unverified(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status>
         doubts.filter(|(_, pods)| matches!(pods, Unverified::Listed(_))).map(|(source, _)| source).collect();
     let (target, namespace) = (&facts.key.object, &facts.members.first()?.object.key.namespace);
     let message = format!(
-        "the dates say that {} was written after its pods started, but no data was recorded then, and a new label \
+        "the dates say that {} was written after its pods started, but no controller saw what they started with, and a new label \
          moves a date too; to be sure, run `operator-reloader restart {}/{} -n {namespace}`",
         listed(&sources),
         target.kind.kind.to_lowercase(),

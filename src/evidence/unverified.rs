@@ -1,4 +1,4 @@
-//! Pods that may have been stale before their source was first recorded (E11).
+//! Pods that may have started on data that no controller saw (E11).
 //!
 //! No digest tells what they started with, and a date also moves when its writer edits a label. So the dates can say
 //! only that a pod is in doubt. They never restart it.
@@ -22,6 +22,8 @@ pub enum Unverified {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LastWrite {
     pub date: Timestamp,
+    /// Until then a controller saw the source hold its present data. The epoch where none ever did.
+    pub seen_until: Timestamp,
     /// Its resource version, if nothing was written in a later second. Zero otherwise.
     pub version: u64,
     /// It created a required source, so a pod that is older may simply have waited for it.
@@ -33,6 +35,9 @@ pub struct LastWrite {
 impl LastWrite {
     fn came_after(self, pod: &Pod, source: &SourceRef) -> bool {
         if pod.start != Start::Running || !self.is_for_every_pod && pod.use_of(source).is_none() {
+            return false;
+        }
+        if pod.created <= self.seen_until {
             return false;
         }
         // Within one second, the resource versions show a write that came after the pod was reported as running.

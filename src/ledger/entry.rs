@@ -27,7 +27,7 @@ pub struct Entry {
     pub has_gaps: bool,
     /// What its pods use beyond their template, in the order of the sources (E12).
     pub injected: Box<[Use]>,
-    /// The pods that may have been stale before each source was first recorded (E11).
+    /// The pods that may have started on data of a source that no controller saw (E11).
     pub unverified: Box<[(SourceRef, Unverified)]>,
     /// Of its Namespace and unmapped owners, for when they may no longer be read.
     pub annotations: Vec<(ObjectKey, Annotations)>,

@@ -217,3 +217,23 @@ fn a_held_change_survives_an_overwritten_key() {
     pods.replaced().assert_data("db/password", "new");
     other.stay_current(&controller);
 }
+
+#[test]
+fn a_pod_that_started_on_a_value_that_came_and_went_while_no_controller_ran_is_unverified() {
+    let ns = Namespace::new("undone-unseen");
+    rotate(&ns, "good");
+    let [kept, first] = ["kept", "unlucky"].map(|name| ns.run(user(name)));
+    let launch = ns.controller().start().stop();
+    let_dates_differ();
+    rotate(&ns, "bad");
+    first.delete();
+    let unlucky = first.replaced();
+    unlucky.assert_data("db/password", "bad");
+    let_dates_differ();
+    rotate(&ns, "good");
+
+    let controller = launch.start();
+    assert_eq!(controller.state("unlucky", "Unknown/Unverified")["stalePods"], json!([unlucky.pods[0].name]));
+    kept.stay_current(&controller);
+    assert!(controller.writes().is_empty());
+}

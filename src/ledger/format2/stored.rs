@@ -95,6 +95,7 @@ sparse! {
     Unverified {
         listed: Option<PodSet>,
         date: Timestamp,
+        seen_until: Timestamp,
         version: u64,
         creation: bool,
         every_pod: bool,
