@@ -58,7 +58,7 @@ impl KeySet {
         self.iter().map(|name| name.len() + BYTES_A_KEY).sum()
     }
 
-    /// Each is tried on every key of the source.
+    /// How many items have a `*`. Each of them is tried on every key of the source.
     pub fn stars(&self) -> usize {
         self.iter().map(stars).sum()
     }

@@ -15,7 +15,7 @@ pub struct Pattern {
     form: Form,
 }
 
-/// In the first two a dot stands for any character, as it does in a regular expression.
+/// How a pattern is matched. In the first two forms a dot stands for any character, as in a regular expression.
 #[derive(Clone, Debug)]
 enum Form {
     Name,
@@ -29,7 +29,7 @@ struct Compiled {
     regex: Regex,
     /// Every match starts with this.
     prefix: Box<str>,
-    /// An upper bound.
+    /// An upper bound on the size of the compiled expression.
     bytes: usize,
     groups: usize,
 }
@@ -38,7 +38,7 @@ struct Compiled {
 #[derive(Debug)]
 pub struct Unusable {
     pub message: String,
-    /// The [`Pattern::size`] that finding this out was worth.
+    /// The [`Pattern::size`] that the failed compilation is charged.
     pub size: usize,
 }
 
@@ -111,7 +111,7 @@ impl Compiled {
         // regex-lite does not tell a size, so the limit is doubled until the expression fits.
         let mut bytes = MIN_COMPILED_BYTES;
         loop {
-            // Checked alone first, or `a)|(b` would escape the anchors.
+            // The expression is compiled alone first, because `a)|(b` would escape the anchors.
             match build(expression, bytes).and_then(|_| build(&format!("^(?:{expression})$"), bytes)) {
                 Ok(regex) => {
                     return Ok(Self { groups: regex.captures_len(), regex, prefix: prefix(expression).into(), bytes });

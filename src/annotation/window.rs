@@ -86,7 +86,9 @@ fn days(text: &str) -> Option<[bool; 7]> {
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last) = (day(first)?, day(last)?);
-        (0..=(last + 7 - first) % 7).for_each(|step| days[(first + step) % 7] = true);
+        for step in 0..=(last + 7 - first) % 7 {
+            days[(first + step) % 7] = true;
+        }
     }
     Some(days)
 }

@@ -41,7 +41,7 @@ impl Api {
                     return Err(anyhow!("{url} refuses us: {}", likely_refusal.unwrap_or(&error.to_string())));
                 }
                 Err(error @ Error::Tls(_)) => return Err(anyhow!("{url}{way}: {error}")),
-                // Any other answer shows that it is there.
+                // Any other answer shows that the server is there.
                 Ok(_) | Err(Error::Status { .. }) => break,
                 Err(error) if failures == TRIES => {
                     return Err(anyhow!(

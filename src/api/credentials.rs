@@ -18,7 +18,7 @@ use tower::util::{MapRequestLayer, MapResponseLayer};
 
 use super::{lock, tls::TlsFailure};
 
-/// The kubelet rotates a token many minutes before it expires.
+/// How long a token from a file is kept. The kubelet rotates one many minutes before it expires.
 const REREAD_TOKEN: Duration = Duration::from_secs(10);
 
 /// Renewing it here would spend the refresh token, and so log kubectl out.
@@ -49,7 +49,7 @@ pub(super) fn likely_refusal(user: &AuthInfo) -> Option<&'static str> {
     user.auth_provider.as_ref().filter(|provider| provider.name == "oidc").map(|_| RENEW)
 }
 
-/// kube keeps the line end after a token, and then fails or panics.
+/// A bearer token. We send it ourselves, because kube keeps the line end after one, and then fails or panics.
 struct Token {
     header: HeaderValue,
     file: Option<PathBuf>,
@@ -57,7 +57,7 @@ struct Token {
 }
 
 impl Token {
-    /// As for kubectl, the file wins.
+    /// Takes the token out of the user's entry. As for kubectl, a token file wins over an inline token.
     fn take(user: &mut AuthInfo) -> Result<Option<Self>> {
         let (file, inline) = (user.token_file.take().filter(|path| !path.is_empty()), user.token.take());
         let inline = inline.as_ref().map(|token| token.expose_secret()).filter(|token| !token.is_empty());

@@ -106,7 +106,7 @@ impl Error {
         Self::Status { code, message, retry_after }
     }
 
-    /// The innermost cause is the one that says something.
+    /// Keeps only the innermost cause, since the outer ones say no more than that a request failed.
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         TlsFailure::within(error).map_or_else(|| Self::Transport(innermost.to_string()), Self::Tls)
@@ -141,7 +141,7 @@ impl Error {
     }
 }
 
-/// For a request whose answer may well be one of these codes.
+/// Turns the status codes that a request may well be answered with into `None`.
 pub(super) trait Tolerate<T> {
     fn unless(self, codes: &[u16]) -> Result<Option<T>, Error>;
 }

@@ -34,7 +34,7 @@ pub(super) struct Event<'a> {
 }
 
 impl Api {
-    /// A repeat with the same `suffix` adds nothing.
+    /// Records the notice as an Event. A repeat with the same `suffix` adds nothing.
     pub async fn record(&self, notice: &Notice, identity: &str, suffix: u64) -> Result<(), Error> {
         let event = Event {
             object: &notice.object,
@@ -69,7 +69,7 @@ impl Api {
                 "uid": uid,
             },
         });
-        // That is where the API server wants the Events of a cluster-scoped object.
+        // The API server wants the Events of a cluster-scoped object in `default`.
         let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
         let params = PostParams { field_manager: Some(self.writer.field_manager().into()), ..PostParams::default() };
         let create = async |is_core: bool| {

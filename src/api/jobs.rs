@@ -25,7 +25,7 @@ use crate::{
     model::{ObjectKey, back_off},
 };
 
-/// On the pod template of a recreated Job.
+/// The annotation that marks the pod template of a recreated Job.
 const RECREATED: &str = "operator-reloader.io/recreated";
 /// The Job controller's own labels, which tie a Job to its UID and name.
 const GENERATED_LABELS: [&str; 4] =
@@ -41,7 +41,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Within 63 characters, as a Job's name becomes a label. An Indexed Job adds each index to it for a host name.
+/// A name of at most 63 characters, since it becomes a label. An Indexed Job needs room for an index in its host names.
 fn derived_name(name: &str, spec: &Value, stamp: &Value) -> String {
     let last_index = spec["completions"].as_u64().filter(|_| spec["completionMode"] == "Indexed");
     let reserved = last_index.map_or(0, |completions| format!("-{}", completions.saturating_sub(1)).len());
@@ -116,7 +116,8 @@ impl Api {
         result.unless(&[409]).map(drop)
     }
 
-    /// The name and UID of each. A CronJob's own status lacks those that it did not start on schedule.
+    /// The name and UID of each running Job of a CronJob, whose own status lacks those that it did not start on
+    /// schedule.
     async fn running_jobs(&self, namespace: &str, cron_job: &Value) -> Result<Vec<[String; 2]>, Error> {
         let (mut listing, mut running) =
             (Listing::new(self, jobs(namespace), ListParams::default(), false), Vec::new());

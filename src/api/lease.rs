@@ -30,7 +30,7 @@ pub enum Leader {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leadership {
-    /// With the API server's date of when a leader last ran.
+    /// This replica leads. It holds the API server's date of when a leader last ran.
     Won(Option<Timestamp>),
     Standby,
 }
@@ -222,7 +222,7 @@ impl Elector {
         Ok(())
     }
 
-    /// It is read once more, since stopping may have cut a renewal short.
+    /// Gives up the Lease. It is read once more first, since stopping may have cut a renewal short.
     async fn release(&mut self) {
         if lock(&self.state.api.leading_until).take().is_none() {
             return;

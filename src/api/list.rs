@@ -53,7 +53,7 @@ impl<'a> Listing<'a> {
                 self.page = Some((self.api.open("list", request, deadline).await?.into_body(), Splitter::default()));
                 continue;
             };
-            if splitter.advance() {
+            if splitter.next_item() {
                 return Ok(self.page.as_ref().map(|(_, splitter)| &splitter.item[..]));
             }
             match next_chunk(body, deadline).await? {
@@ -95,7 +95,7 @@ struct Splitter {
 
 impl Splitter {
     /// Consumes the chunk up to the end of the next item, and says whether it got there.
-    fn advance(&mut self) -> bool {
+    fn next_item(&mut self) -> bool {
         let mut start = 0;
         for (at, &byte) in self.chunk.iter().enumerate() {
             let was_in_item = self.in_items && self.depth > 2;
@@ -159,7 +159,7 @@ mod tests {
             for chunk in list.as_bytes().chunks(size) {
                 assert!(splitter.metadata().is_err());
                 splitter.chunk = Bytes::copy_from_slice(chunk);
-                while splitter.advance() {
+                while splitter.next_item() {
                     found.push(String::from_utf8(splitter.item.clone()).unwrap());
                 }
             }

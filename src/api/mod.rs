@@ -58,7 +58,7 @@ pub struct Api {
     resources: Mutex<HashMap<GroupKind, Arc<Resource>>>,
     /// Until when the Lease is surely ours.
     leading_until: Mutex<Option<Instant>>,
-    /// Has every watch list again.
+    /// A message here makes every watch list again.
     rewinds: tokio::sync::watch::Sender<()>,
 }
 

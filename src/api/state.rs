@@ -40,9 +40,9 @@ pub struct State {
     pub api: Arc<Api>,
     pub namespace: String,
     pub instance: String,
-    /// Of the ConfigMaps, as we last saw them. A write that brings another finds out what it would overwrite.
+    /// The ConfigMaps' resource versions as we last saw them, so that a write cannot overwrite another's unnoticed.
     versions: Mutex<HashMap<String, String>>,
-    /// For writing the key again.
+    /// The key's bytes, kept so that a deleted key can be written again.
     key: Mutex<Vec<u8>>,
 }
 
@@ -146,7 +146,9 @@ impl State {
         for found in config_maps(&self.api, &self.namespace, &selector, false).await? {
             let name = found.name_any();
             let Some(part) = self.part_named(&name) else { continue };
-            versions.extend(found.resource_version().map(|version| (name, version)));
+            if let Some(version) = found.resource_version() {
+                versions.insert(name, version);
+            }
             parts.insert(part, found.data.and_then(|mut data| data.remove(LEDGER_FILE)).unwrap_or_default());
         }
         *lock(&self.versions) = versions;
@@ -175,7 +177,7 @@ impl State {
         self.api.write(metadata_only(self.own("secrets").create(&post_params(), encode(&secret)))).await.map(drop)
     }
 
-    /// Says whether the key had been deleted.
+    /// Writes the key again if it has been deleted, and says whether it had been.
     pub async fn restore_key(&self) -> Result<bool, OpenError> {
         if self.stored_key().await?.is_some() {
             return Ok(false);
@@ -189,7 +191,7 @@ impl State {
         lock(&self.versions).clone()
     }
 
-    /// Those of them that someone else has deleted or edited.
+    /// The names of the ledger's ConfigMaps that someone else has deleted or edited.
     pub async fn lost(&self) -> Result<Vec<String>, Error> {
         let (mut expected, selector) = (self.written(), format!("{NAME}={MANAGER},{INSTANCE}={}", self.instance));
         let found = config_maps(&self.api, &self.namespace, &selector, true).await?;

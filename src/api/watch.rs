@@ -31,7 +31,7 @@ use crate::{
 const WATCH_SECONDS: std::ops::Range<u32> = 35..45;
 const MARGIN: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-/// For what we may simply not be meant to see.
+/// The longest wait before an optional watch is tried again, since its refusal may be intended.
 const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(300);
 /// How often an absent kind is looked for when CRDs cannot be watched.
 const POLL: Duration = Duration::from_secs(15);
@@ -314,7 +314,7 @@ async fn current_version(api: &Api, request: &Request) -> Result<String, Error> 
 }
 
 impl Definitions {
-    /// Absent kinds are then looked for at intervals.
+    /// Does without a watch of CRDs, so absent kinds are looked for at intervals.
     pub fn unwatched() -> Self {
         Self(watch::channel(None).1)
     }

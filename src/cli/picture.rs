@@ -45,7 +45,7 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// For `status` and `explain`. If `only` names workloads, the picture may hold nothing else.
+    /// The picture that `status` and `explain` need. If `only` names workloads, it may hold nothing else.
     pub async fn of_states(place: &Place, local: Settings, only: &[Name]) -> Result<Self> {
         let names: Vec<String> = only.iter().map(|name| name.name.clone()).collect();
         let wanted = if only.is_empty() { Wanted::All } else { Wanted::Targets(&names) };
@@ -62,7 +62,7 @@ impl Picture {
         Self::new(record, Purpose::States, local, only).await
     }
 
-    /// For `scan` and `restart`, which need no controller.
+    /// The picture that `scan` and `restart` need, which does not depend on a controller.
     pub async fn of_pods(place: &Place, local: Settings) -> Result<Self> {
         Self::new(Record::find_or_local(place.clone(), local.clone()).await?, Purpose::Pods, local, &[]).await
     }

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Namespaces {
-    /// Else the context's
+    /// Namespace; else the context's
     #[arg(short, long, value_parser = parse_name)]
     pub namespace: Option<String>,
     /// Every namespace
@@ -69,7 +69,7 @@ impl Place {
         }
     }
 
-    /// For the end of a sentence.
+    /// The place, in words that can end a sentence.
     pub fn suffix(&self) -> String {
         self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default()
     }

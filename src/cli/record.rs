@@ -57,7 +57,7 @@ impl Record {
         Self { place, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
     }
 
-    /// For the commands that need no controller.
+    /// Finds the controller's record, or falls back on the user's own settings where there is none.
     pub async fn find_or_local(place: Place, local: Settings) -> Result<Self> {
         let mut record = Self::find(place.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
             eprintln!("warning: going without the controller's settings: {error}");

@@ -108,7 +108,7 @@ impl Name {
     }
 }
 
-/// For `-l`. An empty selector is refused, since an unset variable in a script would otherwise select everything.
+/// Parses `-l`. An empty selector is refused, since an unset variable in a script would otherwise select everything.
 pub fn parse_selector(text: &str) -> Result<Selector, String> {
     let selector: Selector = text.parse()?;
     if !Selector::any_filters(std::slice::from_ref(&selector)) {

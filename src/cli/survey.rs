@@ -262,10 +262,14 @@ impl Survey {
             _ if self.purpose != Purpose::Pods => {}
             // A SecretProviderClass holds no data, so its dates say nothing.
             Item::Source(key, _) if key.source.kind != SourceKind::SecretProviderClass => {
-                self.dates.sources.extend(SourceDates::read(json).ok().map(|dates| (key.clone(), dates)));
+                if let Ok(dates) = SourceDates::read(json) {
+                    self.dates.sources.insert(key.clone(), dates);
+                }
             }
             Item::Object(object) if object.deploy.is_some() => {
-                self.dates.deployed.extend(WriteDates::read(json).ok().map(|dates| (object.key.clone(), dates)));
+                if let Ok(dates) = WriteDates::read(json) {
+                    self.dates.deployed.insert(object.key.clone(), dates);
+                }
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use textwrap::core::display_width;
 
 use crate::model::State;
 
-/// A reader that has had enough, like `head`, is no error.
+/// Writes to standard output. A reader that has had enough, like `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
     match stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
@@ -82,7 +82,7 @@ impl Palette {
     }
 }
 
-/// For text that Kubernetes does not validate, such as the name in a reference.
+/// Makes text safe for a terminal. Kubernetes does not validate all of it, such as the name in a reference.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }

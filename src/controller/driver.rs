@@ -17,7 +17,7 @@ use crate::{
     settings::Settings,
 };
 
-/// A list waits for the engine rather than pile up here.
+/// The most watch events that may queue, so that a list waits for the engine rather than pile up in memory.
 const WAITING_EVENTS: usize = 128;
 
 pub struct Driver {
@@ -28,7 +28,7 @@ pub struct Driver {
     notifier: Notifier,
     pub definitions: Definitions,
     pub reloader_patches: ReloaderPatches,
-    /// By serial number.
+    /// The running watches, by serial number.
     watches: BTreeMap<u64, (WatchId, AbortHandle)>,
     tasks: JoinSet<()>,
     serial: u64,
@@ -153,7 +153,7 @@ impl Driver {
             },
             metadata_only: role.is_metadata_only(),
             is_source: matches!(role, Role::Source(_)),
-            optional: self.engine.is_optional(&id),
+            optional: self.engine.resolver().is_optional(&id),
             is_mapped: matches!(role, Role::Mapped(_)),
             read: Box::new(move |json, now| {
                 role.read(&kind, json, &settings.keys, now).inspect(|item| patches.notice(item, json, now))

@@ -34,7 +34,9 @@ pub fn update(metrics: &Metrics, engine: &Engine, now: Timestamp) {
         let (reason, seconds) = (summary.status.reason, age(summary.stale_since));
         reasons.push(reason);
         oldest = oldest.max(seconds);
-        expiries.extend(summary.certificate.map(|certificate| certificate.expires));
+        if let Some(certificate) = summary.certificate {
+            expiries.push(certificate.expires);
+        }
         if reason.state() != State::Current {
             let namespace = &summary.workloads[0].namespace;
             behind.push(Behind { namespace, object: &summary.target.object, reason, seconds });
@@ -60,7 +62,8 @@ pub fn update(metrics: &Metrics, engine: &Engine, now: Timestamp) {
     }
     metrics.watch_up.clear();
     for (id, _, health) in engine.cluster().index.watches() {
-        let is_expected = engine.is_optional(id) && health.failure.as_ref().is_some_and(|failure| failure.forbidden);
+        let is_expected =
+            engine.resolver().is_optional(id) && health.failure.as_ref().is_some_and(|failure| failure.forbidden);
         if !is_expected {
             metrics.watch_up.get_or_create(&watch_labels(id)).set(health.is_up().into());
         }

@@ -48,7 +48,7 @@ struct Controller {
     files: Files,
     publisher: Publisher,
     keeper: Keeper,
-    /// Only while it leads.
+    /// `None` unless this replica leads.
     reports: Option<ReportKeeper>,
     tenants_settings: Given,
     /// `None` until the first round of the election has ended.

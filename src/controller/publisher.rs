@@ -30,7 +30,7 @@ impl Publisher {
         (self.last, self.task) = (None, JoinSet::new());
     }
 
-    /// Makes a request only if something is new.
+    /// Publishes the settings and refusals, if they have changed since the last time.
     pub fn update(&mut self, engine: &Engine) {
         let cluster = engine.cluster();
         let refused = cluster.index.watches().filter_map(|(id, _, health)| {

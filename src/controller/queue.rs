@@ -60,8 +60,11 @@ impl<T, Lane: Ord + Clone> FairQueue<T, Lane> {
                 Some((Ticket { namespace: namespace.clone(), lane: lane.clone(), started: now }, item))
             })
         })?;
-        let left = self.lengths.remove(&ticket.namespace).filter(|length| *length > 1);
-        self.lengths.extend(left.map(|length| (ticket.namespace.clone(), length - 1)));
+        if let Some(length) = self.lengths.remove(&ticket.namespace)
+            && length > 1
+        {
+            self.lengths.insert(ticket.namespace.clone(), length - 1);
+        }
         self.running.push(ticket.clone());
         Some((ticket, item))
     }

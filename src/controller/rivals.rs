@@ -95,7 +95,7 @@ impl ForeignReport {
         Self { id: page.id, workloads, written: page.metadata.written().unwrap_or_default() }
     }
 
-    /// For a page that has been deleted.
+    /// The same page without its workloads, which stands for one that has been deleted.
     pub fn emptied(self) -> Self {
         Self { workloads: Vec::new(), ..self }
     }

@@ -19,7 +19,7 @@ use crate::{
     resolve::Verdict,
 };
 
-/// Of one reload. More would not tell which of them keeps changing.
+/// The most sources that are remembered of one reload. More would not tell which of them keeps changing.
 const MOST_SOURCES: usize = 8;
 
 pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
@@ -37,7 +37,7 @@ pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
     Some(Hold::until(until, Reason::Flapping, format!("{message}; the next starts at {until:.0}")))
 }
 
-/// Call it before the entry's change becomes the reload.
+/// Counts a reload towards the brake. Call it before the entry's change becomes the reload.
 pub(super) fn count(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let causes = entry.change.iter().flat_map(|change| change.causes.keys());
     let sources: Vec<SourceRef> = causes.take(MOST_SOURCES).cloned().collect();

@@ -1,4 +1,5 @@
-//! Compares one source with its record, and says whether that is a write that pods may lack (rules 1, 3, 5, 7, 9, 10).
+//! Compares one source with its record, and says whether that is a write that pods may lack (rules 1, 3, 5, 7, 9, 10 of
+//! docs/guarantees.md).
 
 use std::sync::Arc;
 
@@ -252,7 +253,7 @@ impl Comparison<'_> {
         (write.date > seen_until).then_some(Unverified::Unlisted(LastWrite { seen_until, ..write }))
     }
 
-    /// The source has been created, and pods may have started without it (rule 7).
+    /// The source has been created, and pods may have started without it (rule 7 of docs/guarantees.md).
     fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.data_version);

@@ -24,7 +24,7 @@ impl<'a> TargetContext<'_, 'a> {
         TargetPods::of(self.states, WorkloadState::is_suspect_of_reload)
     }
 
-    /// The same, and asks for the next list in good time.
+    /// The pods as they were last listed. It also asks for the next list in good time.
     pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<TargetPods<'a>> {
         for state in self.states {
             state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions);
@@ -39,7 +39,7 @@ impl<'a> TargetContext<'_, 'a> {
         self.listed().filter(|_| lacking == 0)
     }
 
-    /// For a wait that may be long: people will want to know which pods are still stale.
+    /// Keeps the list of pods fresh through a long wait, since people will want to know which are still stale.
     pub fn follow_events(self, actions: &mut Actions) {
         for state in self.states {
             state.follow_events(actions);
@@ -60,7 +60,7 @@ impl<'a> TargetContext<'_, 'a> {
         }
     }
 
-    /// Also where a restart by hand has written over it.
+    /// Whether the target has the reload's stamp, or one that a restart by hand has written over it.
     pub fn keeps_stamp(self, reload: &Reload) -> bool {
         self.holds_stamp(reload) || matches!(self.method, RestartMethod::Patch(site) if site.holds(&reload.stamp))
     }

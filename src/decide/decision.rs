@@ -52,7 +52,7 @@ pub(super) struct Outlook {
 /// What one phase of a reload leads to.
 pub(super) enum Next {
     Stay(Phase, Outlook),
-    /// At once, in the same decision.
+    /// The reload enters this phase at once, in the same decision.
     Enter(Phase),
     /// Write a new stamp.
     Repeat,
@@ -60,7 +60,7 @@ pub(super) enum Next {
 }
 
 pub(super) enum Ending {
-    /// With the message that tells of it.
+    /// The reload is done, as this message tells.
     Done(String),
     /// A webhook has been told, and what comes of that is not ours to see.
     HandedOver,
@@ -68,7 +68,7 @@ pub(super) enum Ending {
     Unneeded,
 }
 
-/// On one of the slots of `--max-concurrent-rollouts`.
+/// A target's claim on one of the slots of `--max-concurrent-rollouts`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SlotClaim {
     #[default]

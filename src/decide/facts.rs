@@ -37,7 +37,7 @@ pub struct Facts<'a> {
     /// `None` until its pods have been listed for what they use.
     pub survey: Option<Survey>,
     pub earlier_stage: Option<EarlierStage>,
-    /// For a new stamp, should one be needed.
+    /// The random value for a new stamp, should one be needed.
     pub random: u128,
 }
 
@@ -103,7 +103,7 @@ pub struct Deploying<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct DeployWrites {
     pub target: Option<Moment>,
-    /// Of any of its objects that is no hook.
+    /// The last write of any of the deploy's objects that is no hook.
     pub any: Option<Moment>,
     pub hook_before: Option<Moment>,
     pub hook_after: Option<Moment>,
@@ -147,7 +147,7 @@ pub enum Attempt {
     },
     Succeeded {
         sent: Timestamp,
-        /// With the target's new resource version.
+        /// It holds the target's new resource version.
         answered: Moment,
     },
     /// Another Job has to end first, which is no failure.
@@ -159,7 +159,7 @@ pub enum Attempt {
         at: Timestamp,
         retry: Timestamp,
         error: String,
-        /// In a row.
+        /// How many writes have failed in a row.
         failures: u32,
         /// A disruption budget refused an eviction.
         is_by_budget: bool,
@@ -209,7 +209,7 @@ impl<'a> Member<'a> {
 }
 
 impl Arrival {
-    /// For an event of a watch whose health does not include that event yet.
+    /// How an event arrived. `health` is that of its watch from before the event.
     pub fn of(event: &WatchEvent, health: &Health, now: Timestamp) -> Self {
         match event {
             WatchEvent::Applied(item) | WatchEvent::Deleted(item) if !health.is_listing() => {
@@ -223,7 +223,7 @@ impl Arrival {
         self.seen.is_some()
     }
 
-    /// As it counts by now. Pods may have come and gone since, and only the dates tell which.
+    /// The arrival as it counts by now. After a while pods may have come and gone, and only the dates tell which.
     pub fn aged(self, now: Timestamp) -> Self {
         Self { seen: self.seen.filter(|seen| later(*seen, STAYS_LIVE) > now), ..self }
     }

@@ -20,12 +20,14 @@ use crate::{
 /// | Is missing: a first install, a new workload or opt-in, a lost ledger | Any | `Unseen` |
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FirstRecord {
-    /// The pattern would have found it, had it existed. So it is new, and that is a change (rule 7).
+    /// The pattern would have found it, had it existed. So it is new, and that is a change (rule 7 of
+    /// docs/guarantees.md).
     Created,
     /// The template did not refer to it when the entry was stored. That is more than a date, so a write that pods of
     /// the new template may have missed reloads them (E7).
     NewReference,
-    /// Nothing is known of its past, so nothing restarts (rule 1). Its dates may still raise a doubt (E11).
+    /// Nothing is known of its past, so nothing restarts (rule 1 of docs/guarantees.md). Its dates may still raise a
+    /// doubt (E11).
     Unseen,
 }
 

@@ -1,4 +1,5 @@
-//! Brings a workload's entry up to date with its sources, and gathers their writes into its change (rules 2, 4 and 8).
+//! Brings a workload's entry up to date with its sources, and gathers their writes into its change (rules 2, 4 and 8 of
+//! docs/guarantees.md).
 
 use std::time::Duration;
 
@@ -64,7 +65,7 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     (entry, needs_new_list)
 }
 
-/// A waiting change outlasts most edits of what is tracked (rule 9), but not these.
+/// A waiting change outlasts most edits of what is tracked (rule 9 of docs/guarantees.md), but not these.
 fn drop_void_causes(entry: &mut Entry, comparison: &Comparison<'_>) {
     let Some(change) = &mut entry.change else { return };
     let member = comparison.member;
@@ -180,7 +181,8 @@ fn used_keys(member: &Member<'_>, source: &SourceRef, written: &KeySet) -> Optio
     (may_differ && is_by_use).then(|| if is_by_key { written.clone() } else { KeySet::all() })
 }
 
-/// A later change of the pod template delivers the change too (rule 8). Resource versions give the order, since two watches can deliver writes in any.
+/// A later change of the pod template delivers the change too (rule 8 of docs/guarantees.md). Resource versions give
+/// the order, since two watches can deliver writes in any.
 fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let Some((change, template)) = entry.change.as_mut().zip(member.template_change) else { return };
     if (1..template.seen.version).contains(&change.version) {
@@ -191,7 +193,7 @@ fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     }
 }
 
-/// For a write, while the entry still has the record from before it.
+/// Remembers the certificate that a write replaces. Call it while the entry still has the record from before.
 fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &PendingJudgement) {
     let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY) && !source.is_foreign());
     if let Some(expires) =

@@ -31,7 +31,7 @@ pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveye
     }
 }
 
-/// What cannot be read cannot be vouched for.
+/// The status of a workload that has an unreadable source, which cannot be vouched for.
 fn unreadable(member: &Member<'_>) -> Option<Status> {
     member.sources.iter().find_map(|(candidate, reading)| {
         let cause = match reading {

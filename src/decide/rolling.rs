@@ -1,4 +1,5 @@
-//! The stamp is written, and the workload's controller replaces the pods. Or someone removes the stamp (rule 13).
+//! The stamp is written, and the workload's controller replaces the pods. Or someone removes the stamp (rule 13 of
+//! docs/guarantees.md).
 
 use std::ops::ControlFlow;
 

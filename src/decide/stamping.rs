@@ -1,4 +1,4 @@
-//! Getting a stamp written: only once the ledger holds it, and for as long as it takes (rule 11).
+//! Getting a stamp written: only once the ledger holds it, and for as long as it takes (rule 11 of docs/guarantees.md).
 
 use std::time::Duration;
 

@@ -254,7 +254,9 @@ impl Story {
             ["roll"] => {
                 let names = if self.pods.iter().any(|pod| &*pod.name == "p1") { ["n1", "n2"] } else { ["p1", "p2"] };
                 self.pods.clear();
-                names.into_iter().for_each(|name| self.add_pod(name, running));
+                for name in names {
+                    self.add_pod(name, running);
+                }
                 self.report(Some(2));
             }
             ["deploy", what] => {

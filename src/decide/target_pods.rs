@@ -45,7 +45,7 @@ impl<'a> TargetPods<'a> {
         progress.after(self.stale.len(), self.ready, if self.changed > progress.at { self.changed } else { self.asked })
     }
 
-    /// For a new pod that crashes again and again, or cannot be configured. `what_changed` opens the message.
+    /// The status if a new pod crashes again and again, or cannot be configured. `what_changed` opens the message.
     pub fn failing(&self, what_changed: &str) -> Option<Status> {
         let (pod, failure) = self.failure().filter(|(_, failure)| failure.is_lasting())?;
         let remedy = "read its log, then correct the source or put the old value back";

@@ -143,7 +143,7 @@ fn reload_changes(reload: &Reload) -> impl Iterator<Item = ChangeId> {
 }
 
 impl Participation {
-    /// For a target that cannot be decided. Only the ledger tells how its reload has gone.
+    /// How a target takes part while it cannot be decided. Only the ledger then tells how its reload has gone.
     pub fn of_stored(reload: &Reload) -> Self {
         let failed = reload_changes(reload).filter(|(_, fingerprint)| reload.failed_on.contains(fingerprint));
         let standings = failed.map(|change| (change, failure(reload))).collect();

@@ -36,7 +36,7 @@ pub(super) fn unfinished<'a>(
     })
 }
 
-/// For a step that shows nothing new: the reload keeps its trouble, or else its slot.
+/// The outlook after a step that shows nothing new: the reload keeps its trouble, or else its slot.
 pub(super) fn as_before(reload: &Reload, reason: Reason, message: String) -> Outlook {
     match reload.trouble {
         // The next eviction may go through at any moment.

@@ -1,5 +1,5 @@
 //! A change that waits: for quiet, for a rollout that delivers it, for a hold to end, for its turn, or for its pods to
-//! be listed (rules 2, 6, 8, 12, 14 and 15).
+//! be listed (rules 2, 6, 8, 12, 14 and 15 of docs/guarantees.md).
 
 use std::time::Duration;
 

@@ -16,11 +16,11 @@ use crate::{
     resolve::RestartMethod,
 };
 
-/// Of those that are named for one stale pod.
+/// The most sources that are named for one stale pod.
 const MOST_SOURCES: usize = 5;
 
 pub(super) struct WorkloadState<'a> {
-    /// Among the target's members.
+    /// Its position among the target's members.
     pub position: usize,
     pub member: &'a Member<'a>,
     /// As it will be stored after this decision.

@@ -23,7 +23,7 @@ pub(super) struct RecentDeploys {
 }
 
 impl RecentDeploys {
-    /// For a write that was seen as it happened, before the index takes it in.
+    /// Notes a write that was seen as it happened. Call it before the index takes that write in.
     pub fn note(&mut self, item: &Item, index: &Index, now: Timestamp) {
         let moment = Moment { at: now, version: item.version() };
         let (namespace, deploy) = match item {

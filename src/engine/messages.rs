@@ -44,7 +44,7 @@ pub enum Answer {
     Read(SourceKey, Result<Option<Content>, Refusal>),
     Pods(PodQuery, Result<PodList, Refusal>),
     Stored(Part, Result<(), Refusal>),
-    /// With the target's new resource version.
+    /// It holds the target's new resource version.
     Written(TargetKey, Result<u64, Refusal>),
 }
 
@@ -61,9 +61,9 @@ pub enum Effect {
     Describe(Box<WriteRequest>),
     /// Completes a Job's recreation that a crash cut short, from its suspended copy.
     FinishJob(ObjectKey),
-    /// To the log, the metrics and the alerts.
+    /// Sends a notice to the log, the metrics and the alerts.
     Tell(Box<Notice>),
-    /// The same, as an Event.
+    /// Records a notice as an Event.
     Record(Box<Notice>),
 }
 

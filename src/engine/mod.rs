@@ -157,7 +157,7 @@ impl Engine {
         self.plan_resolutions();
     }
 
-    /// For a part of the ledger that someone else has deleted or edited.
+    /// Stores a part of the ledger again, after someone else has deleted or edited it.
     pub fn rewrite(&mut self, part: Part) {
         if let Some(leadership) = &mut self.leadership {
             leadership.storage.ledger.rewrite(part);

@@ -15,7 +15,7 @@ use crate::{
     model::{ObjectKey, back_off, later},
 };
 
-/// A rollout's events come in bursts.
+/// The least time between two lists, since a rollout's events come in bursts.
 const SPACING: Duration = Duration::from_millis(250);
 /// A workload whose turn is this near goes along, so that the polls of a namespace fall together.
 const NEARLY_DUE: Duration = Duration::from_secs(1);

@@ -1,13 +1,12 @@
-//! What the controller and the commands may ask of the engine.
+//! What the controller may ask of the engine.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Engine, Mode, Phase, Summary};
 use crate::{
-    index::WatchId,
     ledger::{Entry, Ledger},
-    model::{ObjectKey, Status},
-    resolve::{Outcome, TargetKey},
+    model::Status,
+    resolve::TargetKey,
     resolver::Resolver,
 };
 
@@ -23,14 +22,6 @@ impl Engine {
 
     pub fn ledger(&self) -> Option<&Ledger> {
         self.leadership.as_ref().map(|leadership| &leadership.storage.ledger)
-    }
-
-    pub fn outcome(&self, workload: &ObjectKey) -> Option<&Outcome> {
-        self.resolver.outcome(workload)
-    }
-
-    pub fn outcomes(&self) -> impl Iterator<Item = (&ObjectKey, &Outcome)> {
-        self.resolver.outcomes()
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = (&TargetKey, &Status)> {
@@ -61,27 +52,17 @@ impl Engine {
         })
     }
 
-    /// Whether an installation may well lack the right to this watch.
-    pub fn is_optional(&self, id: &WatchId) -> bool {
-        self.resolver.is_optional(id)
-    }
-
-    /// Every watch has listed, or has failed at least once.
-    pub fn is_settled(&self) -> bool {
-        self.resolver.is_settled()
-    }
-
     /// Nothing that the targets' states rest on is still being fetched.
     pub fn is_up_to_date(&self) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled());
-        self.phase != Phase::Listing && !self.is_busy() && self.is_settled() && has_read
+        self.phase != Phase::Listing && !self.is_busy() && self.resolver.is_settled() && has_read
     }
 
     /// The namespace's states rest on its sources as the index shows them now.
     pub fn has_decided(&self, namespace: &Arc<str>) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled_in(namespace));
         let is_idle = self.agenda.is_idle_in(namespace) && self.agenda.is_idle_in("");
-        self.phase != Phase::Listing && is_idle && has_read && self.is_settled()
+        self.phase != Phase::Listing && is_idle && has_read && self.resolver.is_settled()
     }
 
     /// The namespaces whose states may have changed since the last call.
@@ -89,13 +70,13 @@ impl Engine {
         self.leadership.as_mut().map(|leadership| std::mem::take(&mut leadership.decided)).unwrap_or_default()
     }
 
-    /// It has jobs left, or pods still to list for the first time.
+    /// Whether the engine has jobs left, or pods still to list for the first time.
     fn is_busy(&self) -> bool {
         !self.agenda.is_idle()
             || self.leadership.as_ref().is_some_and(|leadership| !leadership.listings.are_settled(self.cluster().now))
     }
 
-    /// From now on no change is missed.
+    /// Whether it has seen and recorded enough to miss no change from now on.
     pub fn is_ready(&self) -> bool {
         self.phase != Phase::Listing
             && self.resolver.has_enough_watches()

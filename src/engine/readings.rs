@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Readings {
     key: Key,
-    /// For what the first read of a source finds.
+    /// How whatever the first read of a source finds counts as having arrived.
     catch_up: Arrival,
     readings: BTreeMap<SourceKey, Box<Reading>>,
     retries: Timers<SourceKey>,
@@ -180,7 +180,7 @@ impl Readings {
         })
     }
 
-    /// For a source that the watch no longer shows.
+    /// How the deletion arrived, for a source that the watch no longer shows.
     pub fn deletion(&self, key: &SourceKey) -> Arrival {
         self.readings.get(key).and_then(|reading| reading.in_flight.or(reading.unread)).unwrap_or(self.catch_up)
     }

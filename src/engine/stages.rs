@@ -31,7 +31,7 @@ impl Stages {
         self.0.entry(workload).or_default().insert(target.clone());
     }
 
-    /// For a workload with any news. Each that still has to wait says so again.
+    /// Gives the targets that waited for a workload that has changed. Each that still has to wait says so again.
     pub fn release(&mut self, workload: &ObjectKey) -> BTreeSet<TargetKey> {
         self.0.remove(workload).unwrap_or_default()
     }

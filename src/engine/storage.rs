@@ -20,7 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests at once, and how many of them may be ones that no stamp waits for.
 const AT_ONCE: usize = 16;
 const AT_LEISURE: usize = 4;
-/// Encoding takes the one thread.
+/// The most that one step encodes, since encoding blocks the only thread.
 const BYTES_A_STEP: usize = 256 * 1024;
 /// Operators delete and recreate StatefulSets, and the pods live on.
 const KEEP_ABSENT: Duration = Duration::from_secs(600);
@@ -28,7 +28,7 @@ const KEEP_ABSENT: Duration = Duration::from_secs(600);
 pub(super) struct Storage {
     pub ledger: Ledger,
     gathering_until: Option<Timestamp>,
-    /// Their edits have gathered long enough.
+    /// The parts whose edits have gathered long enough.
     ripe: BTreeSet<Part>,
     failures: BTreeMap<Part, Failure>,
     /// The edit with which every workload had first been recorded.
@@ -38,7 +38,7 @@ pub(super) struct Storage {
 
 struct Failure {
     count: u32,
-    /// `None` once it has come.
+    /// When to try again; `None` once that time has come.
     retry: Option<Timestamp>,
     message: String,
 }

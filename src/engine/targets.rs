@@ -78,7 +78,7 @@ impl Target {
         };
     }
 
-    /// A reload reports its own stalls.
+    /// Sets the status, and says whether to tell of it. A reload tells of its own stalls.
     pub fn show(&mut self, status: Option<Status>, has_reload: bool, now: Timestamp) -> Shown {
         let reason = status.as_ref().map(|status| status.reason);
         self.status = status;

@@ -45,7 +45,7 @@ impl Before {
 }
 
 impl Baseline {
-    /// Only the first list after the write counts.
+    /// Records which pods existed at the write. Only the first list after it counts.
     pub fn fix(&mut self, pods: &[Pod], source: &SourceRef) {
         let Self::Unlisted(before) = *self else { return };
         let has_started = |pod: &Pod| before.has_started(pod, Some(source));

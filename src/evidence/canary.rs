@@ -15,7 +15,7 @@ pub fn is_needed(targets: usize) -> bool {
     targets > MOST_FAILURES
 }
 
-/// The lowest goes first.
+/// How suitable a target is as a canary. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     gives_no_verdict: bool,

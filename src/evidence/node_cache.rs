@@ -25,7 +25,7 @@ pub enum Nodes {
 }
 
 impl NodeCache {
-    /// For an immutable source with this data that has gone. `earlier` is what its predecessors left on the nodes.
+    /// What nodes may still serve of a deleted immutable source. `earlier` is what its predecessors left on them.
     pub fn of_deleted(data: Digest, earlier: Option<&Self>) -> Self {
         let is_alone = earlier.is_none_or(|earlier| earlier.data == Some(data));
         Self { data: is_alone.then_some(data), nodes: Nodes::Unlisted }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{index::Pod, model::Digest};
 
-/// Up to this many are simply named.
+/// A set of up to this many pods simply names them.
 const FEW: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]

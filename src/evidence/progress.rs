@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Progress {
-    /// When there last was some, on our own clock.
+    /// When there last was progress, on our own clock.
     pub at: Timestamp,
     /// The fewest suspects and the most ready fresh pods that any list has shown.
     pub best: Option<(usize, usize)>,

@@ -15,7 +15,7 @@ const LONGEST_LAG: Duration = Duration::from_secs(600);
 const TOLERATED: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
-/// Of one source of one workload.
+/// Tracks whether one workload's pods keep writing one of their own sources.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SelfWriteLoop {
     /// How many reloads in a row were followed by a change that looks self-made.

@@ -59,7 +59,7 @@ pub enum Proof {
 }
 
 impl PendingJudgement {
-    /// For a write of which nothing is known, so that every pod with a node is a suspect.
+    /// Stands for a write of which nothing is known, so that every pod with a node is a suspect.
     pub fn undated() -> Self {
         let among = PodSet::all();
         Self {

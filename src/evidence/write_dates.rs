@@ -13,7 +13,7 @@ use crate::index::{Headed, Pod, Use, Writers};
 const ORDERED_DEPLOYERS: [&str; 2] = ["helm", "argocd"];
 /// Writes this close to each other are taken for those of one deploy.
 const ONE_DEPLOY: SignedDuration = SignedDuration::from_secs(60);
-/// It changes only when something else does.
+/// kubectl's own annotation, which changes only when something else does.
 const LAST_APPLIED: &str = "f:kubectl.kubernetes.io/last-applied-configuration";
 
 /// When each manager last wrote an object.

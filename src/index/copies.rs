@@ -10,7 +10,7 @@ use crate::{annotation::Annotations, mapping::Mapping, settings::AnnotationKeys}
 pub struct Copies {
     /// Those in its metadata that only its operator wrote.
     in_metadata: Annotations,
-    /// Likewise in its pod template.
+    /// Those in its pod template that only its operator wrote.
     in_template: Annotations,
     /// Those that its spec has anywhere, which its operator is to pass down.
     in_spec: Annotations,
@@ -67,5 +67,7 @@ fn text_keys<'a>(node: &'a Value, found: &mut Vec<&'a str>) {
     for (key, member) in node.as_object().into_iter().flatten() {
         if member.is_string() { found.push(key) } else { text_keys(member, found) }
     }
-    each(node).for_each(|entry| text_keys(entry, found));
+    for entry in each(node) {
+        text_keys(entry, found);
+    }
 }

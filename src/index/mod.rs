@@ -154,7 +154,7 @@ impl Index {
         self.watches.get(id)
     }
 
-    /// Of the watch that covers this kind in this namespace.
+    /// The health of the watch that covers this kind in this namespace.
     pub fn health(&self, kind: &GroupKind, namespace: &Arc<str>) -> Option<&Health> {
         let of = |namespace| self.watches.get(&WatchId { kind: kind.clone(), namespace }).map(|(_, health)| health);
         of(Some(namespace.clone())).or_else(|| of(None))

@@ -78,7 +78,7 @@ impl Subject {
 }
 
 impl PodQuery {
-    /// For the API server. It may let more pods through than are wanted.
+    /// The label selector for the API server. It may let more pods through than are wanted.
     pub fn selector(&self) -> String {
         fn equalities(subject: &Subject) -> impl Iterator<Item = (&str, &str)> {
             let terms = subject.selector.split(',').filter_map(|term| term.split_once('='));
@@ -203,7 +203,7 @@ impl PodList {
 }
 
 impl Template {
-    /// For a workload that has none: what its newest pod uses.
+    /// A template for a workload that has none, made of what its newest pod uses.
     pub fn of_newest(pods: &[Pod]) -> Option<Self> {
         pods.iter().max_by_key(|pod| pod.created).map(|pod| Self { uses: (*pod.uses).into(), ..Self::default() })
     }

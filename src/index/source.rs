@@ -28,12 +28,12 @@ pub struct DataVersion {
     /// The Secrets Store CSI driver made it.
     pub synced: bool,
     pub digests: Digests,
-    /// At which the source was last seen to hold all this and no more; else zero.
+    /// The resource version at which the source was last seen to hold exactly this data; else zero.
     pub resource_version: u64,
     pub created: Timestamp,
     /// The API server's date of the last write of any key.
     pub written: Option<Timestamp>,
-    /// Of its certificate, if it is a TLS Secret.
+    /// When its certificate expires, if it is a TLS Secret.
     pub expires: Option<Timestamp>,
 }
 
@@ -136,7 +136,7 @@ impl Content {
         })
     }
 
-    /// From the same answer as [`Self::read`].
+    /// Adds the certificate, from the same answer that [`Self::read`] was given.
     pub fn with_certificate(mut self, json: &[u8], mode: Certificates) -> Self {
         if mode != Certificates::Off && self.data_version.digests.get(CERTIFICATE_KEY).is_some() {
             self.certificate = Certificate::read(json, mode);

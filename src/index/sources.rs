@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Source {
     pub version: u64,
-    /// In which it was last seen.
+    /// The epoch in which it was last seen.
     epoch: u32,
     /// `None` where all of them are empty.
     details: Option<Box<Details>>,

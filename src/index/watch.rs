@@ -30,7 +30,7 @@ pub enum Role {
     Source(SourceKind),
     Mounts,
     Namespaces,
-    /// Argo CD's.
+    /// Argo CD's Applications.
     Applications,
     Mapped(Arc<Mapping>),
     /// An owner that may carry annotations, or lead to a mapped one.

@@ -13,12 +13,12 @@ struct Writer {
     name: Box<str>,
     /// In whole seconds. Any later write by the same manager advances it, and it is taken before admission (E10, E11).
     date: Option<Timestamp>,
-    /// Sorted.
+    /// The keys that it owns, sorted.
     keys: Box<[Box<str>]>,
 }
 
 impl Writers {
-    /// From a source, or its metadata alone.
+    /// Reads a whole source, or its metadata alone.
     pub fn read(json: &[u8]) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -66,7 +66,7 @@ impl Writers {
         owners.map(|writer| writer.date).max()?
     }
 
-    /// Of the last write of any key that counts.
+    /// The date of the last write of any key that counts.
     pub fn last_date(&self, counts: impl Fn(&str) -> bool) -> Option<Timestamp> {
         self.0.iter().filter(|writer| writer.keys.iter().any(|key| counts(key))).map(|writer| writer.date).max()?
     }

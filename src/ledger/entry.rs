@@ -29,7 +29,7 @@ pub struct Entry {
     pub injected: Box<[Use]>,
     /// The pods that may have started on data of a source that no controller saw (E11).
     pub unverified: Box<[(SourceRef, Unverified)]>,
-    /// Of its Namespace and unmapped owners, for when they may no longer be read.
+    /// The annotations of its Namespace and unmapped owners, kept for when those may no longer be read.
     pub annotations: Vec<(ObjectKey, Annotations)>,
     pub change: Option<Box<Change>>,
     /// The workloads of one target hold equal copies.
@@ -51,7 +51,7 @@ pub struct Entry {
     pub self_writes: BTreeMap<SourceRef, SelfWriteLoop>,
 }
 
-/// One that stale pods may still hold.
+/// A replaced certificate that stale pods may still hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OldCertificate {
     pub source: SourceRef,
@@ -101,7 +101,7 @@ pub struct Change {
     pub version: u64,
     pub causes: BTreeMap<SourceRef, Cause>,
     pub delivery: Option<DeliveringRollout>,
-    /// Of whatever else replaces its suspects.
+    /// The progress of whatever else replaces its suspects.
     pub progress: Progress,
 }
 
@@ -131,7 +131,7 @@ pub enum Certainty {
     Live,
 }
 
-/// A change of the pod template after the last write (rule 8).
+/// A change of the pod template after the last write (rule 8 of docs/guarantees.md).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DeliveringRollout {
     pub at: Timestamp,
@@ -269,7 +269,7 @@ impl Record {
 }
 
 impl Reload {
-    /// For a reload from the ledger: its clock stands still while it is held, unless a disruption budget holds it.
+    /// Stops the clock of a reload that was read from the ledger as held, unless a disruption budget holds it.
     pub(super) fn stop_clock_if_held(mut self) -> Self {
         let is_held = self.trouble.is_some_and(|it| it.state() == State::Held && it != Reason::DisruptionBudget);
         if is_held && let Phase::Rolling { progress, .. } | Phase::Evicting { progress, .. } = &mut self.phase {

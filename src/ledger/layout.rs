@@ -57,7 +57,7 @@ impl Layout {
         self.shards.insert(prefix, Shard { stored: bytes.and(Some(0)), bytes: bytes.unwrap_or(0), ..Shard::default() });
     }
 
-    /// For every stored shard, whether or not it is used.
+    /// Call this for every stored shard, whether or not it is used.
     pub fn found_object(&mut self, prefix: Prefix) {
         self.may_exist.insert(prefix);
     }
@@ -71,7 +71,7 @@ impl Layout {
         self.shards.range(..=Prefix::of(hash)).next_back().map(|(prefix, _)| *prefix).unwrap_or_default()
     }
 
-    /// Gives the edit's number.
+    /// Notes an edit of the workload with this hash, and gives the edit's number.
     pub fn edit(&mut self, hash: u64, is_stamp: bool) -> u64 {
         self.edits += 1;
         let shard = self.shards.entry(self.shard_of(hash)).or_default();
@@ -82,7 +82,7 @@ impl Layout {
         self.edits
     }
 
-    /// It goes along with the shard's next write.
+    /// Notes an edit that can wait for the shard's next write.
     pub fn edit_lazily(&mut self, hash: u64) {
         self.shards.entry(self.shard_of(hash)).or_default().is_behind = true;
     }
@@ -90,14 +90,24 @@ impl Layout {
     pub fn catch_up(&mut self) {
         let behind: Vec<Prefix> =
             self.shards.iter().filter(|(_, it)| it.is_behind).map(|(prefix, _)| *prefix).collect();
-        behind.into_iter().for_each(|prefix| self.rewrite(Part::Shard(prefix)));
+        for prefix in behind {
+            self.rewrite(Part::Shard(prefix));
+        }
     }
 
     pub fn rewrite(&mut self, part: Part) {
         self.edits += 1;
         match part {
-            Part::Shard(prefix) => self.shards.get_mut(&prefix).into_iter().for_each(|shard| shard.edited = self.edits),
-            Part::Digests(id) => self.apart.get_mut(&id).into_iter().for_each(|apart| apart.is_stored = false),
+            Part::Shard(prefix) => {
+                if let Some(shard) = self.shards.get_mut(&prefix) {
+                    shard.edited = self.edits;
+                }
+            }
+            Part::Digests(id) => {
+                if let Some(apart) = self.apart.get_mut(&id) {
+                    apart.is_stored = false;
+                }
+            }
         }
     }
 
@@ -168,9 +178,11 @@ impl Layout {
             self.unstored_below(**whole).next().is_none()
                 && !self.split.iter().any(|other| other != *whole && whole.contains(*other))
         });
-        let apart = self.apart.iter().filter_map(|(id, apart)| match apart.users.is_empty() {
-            false => (!apart.is_stored).then_some((Part::Digests(*id), true)),
-            true => self.unstored(apart.released).next().is_none().then_some((Part::Digests(*id), false)),
+        let apart = self.apart.iter().filter_map(|(id, apart)| {
+            let is_used = !apart.users.is_empty();
+            // Unused digests are deleted only once no stored shard names them.
+            let is_due = if is_used { !apart.is_stored } else { self.unstored(apart.released).next().is_none() };
+            is_due.then_some((Part::Digests(*id), is_used))
         });
         let all = apart.chain(shards).chain(wholes.map(|whole| (Part::Shard(*whole), true)));
         all.filter(|(part, _)| !self.in_flight.contains_key(part))

@@ -26,7 +26,7 @@ use crate::model::{Digests, GroupKind, Key, ObjectKey, Reason, Status};
 
 /// Far below the 1 MiB limit of a ConfigMap, since every stamp waits for its shard to be written.
 const SHARD_BYTES: usize = 96 * 1024;
-/// Of a shard with one workload, and of one source's digests.
+/// The size limit of a shard with one workload, and of one source's digests.
 const MOST_BYTES: usize = 900 * 1024;
 const MOST_NAMESPACE_BYTES: usize = 32 << 20;
 
@@ -45,7 +45,7 @@ struct Row {
     entry: Entry,
     /// The edit that gave it its stamp.
     stamped: u64,
-    /// Of a shard that holds nothing else.
+    /// The size of a shard that holds nothing but this entry.
     bytes: usize,
 }
 
@@ -219,7 +219,7 @@ impl Ledger {
         self.layout.in_flight()
     }
 
-    /// For a part that someone else has deleted or edited.
+    /// Marks a part to be stored again, after someone else has deleted or edited it.
     pub fn rewrite(&mut self, part: Part) {
         self.layout.rewrite(part);
     }
@@ -229,7 +229,7 @@ impl Ledger {
         self.layout.catch_up();
     }
 
-    /// For a part that is [`Self::writable`]. `None` if it was split instead, which makes its halves so.
+    /// Encodes a part that is [`Self::writable`]. `None` if it was split instead, which makes its halves writable.
     pub fn begin_store(&mut self, part: Part) -> Option<Store> {
         let text = match part {
             Part::Digests(id) => self.layout.digests(id).map(format2::encode_digests),

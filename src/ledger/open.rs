@@ -66,7 +66,9 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
             Part::Digests(id) => {
                 let digests = format2::decode_digests(text).filter(|digests| digests.id == id);
                 opened.layout.found_digests(id, text.len(), digests.is_some());
-                opened.apart.extend(digests.map(|digests| (id, digests)));
+                if let Some(digests) = digests {
+                    opened.apart.insert(id, digests);
+                }
             }
         }
     }

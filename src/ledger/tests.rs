@@ -33,7 +33,9 @@ fn entry(number: usize, value: usize) -> Entry {
 }
 
 fn put(ledger: &mut Ledger, numbers: std::ops::Range<usize>, value: usize) {
-    numbers.for_each(|number| _ = ledger.put(vec![(&workload(number), entry(number, value))]).unwrap());
+    for number in numbers {
+        ledger.put(vec![(&workload(number), entry(number, value))]).unwrap();
+    }
 }
 
 /// Carries out at most `steps` requests, in any order that the ledger allows. Gives how many there were.

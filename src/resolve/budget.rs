@@ -147,7 +147,9 @@ impl Budgets {
             let mut share = self.shares.remove(&id).unwrap_or_default();
             share.replace(workload, old.of(limit), new.of(limit));
             share.balance(limit.for_a_namespace(), &mut moved);
-            self.shares.extend((!share.within.is_empty()).then_some((id, share)));
+            if !share.within.is_empty() {
+                self.shares.insert(id, share);
+            }
         }
         moved.retain(|other| other != workload);
         moved
@@ -212,7 +214,9 @@ mod tests {
     #[test]
     fn the_costliest_are_refused_and_only_in_their_own_namespace() {
         let mut budgets = Budgets::default();
-        (0..4).for_each(|index| assert_eq!(budgets.set(&key("noisy", index), patterns(4 * MIB)), []));
+        for index in 0..4 {
+            assert_eq!(budgets.set(&key("noisy", index), patterns(4 * MIB)), []);
+        }
         assert_eq!(budgets.set(&key("calm", 0), patterns(4 * MIB)), []);
         assert_eq!(budgets.set(&key("noisy", 9), patterns(100)), [key("noisy", 3)]);
         assert!(budgets.check(&key("noisy", 9)).is_ok() && budgets.check(&key("calm", 0)).is_ok());
@@ -234,7 +238,9 @@ mod tests {
             assert!((&before ^ &refused(&budgets)).iter().all(|key| *key == workload || moved.contains(key)));
             now.insert(workload, usage);
             let mut afresh = Budgets::default();
-            now.iter().for_each(|(workload, usage)| drop(afresh.set(workload, *usage)));
+            for (workload, usage) in &now {
+                afresh.set(workload, *usage);
+            }
             assert_eq!(refused(&budgets), refused(&afresh));
         }
         assert!(!refused(&budgets).is_empty());

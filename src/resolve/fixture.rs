@@ -131,7 +131,9 @@ impl Fixture {
             };
             let id = WatchId { kind, namespace: None };
             index.add_watch(id.clone(), role);
-            events.into_iter().for_each(|event| drop(index.apply(&id, event)));
+            for event in events {
+                index.apply(&id, event);
+            }
         }
         index
     }

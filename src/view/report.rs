@@ -40,7 +40,7 @@ pub struct ReloadReport {
     /// The totals of the whole namespace. Only the first page has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Totals>,
-    /// The worst first.
+    /// One row for each workload or owner, the worst first.
     pub targets: Vec<Row>,
     /// How many targets did not fit.
     pub omitted: usize,

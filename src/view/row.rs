@@ -36,7 +36,7 @@ impl Row {
             View::new(summary.target, &workloads, Status::new(summary.status.reason, ""))
         };
         let (mut sources, mut skipped) = (BTreeSet::new(), BTreeSet::new());
-        for candidate in workloads.iter().flat_map(|workload| basis::candidates(engine.outcome(workload))) {
+        for candidate in workloads.iter().flat_map(|workload| basis::candidates(engine.resolver().outcome(workload))) {
             sources.insert(candidate.source.clone());
             if !candidate.verdict.is_tracked() {
                 skipped.insert(candidate.source.clone());
@@ -66,8 +66,8 @@ impl Row {
 pub fn sharing_namespaces(engine: &Engine, summaries: &[Summary<'_>]) -> BTreeSet<Arc<str>> {
     let mut namespaces = BTreeSet::new();
     for workload in summaries.iter().flat_map(|summary| &summary.workloads) {
-        let shared =
-            basis::candidates(engine.outcome(workload)).filter(|it| it.source.is_foreign() && it.verdict.is_tracked());
+        let shared = basis::candidates(engine.resolver().outcome(workload))
+            .filter(|it| it.source.is_foreign() && it.verdict.is_tracked());
         namespaces.extend(shared.map(|candidate| candidate.source.within(&workload.namespace).namespace));
     }
     namespaces

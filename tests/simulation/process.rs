@@ -174,20 +174,22 @@ impl Process {
         let now = server.cluster.now;
         for Request { effect, listed, .. } in Vec::from_iter(self.requests.extract_if(.., |request| request.due <= now))
         {
-            let delivery = match self.random.u8(..12) {
+            let handling = match self.random.u8(..12) {
                 0 if self.faulty => Handling::Refused,
                 1 if self.faulty => Handling::AnswerLost,
                 _ => Handling::Served,
             };
             let due = if server.hangs_on(&effect) { now + TIME_OUT } else { self.after(now) };
             self.answers
-                .extend(server.serve(effect, delivery, &listed, &self.settings).map(|answer| (due, now, answer)));
+                .extend(server.serve(effect, handling, &listed, &self.settings).map(|answer| (due, now, answer)));
         }
         for Event { kind, is_deletion, object } in std::mem::take(&mut server.cluster.events) {
             let due = self.after(now);
             let open = self.watches.iter_mut().find(|(id, _)| *id.kind.kind == *kind && server.forbidden != Some(kind));
             let delivery = if is_deletion { Delivery::Deleted(object) } else { Delivery::Applied(object) };
-            open.into_iter().zip([delivery]).for_each(|((_, watch), delivery)| watch.queue.push_back((due, delivery)));
+            if let Some((_, watch)) = open {
+                watch.queue.push_back((due, delivery));
+            }
         }
         if self.is_down {
             return;

@@ -38,7 +38,7 @@ pub struct Args {
     /// Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's
     #[arg(value_name = "KIND/NAME", required = true)]
     objects: Vec<String>,
-    /// Else the context's
+    /// Namespace; else the context's
     #[arg(short, long, value_parser = parse_name)]
     namespace: Option<String>,
 }
@@ -70,7 +70,9 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         match &subject {
             Some(Subject::Object(key)) => owners.extend(unmounted::owners(&picture.cluster(), key)),
             Some(Subject::Source(key)) if key.namespace == namespace => {
-                elsewhere.extend(picture.record.users_elsewhere(key).await.map(|users| (key.clone(), users)));
+                if let Some(users) = picture.record.users_elsewhere(key).await {
+                    elsewhere.insert(key.clone(), users);
+                }
             }
             _ => {}
         }
@@ -80,7 +82,9 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     for owner in owners {
         // The advice is an extra, so an owner that cannot be read is no error.
         let json = place.api.object(&owner).await.ok().flatten().unwrap_or_default();
-        specs.extend(serde_json::from_slice(&json).ok().map(|object| (owner, object)));
+        if let Ok(object) = serde_json::from_slice(&json) {
+            specs.push((owner, object));
+        }
     }
     let (targets, warnings) = match &picture.record.obstacle {
         Some(obstacle) => (&[][..], [vec![format!("{obstacle}; so no state is shown")], picture.gaps()].concat()),
@@ -101,7 +105,9 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         if !heading.is_empty() {
             sections.push(palette.paragraph("", heading));
         }
-        sections.extend(subject.iter().map(|subject| page.render(subject)));
+        if let Some(subject) = subject {
+            sections.push(page.render(subject));
+        }
     }
     sections.extend(page.notes());
     terminal::print(&sections.join("\n")).map(|()| ExitCode::SUCCESS)

@@ -295,10 +295,12 @@ impl Page<'_> {
         } else {
             ""
         };
-        let (verdict, keys) = match (candidate.verdict.is_tracked(), candidate.keys.is_all()) {
-            (false, _) => ("skipped", String::new()),
-            (true, true) => ("tracked", ", every key".into()),
-            (true, false) => ("tracked", format!(", only {}", listed(candidate.keys.iter()))),
+        let (verdict, keys) = if !candidate.verdict.is_tracked() {
+            ("skipped", String::new())
+        } else if candidate.keys.is_all() {
+            ("tracked", ", every key".into())
+        } else {
+            ("tracked", format!(", only {}", listed(candidate.keys.iter())))
         };
         (verdict, format!("{}{keys}{injected}{missing}", candidate.verdict))
     }

@@ -34,7 +34,7 @@ pub struct Args {
     /// Workloads or owners, or sources for the workloads that hold their old data; named as for kubectl
     #[arg(value_name = "KIND/NAME", required_unless_present = "selector", conflicts_with = "selector")]
     objects: Vec<String>,
-    /// Else the context's
+    /// Namespace; else the context's
     #[arg(short, long, value_parser = parse_name)]
     namespace: Option<String>,
     /// The workloads that hold old data and have these labels, or whose owner has
@@ -43,7 +43,7 @@ pub struct Args {
     /// Return once the old pods are gone and the new ones ready; fail if those crash or the stamp is reverted
     #[arg(long)]
     wait: bool,
-    /// For --wait, and for evictions
+    /// How long --wait and evictions may take
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
     /// Say what would be done, and write nothing

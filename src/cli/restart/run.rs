@@ -40,7 +40,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// By the controller's rule: one target goes first, the rest follow once it works, and two failures halt them.
+    /// Restarts by the controller's rule: one target goes first, the rest follow once it works, and two failures halt
+    /// them.
     pub async fn canary_first(mut self, restarts: Vec<Restart>) -> Result<()> {
         let (mut waiting, unranked): (Vec<_>, Vec<_>) =
             restarts.into_iter().partition(|restart| restart.rank.is_some());
@@ -62,7 +63,7 @@ impl<'a> Run<'a> {
         self.all_at_once(waiting).await
     }
 
-    /// Says whether the others may go.
+    /// Restarts the canary, and says whether the others may go.
     async fn try_out(&mut self, mut canary: Restart) -> Result<bool> {
         terminal::print(&canary.line("goes first"))?;
         self.write(&mut canary, true).await?;

@@ -32,7 +32,7 @@ pub struct Restart {
     pub warnings: Vec<String>,
     /// Its place among the canaries, if it has one.
     pub rank: Option<Rank>,
-    /// Only then can a failure of its new pods be laid to the restart.
+    /// Whether it was healthy before. Only then is a failure of its new pods blamed on the restart.
     was_healthy: bool,
     /// The UIDs of the pods that ran before the restart.
     old: BTreeSet<Box<str>>,

@@ -110,7 +110,9 @@ fn note_idle_opt_ins(picture: &Picture, inventory: &mut Inventory<'_>) {
         let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object), picture.target_of(key));
         if let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(key) {
             misses.extend(near_misses::in_names(&cluster, key, plan));
-            misses.extend(plan.method.as_ref().err().map(|status| status.message.clone()));
+            if let Err(status) = &plan.method {
+                misses.push(status.message.clone());
+            }
         }
         if let OptIn::Ineffective(why) = opt_in {
             misses.push(why.clone());

@@ -38,7 +38,7 @@ pub enum Ground {
 enum Word {
     Fresh,
     Undecided,
-    /// The dates have to tell.
+    /// The controller says nothing about it, so the dates decide.
     Silent,
 }
 
@@ -109,11 +109,13 @@ impl<'a> Judge<'a> {
         judge
     }
 
-    /// Empty for a pod that is fresh.
+    /// Why the pod may lack each source's present data. It is empty for a pod that is fresh.
     pub fn grounds(&self, workload: &Workload<'_>, pod: &Pod) -> BTreeMap<SourceRef, Ground> {
         let mut grounds = BTreeMap::new();
         for used in pod.uses.iter() {
-            grounds.extend(self.by_use(workload, pod, used).map(|ground| (used.source.clone(), ground)));
+            if let Some(ground) = self.by_use(workload, pod, used) {
+                grounds.insert(used.source.clone(), ground);
+            }
         }
         // An annotation can name a source that no pod spec does, such as one in another namespace.
         for source in workload.reported.iter().flat_map(Reported::sources) {

@@ -147,7 +147,7 @@ impl Focus {
         self.workloads.is_none() || !self.sources.is_empty()
     }
 
-    /// Before its pods are known.
+    /// Whether the workload may be in focus, as far as can be told before its pods are known.
     pub fn may_include(&self, workload: &ObjectKey) -> bool {
         self.wants_strays() || self.names(workload)
     }

@@ -59,7 +59,7 @@ pub struct Args {
     /// Return once no pod is stale, likely or unknown, or none is as bad as --fail-on; fail if the time runs out
     #[arg(long)]
     wait: bool,
-    /// For --wait
+    /// How long --wait may take
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 }
@@ -148,7 +148,7 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
     terminal::print(&document.unwrap_or_else(|| page.render()))
 }
 
-/// For `restart`: the workloads in focus whose pods may hold old data. It warns of those that it cannot restart.
+/// The workloads in focus whose pods may hold old data, for `restart`. It warns of those that cannot be restarted.
 pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<ObjectKey>> {
     let inventory = gather(picture, focus, &Progress).await?;
     check_sources(&inventory, picture)?;

@@ -21,7 +21,7 @@ const WIDTH: usize = 80;
 pub struct Page<'a> {
     pub inventory: &'a Inventory<'a>,
     pub rows: &'a [Row<'a>],
-    /// As the end of a sentence.
+    /// What was scanned, in words that can end a sentence.
     pub place: &'a str,
     pub program: &'a str,
     pub cluster_flags: Vec<String>,
@@ -182,7 +182,7 @@ impl Page<'_> {
         self.section(heading, annotated_objects.into_iter().map(command).collect())
     }
 
-    /// Broken into lines as a shell allows.
+    /// A command line, broken into lines as a shell allows.
     fn command(&self, program: &str, verb: &str, args: impl IntoIterator<Item = String>) -> String {
         let words = args.into_iter().chain(self.cluster_flags.iter().cloned());
         let mut lines = vec![format!("  {program} {verb}")];
@@ -196,7 +196,7 @@ impl Page<'_> {
     }
 }
 
-/// As kubectl takes it. A custom kind gets its group, since names such as Cluster and Service are shared.
+/// The object's name as kubectl takes it. A custom kind gets its group, since names such as Cluster are shared.
 fn spelt(key: &ObjectKey) -> String {
     let kind = if key.kind.group.contains('.') { key.kind.to_string() } else { key.kind.kind.to_string() };
     format!("{}/{}", kind.to_lowercase(), key.name)

@@ -64,7 +64,7 @@ pub struct Finding<'a> {
     pub pods: Vec<&'a str>,
 }
 
-/// The worst first.
+/// One row for each workload or owner, the worst first.
 pub fn rows<'a>(inventory: &'a Inventory<'a>) -> Vec<Row<'a>> {
     let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload<'_>>> = BTreeMap::new();
     for workload in &inventory.workloads {

@@ -49,7 +49,7 @@ pub struct Args {
     /// Show progress until every target is current; fail if one stalls, is halted or reverted, or the time runs out
     #[arg(long)]
     wait: bool,
-    /// For --wait
+    /// How long --wait may take
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 }

@@ -40,7 +40,7 @@ impl Sink {
         self != Self::Raw
     }
 
-    /// `None` for news that is worth no alert.
+    /// `None` for a notice that is worth no alert.
     pub fn alert(self, notice: &Notice, prefix: &str) -> Option<Alert> {
         let bold = |text: &str| if self.is_chat() { format!("*{}*", self.plain(text)) } else { text.into() };
         let thing = |name: &str, kind: &str, namespace: &str| {

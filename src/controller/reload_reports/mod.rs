@@ -89,7 +89,7 @@ impl ReportKeeper {
         self.mark(engine.take_decided().into_iter().chain(with_rivals));
         if std::mem::take(&mut self.are_all_due) {
             let reported: Vec<Namespace> = self.shelf.namespaces().cloned().collect();
-            self.mark(engine.outcomes().map(|(workload, _)| workload.namespace.clone()).chain(reported));
+            self.mark(engine.resolver().outcomes().map(|(workload, _)| workload.namespace.clone()).chain(reported));
         }
         self.write_due(engine);
         if self.writing.is_empty() {

@@ -147,7 +147,7 @@ impl Shelf {
         is_news
     }
 
-    /// For when a write has shown that the ConfigMaps are not as we know them.
+    /// Call this when a write has shown that the ConfigMaps are not as we know them.
     pub fn distrust_config_maps(&mut self) {
         self.listed = None;
     }

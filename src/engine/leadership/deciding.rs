@@ -137,7 +137,7 @@ impl Leadership {
         }
     }
 
-    /// Most sources have one user, and their changes need no trial.
+    /// Enters the target in the trials of its changes. Most sources have one user, and their changes need no trial.
     fn take_part(
         &mut self,
         engine: &EngineRefs<'_>,
@@ -224,7 +224,7 @@ impl Leadership {
             .any(|it| causes.contains(it))
     }
 
-    /// As of when a workload with bare pods needs them listed, unless the last list is that recent.
+    /// How recent a list a workload with bare pods needs to learn its template. `None` if the last list will do.
     fn template_listing(&self, object: &Object) -> Option<Timestamp> {
         let asked =
             self.listings.get(&object.key, &object.uid).and_then(|listing| Some(listing.snapshot.as_ref()?.asked));

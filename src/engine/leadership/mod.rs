@@ -60,7 +60,7 @@ pub(super) struct Leadership {
     random: fastrand::Rng,
 }
 
-/// What outlasts a term.
+/// The parts of the engine that outlast a leadership.
 pub(super) struct EngineRefs<'a> {
     pub cluster: Cluster<'a>,
     pub workloads: &'a Workloads,
@@ -110,7 +110,8 @@ impl Leadership {
         }
     }
 
-    /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1).
+    /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1 of
+    /// docs/guarantees.md).
     pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, outcome: Option<&Outcome>) {
         let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.method == Ok(RestartMethod::RecreateJob));
         if orphans {

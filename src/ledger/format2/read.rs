@@ -139,10 +139,12 @@ fn reload(stored: stored::Reload) -> Reload {
         _ => Phase::Rolling { version: stored.version, progress },
     };
     let trouble = Reason::ALL.iter().copied().find(|reason| Some(reason.to_string()) == stored.trouble);
-    let health = match (stored.crashed, stored.healthy) {
-        (true, _) => PriorHealth::HasCrashed,
-        (false, true) => PriorHealth::WasHealthy,
-        (false, false) => PriorHealth::WasUnwell,
+    let health = if stored.crashed {
+        PriorHealth::HasCrashed
+    } else if stored.healthy {
+        PriorHealth::WasHealthy
+    } else {
+        PriorHealth::WasUnwell
     };
     let stored::Reload { stamp, place, causes, failed_on, changed, started, repeated, summary, .. } = stored;
     let summary = summary.unwrap_or_else(|| PastReload::new(started, causes.keys().map(ChangedSource::named)));
