@@ -36,8 +36,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - {os: linux, arch: amd64, target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04}
-          - {os: linux, arch: arm64, target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
+          - {os: linux, arch: amd64, target: x86_64-unknown-linux-musl, runner: ubuntu-24.04}
+          - {os: linux, arch: arm64, target: aarch64-unknown-linux-musl, runner: ubuntu-24.04-arm}
           - {os: darwin, arch: amd64, target: x86_64-apple-darwin, runner: macos-15-intel}
           - {os: darwin, arch: arm64, target: aarch64-apple-darwin, runner: macos-15}
           - {os: windows, arch: amd64, target: x86_64-pc-windows-msvc, runner: windows-2025}
@@ -49,7 +49,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update --target ${{ matrix.target }}
+      - if: matrix.os == 'linux'
+        run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: .ci/release binary ${{ matrix.target }} ${{ matrix.os }} ${{ matrix.arch }}
       - uses: actions/upload-artifact@v4
         with:
@@ -102,7 +104,8 @@ jobs:
           merge-multiple: true
       - uses: azure/setup-helm@v4
       - uses: anchore/sbom-action/download-syft@v0
-      - uses: sigstore/cosign-installer@v3
+      # This installs cosign 3, whose bundles are in Sigstore's own format. The action has no moving tag for v4.
+      - uses: sigstore/cosign-installer@v4.1.2
       - uses: docker/login-action@v3
         with:
           registry: ${{ env.REGISTRY }}
