@@ -140,3 +140,15 @@ fn every_link_leads_somewhere() {
         }
     }
 }
+
+#[test]
+fn cargo_quick_runs_every_test_that_needs_no_cluster() {
+    let aliases = read(".cargo/config.toml");
+    for entry in fs::read_dir(path("tests")).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_file() || path.join("main.rs").exists() {
+            let flag = format!("--test {}", path.file_stem().unwrap().display());
+            assert!(aliases.contains(&flag), "add {flag} to the alias in .cargo/config.toml");
+        }
+    }
+}
