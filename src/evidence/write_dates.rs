@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::dates::{Dates, Doubt};
-use crate::index::{Headed, Pod, Use, Writers};
+use crate::index::{Headed, ManagedEntry, ManagedFields, Pod, Use, Writers};
 
 /// The field managers that apply ConfigMaps and Secrets before workloads. `kubectl apply` keeps the order of its files.
 const ORDERED_DEPLOYERS: [&str; 2] = ["helm", "argocd"];
@@ -55,30 +55,14 @@ impl WriteDates {
             #[serde(flatten)]
             others: BTreeMap<String, IgnoredAny>,
         }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Entry {
-            manager: Box<str>,
-            time: Option<Timestamp>,
-            fields_v1: Fields,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            managed_fields: Option<Vec<Entry>>,
-        }
-        #[derive(Deserialize)]
-        struct Whole {
-            metadata: Metadata,
-        }
-        let write = |Entry { manager, time, fields_v1: Fields { metadata, others } }| ManagerWrite {
+        let write = |ManagedEntry { manager, time, fields_v1: Fields { metadata, others } }| ManagerWrite {
             manager,
             date: time,
             owns_data: ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| others.contains_key(*field)),
             owns_labels: metadata.labels.is_some()
                 || metadata.annotations.keys().any(|key| key != "." && key != LAST_APPLIED),
         };
-        let entries = serde_json::from_slice::<Whole>(json)?.metadata.managed_fields;
+        let entries = ManagedFields::read(json)?.managed_fields;
         Ok(Self(entries.into_iter().flatten().map(write).collect()))
     }
 

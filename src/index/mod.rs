@@ -41,7 +41,7 @@ pub use template::{Template, Use};
 pub use update_strategy::UpdateStrategy;
 pub use watch::{Failure, Health, Item, Namespace, Role, WatchEvent, WatchId};
 pub use wire::{Headed, MANAGER, Metadata, OwnerRef};
-pub use writers::Writers;
+pub use writers::{ManagedEntry, ManagedFields, Writers};
 
 use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef};
 

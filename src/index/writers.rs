@@ -3,7 +3,36 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+/// An object's `managedFields`. `Fields` is the part of each entry's `fieldsV1` that the reader needs.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "Fields: DeserializeOwned + Default")]
+pub struct ManagedFields<Fields> {
+    creation_timestamp: Option<Timestamp>,
+    pub managed_fields: Option<Vec<ManagedEntry<Fields>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "Fields: DeserializeOwned + Default")]
+pub struct ManagedEntry<Fields> {
+    pub manager: Box<str>,
+    pub time: Option<Timestamp>,
+    pub fields_v1: Fields,
+}
+
+impl<Fields: DeserializeOwned + Default> ManagedFields<Fields> {
+    pub fn read(json: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Whole<Metadata> {
+            metadata: Metadata,
+        }
+        Ok(serde_json::from_slice::<Whole<Self>>(json)?.metadata)
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Writers(Box<[Writer]>);
@@ -31,25 +60,8 @@ impl Writers {
             #[serde(rename = "f:stringData")]
             string_data: BTreeMap<String, IgnoredAny>,
         }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Manager {
-            manager: Box<str>,
-            time: Option<Timestamp>,
-            fields_v1: Fields,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            creation_timestamp: Option<Timestamp>,
-            managed_fields: Option<Vec<Manager>>,
-        }
-        #[derive(Deserialize)]
-        struct Whole {
-            metadata: Metadata,
-        }
-        let Whole { metadata } = serde_json::from_slice(json)?;
-        let writer = |Manager { manager, time, fields_v1: fields }| {
+        let metadata = ManagedFields::<Fields>::read(json)?;
+        let writer = |ManagedEntry::<Fields> { manager, time, fields_v1: fields }| {
             let owned = [fields.data, fields.binary_data, fields.string_data].into_iter().flatten();
             let mut keys: Box<[Box<str>]> = owned.filter_map(|(key, _)| Some(key.strip_prefix("f:")?.into())).collect();
             keys.sort();
