@@ -110,13 +110,15 @@ impl Compiled {
         let build = |regex: &str, bytes| RegexBuilder::new(regex).size_limit(bytes).build();
         // regex-lite does not tell a size, so the limit is doubled until the expression fits.
         let mut bytes = MIN_COMPILED_BYTES;
+        // Nor do its errors have kinds, so one is compared with the error that only the size can cause.
+        let is_too_large = |error: &regex_lite::Error| build("a", 0).is_err_and(|too_large| too_large == *error);
         loop {
             // The expression is compiled alone first, because `a)|(b` would escape the anchors.
             match build(expression, bytes).and_then(|_| build(&format!("^(?:{expression})$"), bytes)) {
                 Ok(regex) => {
                     return Ok(Self { groups: regex.captures_len(), regex, prefix: prefix(expression).into(), bytes });
                 }
-                Err(error) if bytes < MAX_COMPILED_BYTES && error.to_string().contains("size limit") => bytes *= 2,
+                Err(error) if bytes < MAX_COMPILED_BYTES && is_too_large(&error) => bytes *= 2,
                 Err(error) => {
                     let message = format!("{error}; give a name or a simple regular expression");
                     return Err(Unusable { message, size: bytes });

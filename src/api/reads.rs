@@ -10,16 +10,16 @@ use super::{
 };
 use crate::{
     index::{Content, Headed, PodList, PodQuery},
-    model::{GroupKind, Key, SourceKey, SourceKind},
+    model::{GroupKind, Key, SourceKey},
     settings::Settings,
 };
 
 impl Api {
     pub async fn content(&self, source: &SourceKey, key: &Key, settings: &Settings) -> Result<Option<Content>, Error> {
+        let Some(plural) = source.source.kind.data_resource() else { return Ok(None) };
         if !is_path_safe(&source.source.name) {
             return Ok(None);
         }
-        let plural = if source.source.kind == SourceKind::Secret { "secrets" } else { "configmaps" };
         let request = collection("v1", &source.namespace, plural).get(&source.source.name, &GetParams::default());
         let body = self.read(request).await.unless(&[404])?;
         let content =

@@ -4,7 +4,7 @@ use crate::{
     annotation::{self, Annotations, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Chain, Cluster, Outcome, Plan, resolve},
+    resolve::{Chain, Cluster, Plan, resolve},
     view::Checked,
 };
 
@@ -34,15 +34,12 @@ pub fn in_workload(
     target: Option<&Checked>,
 ) -> Vec<String> {
     let resolution = resolve(cluster, workload, &Default::default());
-    let candidates = if let Outcome::Planned(plan) = &resolution.outcome { &plan.candidates[..] } else { &[] };
     // A source in a namespace that was not listed looks unshared, unless the controller says that it is.
     let is_unjudged = |source: &SourceRef| {
         !is_listed(cluster, &source.within(&workload.key.namespace))
             && !target.is_some_and(|target| target.skips(source))
     };
-    let unjudged = candidates.iter().map(|it| &it.source).filter(|source| source.is_foreign() && is_unjudged(source));
-    let unjudged: Vec<String> = unjudged.map(|source| format!(" {source},")).collect();
-    let invalid = resolution.invalid.iter().filter(|it| !unjudged.iter().any(|source| it.message.contains(source)));
+    let invalid = resolution.invalid.iter().filter(|it| !it.foreign.as_ref().is_some_and(is_unjudged));
     let mut misses: Vec<String> = invalid.map(|it| format!("{}: {}", it.object.short(), it.message)).collect();
     // Such an operator copies its resource's annotations down, and leaves them there.
     let ignoring =

@@ -15,7 +15,7 @@ use crate::{
     api::{self, Api},
     evidence::{SourceDates, WriteDates},
     index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
-    model::{GroupKind, ObjectKey, SourceKey, SourceKind},
+    model::{GroupKind, ObjectKey, SourceKey},
     resolve::{Cluster, Outcome, Past, injected, resolve},
     resolver::{Resolver, WatchChange},
     settings::{ReloadStrategy, Settings},
@@ -261,7 +261,7 @@ impl Survey {
         match &item {
             _ if self.purpose != Purpose::Pods => {}
             // A SecretProviderClass holds no data, so its dates say nothing.
-            Item::Source(key, _) if key.source.kind != SourceKind::SecretProviderClass => {
+            Item::Source(key, _) if key.source.kind.holds_data() => {
                 if let Ok(dates) = SourceDates::read(json) {
                     self.dates.sources.insert(key.clone(), dates);
                 }

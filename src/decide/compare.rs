@@ -14,7 +14,7 @@ use crate::{
     evidence::{Baseline, Before, LastWrite, NodeCache, PodSet, Unverified},
     index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
-    model::{Digest, SourceKind, SourceRef},
+    model::{Digest, SourceRef},
     resolve::{Candidate, Verdict},
     settings::Reloads,
 };
@@ -314,15 +314,13 @@ fn is_as_created(version: &DataVersion) -> bool {
 /// The CSI driver has shown no rotation yet, or a list shows a report that the last leader saw and judged.
 fn is_no_rotation(candidate: &Candidate, content: &Content, arrival: Arrival) -> bool {
     let was_seen = content.data_version.written.zip(arrival.before.date).is_some_and(|(written, seen)| written < seen);
-    candidate.source.kind == SourceKind::SecretProviderClass && (content.data_version.digests.is_empty() || was_seen)
+    candidate.source.kind.is_rotated() && (content.data_version.digests.is_empty() || was_seen)
 }
 
 fn recorded(candidate: &Candidate, content: &Content, old: Option<&Record>) -> Arc<DataVersion> {
     let version = &content.data_version;
     match old.and_then(Record::data_version) {
-        Some(old) if candidate.source.kind == SourceKind::SecretProviderClass && version.digests.is_empty() => {
-            old.clone()
-        }
+        Some(old) if candidate.source.kind.is_rotated() && version.digests.is_empty() => old.clone(),
         _ if !candidate.keys.is_all() && crate::ledger::stored_bytes(&version.digests) > MOST_UNUSED_BYTES => {
             let digests = version.digests.only(|key| candidate.keys.covers(key));
             Arc::new(DataVersion { digests, resource_version: 0, ..(**version).clone() })

@@ -109,7 +109,7 @@ impl<'a> Gatherer<'a> {
         }
         let Some(reading) = self.readings.view(&source, index) else { return Err(NotReady::FirstRead(source)) };
         // `match` and `shared-with` come by the watch, and must be known for the very write that was read.
-        let is_ahead = source.source.kind != SourceKind::SecretProviderClass
+        let is_ahead = source.source.kind.holds_data()
             && reading.content().is_some_and(|content| Some(content.data_version.resource_version) > listed);
         let is_searched =
             matches!(candidate.verdict, Verdict::Search | Verdict::Unmatched) || candidate.source.is_foreign();

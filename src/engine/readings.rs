@@ -54,7 +54,7 @@ impl Reading {
     fn has_read(&self, key: &SourceKey, index: &Index) -> bool {
         let Answer::Present(content, _) = &self.answer else { return false };
         let version = content.data_version.resource_version;
-        key.source.kind != SourceKind::SecretProviderClass
+        key.source.kind.holds_data()
             && version != 0
             && index.source(key).is_some_and(|source| source.version == version)
     }
@@ -85,7 +85,7 @@ impl Readings {
     pub fn want(&mut self, key: &SourceKey, recorded: Option<&Arc<DataVersion>>, index: &Index) -> Option<Effect> {
         let is_listed = |kind| index.health(&kind, &key.namespace).is_some_and(|health| health.listed);
         if !self.readings.contains_key(key) {
-            let has_reports = key.source.kind != SourceKind::SecretProviderClass || is_listed(mount_report_kind());
+            let has_reports = !key.source.kind.is_rotated() || is_listed(mount_report_kind());
             if !is_listed(key.source.kind.group_kind()) || !has_reports {
                 return None;
             }
@@ -112,7 +112,7 @@ impl Readings {
     fn read(&mut self, key: &SourceKey, index: &Index) -> Option<Effect> {
         let reading = self.readings.get_mut(key).filter(|reading| reading.in_flight.is_none())?;
         let arrival = reading.unread.take()?;
-        if key.source.kind == SourceKind::SecretProviderClass {
+        if key.source.kind.is_rotated() {
             reading.take(index.source(key).map(|_| Rotations::content(index.rotations(key), &self.key)), arrival);
             return None;
         }

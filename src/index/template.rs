@@ -69,7 +69,7 @@ impl<'a> Reference<'a> {
         // `..data` is the kubelet's own link to the files.
         let parts = |path: &'a str| path.split('/').filter(|part| !["", ".", "..data"].contains(part));
         let sub_path = match self.view {
-            View::SubPath(path) if self.kind != SourceKind::SecretProviderClass => path,
+            View::SubPath(path) if self.kind.holds_data() => path,
             _ => "",
         };
         if self.items.is_empty() {

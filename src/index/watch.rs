@@ -151,7 +151,10 @@ impl fmt::Display for WatchId {
 
 impl Role {
     pub fn is_metadata_only(&self) -> bool {
-        matches!(self, Self::Source(SourceKind::ConfigMap | SourceKind::Secret) | Self::Namespaces | Self::Unmapped)
+        match self {
+            Self::Source(kind) => kind.holds_data(),
+            other => matches!(other, Self::Namespaces | Self::Unmapped),
+        }
     }
 
     pub fn is_workload(&self) -> bool {

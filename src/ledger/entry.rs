@@ -10,7 +10,7 @@ use crate::{
     annotation::{Annotations, KeySet},
     evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, Unverified},
     index::{DataVersion, Use},
-    model::{Digest, Digests, ObjectKey, Reason, SourceKind, SourceRef, State},
+    model::{Digest, Digests, ObjectKey, Reason, SourceRef, State},
 };
 
 /// The records are the latest seen. What the pods lack of them is in `change`, then in `suspects`, until it is done.
@@ -241,7 +241,7 @@ impl Record {
 
     /// Whether the keys that count are as in this version. A class without digests has shown no rotation.
     pub fn holds(&self, version: &DataVersion) -> bool {
-        self.source.kind == SourceKind::SecretProviderClass && version.digests.is_empty()
+        self.source.kind.is_rotated() && version.digests.is_empty()
             || self
                 .data_version()
                 .is_some_and(|own| !own.digests.differing(&version.digests).any(|key| self.keys.covers(key)))

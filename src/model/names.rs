@@ -91,8 +91,33 @@ impl SourceKind {
     }
 
     pub fn group_kind(self) -> GroupKind {
-        let group = if self == Self::SecretProviderClass { "secrets-store.csi.x-k8s.io" } else { "" };
+        let group = match self {
+            Self::ConfigMap | Self::Secret => "",
+            Self::SecretProviderClass => "secrets-store.csi.x-k8s.io",
+        };
         GroupKind::new(group, self.as_str())
+    }
+
+    /// The core API's resource that the data is read from. `None` for a kind that only says where data comes from.
+    pub fn data_resource(self) -> Option<&'static str> {
+        match self {
+            Self::ConfigMap => Some("configmaps"),
+            Self::Secret => Some("secrets"),
+            Self::SecretProviderClass => None,
+        }
+    }
+
+    /// Whether the object holds its data itself, in keys that have digests and dates.
+    pub fn holds_data(self) -> bool {
+        self.data_resource().is_some()
+    }
+
+    /// Whether its changes show only as rotations, in what the CSI driver reports of each pod's mount.
+    pub fn is_rotated(self) -> bool {
+        match self {
+            Self::ConfigMap | Self::Secret => false,
+            Self::SecretProviderClass => true,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) fn left_alone(
         return Some(INHERITED);
     }
     if workload.is_dormant {
-        invalid.push(Invalid { object: object.key.clone(), message: DORMANT.into() });
+        invalid.push(Invalid { object: object.key.clone(), message: DORMANT.into(), foreign: None });
         return Some(DORMANT);
     }
     None

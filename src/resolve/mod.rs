@@ -241,7 +241,7 @@ fn note_foreign(object: &Object, candidates: &[Candidate], found: &mut Resolutio
         found.topics.push(Topic::Namespace(namespace));
         if matches!(verdict, Verdict::NotShared | Verdict::OutOfScope) {
             let message = format!("a reload annotation names {source}, which does not count: {verdict}");
-            found.invalid.push(Invalid { object: object.key.clone(), message });
+            found.invalid.push(Invalid { object: object.key.clone(), message, foreign: Some(source.clone()) });
         }
     }
 }

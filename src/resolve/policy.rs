@@ -82,6 +82,8 @@ pub struct Policy {
 pub struct Invalid {
     pub object: ObjectKey,
     pub message: String,
+    /// The source in another namespace that does not count, where that is the mistake.
+    pub foreign: Option<SourceRef>,
 }
 
 /// A setting in force that a rule of a policy gave.
@@ -301,6 +303,6 @@ impl<'a> Reader<'a> {
     }
 
     fn note(&mut self, level: Level<'_>, message: String) {
-        self.invalid.push(Invalid { object: level.object.clone(), message });
+        self.invalid.push(Invalid { object: level.object.clone(), message, foreign: None });
     }
 }
