@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::place::Place;
 use crate::{
     annotation::quoted,
     api::Api,
@@ -117,13 +118,19 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
     Ok(selector)
 }
 
-/// The workloads that have these labels, or whose owner has.
-pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector) -> Vec<&'a Object> {
+/// The workloads that have these labels, or whose owner has. Finding none is an error, or a misspelt selector would
+/// pass a wait.
+pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector, place: &Place) -> Result<Vec<&'a Object>> {
     let matches = |object: &Object| Selector::all_match(std::slice::from_ref(selector), &object.labels);
     let is_selected = |workload: &&Object| {
         matches(workload) || climb(cluster, workload).owners.iter().any(|(owner, _)| matches(owner))
     };
-    cluster.index.objects().filter(|object| object.workload.is_some()).filter(is_selected).collect()
+    let selected: Vec<&Object> =
+        cluster.index.objects().filter(|object| object.workload.is_some()).filter(is_selected).collect();
+    if selected.is_empty() {
+        bail!("no workload{} has these labels, nor has an owner of one; check the selector", place.suffix());
+    }
+    Ok(selected)
 }
 
 /// The object itself if it is a workload, else the workloads that it owns at any depth.

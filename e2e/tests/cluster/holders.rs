@@ -85,6 +85,8 @@ fn a_selector_restarts_only_the_stale_and_never_everything() {
         (&["restart"][..], "required"),
         (&["restart", "-l", ""], "it is empty"),
         (&["restart", "-l", "team=c"], "no workload"),
+        (&["scan", "-l", "team=c", "--wait"], "no workload"),
+        (&["explain", "-l", "team=c"], "no workload"),
     ] {
         assert_says(&user.run(args).failed(), &[words]);
     }

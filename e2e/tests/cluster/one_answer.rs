@@ -163,8 +163,7 @@ fn explain_takes_several_sources_and_pods_and_serves_the_view_role() {
 fn no_command_reads_the_key_the_ledger_or_a_secrets_data() {
     let ns = Namespace::new("no-data");
     set(&ns, "db", "1");
-    ns.run(deployment("web", 1).auto().uses_secret("db").labelled("team", "a"));
-    ns.run(deployment("other", 1).auto().uses_secret("db"));
+    ns.run(deployment("web", 1).auto().uses_secret("db"));
     let controller = ns.controller().start();
     let (admin, proxy) = (e2e::identity::Identity::new(&ns, "admin"), Proxy::start(&ns.cluster));
     admin.grant_everything();
@@ -190,8 +189,25 @@ fn no_command_reads_the_key_the_ledger_or_a_secrets_data() {
             ["settings", "report"].iter().any(|component| request.uri.contains(&format!("component%3D{component}")));
         assert!(is_public || request.resource == "leases", "{request:?}");
     }
-    let selected = rows(controller.cli(&["status", "-l", "team=a", "-o", "json"]));
+}
+
+#[test]
+fn a_selector_chooses_by_label_and_passes_no_wait_by_choosing_nothing() {
+    let ns = Namespace::new("by-label");
+    set(&ns, "db", "1");
+    ns.run(deployment("web", 1).auto().uses_secret("db").labelled("team", "a"));
+    ns.run(deployment("other", 1).auto().uses_secret("db"));
+    ns.run(deployment("plain", 1).uses_secret("db").labelled("team", "b"));
+    let controller = ns.controller().start();
+
+    let selected = rows(controller.cli(&["status", "-l", "team=a", "--wait", "-o", "json"]));
     assert!(selected.len() == 1 && selected[0]["name"] == "web", "{selected:?}");
+    assert_says(
+        &controller.cli(&["status", "-l", "team=c", "--wait"]).failed(),
+        &["no workload", "check the selector"],
+    );
+    assert_says(&controller.cli(&["status", "-l", "team=b", "--wait"]).failed(), &["deployment/plain has no state"]);
+    assert_eq!(controller.cli(&["explain", "-l", "team=a"]).ok(), controller.cli(&["explain", "deploy/web"]).ok());
 }
 
 #[test]

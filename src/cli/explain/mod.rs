@@ -19,13 +19,13 @@ use self::page::Page;
 use super::{
     picture::Picture,
     place::Place,
-    subject::{Name, Subject},
+    subject::{self, Name, Subject},
     survey::NamespacePods,
     terminal::{self, Palette},
 };
 use crate::{
     model::{ObjectKey, listed},
-    settings::{Settings, parse_name},
+    settings::{Selector, Settings, parse_name},
 };
 
 #[derive(clap::Args)]
@@ -36,11 +36,14 @@ Examples:
   operator-reloader explain secret/tls             What would a change of it restart?")]
 pub struct Args {
     /// Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's
-    #[arg(value_name = "KIND/NAME", required = true)]
+    #[arg(value_name = "KIND/NAME", required_unless_present = "selector", conflicts_with = "selector")]
     objects: Vec<String>,
     /// Namespace; else the context's
     #[arg(short, long, value_parser = parse_name)]
     namespace: Option<String>,
+    /// The workloads that have these labels, or whose owner has
+    #[arg(short = 'l', long, value_parser = subject::parse_selector)]
+    selector: Option<Selector>,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
@@ -77,6 +80,13 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             _ => {}
         }
         subjects.push((heading, subject));
+    }
+    if let Some(selector) = &args.selector {
+        let cluster = picture.cluster();
+        for workload in subject::labelled(&cluster, selector, &place)? {
+            owners.extend(unmounted::owners(&cluster, &workload.key));
+            subjects.push((String::new(), Some(Subject::Object(workload.key.clone()))));
+        }
     }
     let mut specs = Vec::new();
     for owner in owners {

@@ -19,7 +19,7 @@ use crate::{
         subject::{self, Name, Subject},
     },
     index::Object,
-    model::{ObjectKey, SourceKind, later},
+    model::{ObjectKey, later},
     resolve::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
     settings::Selector,
 };
@@ -43,9 +43,6 @@ pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Sele
     }
     if selector.is_some() || !sources.is_empty() {
         let focus = Focus::of(picture, &sources, selector)?;
-        if focus.workloads.as_ref().is_some_and(BTreeSet::is_empty) {
-            bail!("no workload{} has these labels, nor has an owner of one; check the selector", place.suffix());
-        }
         workloads.extend(stale_holders(picture, &focus).await?);
     }
     Ok(workloads)
@@ -107,7 +104,7 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
         let is_unlisted =
             index.health(&source.kind.group_kind(), namespace).is_some_and(|health| health.failure.is_some());
         let dates = picture.survey.dates.sources.get(&source.within(namespace));
-        if candidate.required && is_unlisted && source.kind != SourceKind::SecretProviderClass {
+        if candidate.required && is_unlisted && source.kind.holds_data() {
             cautions.push(format!(
                 "you may not list {}s, so it is not known whether new pods will find {source}",
                 source.kind

@@ -118,7 +118,8 @@ impl Focus {
     pub fn of(picture: &Picture, names: &[Name], selector: Option<&Selector>) -> Result<Self> {
         let (cluster, place, mut focus) = (picture.cluster(), &picture.record.place, Self::default());
         if let Some(selector) = selector {
-            focus.workloads = Some(subject::labelled(&cluster, selector).iter().map(|it| it.key.clone()).collect());
+            focus.workloads =
+                Some(subject::labelled(&cluster, selector, place)?.iter().map(|it| it.key.clone()).collect());
         }
         for name in names {
             match (name.source(&place.api), &place.namespace) {

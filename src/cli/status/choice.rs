@@ -29,9 +29,14 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
     let (cluster, place) = (picture.cluster(), &picture.record.place);
     let mut choice = Choice::default();
     if let Some(selector) = selector {
-        let workloads = subject::labelled(&cluster, selector);
+        let workloads = subject::labelled(&cluster, selector, place)?;
         choice.targets =
             picture.targets.iter().filter(|it| workloads.iter().any(|workload| it.covers(&workload.key))).collect();
+        if choice.targets.is_empty() {
+            let first = &workloads[0].key;
+            let text = format!("{}/{}", first.kind.kind.to_lowercase(), first.name);
+            choice.pending.push(without_target(picture, &text, &workloads)?);
+        }
         return Ok(choice);
     }
     if names.is_empty() {
