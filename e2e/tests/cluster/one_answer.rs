@@ -92,6 +92,26 @@ fn an_opt_in_on_an_owner_that_the_controller_may_not_read_names_the_missing_righ
 }
 
 #[test]
+fn a_components_failure_does_not_show_on_its_siblings() {
+    let ns = Namespace::new("siblings");
+    let kind = OwnerKind::new("siblings.example.com", "Suite");
+    ns.cluster.install_crd(&kind.crd());
+    set(&ns, "db", "1");
+    let owner = ns.apply(kind.named("main").auto().with(json!({"spec": {"api": {}}})));
+    for part in ["api", "unknown"] {
+        ns.run(deployment(part, 1).uses_secret("db").labelled("part", part).owned_by(&owner));
+    }
+    let rules = json!({"rules": [{"workload": {"labels": {"part": "api"}}, "path": "spec.api.annotations"}]});
+    let controller = ns.controller().mapping("suite.json", kind.mapping().with(rules)).start();
+
+    assert_says(&controller.cli(&["status", "deploy/unknown", "--wait", "--timeout=3s"]).failed(), &["NoRule"]);
+    let sibling = rows(controller.cli(&["status", "deploy/api", "--wait", "-o", "json"]));
+    assert!(sibling.len() == 1 && sibling[0]["state"] == "Current", "{sibling:?}");
+    let explained = controller.cli(&["explain", "deploy/api"]).ok();
+    assert!(explained.contains("Current") && !explained.contains("NoRule"), "{explained}");
+}
+
+#[test]
 fn a_new_label_on_a_tracked_secret_is_no_finding() {
     let ns = Namespace::new("relabelled");
     let version = |label| ns.apply(secret("db", &[("password", "1")]).labelled("chart", label));
