@@ -168,7 +168,7 @@ pub struct Summary<'a> {
     pub status: &'a Status,
     pub causes: Vec<&'a SourceRef>,
     pub stale_pods: &'a [StalePod],
-    /// Of those that stale pods hold, the first to expire.
+    /// The first to expire of the certificates that stale pods hold.
     pub certificate: Option<&'a OldCertificate>,
     /// Its last reloads, newest first.
     pub history: Vec<PastReload>,

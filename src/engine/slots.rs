@@ -17,7 +17,7 @@ use crate::{
     settings::Reloads,
 };
 
-/// Each takes over the slot of the one before, so a source that never rests could keep the others waiting for ever.
+/// The most reloads in one turn at a slot. Without a limit, a source that never rests would keep its slot for ever.
 const RELOADS_A_TURN: u32 = 3;
 
 #[derive(Default)]

@@ -23,7 +23,7 @@ impl Folders {
         Self { base, folders, is_first: true }
     }
 
-    /// Gives a result on the first call, and whenever anything changed.
+    /// Reads the folders again. It gives a result on the first call, and whenever anything changed.
     pub fn reread(&mut self) -> Option<Loaded> {
         let mut changed = std::mem::take(&mut self.is_first);
         for folder in &mut self.folders {

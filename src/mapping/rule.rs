@@ -93,15 +93,15 @@ pub(crate) struct WorkloadTest {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum RuleAction {
-    /// For CronJobs.
+    /// Starts a Job from the CronJob.
     RunJob,
-    /// For Jobs.
+    /// Deletes the Job and creates it again.
     RecreateJob,
-    /// For a workload that the owner has no place for, and whose stamp the operator keeps.
+    /// Stamps the workload itself, where the owner has no place for a stamp and the operator keeps one.
     StampWorkload,
-    /// For a workload that the operator restarts by itself.
+    /// Does nothing, because the operator restarts the workload by itself.
     Leave,
-    /// For pods that a stamp would not replace, or would harm.
+    /// Evicts the pods, because a stamp would not replace them, or would harm them.
     Evict,
 }
 

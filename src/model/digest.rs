@@ -14,7 +14,7 @@ pub struct Digest(u64);
 /// A digest for each key of a source, in the order of the keys.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Digests {
-    /// Of all of them together.
+    /// The digest of all the keys together.
     pub id: Digest,
     by_key: Arc<[(Box<str>, Digest)]>,
 }

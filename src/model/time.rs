@@ -7,7 +7,7 @@ use jiff::Timestamp;
 /// When a write was seen on a watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    /// On our own clock.
+    /// When it was seen, on our own clock.
     pub at: Timestamp,
     /// Its resource version; zero where that is no number.
     pub version: u64,

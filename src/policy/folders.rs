@@ -18,7 +18,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policies {
-    /// By folder, then by file name, then as written.
+    /// The rules, ordered by folder, then by file name, then as written.
     pub rules: Vec<Rule>,
     /// Why some rules are not known. They may have held a window, so no reload may start.
     pub gap: Option<String>,

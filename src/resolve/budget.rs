@@ -130,12 +130,12 @@ pub struct Budgets {
 struct Share {
     within: BTreeSet<(usize, ObjectKey)>,
     beyond: BTreeSet<(usize, ObjectKey)>,
-    /// Of those within.
+    /// The total of the workloads that are within the budget.
     total: usize,
 }
 
 impl Budgets {
-    /// Gives the other workloads that this pushes out of the budget or lets in.
+    /// Sets a workload's usage, and gives the other workloads that this pushes out of the budget or lets in.
     pub fn set(&mut self, workload: &ObjectKey, usage: Usage) -> Vec<ObjectKey> {
         // A workload without lists in its annotations costs no more than its own spec.
         let counts = usage.of(Limit::Patterns) + usage.of(Limit::Keys) > 0 && usage.within_limits().is_ok();

@@ -43,7 +43,7 @@ pub struct Plan {
     pub unmapped_owner: Option<ObjectKey>,
     /// Where its stamp is removed twice, its stale pods are evicted.
     pub evicts_on_revert: bool,
-    /// For [`super::Past::annotations`].
+    /// The annotations to remember, which come back as [`super::Past::annotations`].
     pub remember: Vec<(ObjectKey, Annotations)>,
 }
 
@@ -91,7 +91,7 @@ pub enum RestartMethod {
 }
 
 impl RestartMethod {
-    /// For [`TargetKey::path`].
+    /// What tells two targets on one object apart, as [`TargetKey::path`].
     pub fn path(&self) -> Arc<str> {
         match self {
             Self::Patch(site) => site.shared_id(),

@@ -26,7 +26,7 @@ impl Level<'_> {
     }
 }
 
-/// For one kind of source.
+/// What opts a workload in for one kind of source.
 #[derive(Clone, Debug)]
 pub struct OptIn {
     pub kind: SourceKind,

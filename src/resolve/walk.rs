@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Chain<'a> {
-    /// From the workload's own owner upwards.
+    /// The owners, from the workload's own upwards.
     pub owners: Vec<(&'a Object, Option<&'a Mapping>)>,
     pub end: End,
     /// The owner kinds that were met, which must be watched.
@@ -29,11 +29,11 @@ pub struct Chain<'a> {
 pub enum End {
     #[default]
     Top,
-    /// At an owner that cannot be read, and whose mapping is optional or absent.
+    /// The climb ended at an owner that cannot be read, and whose mapping is optional or absent.
     Unseen(ObjectKey),
     /// An owner is not known yet; ask again at this time at the latest.
     Waiting(Option<Timestamp>),
-    /// At an owner that may be the target. The workload never stands in for it.
+    /// The climb failed at an owner that may be the target. The workload never stands in for that.
     Failed(ObjectKey, Status),
 }
 

@@ -6,7 +6,7 @@ use super::{Resolver, watches};
 use crate::index::{Topic, WatchEvent, WatchId, namespace_kind};
 
 impl Resolver {
-    /// Gives what the event changed.
+    /// Takes in a watch event, and gives what it changed.
     pub fn watched(&mut self, id: &WatchId, event: WatchEvent, now: Timestamp) -> Vec<Topic> {
         self.now = now;
         let topics = self.index.apply(id, event);

@@ -8,7 +8,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 use super::{Given, Settings, values};
 
 impl Settings {
-    /// From flags alone.
+    /// Reads settings from flags alone, without the environment or a file.
     pub fn from_flags<'a>(flags: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         Ok(Self::from_arg_matches(&command().try_get_matches_from(flags)?)?)
     }
@@ -31,7 +31,7 @@ pub fn joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     joined
 }
 
-/// Those that were typed.
+/// The flags that were typed on the command line.
 pub(super) fn given(matches: &ArgMatches) -> Given {
     let command = command();
     let given = command.get_arguments().filter_map(|arg| {

@@ -25,7 +25,7 @@ pub struct Checked {
     pub standing: Standing,
     /// The namespace of its workloads, which a cluster-scoped owner's view lacks.
     pub namespace: Arc<str>,
-    /// Those that the user could list.
+    /// The target's workloads that the user could list.
     pub workloads: Vec<ObjectKey>,
     /// The sources that the controller knows it to use or name.
     pub sources: BTreeSet<SourceRef>,
@@ -204,16 +204,16 @@ impl Checker<'_> {
         let cluster = self.resolver.cluster();
         let refused = |kind: &GroupKind| self.refused.iter().find(|refused| refused.kind == *kind);
         let chain = climb(&cluster, cluster.index.object(workload)?);
-        let mut carriers: Vec<&ObjectKey> = match self.resolver.outcome(workload)? {
+        let mut annotated: Vec<&ObjectKey> = match self.resolver.outcome(workload)? {
             Outcome::Planned(plan) => plan.opt_ins.iter().filter_map(|opt_in| opt_in.object.as_ref()).collect(),
             _ => Vec::new(),
         };
         // The controller cannot climb past an owner that it may not read.
         let owners: Vec<&ObjectKey> = chain.owners.iter().map(|(owner, _)| &owner.key).collect();
-        if let Some(highest) = owners.iter().rposition(|owner| carriers.contains(owner)) {
-            carriers.splice(..0, owners[..highest].iter().copied());
+        if let Some(highest) = owners.iter().rposition(|owner| annotated.contains(owner)) {
+            annotated.splice(..0, owners[..highest].iter().copied());
         }
-        let Refused { kind, message } = [workload].into_iter().chain(carriers).find_map(|key| refused(&key.kind))?;
+        let Refused { kind, message } = [workload].into_iter().chain(annotated).find_map(|key| refused(&key.kind))?;
         Some(format!("the controller may not list {kind}, so it does not see the opt-in: {message}"))
     }
 }

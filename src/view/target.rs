@@ -35,7 +35,7 @@ pub struct View {
     pub stale_because: BTreeMap<String, Staleness>,
     /// Since when its pods may be stale.
     pub since: Option<Timestamp>,
-    /// Of those that the stale pods still hold, the first to expire.
+    /// The first to expire of the certificates that the stale pods still hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<StaleCertificate>,
     /// Its last reloads, the newest first.
