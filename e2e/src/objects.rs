@@ -34,11 +34,12 @@ pub fn secret(name: &str, data: &[(&str, &str)]) -> Value {
     object("v1", "Secret", name).with(json!({"data": data}))
 }
 
-/// A workload of any kind that has a selector and a pod template, with one container.
+/// A workload of any kind that has a selector and a pod template, with one container that has a readiness probe.
 pub fn workload(api_version: &str, kind: &str, name: &str) -> Value {
+    let container = json!({"name": "app", "image": "app:1", "readinessProbe": {"tcpSocket": {"port": 80}}});
     object(api_version, kind, name).with(json!({"spec": {
         "selector": {"matchLabels": {"app": name}},
-        "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app:1"}]}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}},
     }}))
 }
 

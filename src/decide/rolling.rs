@@ -45,7 +45,9 @@ pub(super) fn rolling(
         let hint = futility
             .filter(|_| pods.has_running_stale_pod())
             .map(|why| format!("{why}: delete them, or {USE_EVICTIONS}"));
-        let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
+        let outstanding =
+            if pods.is_done() { "seeing whether its new pods stay up".into() } else { pods.outstanding() };
+        let parts: Vec<String> = [changed(reload), outstanding].into_iter().chain(hint.clone()).collect();
         let outlook = Outlook::rolling(Reason::Stamped, parts.join("; "));
         let hint = hint.as_deref().unwrap_or(UNSERVED);
         return stay(unless_stalled(context, reload, &pods, progress, outlook, hint, actions));

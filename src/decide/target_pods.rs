@@ -16,7 +16,7 @@ pub(super) struct TargetPods<'a> {
     counts: PodCounts<'a>,
     /// When the pods last changed, as far as can be told.
     changed: Timestamp,
-    asked: Timestamp,
+    pub asked: Timestamp,
 }
 
 impl<'a> Deref for TargetPods<'a> {

@@ -205,7 +205,7 @@ fn rank(context: TargetContext<'_, '_>, source: &SourceRef) -> Rank {
 fn shown_by_pods(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> Standing {
     let is_stamped = !matches!(reload.phase, Phase::Stamping { .. });
     let pods = context.listed().filter(|_| is_stamped);
-    if pods.as_ref().is_some_and(|pods| pods.has_working_pod) {
+    if pods.as_ref().is_some_and(|pods| pods.has_working_pod(pods.asked)) {
         return Standing::Works;
     }
     // One exit is a sign of failure, so the second is waited for.
@@ -220,6 +220,9 @@ fn shown_by_pods(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut 
         actions.wake_at(deadline);
         for state in context.states.iter().filter(|_| is_stamped) {
             state.follow_closely(actions);
+            if let Some(due) = pods.as_ref().and_then(|pods| pods.works_from) {
+                actions.list_pods(state.position, due);
+            }
         }
     }
     Standing::Trying

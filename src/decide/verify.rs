@@ -27,7 +27,7 @@ pub(super) fn unfinished<'a>(
     let Some(pods) = context.followed(reload, actions) else {
         return ControlFlow::Break(stay(as_before(reload, reason, format!("{}; asking the pods", changed(reload)))));
     };
-    if !pods.is_done() {
+    if !pods.is_done() || context.facts.is_canary && pods.is_on_trial(pods.asked) {
         return ControlFlow::Continue(pods);
     }
     ControlFlow::Break(match rest::unproven(context.states) {

@@ -2,10 +2,17 @@
 
 use std::time::Duration;
 
-use crate::index::{UpdateStrategy, Workload};
+use jiff::Timestamp;
+
+use crate::{
+    index::{Pod, UpdateStrategy, Workload},
+    model::later,
+};
 
 /// A canary that shows no sign of failure holds the others this long at most.
 pub const CANARY_WAIT: Duration = Duration::from_secs(30);
+/// Without a probe, being ready says nothing. A program that rejects its settings usually exits within this time.
+const UNPROBED_RUN: Duration = Duration::from_secs(5);
 /// So many failed targets halt a change in their namespace.
 pub const MOST_FAILURES: usize = 2;
 
@@ -57,6 +64,18 @@ impl Rank {
 
     pub fn with_untried_keys(self, untried_keys: u32) -> Self {
         Self { untried_keys, ..self }
+    }
+}
+
+/// From when this new pod shows that the change works, if it is still the same then.
+pub fn works_from(pod: &Pod) -> Option<Timestamp> {
+    let starts = pod.starts(None);
+    if !pod.ready || pod.terminating || starts.restarts > 0 {
+        None
+    } else if pod.lacks_probe {
+        Some(later(starts.latest.unwrap_or(pod.created), UNPROBED_RUN))
+    } else {
+        Some(Timestamp::MIN)
     }
 }
 

@@ -1,5 +1,8 @@
 //! A target's pods, sorted into stale and fresh. The controller's reloads and the `restart` command both go by this.
 
+use jiff::Timestamp;
+
+use super::canary;
 use crate::{
     annotation::quoted,
     index::{ContainerFailure, Pod, Workload},
@@ -14,8 +17,8 @@ pub struct PodCounts<'a> {
     pub lacking: usize,
     /// Fresh and ready, up to the wanted replicas.
     pub ready: usize,
-    /// A fresh pod is available, and none of its containers has had to restart.
-    pub has_working_pod: bool,
+    /// The earliest of [`canary::works_from`] among the fresh pods that are available.
+    pub works_from: Option<Timestamp>,
     /// Some workload does not say how many pods it wants.
     lacks_replicas: bool,
 }
@@ -44,14 +47,25 @@ impl<'a> PodCounts<'a> {
         let rollout = &workload.rollout;
         let is_counted =
             !rollout.has_min_ready || rollout.available.is_some_and(|count| count as usize > serving_stale);
-        self.has_working_pod |=
-            is_counted && fresh.iter().any(|pod| pod.ready && !pod.terminating && pod.starts(None).restarts == 0);
+        if is_counted {
+            self.works_from = fresh.iter().filter_map(|pod| canary::works_from(pod)).chain(self.works_from).min();
+        }
         self.stale.extend(stale.into_iter().map(|pod| (key, pod)));
         self.fresh.extend(fresh);
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> {
         self.stale.iter().map(|(_, pod)| *pod).chain(self.fresh.iter().copied())
+    }
+
+    /// `listed` is when the pods were listed.
+    pub fn has_working_pod(&self, listed: Timestamp) -> bool {
+        self.works_from.is_some_and(|from| from <= listed)
+    }
+
+    /// Whether a canary's new pods have yet to show that the change works, though they may all be ready.
+    pub fn is_on_trial(&self, listed: Timestamp) -> bool {
+        !self.fresh.is_empty() && !self.has_working_pod(listed)
     }
 
     /// Whether no pod is lacking, and every fresh one is ready.
@@ -124,7 +138,7 @@ impl<'a> PodCounts<'a> {
 
 /// Whether the workload calls all its pods available. With `minReadySeconds` an eviction is sure to show in the
 /// status, so a status from before `evicted` does not count.
-pub fn is_available(workload: &Workload, evicted: jiff::Timestamp) -> bool {
+pub fn is_available(workload: &Workload, evicted: Timestamp) -> bool {
     let rollout = &workload.rollout;
     rollout.available.is_none_or(|available| Some(available) >= workload.replicas)
         && (!rollout.has_min_ready || rollout.changed > evicted)

@@ -27,6 +27,8 @@ pub struct Pod {
     pub containers: Box<[Container]>,
     pub terminating: bool,
     pub ready: bool,
+    /// A container of it has no readiness or startup probe, and so is ready as soon as it runs.
+    pub lacks_probe: bool,
     /// What keeps it from getting ready or from ending, in Kubernetes' words.
     pub obstacle: Option<Box<str>>,
     pub failure: Option<Box<ContainerFailure>>,
@@ -111,6 +113,8 @@ impl Pod {
             containers: statuses().map(|status| Container::read(status, &pod["spec"], &uses)).collect(),
             terminating,
             ready: condition("Ready").is_some_and(|ready| ready["status"] == "True"),
+            lacks_probe: each(&pod["spec"]["containers"])
+                .any(|container| container["readinessProbe"].is_null() && container["startupProbe"].is_null()),
             obstacle: obstacle.map(Into::into),
             failure: statuses()
                 .filter_map(ContainerFailure::read)

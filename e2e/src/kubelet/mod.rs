@@ -154,6 +154,11 @@ impl Worker {
         loop {
             match self.start_containers().await {
                 Some(Outcome::Exited) => {
+                    // Without a probe, a container is ready for as long as it runs.
+                    if restarts < 2 && spec["containers"][0]["readinessProbe"].is_null() {
+                        self.report(status::after_restarts(running_status(spec, true), restarts)).await;
+                        pause(1000).await;
+                    }
                     self.report(status::exited_status(spec, restarts)).await;
                     // The real back-off begins at ten seconds, after one restart that comes at once.
                     pause(1000 << restarts.min(2)).await;

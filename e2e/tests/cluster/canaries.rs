@@ -156,3 +156,41 @@ fn the_cluster_wide_halt_works_without_a_cap() {
     until("two failures and two halts", || (count("PodsFailing"), count("Halted")) == (2.0, 2.0));
     assert_eq!(pods.iter().filter(|pods| pods.created_since() > 0).count(), 2);
 }
+
+fn without_a_probe(name: &str) -> Value {
+    let containers = json!({"containers": [{"name": "app", "image": "app:1"}]});
+    deployment(name, 1).with(json!({"spec": {"template": {"spec": containers}}})).uses_secret("db")
+}
+
+#[test]
+fn a_pod_without_a_probe_has_to_stay_up_before_the_rest_follow() {
+    let ns = Namespace::new("no-probe");
+    rotate(&ns, "old");
+    let all = ["a", "b", "c", "d"].map(|name| ns.run(without_a_probe(name).auto()));
+    let controller = ns.controller().start();
+
+    rotate(&ns, CRASHING);
+    for (name, state) in [("a", "Stalled/PodsFailing"), ("b", "Stalled/PodsFailing"), ("d", "Held/Halted")] {
+        controller.state(name, state);
+    }
+    all[2].assert_kept();
+    all[3].assert_kept();
+
+    rotate(&ns, "corrected");
+    for pods in &all {
+        ns.running_with(&pods.workload, 1, "db/password", "corrected");
+        controller.state(&pods.workload, "Current");
+    }
+}
+
+#[test]
+fn a_restart_by_hand_also_waits_for_a_pod_without_a_probe() {
+    let ns = Namespace::new("no-probe-restart");
+    rotate(&ns, "old");
+    let all = ["a", "b", "c"].map(|name| ns.run(without_a_probe(name)));
+    let_dates_differ();
+    rotate(&ns, CRASHING);
+    let said = e2e::user::User::tenant(&ns).run(&["restart", "secret/db"]).failed();
+    e2e::user::assert_says(&said, &["halted before Deployment/c"]);
+    all[2].assert_kept();
+}

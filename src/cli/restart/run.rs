@@ -68,6 +68,7 @@ impl<'a> Run<'a> {
         terminal::print(&canary.line("goes first"))?;
         self.write(&mut canary, true).await?;
         let began = Instant::now();
+        canary.is_canary = true;
         loop {
             tokio::time::sleep(POLL).await;
             match self.follow(&mut canary).await? {
@@ -81,6 +82,7 @@ impl<'a> Run<'a> {
                 Step::Waiting | Step::Faltering => self.check_time(std::slice::from_ref(&canary))?,
             }
         }
+        canary.is_canary = false;
         self.keep(canary);
         Ok(true)
     }

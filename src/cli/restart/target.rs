@@ -34,6 +34,8 @@ pub struct Restart {
     pub rank: Option<Rank>,
     /// Whether it was healthy before. Only then is a failure of its new pods blamed on the restart.
     was_healthy: bool,
+    /// Others wait to see how its new pods do.
+    pub is_canary: bool,
     /// The UIDs of the pods that ran before the restart.
     old: BTreeSet<Box<str>>,
     /// What the first stamp replaced.
@@ -91,6 +93,7 @@ impl Restart {
             warnings,
             rank: None,
             was_healthy: false,
+            is_canary: false,
             old,
             earlier,
             writes,
@@ -185,7 +188,8 @@ impl Restart {
         let is_rolling = !self.evicts() && workloads.iter().any(|workload| workload.rollout.is_under_way());
         // A workload that does not say how many pods it wants is taken to want as many as it had.
         let is_short = workloads.iter().any(|it| it.replicas.is_none()) && counts.pods().count() < self.old.len();
-        if counts.is_done() && !is_rolling && !is_short {
+        let now = Timestamp::now();
+        if counts.is_done() && !is_rolling && !is_short && !(self.is_canary && counts.is_on_trial(now)) {
             self.news = "restarted; no old pod is left".into();
             return Ok(Step::Done);
         }
@@ -202,7 +206,7 @@ impl Restart {
                 return Ok(Step::Failing(format!("the new pod {} of {} is failing: {failure}", pod.name, self.name())));
             }
             Some(_) => Step::Faltering,
-            None if counts.has_working_pod => Step::Working,
+            None if counts.has_working_pod(now) => Step::Working,
             None => Step::Waiting,
         };
         if self.evicts() {

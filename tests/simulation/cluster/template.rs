@@ -27,6 +27,10 @@ impl Template {
         for (list, item) in self.references.iter().map(|reference| reference.json()) {
             container[list].as_array_mut().unwrap().push(item);
         }
+        // Later images may lack a probe, which makes a canary take longer.
+        if self.image <= 1 || self.image % 2 == 0 {
+            container["readinessProbe"] = json!({"tcpSocket": {"port": 80}});
+        }
         let metadata = json!({"labels": {"app": workload}, "annotations": annotations(self.stamp.as_deref())});
         json!({"metadata": metadata, "spec": {"containers": [container]}})
     }
