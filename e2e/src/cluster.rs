@@ -74,10 +74,15 @@ impl Cluster {
             for kind in [owners::prometheus_kind(), owners::alertmanager_kind(), owners::vmagent_kind()] {
                 cluster.operate(kind);
             }
-            cluster.install_crd(&chart::documents(&chart::file("files/reloadreports.yaml"))[0]);
-            cluster
+            cluster.with_reports()
         });
         SHARED.clone()
+    }
+
+    /// Installs the ReloadReport CRD, as the chart does.
+    pub fn with_reports(self) -> Self {
+        self.install_crd(&chart::documents(&chart::file("files/reloadreports.yaml"))[0]);
+        self
     }
 
     /// A control plane of the caller's own, with no CRDs. It costs about ten seconds of CPU.

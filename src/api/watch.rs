@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::{
     Api, Error, decode,
-    discovery::may_be_custom,
+    discovery::{collection, may_be_custom},
     error::Tolerate,
     list::{Listing, next_chunk},
 };
@@ -171,14 +171,17 @@ impl<T: Send> Watch<T> {
         progress: &mut Progress,
     ) -> Result<(), Error> {
         if progress.resume_from.is_none() {
+            // Its own version may be too old to watch from, and with none an older etcd fails the watch. Any list has
+            // a recent one.
+            let any_list = collection("apps/v1", name, "replicasets");
+            let version = current_version(api, &any_list).await.unwrap_or_default();
             let found = api.read(all.get(name, &GetParams::default())).await.unless(&[404])?;
             self.send(WatchEvent::Listing).await;
             if let Some(item) = found.as_ref().and_then(|json| self.decode(json)) {
                 self.send(WatchEvent::Applied(item)).await;
             }
             self.send(WatchEvent::Listed).await;
-            // An object's own version may be too old to watch from. Without one, a watch begins with its present state.
-            (progress.resume_from, progress.logged, progress.failures) = (Some(String::new()), None, 0);
+            (progress.resume_from, progress.logged, progress.failures) = (Some(version), None, 0);
         }
         let result = self.stream(api, &Request::new(format!("/api/v1/watch/namespaces/{name}")), progress).await;
         progress.resume_from.take_if(|_| result.is_err());

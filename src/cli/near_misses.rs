@@ -126,7 +126,7 @@ fn in_rollout_strategy(cluster: &Cluster<'_>, object: &Object) -> Option<String>
 }
 
 pub fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
-    let existing = |kind| cluster.index.source_names(&workload.namespace, kind).map(|source| &*source.name);
+    let existing = |kind| cluster.index.source_names(&workload.namespace, kind);
     let mut misses = Vec::new();
     for opt_in in plan.opt_ins.iter().filter(|opt_in| {
         cluster.index.health(&opt_in.kind.group_kind(), &workload.namespace).is_some_and(|health| health.listed)

@@ -58,9 +58,8 @@ impl Place {
             let or = if self.namespace.is_some() { "check the name" } else { "choose a namespace with -n" };
             bail!("cannot see the workloads{}: {}, or {or}", self.suffix(), failure.message);
         }
-        let has_sources = |name: &str| {
-            SourceKind::ALL.into_iter().any(|kind| index.source_names(&name.into(), kind).next().is_some())
-        };
+        let has_sources =
+            |name: &str| SourceKind::ALL.into_iter().any(|kind| index.source_names(name, kind).next().is_some());
         match &self.namespace {
             Some(name) if !self.is_known && !has_sources(name) => {
                 bail!("namespace {name} has no workloads, and may not exist; choose one with -n")

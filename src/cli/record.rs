@@ -152,6 +152,12 @@ impl Record {
         candidates.retain(|id, _| {
             is_chosen(&common.instance, &id.instance) && is_chosen(&common.state_namespace, &id.namespace)
         });
+        // Those that watch other namespaces matter only if none watches this one.
+        if let Some(namespace) = namespace
+            && candidates.values().any(|candidate| candidate.watches(namespace))
+        {
+            candidates.retain(|_, candidate| candidate.watches(namespace));
+        }
         if candidates.is_empty() {
             let absent =
                 "found no controller; install one, check its log, or name it with --state-namespace and --instance";

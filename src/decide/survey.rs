@@ -33,7 +33,8 @@ pub(super) fn survey(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], action
             let Some(snapshot) = state.pods else { continue };
             new.at = new.at.min(snapshot.asked);
             if !compare(state, snapshot, actions) {
-                new.templates = None;
+                // What an earlier list showed of these same templates still holds.
+                new.templates = last.and_then(|last| last.templates).filter(|surveyed| *surveyed == templates);
             }
         }
         last = Some(new);

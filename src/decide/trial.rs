@@ -109,7 +109,9 @@ pub(super) fn gate_of_stamp(context: TargetContext<'_, '_>, reload: &Reload) -> 
 }
 
 fn gate(context: TargetContext<'_, '_>, changes: &[ChangeId]) -> Option<Gate> {
-    (context.facts.gate)(changes, has_canaries(context))
+    // A target without pods tries nothing out, so under a limit they would all go one by one.
+    let may_have_pods = context.facts.members.iter().any(|member| member.workload.may_have_pods());
+    (context.facts.gate)(changes, has_canaries(context)).filter(|gate| *gate != Gate::Limit || may_have_pods)
 }
 
 /// A target with no ready pod has nothing to lose, and a Job's pods are not replaced but run.

@@ -28,9 +28,9 @@ pub(super) struct Readings {
 #[derive(Debug)]
 struct Reading {
     answer: Answer,
-    /// The first write that no read has been asked for since.
-    unread: Option<Arrival>,
-    in_flight: Option<Arrival>,
+    /// The first write that no read has been asked for since. Nearly always there is none, hence the boxes.
+    unread: Option<Box<Arrival>>,
+    in_flight: Option<Box<Arrival>>,
     /// How often in a row the read has failed, and why.
     failure: Option<(u32, Box<str>)>,
 }
@@ -94,7 +94,7 @@ impl Readings {
                 reading.take(Some(Content::of(version.clone(), index.source(key), &self.key)), self.catch_up);
             }
             if !reading.has_read(key, index) {
-                (reading.answer, reading.unread) = (Answer::None, Some(self.catch_up));
+                (reading.answer, reading.unread) = (Answer::None, Some(self.catch_up.into()));
             }
             self.readings.insert(key.clone(), reading.into());
         }
@@ -105,7 +105,7 @@ impl Readings {
     /// The read waits for the users to be resolved again: they may no longer track it.
     pub fn changed(&mut self, key: &SourceKey, arrival: Arrival, index: &Index) {
         if let Some(reading) = self.readings.get_mut(key).filter(|reading| !reading.has_read(key, index)) {
-            reading.unread.get_or_insert(arrival);
+            reading.unread.get_or_insert(arrival.into());
         }
     }
 
@@ -113,7 +113,7 @@ impl Readings {
         let reading = self.readings.get_mut(key).filter(|reading| reading.in_flight.is_none())?;
         let arrival = reading.unread.take()?;
         if key.source.kind.is_rotated() {
-            reading.take(index.source(key).map(|_| Rotations::content(index.rotations(key), &self.key)), arrival);
+            reading.take(index.source(key).map(|_| Rotations::content(index.rotations(key), &self.key)), *arrival);
             return None;
         }
         reading.in_flight = Some(arrival);
@@ -131,8 +131,10 @@ impl Readings {
         let Some(arrival) = reading.in_flight.take() else { return };
         match result {
             Ok(content) => {
-                reading.take(content, arrival);
-                reading.unread = reading.unread.filter(|_| !reading.has_read(key, index));
+                reading.take(content, *arrival);
+                if reading.has_read(key, index) {
+                    reading.unread = None;
+                }
             }
             Err(refusal) => {
                 let failures = reading.failure.as_ref().map_or(1, |(failures, _)| failures + 1);
@@ -182,7 +184,8 @@ impl Readings {
 
     /// How the deletion arrived, for a source that the watch no longer shows.
     pub fn deletion(&self, key: &SourceKey) -> Arrival {
-        self.readings.get(key).and_then(|reading| reading.in_flight.or(reading.unread)).unwrap_or(self.catch_up)
+        let pending = self.readings.get(key).and_then(|reading| reading.in_flight.as_ref().or(reading.unread.as_ref()));
+        pending.map_or(self.catch_up, |arrival| **arrival)
     }
 
     pub fn is_first_under_way(&self, key: &SourceKey) -> bool {

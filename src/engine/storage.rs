@@ -19,7 +19,7 @@ const GATHER: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests at once, and how many of them may be ones that no stamp waits for.
 const AT_ONCE: usize = 16;
-const AT_LEISURE: usize = 4;
+const AT_LEISURE: usize = 2;
 /// The most that one step encodes, since encoding blocks the only thread.
 const BYTES_A_STEP: usize = 256 * 1024;
 /// Operators delete and recreate StatefulSets, and the pods live on.

@@ -50,7 +50,8 @@ struct Member {
 
 #[derive(Default)]
 struct Trial {
-    members: BTreeSet<TargetKey>,
+    /// The members that are at or near the gate. A review looks at no others, so that a fan-out stays linear.
+    waiting: BTreeSet<TargetKey>,
     by_stage: BTreeMap<Option<i32>, Counts>,
     has_worked: bool,
     /// Every target of the namespace has had its say, so the counts are whole.
@@ -216,7 +217,7 @@ impl Trials {
     pub fn is_canary(&self, key: &TargetKey) -> bool {
         let mut standings = self.members.get(key).into_iter().flat_map(|it| it.standings(self.counts_every_change()));
         standings.any(|(scope, change, standing)| {
-            let is_open = |trial: &Trial| !trial.has_worked && trial.members.len() > 1 && trial.total().slow == 0;
+            let is_open = |trial: &Trial| !trial.has_worked && trial.total().all > 1 && trial.total().slow == 0;
             standing == Standing::Trying && self.trial(&scope, change).is_some_and(is_open)
         })
     }
@@ -243,7 +244,7 @@ impl Trials {
         for (scope, change, standing) in old.iter().flat_map(|old| old.standings(has_cluster_trial)) {
             let stage = old.as_ref().and_then(|old| old.participation.stage);
             let trial = self.trials.entry(scope.clone()).or_default().entry(change.clone()).or_default();
-            trial.members.remove(key);
+            trial.waiting.remove(key);
             trial.by_stage.entry(stage).or_default().change(standing, -1);
             trial.by_stage.retain(|_, counts| counts.all > 0);
             self.unreviewed.insert(scope);
@@ -252,8 +253,10 @@ impl Trials {
             let trial = self.trials.entry(scope.clone()).or_default().entry(change.clone()).or_default();
             trial.has_worked |= matches!(standing, Standing::Works | Standing::Done);
             if standing != Standing::Done {
-                trial.members.insert(key.clone());
                 trial.by_stage.entry(new.participation.stage).or_default().change(standing, 1);
+                if new.is_at_or_near_the_gate() {
+                    trial.waiting.insert(key.clone());
+                }
             }
             if standing == Standing::Trying {
                 trial.canary = Some(key.object.clone());
@@ -275,11 +278,11 @@ impl Trials {
         let mut to_decide = BTreeSet::new();
         for scope in Vec::from_iter(self.unreviewed.iter().filter(is_ready).cloned()) {
             let mut trials = self.trials.remove(&scope).unwrap_or_default();
-            trials.retain(|_, trial| !trial.members.is_empty());
+            trials.retain(|_, trial| !trial.by_stage.is_empty());
             let mut members = BTreeSet::new();
             for trial in trials.values_mut() {
                 trial.is_reviewed = true;
-                members.extend(trial.members.iter().filter(|key| self.members[*key].is_at_or_near_the_gate()).cloned());
+                members.extend(trial.waiting.iter().cloned());
             }
             if !trials.is_empty() {
                 self.trials.insert(scope.clone(), trials);

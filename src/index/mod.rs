@@ -43,7 +43,7 @@ pub use watch::{Failure, Health, Item, Namespace, Role, WatchEvent, WatchId};
 pub use wire::{Headed, MANAGER, Metadata, OwnerRef};
 pub use writers::{ManagedEntry, ManagedFields, Writers};
 
-use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef};
+use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind};
 
 /// Something in the index that an event changed, and that a resolution can depend on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,12 +79,8 @@ impl Index {
         self.sources.get(key)
     }
 
-    pub fn source_names<'a>(
-        &'a self,
-        namespace: &'a Arc<str>,
-        kind: SourceKind,
-    ) -> impl Iterator<Item = &'a SourceRef> {
-        self.sources.starting(namespace, kind, "").map(|(source, _)| source)
+    pub fn source_names(&self, namespace: &str, kind: SourceKind) -> impl Iterator<Item = &str> + use<'_> {
+        self.sources.starting(namespace, kind, "").map(|(name, _)| name)
     }
 
     /// Whether this deploy is under way, and has not said that it is past the target.

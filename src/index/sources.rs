@@ -1,7 +1,7 @@
 //! The metadata of every source in the cluster. Most are used by nothing, so each takes as little as it can.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     ops::Deref,
     sync::{Arc, LazyLock},
 };
@@ -63,13 +63,21 @@ impl Deref for Source {
     }
 }
 
-/// By namespace.
+/// By kind and namespace.
 #[derive(Debug, Default)]
-pub(super) struct Sources(BTreeMap<Arc<str>, BTreeMap<SourceRef, Source>>);
+pub(super) struct Sources(BTreeMap<SourceKind, BTreeMap<Arc<str>, ByName>>);
+
+/// Sorted. A list comes in this order, which would leave each node of a tree half empty.
+type ByName = VecDeque<(Box<str>, Source)>;
+
+fn position(sources: &ByName, name: &str) -> Result<usize, usize> {
+    sources.binary_search_by(|(its, _)| (**its).cmp(name))
+}
 
 impl Sources {
     pub fn get(&self, key: &SourceKey) -> Option<&Source> {
-        self.0.get(&key.namespace)?.get(&key.source)
+        let sources = self.0.get(&key.source.kind)?.get(&key.namespace)?;
+        position(sources, &key.source.name).ok().map(|at| &sources[at].1)
     }
 
     /// Those whose names start with `prefix`.
@@ -78,33 +86,51 @@ impl Sources {
         namespace: &str,
         kind: SourceKind,
         prefix: &'a str,
-    ) -> impl Iterator<Item = (&'a SourceRef, &'a Source)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a str, &'a Source)> + use<'a> {
+        let sources = self.0.get(&kind).and_then(|namespaces| namespaces.get(namespace));
         let from_first =
-            self.0.get(namespace).into_iter().flat_map(move |all| all.range(SourceRef::new(kind, prefix)..));
-        from_first.take_while(move |(source, _)| source.kind == kind && source.name.starts_with(prefix))
+            sources.into_iter().flat_map(move |all| all.range(position(all, prefix).unwrap_or_else(|at| at)..));
+        from_first.map(|(name, source)| (&**name, source)).take_while(move |(name, _)| name.starts_with(prefix))
     }
 
     /// Gives the resource version that it had.
     pub fn insert(&mut self, key: &SourceKey, source: Source, epoch: u32) -> Option<u64> {
-        let all = self.0.entry(key.namespace.clone()).or_default();
-        all.insert(key.source.clone(), Source { epoch, ..source }).map(|old| old.version)
+        let sources = self.0.entry(key.source.kind).or_default().entry(key.namespace.clone()).or_default();
+        let source = Source { epoch, ..source };
+        match position(sources, &key.source.name) {
+            Ok(at) => Some(std::mem::replace(&mut sources[at].1, source).version),
+            Err(at) => {
+                // Doubling would waste as much as a tree.
+                if sources.len() == sources.capacity() {
+                    sources.reserve_exact(sources.len() / 8 + 4);
+                }
+                sources.insert(at, ((*key.source.name).into(), source));
+                None
+            }
+        }
     }
 
     pub fn remove(&mut self, key: &SourceKey) {
-        if self.0.get_mut(&key.namespace).is_some_and(|all| all.remove(&key.source).is_some() && all.is_empty()) {
-            self.0.remove(&key.namespace);
+        let Some(namespaces) = self.0.get_mut(&key.source.kind) else { return };
+        let Some(sources) = namespaces.get_mut(&key.namespace) else { return };
+        if let Ok(at) = position(sources, &key.source.name) {
+            sources.remove(at);
+        }
+        if sources.is_empty() {
+            namespaces.remove(&key.namespace);
         }
     }
 
     /// Removes those of a kind for which `is_gone` holds, given their namespace and epoch.
     pub fn forget(&mut self, kind: SourceKind, is_gone: impl Fn(&str, u32) -> bool) -> Vec<SourceKey> {
         let mut gone = Vec::new();
-        self.0.retain(|namespace, all| {
-            let removed = all.extract_if(.., |name, source| name.kind == kind && is_gone(namespace, source.epoch));
-            gone.extend(removed.map(|(name, _)| name.within(namespace)));
-            // A list comes in order, which leaves each node of the tree half empty. Collecting fills them.
-            *all = std::mem::take(all).into_iter().collect();
-            !all.is_empty()
+        self.0.entry(kind).or_default().retain(|namespace, sources| {
+            for (name, _) in sources.iter().filter(|(_, source)| is_gone(namespace, source.epoch)) {
+                gone.push(SourceRef::new(kind, name).within(namespace));
+            }
+            sources.retain(|(_, source)| !is_gone(namespace, source.epoch));
+            sources.shrink_to_fit();
+            !sources.is_empty()
         });
         gone
     }

@@ -32,7 +32,8 @@ pub(super) fn left_alone(
 fn is_inherited(job: &Object, opt_in: &OptIn, keys: &AnnotationKeys) -> bool {
     let [typed_auto, ..] = keys.typed(opt_in.kind);
     let is_copy = |key: &str| job.copies.as_ref().is_some_and(|copies| copies.is_copy(key, opt_in.on_template));
-    job.owners.iter().any(|owner| owner.controller)
+    // Only a custom resource has an operator. Any other owner merely ties lifetimes together.
+    job.owners.iter().any(|owner| owner.controller && owner.kind.group.contains('.'))
         && opt_in.names.is_empty()
         && opt_in.foreign.is_empty()
         && (is_copy(&keys.auto_annotation) || is_copy(typed_auto))

@@ -171,12 +171,12 @@ impl Tracker<'_> {
             let existing = self.cluster.index.source_names(&self.workload.key.namespace, opt_in.kind);
             // The sources that the pods use are matched too, whether or not they exist.
             let used = uses.iter().map(|used| &used.source).filter(|source| source.kind == opt_in.kind);
-            for source in existing.chain(used).take_while(|_| !open.is_empty()) {
-                let steps = open.iter().map(|pattern| pattern.steps(&source.name)).sum();
+            for name in existing.chain(used.map(|source| &*source.name)).take_while(|_| !open.is_empty()) {
+                let steps = open.iter().map(|pattern| pattern.steps(name)).sum();
                 usage.add(Limit::Matching, steps)?;
                 usage.reach(Limit::Sources, all.len())?;
-                if open.iter().any(|pattern| pattern.matches(&source.name)) {
-                    all.insert(source.clone(), None);
+                if open.iter().any(|pattern| pattern.matches(name)) {
+                    all.insert(SourceRef::new(opt_in.kind, name), None);
                 }
             }
         }

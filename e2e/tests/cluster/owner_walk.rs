@@ -109,12 +109,16 @@ fn a_forbidden_kind_fails_only_its_own_targets_until_it_is_granted() {
     let controller = ns.controller().identity(&identity).mapping("widget.yaml", kind.mapping()).spawn();
     controller.settle();
 
+    let_dates_differ();
     rotate(&ns);
     until("the failure", || controller.metric("operator_reloader_targets", &[r#"reason="OwnerUnreadable""#]) == 1.0);
     controller.settle();
     assert_eq!(controller.writes(), [""; 0]);
 
+    // No digest could be recorded before the change, so only its date speaks against the pod.
     identity.grant_everything();
+    controller.state("main", "Unknown/Unverified");
+    ns.apply(secret("db", &[("token", "newest")]));
     pods.replaced_once(&controller);
     assert_eq!(controller.writes(), ["widgets/main"]);
 }

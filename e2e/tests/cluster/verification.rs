@@ -176,7 +176,8 @@ fn an_unmapped_operator_is_named_after_two_stamps_and_a_mapping_cures_it() {
         kind.owning("main", deployment("web", 1).auto().uses_config_map("app").pod_annotated(START_MILLIS, "4000")),
     );
     let pods = ns.running("web", 1);
-    let controller = ns.controller().mapping("other.yaml", OwnerKind::new(&kind.group, "Other").mapping()).start();
+    let launch = ns.controller().arg("--on-revert=report");
+    let controller = launch.mapping("other.yaml", OwnerKind::new(&kind.group, "Other").mapping()).start();
 
     set(&ns, "new");
 

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 /// A control plane where workloads make no pods.
 pub fn cluster() -> Cluster {
-    Cluster::start_with(&Options { nodes: Nodes::Absent, ..Options::default() })
+    Cluster::start_with(&Options { nodes: Nodes::Absent, ..Options::default() }).with_reports()
 }
 
 /// Comes before everything that is timed, so that earlier work has ended.

@@ -64,7 +64,7 @@ pub fn fan_out(turns: &[Contender]) -> Results {
 /// Kubernetes' own controllers roll the pods, so the floor is the same rollouts started by bare patches. No peer runs,
 /// since none knows when a rollout is done.
 pub fn rollouts(turns: &[Contender]) -> Results {
-    let (cluster, mut results) = (Cluster::start(), Results::default());
+    let (cluster, mut results) = (Cluster::start().with_reports(), Results::default());
     let busy = cluster.namespace_named("busy");
     busy.apply(random_secret("shared", 16));
     let with_pods = |index| user_of(&app(index), "shared").with(json!({"spec": {"replicas": 2}}));

@@ -91,7 +91,9 @@ fn a_storage_version_that_changes_under_a_running_controller_is_followed() {
     let controller = owner.controller(None);
     owner.serve(&[stored(version("v1", &["oauth", "quota"])), version("v1beta1", &["oauth"])]);
     until("the new field to be stored", || {
-        let patched = owner.ns.api().attempt(Verb::MergePatch, &owner.path("v1"), &json!({"spec": {"quota": "9"}}));
+        // Until the server has the new schema, this very patch erases the other field.
+        let both = json!({"spec": {"quota": "9", "oauth": "on"}});
+        let patched = owner.ns.api().attempt(Verb::MergePatch, &owner.path("v1"), &both);
         patched.is_ok() && owner.spec("v1")["quota"] == "9"
     });
 
