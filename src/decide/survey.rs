@@ -110,7 +110,7 @@ mod tests {
             ("a file that is named",
                 &injected("annotate secret.reloader.stakater.com/reload=file; set file a=2"), "Stamped stamp"),
             ("while no controller runs", &injected("is down; crash; set env a=2; not down"), "Stamped stamp"),
-            ("before it was found", "set env a=1; wait 5; is injecting; is down; roll; wait 5; set env a=2; not down", "Unverified"),
+            ("before it was found", "set env a=1; wait 60; is injecting; is down; roll; wait 5; set env a=2; not down", "Unverified"),
             ("the webhook has gone", &injected("not injecting; roll; wait 60; set env a=2"), "UpToDate"),
             ("an earlier template, at the first record", "set x a=1; template 2 x; forget; set db a=2", "TemplateChanged"),
             ("and that deploy is undone",

@@ -49,6 +49,13 @@ impl Spread {
         self.add("Secret", indexes, |index| random_secret(&source(index), 32));
     }
 
+    fn reload(&self, running: &Running, workloads: Range<usize>) {
+        let done = running.reloads_done() + workloads.len();
+        let sources: Vec<_> = workloads.map(|index| (self.home(index), source(index))).collect();
+        rotate(&self.cluster, sources.iter().map(|(namespace, name)| (*namespace, name.as_str())));
+        load::wait("every reload to be done", || running.reloads_done() >= done);
+    }
+
     /// One in ten is a StatefulSet under a Prometheus.
     fn add_workloads(&self, workloads: Range<usize>) {
         let owned = workloads.start..workloads.start + workloads.len() / 10;
@@ -81,17 +88,15 @@ pub fn memory(turns: &[Contender]) -> Results {
         results.record(Measure::Ready, contender, running.seconds_to_ready);
     }
 
-    // A reload leaves freed memory behind, so history is weighed by two restarts: one before it and one after.
+    // The first reload also brings the stamp, so the next two are weighed. Restarts drop what a reload leaves behind.
     for ours in only_ours(turns) {
-        let running = ours.start(&spread.cluster).restart();
+        let running = ours.start(&spread.cluster);
+        spread.reload(&running, 0..1000);
+        let running = running.restart();
         let before = running.process.memory_mib("RssAnon");
-        let sources: Vec<_> = (0..1000).map(|index| (spread.home(index), source(index))).collect();
-        for _ in 0..3 {
-            let done = running.reloads_done();
-            rotate(&spread.cluster, sources.iter().map(|(namespace, name)| (*namespace, name.as_str())));
-            load::wait("every reload to be done", || running.reloads_done() >= done + sources.len());
-        }
-        results.record(Measure::History, ours, running.restart().process.memory_mib("RssAnon") - before);
+        spread.reload(&running, 0..1000);
+        spread.reload(&running, 0..1000);
+        results.record(Measure::History, ours, (running.restart().process.memory_mib("RssAnon") - before) * 1.5);
     }
     results
 }
