@@ -3,6 +3,7 @@
 //! As root, with Debian's buildah, busybox-static, containerd, containernetworking-plugins, iproute2 and runc:
 //! `cargo test --workspace --test node -- --ignored`
 
+mod bad_value;
 mod node;
 
 use std::collections::BTreeSet;
@@ -71,7 +72,11 @@ fn install_reload_upgrade_uninstall(cluster: &Cluster) {
     assert!(shop.get("Prometheus", "main")["spec"]["podMetadata"]["annotations"][STAMP].is_string());
     receiver.received(1, "main");
 
-    recreate_immutable_secrets(&home, &cluster.namespace_named("sealed"));
+    // Both spend most of their time waiting for the kubelet.
+    std::thread::scope(|scope| {
+        scope.spawn(|| bad_value::stop_and_correct(&home, &cluster.namespace_named("shared")));
+        recreate_immutable_secrets(&home, &cluster.namespace_named("sealed"));
+    });
 
     values["mappings"] = json!({"widget": widget.mapping()});
     helm(&home, "upgrade", &values);
@@ -181,6 +186,12 @@ fn uids(pods: &[Value]) -> BTreeSet<String> {
     pods.iter().map(|pod| text(&pod["metadata"]["uid"]).into()).collect()
 }
 
+/// What each pod's container has printed, or null if it has not started.
+fn logs(namespace: &Namespace, pods: &[Value]) -> Vec<Value> {
+    let log = |pod: &Value| namespace.find("Pod", &format!("{}/log", text(&pod["metadata"]["name"])));
+    pods.iter().map(|pod| log(pod).unwrap_or_default()).collect()
+}
+
 /// Waits until the workload has just its replicas and each has printed `value`, and returns their UIDs.
 #[track_caller]
 fn printing(namespace: &Namespace, workload: &str, value: &str) -> BTreeSet<String> {
@@ -188,8 +199,7 @@ fn printing(namespace: &Namespace, workload: &str, value: &str) -> BTreeSet<Stri
         let stored = ["Deployment", "StatefulSet"].into_iter().find_map(|kind| namespace.find(kind, workload));
         let replicas = stored.and_then(|stored| stored["spec"]["replicas"].as_u64()).ok_or("it does not exist")?;
         let pods = pods(namespace, workload);
-        let log = |pod: &Value| namespace.find("Pod", &format!("{}/log", text(&pod["metadata"]["name"])));
-        let printed: Vec<_> = pods.iter().map(|pod| log(pod).unwrap_or_default()).collect();
+        let printed = logs(namespace, &pods);
         if printed == vec![json!(format!("{value}\n")); replicas as usize] {
             Ok(uids(&pods))
         } else {
