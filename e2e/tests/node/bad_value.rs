@@ -6,9 +6,16 @@ use e2e::prelude::*;
 
 use crate::{logs, pods, printer, printing, status, uids};
 
-const SCRIPT: &str = r#"echo $PASSWORD; [ "$PASSWORD" != wrong ] || exit 3; : > /dev/shm/up; sleep 3600"#;
+const SCRIPT: &str = r#"echo $PASSWORD; [ $PASSWORD != wrong ] || { sleep 1; exit 3; }; : > /dev/shm/up; sleep 3600"#;
 
-pub fn stop_and_correct(home: &Namespace, ns: &Namespace) {
+/// Without a probe, a container is ready for as long as it runs, so Kubernetes drops a canary's old pod for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readiness {
+    Probed,
+    Unprobed,
+}
+
+pub fn stop_and_correct(home: &Namespace, ns: &Namespace, readiness: Readiness) {
     let change = |value: &str| ns.apply(secret("db", &[("PASSWORD", value)]));
     change("first");
     // The first two by name would go fully down on a bad value.
@@ -19,9 +26,10 @@ pub fn stop_and_correct(home: &Namespace, ns: &Namespace) {
         let mut workload = printer(workload.clone(), "db").auto();
         let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
         container["command"][2] = SCRIPT.into();
-        // Without a probe, a container is ready for as long as it runs, and Kubernetes may drop an old pod for it.
-        container["readinessProbe"] =
-            json!({"exec": {"command": ["sh", "-c", "[ -e /dev/shm/up ]"]}, "periodSeconds": 1, "timeoutSeconds": 30});
+        if readiness == Readiness::Probed {
+            let check = json!({"command": ["sh", "-c", "[ -e /dev/shm/up ]"]});
+            container["readinessProbe"] = json!({"exec": check, "periodSeconds": 1, "timeoutSeconds": 30});
+        }
         ns.apply(workload);
     }
     let names: Vec<&str> = workloads.iter().map(|workload| text(&workload["metadata"]["name"])).collect();
@@ -31,7 +39,9 @@ pub fn stop_and_correct(home: &Namespace, ns: &Namespace) {
 
     change("wrong");
     let rows = targets(home, ns, &[("PodsFailing", 2), ("Halted", 4)]);
-    assert!(serving(ns).is_superset(&before), "a serving pod was lost");
+    if readiness == Readiness::Probed {
+        assert!(serving(ns).is_superset(&before), "a serving pod was lost");
+    }
     for row in &rows {
         let name = text(&row["name"]);
         if row["reason"] == "PodsFailing" {
@@ -39,7 +49,9 @@ pub fn stop_and_correct(home: &Namespace, ns: &Namespace) {
             e2e::user::assert_says(text(&row["message"]), &["exit code 3", "Secret/db", "key PASSWORD"]);
             until("its new pod to print the bad value", || logs(ns, &pods(ns, name)).contains(&json!("wrong\n")));
         } else {
-            assert!(uids(&pods(ns, name)).is_subset(&before), "{name} got the bad value");
+            let kept = uids(&pods(ns, name));
+            assert!(kept.is_subset(&before), "{name} got the bad value");
+            assert!(!kept.is_disjoint(&serving(ns)), "{name} lost its serving pod");
         }
     }
 

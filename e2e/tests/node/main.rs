@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
+use bad_value::Readiness;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 use e2e::receiver::Receiver;
@@ -72,9 +73,10 @@ fn install_reload_upgrade_uninstall(cluster: &Cluster) {
     assert!(shop.get("Prometheus", "main")["spec"]["podMetadata"]["annotations"][STAMP].is_string());
     receiver.received(1, "main");
 
-    // Both spend most of their time waiting for the kubelet.
+    // These spend most of their time waiting for the kubelet.
     std::thread::scope(|scope| {
-        scope.spawn(|| bad_value::stop_and_correct(&home, &cluster.namespace_named("shared")));
+        scope.spawn(|| bad_value::stop_and_correct(&home, &cluster.namespace_named("probed"), Readiness::Probed));
+        scope.spawn(|| bad_value::stop_and_correct(&home, &cluster.namespace_named("unprobed"), Readiness::Unprobed));
         recreate_immutable_secrets(&home, &cluster.namespace_named("sealed"));
     });
 
