@@ -1,6 +1,8 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: clickhouse.altinity.com, kind: ClickHouseInstallation, plural: clickhouseinstallations}
+# Removing an opt-in does not change the spec, so the operator leaves its copies until something else does.
+leavesCopies: true
 paused:
   - {path: $.spec.suspend, equals: true}
   - {path: $.spec.suspend, equals: "True"}

@@ -58,7 +58,7 @@ pub fn install(cluster: &Cluster, groups: &[&str], companions: &[(&str, &str)]) 
         let (group, version) = api_version.split_once('/').expect("GROUP/VERSION");
         for kind in kinds.split_whitespace() {
             if !all.iter().any(|crd| crd["spec"]["group"] == group && crd["spec"]["names"]["kind"] == kind) {
-                let plural = format!("{}s", kind.to_lowercase()).replace("sss", "sses");
+                let plural = kind.to_lowercase() + if kind.ends_with("ss") { "es" } else { "s" };
                 let (version, namespaced) = (version.into(), !kind.starts_with("Cluster"));
                 all.push(OwnerKind { version, plural, namespaced, ..OwnerKind::new(group, kind) }.crd());
             }

@@ -17,9 +17,20 @@ pub fn vault() -> Trial {
         groups: &["vault.banzaicloud.com"],
         env: &[("VAULT_MAX_RETRIES", "0")],
         objects: vec![resource("vault.banzaicloud.com/v1alpha1", "Vault", "main", spec)],
+        settled: Some(configurer_has_its_configuration),
         steps: vec![step("server", "main", 1, "vaults/main"), step("configurer", "main-configurer", 1, "vaults/main")],
         ..Trial::default()
     }
+}
+
+/// The operator's first pass can miss the Secret that it has just made, and its second then rolls the configurer.
+fn configurer_has_its_configuration(ns: &Namespace) -> bool {
+    ns.list("Deployment").iter().any(|deployment| {
+        let status = &deployment["status"];
+        deployment["spec"]["template"]["spec"]["volumes"].to_string().contains("main-configurer")
+            && status["observedGeneration"] == deployment["metadata"]["generation"]
+            && status["replicas"] == status["updatedReplicas"]
+    })
 }
 
 /// No server answers the operator's queries, so it is told not to wait for any.
@@ -41,6 +52,7 @@ pub fn click_house() -> Trial {
              host: {wait: {exclude: 'no', queries: 'no', include: 'no', replicas: {all: 'no', new: 'no'}}}}",
         )],
         objects: vec![resource("clickhouse.altinity.com/v1", "ClickHouseInstallation", "main", spec)],
+        pod_patch: Some(json!({"status": {"podIP": "127.0.0.1"}})),
         settled: Some(|ns| ns.get("ClickHouseInstallation", "main")["status"]["status"] == "Completed"),
         steps: vec![step("db", "chi-main-c-0-0", 1, "clickhouseinstallations/main")],
         ..Trial::default()
@@ -55,7 +67,7 @@ pub fn milvus() -> Trial {
                       "components": {"image": "milvus:v2.6.0", "rollingMode": 2, "standalone": {"env": from_secret("db")}}});
     Trial {
         groups: &["milvus.io"],
-        args: "--work-dir=. --namespace=default",
+        args: "--work-dir=./ --namespace=default",
         files: &[
             ("config/assets/charts/values.yaml", "{etcd: {}, minio: {}, pulsar: {}, pulsarv3: {}, kafka: {}}"),
             ("config/assets/templates/milvus.yaml.tmpl", "{}"),
@@ -78,7 +90,11 @@ pub fn milvus() -> Trial {
 
 /// Only PD is tried, as one member that is always healthy.
 pub fn tidb() -> Trial {
-    let pd = json!({"baseImage": "pd", "replicas": 1, "requests": {"storage": "1Gi"}, "env": from_secret("db")});
+    let pd = json!({"baseImage": "pd", "config": "", "replicas": 1, "requests": {"storage": "1Gi"}, "env": from_secret("db")});
+    // The operator goes no further while a claim has no volume.
+    let size = json!({"storage": "1Gi"});
+    let volume = json!({"accessModes": ["ReadWriteOnce"], "capacity": size, "hostPath": {"path": "/none"}});
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": "pd"});
     let healthy = |path: &str| {
         let member = json!({"name": "main-pd-0", "member_id": 1, "health": true,
                             "client_urls": ["http://main-pd-0.main-pd-peer.trial.svc:2379"]});
@@ -94,7 +110,11 @@ pub fn tidb() -> Trial {
         env: &[("NAMESPACE", "default"), ("HELM_RELEASE", "tidb")],
         application: Some((2379, healthy)),
         hosts: "main-pd.trial",
-        objects: vec![resource("pingcap.com/v1alpha1", "TidbCluster", "main", json!({"version": "v8.1.0", "pd": pd}))],
+        objects: vec![
+            object("v1", "PersistentVolume", "pd").with(json!({"spec": volume})),
+            object("v1", "PersistentVolumeClaim", "pd-main-pd-0").with(json!({"spec": claim})),
+            resource("pingcap.com/v1alpha1", "TidbCluster", "main", json!({"version": "v8.1.0", "pd": pd})),
+        ],
         steps: vec![step("db", "main-pd", 1, "tidbclusters/main")],
         ..Trial::default()
     }
