@@ -1,15 +1,22 @@
 //! The one decision: facts and the time go in, new ledger entries and at most one write come out. Pure.
 //!
-//! A *target* is the place that gets the stamp, and its *members* are the workloads that this restarts. Each member
-//! has an *entry* in the ledger. [`decide`] takes these steps, and a decision can be repeated at any time:
+//! A *source* is a ConfigMap, Secret or SecretProviderClass. A *stamp* is the value that we write so that pods are
+//! replaced, and a *target* is the place that gets it. A target's *members* are the workloads that its stamp restarts,
+//! such as the StatefulSets of a sharded Prometheus. Each member has an *entry* in the *ledger*, our stored memory.
+//!
+//! [`decide`] takes these steps, and a decision can be repeated at any time. The names in brackets are modules.
 //!
 //! 1. Compare each member's sources with its entry. A difference becomes the entry's *change*. A list of the member's
-//!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`).
-//! 2. See whether the change has waited long enough, and nothing holds it (`waiting`). If so it becomes the target's
-//!    *reload*, and takes over whatever an earlier reload had left to do (`start`).
+//!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`, `first_record`), and
+//!    whether they use sources that their template lacks (`survey`).
+//! 2. See whether the change's delay is over (`waiting`), and whether anything holds it: an annotation, a window, a
+//!    stage or the cap (`holds`), a deploy or a missing source (`releases`), too many reloads (`brake`) or a canary
+//!    (`trial`). A reload under way does not. If nothing does, the change becomes the target's *reload*, and takes
+//!    over whatever an earlier reload had left to do (`start`).
 //! 3. Otherwise move the reload under way through its phases, in [`run_phases`]. A change that came during that reload
 //!    goes on waiting beside it.
-//! 4. Say what the target's state is, and what it means for other targets (`rest`, `trial`).
+//! 4. Say what the target's state is, also when it has neither a change nor a reload (`rest`), and what its new pods
+//!    tell the targets that wait for a canary (`trial`).
 //!
 //! Nothing here can fetch anything. A step that needs a list of pods asks for it in [`Actions`], and the engine
 //! decides again when the list has come.
@@ -61,22 +68,24 @@ use crate::{
     resolve::RestartMethod,
 };
 
-/// What steps 2 and 3 come to.
+/// What steps 2 and 3 come to. An [`Outlook`] is a status, and a claim on a slot under `--max-concurrent-rollouts`.
 #[derive(Default)]
 struct Progression {
-    /// Of the change that waits, if there is one.
+    /// `None` if no change waits.
     change: Option<Outlook>,
-    /// Of the reload under way, if there is one.
+    /// `None` if no reload is under way.
     reload: Option<Outlook>,
+    /// Whether it waits for a canary, or is one.
     participation: Participation,
 }
 
 /// How a reload comes out of [`run_phases`].
-enum Phases {
+enum PhaseOutcome {
     GoOn(Reload, Outlook),
     Ended(Reload, Ending),
 }
 
+/// Takes the steps that the module's header lists.
 pub fn decide(facts: &Facts<'_>) -> Decision {
     let mut actions = Actions::default();
     let mut states: Vec<WorkloadState<'_>> =
@@ -85,6 +94,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
 
     let Progression { change, reload, participation } = match facts.method {
         Ok(method) => progress(facts, method, &mut states, &mut actions),
+        // With no way to restart it, its change and reload stay as they are, and the status says why.
         Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
     };
 
@@ -111,15 +121,17 @@ fn progress<'a>(
     actions: &mut Actions,
 ) -> Progression {
     let under_way = start::shared_reload(facts, states);
+    // An owner that has undone our stamps before would do so again.
     let method = if start::is_known_to_revert(facts, states) { &RestartMethod::Evict } else { planned };
     let context = TargetContext { facts, method, states };
 
+    // `approach` says when the change will need a canary's verdict: now, at some time, or never.
     let (change, approach, phases) = match waiting::waiting(context, actions) {
-        Waiting::Over => {
+        Waiting::Due => {
             let stamp = context.new_stamp();
             let reload = start::begin(facts, states, under_way, stamp);
             let outlook = stamping::unsent(&reload);
-            (None, Approach::Arrived(None), Some(Phases::GoOn(reload, outlook)))
+            (None, Approach::Arrived(None), Some(PhaseOutcome::GoOn(reload, outlook)))
         }
         Waiting::For(outlook, approach) => {
             (Some(outlook), approach, under_way.map(|it| run_phases(context, it, actions)))
@@ -130,22 +142,28 @@ fn progress<'a>(
     };
 
     // The entries are the only memory, so the reload goes back into them, or into their history.
-    let (mut reload, mut done) = (None, Vec::new());
+    let (mut reload, mut proven_changes) = (None, Vec::new());
     match phases {
-        Some(Phases::GoOn(going_on, outlook)) => {
-            reload = Some(verify::unless_unlistable(facts, outlook, Some(&going_on), actions));
+        Some(PhaseOutcome::GoOn(going_on, outlook)) => {
+            reload = Some(verify::or_list_failure(facts, outlook, Some(&going_on), actions));
             start::keep(facts, states, going_on);
         }
-        Some(Phases::Ended(ended, ending)) => done = start::end(facts, method, states, ended, ending, actions),
+        Some(PhaseOutcome::Ended(ended, ending)) => {
+            proven_changes = start::end(facts, method, states, ended, ending, actions)
+        }
         None => {}
     }
-    let change = change.map(|outlook| verify::unless_unlistable(facts, outlook, None, actions));
-    let participation = Participation::of(TargetContext { facts, method, states }, approach, done, actions);
+    let change = change.map(|outlook| verify::or_list_failure(facts, outlook, None, actions));
+    let participation = Participation::of(TargetContext { facts, method, states }, approach, proven_changes, actions);
     Progression { change, reload, participation }
 }
 
-/// The state diagram of a reload. It goes from phase to phase until one has to wait, or ends it.
-fn run_phases(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut Actions) -> Phases {
+/// Goes from phase to phase until one has to wait, or ends the reload. Each ends it once no stale pod is left.
+///
+/// - `Stamping` leads to `Rolling` once the stamp is written, or to `Evicting` for a target that takes no stamp.
+/// - `Rolling` repeats `Stamping` if someone removes the stamp, and leads to `Reverted` the second time.
+/// - `Reverted` leads to `Evicting` where that is allowed, and back to `Rolling` if the stamp returns.
+fn run_phases(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut Actions) -> PhaseOutcome {
     loop {
         let next = match reload.phase.clone() {
             Phase::Stamping { error } => stamping::stamping(context, &reload, error, actions),
@@ -157,24 +175,25 @@ fn run_phases(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut 
             Next::Enter(phase) => (reload.phase, reload.trouble) = (phase, None),
             Next::Stay(phase, outlook) => {
                 verify::note_trouble(&mut reload, &outlook.status, actions);
-                return Phases::GoOn(Reload { phase, ..reload }, outlook);
+                return PhaseOutcome::GoOn(Reload { phase, ..reload }, outlook);
             }
             Next::Repeat => {
                 let (stamp, started, phase) = (context.new_stamp(), context.facts.now, Phase::Stamping { error: None });
                 let reload = Reload { stamp, started, phase, repeated: true, trouble: None, ..reload };
                 let outlook = stamping::unsent(&reload);
-                return Phases::GoOn(reload, outlook);
+                return PhaseOutcome::GoOn(reload, outlook);
             }
-            Next::End(ending) => return Phases::Ended(reload, ending),
+            Next::End(ending) => return PhaseOutcome::Ended(reload, ending),
         }
     }
 }
 
-/// A target shows one status. The waiting change comes first, as it is about to take the reload over. But where it
-/// only follows a rollout, or is held while the reload is in trouble, the reload is what people need to see.
+/// A target shows one status. The waiting change comes first, as it is about to take the reload over. But where
+/// someone else's rollout delivers it (`TemplateChanged`), or it is held while the reload is in trouble, people need
+/// to see the reload.
 fn more_urgent(change: Status, reload: Status) -> Status {
     let is_in_trouble = matches!(reload.reason.state(), State::Stalled | State::Reverted | State::Failed);
-    if change.reason == Reason::TemplateChanged || change.reason.state() == State::Held && is_in_trouble {
+    if change.reason == Reason::TemplateChanged || (change.reason.state() == State::Held && is_in_trouble) {
         reload
     } else {
         change

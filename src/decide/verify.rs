@@ -105,7 +105,7 @@ pub(super) fn pods_unreadable(facts: &Facts<'_>, actions: &Actions) -> Option<St
 }
 
 /// An outlook that claims that things are moving gives way to a failure to list the pods.
-pub(super) fn unless_unlistable(
+pub(super) fn or_list_failure(
     facts: &Facts<'_>,
     outlook: Outlook,
     reload: Option<&Reload>,

@@ -30,7 +30,7 @@ const OPERATORS_TURN: Duration = Duration::from_secs(30);
 pub(super) enum Waiting {
     Nothing,
     For(Outlook, Approach),
-    Over,
+    Due,
 }
 
 /// The members that have a change.
@@ -74,7 +74,7 @@ pub(super) fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> 
         return Waiting::For(hold.wait(actions), approach);
     }
     if !facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
-        return Waiting::Over;
+        return Waiting::Due;
     }
     // It keeps the slot that it was given while it asks the pods once more.
     Waiting::For(Outlook::rolling(Reason::Due, "about to reload"), approach)

@@ -1,17 +1,23 @@
-//! The controller without its I/O. The process, `--dry-run` and the simulation all drive this one machine.
+//! The controller without its I/O. The process and `tests/simulation` both drive this one machine.
+//!
+//! It keeps an *index* of what the watches show. It *resolves* each workload to a plan: which sources count, and which
+//! target gets the stamp. It *decides* each target with [`crate::decide`], which explains those words.
 //!
 //! # How to drive it
 //!
 //! 1. **Tell it what happened.** [`Engine::watched`] takes a watch event, and [`Engine::answered`] the answer to a
-//!    request. The `set_` methods take new files. These calls only note what has to be looked at again.
+//!    request. The `set_` methods take new mappings and policies. These calls only note what has to be looked at again.
 //! 2. **Let it work.** [`Engine::step`] resolves and decides what is due, and returns [`Effect`]s: watches to start,
 //!    requests to send and things to report. Call it after every batch of events and answers.
 //! 3. **Sleep** until something arrives, or until [`Engine::next_step`].
 //! 4. **Ask it**, at any time, through the methods in `queries.rs`. They change nothing.
 //!
 //! It starts as a standby, which watches and resolves but decides nothing. [`Engine::lead`] gives it a ledger to act
-//! from, and [`Engine::stand_by`] takes that away. Each read, list, store and write must get exactly one answer while
-//! the leadership that asked for it lasts, and none afterwards.
+//! from, and [`Engine::stand_by`] takes that away. Each read of a source, list of pods, store of the ledger and write
+//! to a target must get exactly one answer while the leadership that asked for it lasts, and none afterwards.
+//!
+//! Under `--dry-run` it leads too, but answers its own stores and writes, records no Events, and ends each reload at
+//! its write.
 //!
 //! # Time
 //!
@@ -20,7 +26,8 @@
 //! # How it works
 //!
 //! It compares states and does not react to events. An event marks workloads to resolve again, a resolution marks its
-//! target to decide again, and a step works both off. So a lost, late or repeated event changes nothing.
+//! target to decide again, and a step works both off. So a lost, late or repeated event changes nothing. Of an
+//! event itself it keeps only what no state shows: when it came, and that an object was deleted.
 
 mod agenda;
 mod deploy_writes;
@@ -71,9 +78,10 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Engine {
     resolver: Resolver,
+    /// What Helm and Argo CD have just written.
     deploys: RecentDeploys,
     agenda: Agenda,
-    phase: Phase,
+    startup: Startup,
     /// `None` on a standby.
     leadership: Option<Leadership>,
     effects: Vec<Effect>,
@@ -81,10 +89,10 @@ pub struct Engine {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum Startup {
     /// The first lists are still coming in, so an object that the index lacks may well exist. Nothing is resolved.
     Listing,
-    /// What is no longer needed is dropped at each sweep.
+    /// Each sweep drops the watches that nothing needs, and the entries of workloads that have long gone.
     Running { next_sweep: Timestamp },
 }
 
@@ -95,14 +103,15 @@ impl Engine {
             resolver: Resolver::new(settings, catalog, now),
             deploys: RecentDeploys::default(),
             agenda: Agenda::default(),
-            phase: Phase::Listing,
+            startup: Startup::Listing,
             leadership: None,
             effects: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
         }
     }
 
-    /// Starts to act, from this ledger. `last_led` is the API server's date of when a leader last ran.
+    /// Starts to act, from this ledger. `last_led` is the API server's date of when a leader last ran, which is the
+    /// earliest that a write can have gone unseen.
     pub fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>, now: Timestamp) {
         let mode = if self.cluster().settings.reloads.dry_run { Mode::DryRun } else { Mode::Lead };
         self.resolver.set_time(now);
@@ -137,11 +146,13 @@ impl Engine {
             self.deploys.note(item, index, now);
         }
         if let (WatchEvent::Deleted(Item::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
+            // Pods that are orphaned go on running, so their entry has to stay for the workload's successor.
             let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
             leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));
         }
         for topic in self.resolver.watched(id, event, now) {
             if let (Topic::Source(source), Some(leadership)) = (topic, &mut self.leadership) {
+                // The watch shows only metadata, so the source's data has to be read again.
                 leadership.readings.changed(&source, arrival, self.resolver.cluster().index);
             }
         }
@@ -167,18 +178,18 @@ impl Engine {
     /// Does what is due, or a fair share of it. [`Self::next_step`] says when there is more.
     pub fn step(&mut self, now: Timestamp) -> Vec<Effect> {
         self.resolver.set_time(now);
-        let is_sweep_due = match self.phase {
-            Phase::Listing => self.resolver.is_settled(),
-            Phase::Running { next_sweep } => next_sweep <= now,
+        let is_sweep_due = match self.startup {
+            Startup::Listing => self.resolver.is_settled(),
+            Startup::Running { next_sweep } => next_sweep <= now,
         };
         if is_sweep_due {
-            self.phase = Phase::Running { next_sweep: later(now, SWEEP_EVERY) };
+            self.startup = Startup::Running { next_sweep: later(now, SWEEP_EVERY) };
             self.deploys.sweep(now);
             self.resolver.sweep();
             self.plan_resolutions();
             self.as_leader(Leadership::sweep);
         }
-        if self.phase != Phase::Listing {
+        if self.startup != Startup::Listing {
             self.run_jobs(now);
             self.as_leader(Leadership::finish_step);
         }
@@ -187,12 +198,13 @@ impl Engine {
 
     /// When [`Self::step`] has something to do even if nothing happens.
     pub fn next_step(&self) -> Option<Timestamp> {
-        let Phase::Running { next_sweep } = self.phase else { return None };
+        let Startup::Running { next_sweep } = self.startup else { return None };
         let as_leader = self.leadership.as_ref().and_then(Leadership::next_due);
         [Some(next_sweep), self.agenda.next_due(self.cluster().now), as_leader].into_iter().flatten().min()
     }
 
-    /// Before a clean stop: the next requests for what the ledger has not stored. Call it until it gives none.
+    /// Before a clean stop: the next requests for what the ledger has not stored. Answer them, and call it
+    /// again until it gives none.
     pub fn last_stores(&mut self, now: Timestamp) -> Vec<Effect> {
         let Some(storage) = self.leadership.as_mut().map(|leadership| &mut leadership.storage) else {
             return Vec::new();
@@ -200,7 +212,7 @@ impl Engine {
         storage.ledger.catch_up();
         storage.hurry(now);
         let stores: Vec<Effect> = std::iter::from_fn(|| storage.next(now)).map(Effect::Store).collect();
-        stores.into_iter().filter_map(|store| self.apply_mode(store)).collect()
+        stores.into_iter().filter_map(|store| self.for_driver(store)).collect()
     }
 
     pub fn cluster(&self) -> Cluster<'_> {
@@ -215,7 +227,7 @@ impl Engine {
     fn run_jobs(&mut self, now: Timestamp) {
         let mut sources = 0;
         while sources < SOURCES_A_STEP {
-            // A target that has just been given a slot under the cap goes before the agenda.
+            // A target that has just been given a slot under `--max-concurrent-rollouts` goes before the agenda.
             let given_a_slot = self.leadership.as_mut().and_then(Leadership::next_in_turn);
             sources += 1 + match given_a_slot.map(Job::Decide).or_else(|| self.agenda.next(now)) {
                 Some(Job::Resolve(workload)) => self.resolve(&workload),
@@ -229,6 +241,7 @@ impl Engine {
     fn resolve(&mut self, key: &ObjectKey) -> usize {
         let object = self.cluster().index.object(key);
         let entry = self.ledger().and_then(|ledger| ledger.get(key));
+        // The entry remembers what the index cannot show, such as the sources of an earlier template.
         let mut resolution = self.resolver.plan(key, &gather::past(object, entry));
         let work = resolution.as_ref().map_or(0, |resolution| resolution.usage.work());
         if let Some(resolution) = &mut resolution {
@@ -236,7 +249,8 @@ impl Engine {
                 self.leadership.as_ref().zip(object).and_then(|(it, object)| it.listings.get(key, &object.uid));
             if let (Outcome::NeedsPods, Some(error)) = (&resolution.outcome, listing.and_then(|it| it.error.as_ref())) {
                 let status = Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}"));
-                resolution.outcome = Outcome::Blocked(TargetKey { object: key.clone(), path: "".into() }, status, true);
+                let (without_path, is_opted_in) = (TargetKey { object: key.clone(), path: "".into() }, true);
+                resolution.outcome = Outcome::Blocked(without_path, status, is_opted_in);
             }
             let retry = if let Outcome::Waiting(until) = resolution.outcome { until } else { None };
             self.agenda.schedule(Job::Resolve(key.clone()), retry);
@@ -263,6 +277,7 @@ impl Engine {
             let versions =
                 self.ledger().and_then(|ledger| ledger.get(member)).into_iter().flat_map(Entry::data_versions);
             let keys: usize = versions.map(|version| version.digests.len()).sum();
+            // Comparing a source costs about as much as comparing four keys.
             work += self.resolver.workloads().get(member).map_or(0, |it| it.candidates().len()) + keys / 4;
         }
         work
@@ -271,6 +286,7 @@ impl Engine {
     /// A workload's pods have been listed, or the list has failed.
     fn pods_listed(&mut self, key: &ObjectKey) {
         let Some((object, leadership)) = self.cluster().index.object(key).zip(self.leadership.as_ref()) else { return };
+        // A workload without a pod template, such as a StrimziPodSet, learns its sources from its pods.
         if object.workload.as_ref().is_some_and(|workload| workload.has_bare_pods()) {
             if let Some(snapshot) = leadership.listings.get(key, &object.uid).and_then(|it| it.snapshot.as_ref()) {
                 self.resolver.learn_pods(key, &snapshot.pods);
@@ -301,13 +317,13 @@ impl Engine {
             });
         }
         for effect in std::mem::take(&mut self.effects) {
-            effects.extend(self.apply_mode(effect));
+            effects.extend(self.for_driver(effect));
         }
         effects
     }
 
-    /// Gives the effect that the driver is to carry out, if any. The engine answers the others itself.
-    fn apply_mode(&mut self, effect: Effect) -> Option<Effect> {
+    /// Gives the effect that the driver is to carry out, if any. The engine answers or drops the others.
+    fn for_driver(&mut self, effect: Effect) -> Option<Effect> {
         let disposition = self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect));
         let now = self.cluster().now;
         match (disposition, effect) {
