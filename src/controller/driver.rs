@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::{
     sync::mpsc,
@@ -97,6 +98,11 @@ impl Driver {
                 }
             }
             () = tokio::time::sleep(sleep) => {}
+        }
+        // A step can take long, so the connections get their turn first, and no answer waits for a step of its own.
+        tokio::task::yield_now().await;
+        while let Some(answer) = self.requests.next().now_or_never() {
+            self.answered(answer);
         }
         // A decision should see every event that has arrived.
         while let Ok(event) = self.events.try_recv() {

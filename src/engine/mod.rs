@@ -73,7 +73,7 @@ use crate::{
 };
 
 /// About how many sources one step works through, before events and answers get their turn.
-const SOURCES_A_STEP: usize = 4000;
+const SOURCES_A_STEP: usize = 2000;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Engine {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Engine, Mode, Phase, Summary};
+use super::{Engine, Mode, Startup, Summary};
 use crate::{
     ledger::{Entry, Ledger},
     model::Status,
@@ -55,14 +55,14 @@ impl Engine {
     /// Nothing that the targets' states rest on is still being fetched.
     pub fn is_up_to_date(&self) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled());
-        self.phase != Phase::Listing && !self.is_busy() && self.resolver.is_settled() && has_read
+        self.startup != Startup::Listing && !self.is_busy() && self.resolver.is_settled() && has_read
     }
 
     /// The namespace's states rest on its sources as the index shows them now.
     pub fn has_decided(&self, namespace: &Arc<str>) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| leadership.readings.are_settled_in(namespace));
         let is_idle = self.agenda.is_idle_in(namespace) && self.agenda.is_idle_in("");
-        self.phase != Phase::Listing && is_idle && has_read && self.resolver.is_settled()
+        self.startup != Startup::Listing && is_idle && has_read && self.resolver.is_settled()
     }
 
     /// The namespaces whose states may have changed since the last call.
@@ -78,7 +78,7 @@ impl Engine {
 
     /// Whether it has seen and recorded enough to miss no change from now on.
     pub fn is_ready(&self) -> bool {
-        self.phase != Phase::Listing
+        self.startup != Startup::Listing
             && self.resolver.has_enough_watches()
             && self.leadership.as_ref().is_none_or(|leadership| leadership.storage.has_recorded())
     }

@@ -21,7 +21,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 16;
 const AT_LEISURE: usize = 2;
 /// The most that one step encodes, since encoding blocks the only thread.
-const BYTES_A_STEP: usize = 256 * 1024;
+const BYTES_A_STEP: usize = 128 * 1024;
 /// Operators delete and recreate StatefulSets, and the pods live on.
 const KEEP_ABSENT: Duration = Duration::from_secs(600);
 

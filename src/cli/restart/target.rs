@@ -189,7 +189,8 @@ impl Restart {
         // A workload that does not say how many pods it wants is taken to want as many as it had.
         let is_short = workloads.iter().any(|it| it.replicas.is_none()) && counts.pods().count() < self.old.len();
         let now = Timestamp::now();
-        if counts.is_done() && !is_rolling && !is_short && !(self.is_canary && counts.is_on_trial(now)) {
+        let is_on_trial = self.is_canary && counts.is_on_trial(now);
+        if counts.is_done() && !is_rolling && !is_short && !is_on_trial {
             self.news = "restarted; no old pod is left".into();
             return Ok(Step::Done);
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Args;
 use crate::{
     cli::terminal::{self, Format, Palette, printable},
-    model::{listed, show_duration},
+    model::{Reason, listed, show_duration},
     view::View,
 };
 
@@ -52,11 +52,17 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
         text += line;
     }
     for row in rows.iter().filter(|row| is_new(row)) {
-        let Some(certificate) = &row.certificate else { continue };
         let namespace = if args.within.all { format!("{} ", row.namespace) } else { String::new() };
-        let sentence =
-            format!("{namespace}{}/{}: {}", row.kind.kind.to_lowercase(), row.name, certificate.describe(now));
-        text += &palette.paragraph("", &sentence);
+        let note = |sentence: String| {
+            palette.paragraph("", &format!("{namespace}{}/{}: {sentence}", row.kind.kind.to_lowercase(), row.name))
+        };
+        if let Some(certificate) = &row.certificate {
+            text += &note(certificate.describe(now));
+        }
+        // Whoever sees this state needs the pod and its exit code at once. `-o wide` has them in a column.
+        if row.reason == Reason::PodsFailing && args.output.is_none() {
+            text += &note(printable(&row.message));
+        }
     }
     Ok(text)
 }
