@@ -28,7 +28,7 @@ impl Template {
             container[list].as_array_mut().unwrap().push(item);
         }
         // Later images may lack a probe, which makes a canary take longer.
-        if self.image <= 1 || self.image % 2 == 0 {
+        if self.image <= 1 || self.image.is_multiple_of(2) {
             container["readinessProbe"] = json!({"tcpSocket": {"port": 80}});
         }
         let metadata = json!({"labels": {"app": workload}, "annotations": annotations(self.stamp.as_deref())});
