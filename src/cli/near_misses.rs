@@ -4,7 +4,7 @@ use crate::{
     annotation::{self, Annotations, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Chain, Cluster, Plan, resolve},
+    resolve::{Chain, Cluster, Plan, Verdict, resolve},
     view::Checked,
 };
 
@@ -123,6 +123,24 @@ fn in_rollout_strategy(cluster: &Cluster<'_>, object: &Object) -> Option<String>
             annotation::STRATEGY
         )
     })
+}
+
+/// The names in `reload` annotations that match nothing, and resemble a source that the pods use and nothing tracks.
+pub fn misspelt_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
+    let mut misses = Vec::new();
+    for named in plan.candidates.iter().filter(|it| it.verdict == Verdict::Named && !it.consumed.is_current()) {
+        let key = named.source.within(&workload.namespace);
+        if !is_listed(cluster, &key) || cluster.index.source(&key).is_some() {
+            continue;
+        }
+        let untracked =
+            plan.candidates.iter().filter(|it| it.verdict == Verdict::NotOptedIn && it.source.kind == key.source.kind);
+        if let Some(meant) = nearest(&named.source.name, untracked.map(|it| &*it.source.name), 2) {
+            misses
+                .push(format!("{workload} reloads for {}, which does not exist; did you mean {meant}?", named.source));
+        }
+    }
+    misses
 }
 
 pub fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 
 use super::{
+    near_misses,
     place::Place,
     record::{self, Record, Wanted},
     subject::Name,
@@ -243,8 +244,13 @@ impl Picture {
 
     /// What whoever is shown these targets should know.
     pub fn warnings<'a>(&self, shown: impl IntoIterator<Item = &'a Checked>) -> Vec<String> {
-        let mut unchecked = BTreeSet::new();
+        let (mut unchecked, mut misspelt) = (BTreeSet::new(), Vec::new());
         for target in shown {
+            for workload in &target.workloads {
+                if let Some(Outcome::Planned(plan)) = self.survey.resolver.outcome(workload) {
+                    misspelt.extend(near_misses::misspelt_names(&self.cluster(), workload, plan));
+                }
+            }
             if let Standing::Unchecked(kind) = &target.standing {
                 unchecked.insert(format!(
                     "you may not list {kind}s, so the states are as last reported, and could not be checked for a newer change"
@@ -255,7 +261,7 @@ impl Picture {
                     .insert(format!("you may not list {source}, so a change of it shows only once it is reported"));
             }
         }
-        self.record.warnings().into_iter().chain(self.gaps()).chain(unchecked).collect()
+        self.record.warnings().into_iter().chain(self.gaps()).chain(unchecked).chain(misspelt).collect()
     }
 }
 

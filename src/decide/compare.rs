@@ -67,7 +67,7 @@ impl SourceWrite {
     fn of(content: &Content, keys: &[&str], arrival: Arrival, before: Option<Digest>) -> Self {
         let (date, version) = (content.date_of(keys), content.data_version.resource_version);
         // The date is that of the event's own write only if the read found no later one.
-        let is_only_write = arrival.is_live() && arrival.before.version + 1 == version;
+        let is_only_write = arrival.is_only_write(version);
         let earliest =
             if is_only_write { date } else { arrival.before.date.map(|seen| seen.min(date.unwrap_or(seen))) };
         let mut sorted = keys.to_vec();
@@ -128,7 +128,7 @@ impl Comparison<'_> {
                         Some(before) => {
                             compared.write = self.rewritten(candidate, content, arrival, old, before);
                             if compared.write.is_none() {
-                                compared.doubt = self.undone_unseen(candidate, content, arrival, before);
+                                compared.doubt = self.undone_unseen(candidate, content, before);
                             }
                         }
                         None => compared.write = self.appeared(candidate, content, arrival),
@@ -236,21 +236,18 @@ impl Comparison<'_> {
         Some(write)
     }
 
-    /// The data is as recorded, but it was written while no controller ran, and may have been different in between.
-    fn undone_unseen(
-        &self,
-        candidate: &Candidate,
-        content: &Content,
-        arrival: Arrival,
-        before: &DataVersion,
-    ) -> Option<Unverified> {
+    /// The data is as recorded, but it may have been written more than once since the last read, and have differed in
+    /// between.
+    fn undone_unseen(&self, candidate: &Candidate, content: &Content, before: &DataVersion) -> Option<Unverified> {
         // The date of a change of other keys says nothing of those that count.
         if before.digests != content.data_version.digests || content.data_version.written <= before.written {
             return None;
         }
-        let seen_until = arrival.before.date?;
+        let (version, date) = content.skipped_since?;
+        let seen = Before { version, date };
         let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content))?;
-        (write.date > seen_until).then_some(Unverified::Unlisted(LastWrite { seen_until, ..write }))
+
+        (Some(write.date) > seen.date).then_some(Unverified::Unlisted(LastWrite { seen, ..write }))
     }
 
     /// The source has been created, and pods may have started without it (rule 7 of docs/guarantees.md).

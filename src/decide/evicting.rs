@@ -61,7 +61,8 @@ fn evict(
     let facts = context.facts;
     let noting = |reason, note: &str| Outlook::rolling(reason, format!("{note}; {}", seen.outstanding()));
     let refused = || {
-        let note = "a disruption budget keeps refusing the eviction; add a replica, or loosen the budget";
+        let note =
+            "a disruption budget keeps refusing the eviction; add a replica, loosen the budget, or use strategy: stamp";
         noting(Reason::DisruptionBudget, note)
     };
     let outlook = match facts.attempt {

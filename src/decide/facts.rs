@@ -219,6 +219,11 @@ impl Arrival {
         }
     }
 
+    /// Whether a read that found this resource version found the very write that arrived, and so skipped none.
+    pub fn is_only_write(self, version: u64) -> bool {
+        self.is_live() && self.before.version + 1 == version
+    }
+
     pub fn is_live(self) -> bool {
         self.seen.is_some()
     }

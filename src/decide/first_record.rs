@@ -1,12 +1,10 @@
 //! What it means when a tracked source has no digests in a workload's entry. This is the one place that asks whether
 //! a source, or a whole workload, is new.
 
-use jiff::Timestamp;
-
 use super::facts::Member;
 use crate::{
     annotation::Pattern,
-    evidence::LastWrite,
+    evidence::{Before, LastWrite},
     index::Content,
     model::SourceRef,
     resolve::{Candidate, Consumed, Verdict},
@@ -76,7 +74,7 @@ pub(super) fn last_write(
     let date = content.date_of(keys).unwrap_or(content.data_version.created);
     Some(LastWrite {
         date,
-        seen_until: Timestamp::UNIX_EPOCH,
+        seen: Before::default(),
         version: if content.touched == Some(date) { content.changed } else { 0 },
         is_creation: candidate.required && date <= content.data_version.created,
         is_for_every_pod: candidate.verdict == Verdict::Named,

@@ -10,10 +10,14 @@ use super::{
 };
 use crate::{
     evidence::Unverified,
+    index::Pod,
     ledger::{Data, Record},
     model::{Reason, SourceRef, Status, listed},
     resolve::Verdict,
 };
+
+const EMPTY_THE_NODES: &str =
+    "give the source a new name, or stop all such pods there at once, by scaling to zero or draining the node";
 
 pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveyed: bool, actions: &Actions) -> Status {
     let awaits_pods = |state: &WorkloadState<'_>| {
@@ -27,7 +31,7 @@ pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveye
     } else if !is_surveyed || !actions.to_resolve.is_empty() || states.iter().any(awaits_pods) {
         pods_unreadable(facts, actions).unwrap_or_else(|| Status::new(Reason::Due, "asking the pods"))
     } else {
-        unverified(facts, states).unwrap_or_else(Status::current)
+        unseen_cache(states).or_else(|| unverified(facts, states)).unwrap_or_else(Status::current)
     }
 }
 
@@ -57,22 +61,39 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
 
 /// New pods on a node with an old copy of a source are never replaced, since their successors would get it too (E6).
 pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
+    let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unproven_by(pod).collect())?;
+    let message = format!(
+        "{sources} was immutable and has been recreated, and the kubelet on {nodes} serves the old data while any pod \
+         there refers to it; {EMPTY_THE_NODES}"
+    );
+    Some(Status::new(Reason::NodeCache, message))
+}
+
+/// A restart would not settle this doubt, so it is not advised.
+fn unseen_cache(states: &[WorkloadState<'_>]) -> Option<Status> {
+    let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unverified_by_cache(pod).collect())?;
+    let message = format!(
+        "{sources} is immutable and was recreated before any controller saw it, so the kubelet on {nodes} may serve \
+         its earlier data; to be sure, {EMPTY_THE_NODES}"
+    );
+    Some(Status::new(Reason::Unverified, message))
+}
+
+/// Lists the sources that `of_pod` gives, and the nodes of those pods. `None` if it gives none.
+fn sources_and_nodes<'s, 'a>(
+    states: &'s [WorkloadState<'a>],
+    of_pod: impl Fn(&'s WorkloadState<'a>, &'a Pod) -> Vec<&'s SourceRef>,
+) -> Option<(String, String)> {
     let (mut sources, mut nodes): (BTreeSet<&SourceRef>, BTreeSet<&str>) = Default::default();
     for state in states {
         for pod in state.listed_pods() {
-            for source in state.unproven_by(pod) {
+            for source in of_pod(state, pod) {
                 sources.insert(source);
                 nodes.extend(pod.node.as_deref());
             }
         }
     }
-    let (sources, nodes) = (listed(sources), listed(nodes));
-    let message = format!(
-        "{sources} was immutable and has been recreated, and the kubelet on {nodes} serves the old data while any pod \
-         there refers to it; give the source a new name, or stop all such pods there at once, by scaling to zero or \
-         draining the node"
-    );
-    (!nodes.is_empty()).then(|| Status::new(Reason::NodeCache, message))
+    (!nodes.is_empty()).then(|| (listed(sources), listed(nodes)))
 }
 
 fn unverified(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status> {

@@ -9,7 +9,7 @@ use super::{
     observe::observe,
 };
 use crate::{
-    evidence::{PodCounts, PodSet, Suspects},
+    evidence::{NodeCache, PodCounts, PodSet, Suspects},
     index::{Pod, RolloutPhase},
     ledger::{Cause, Certainty, Data, Entry, Record},
     model::{Digest, SourceRef},
@@ -83,7 +83,20 @@ impl<'a> WorkloadState<'a> {
             }
         }
         let mut unverified = std::mem::take(&mut self.entry.unverified).into_vec();
-        unverified.retain_mut(|(source, pods)| pods.narrow(&snapshot.pods, source));
+        unverified.retain_mut(|(source, pods)| {
+            let is_for_a_creation = pods.is_for_a_creation();
+            let is_in_doubt = pods.narrow(&snapshot.pods, source);
+            // The doubt about an immutable source passes to the next pods on those nodes (E6).
+            if is_in_doubt
+                && is_for_a_creation
+                && let Some(record) = self.entry.records.iter_mut().find(|record| record.source == *source)
+                && record.data_version().is_some_and(|version| version.immutable)
+            {
+                let in_doubt = snapshot.pods.iter().filter(|pod| pods.contains(pod));
+                record.cache.get_or_insert_with(|| NodeCache::of_unseen(in_doubt).into());
+            }
+            is_in_doubt
+        });
         self.entry.unverified = unverified.into();
     }
 
@@ -167,13 +180,24 @@ impl<'a> WorkloadState<'a> {
 
     /// The sources that a node's cache may have given it old data of (E6).
     pub fn unproven_by(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
+        self.served_from_cache(pod).filter(|(_, cache)| !cache.is_unseen()).map(|(source, _)| source)
+    }
+
+    /// The same where no controller saw what the node has cached, so that nothing is known to be wrong (E11).
+    pub fn unverified_by_cache(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
+        self.served_from_cache(pod).filter(|(_, cache)| cache.is_unseen()).map(|(source, _)| source)
+    }
+
+    fn served_from_cache(&self, pod: &Pod) -> impl Iterator<Item = (&SourceRef, &NodeCache)> {
         let used = self.entry.cached().filter(|record| {
             matches!(record.data, Data::Present(_))
                 && pod.use_of(&record.source).is_some()
                 && self.member.source(&record.source).is_some_and(|(candidate, _)| candidate.verdict.is_tracked())
         });
-        let served = used.filter(|it| it.cache.as_ref().is_some_and(|cache| cache.may_have_served(pod, it.data_id())));
-        served.map(|record| &record.source)
+        used.filter_map(|record| {
+            let cache = record.cache.as_deref().filter(|cache| cache.may_have_served(pod, record.data_id()))?;
+            Some((&record.source, cache))
+        })
     }
 
     pub fn stale_pods(&self) -> impl Iterator<Item = StalePod> {
@@ -185,7 +209,7 @@ impl<'a> WorkloadState<'a> {
                 self.entry.unverified.iter().filter(|(_, pods)| pods.contains(pod)).map(|(source, _)| source);
             stale_pod(pod, Staleness::Changed, by_change.chain(by_reload))
                 .or_else(|| stale_pod(pod, Staleness::NodeCache, self.unproven_by(pod)))
-                .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates))
+                .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates.chain(self.unverified_by_cache(pod))))
         })
     }
 }

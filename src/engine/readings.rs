@@ -59,8 +59,11 @@ impl Reading {
             && index.source(key).is_some_and(|source| source.version == version)
     }
 
-    fn take(&mut self, content: Option<Content>, arrival: Arrival) {
+    fn take(&mut self, mut content: Option<Content>, arrival: Arrival) {
         self.failure = None;
+        if let Some(content) = content.as_mut().filter(|it| !arrival.is_only_write(it.data_version.resource_version)) {
+            content.skipped_since = Some((arrival.before.version, arrival.before.date));
+        }
         self.answer = match (content, &self.answer) {
             (None, Answer::Absent(earlier)) => Answer::Absent(*earlier),
             (None, _) => Answer::Absent(arrival),

@@ -11,6 +11,9 @@ use crate::{
     model::Digest,
 };
 
+/// Names data of which no digest was recorded.
+const UNSEEN: &str = "unseen";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeCache {
     /// Names the data that the nodes hold; `None` where they differ in it.
@@ -29,6 +32,17 @@ impl NodeCache {
     pub fn of_deleted(data: Digest, earlier: Option<&Self>) -> Self {
         let is_alone = earlier.is_none_or(|earlier| earlier.data == Some(data));
         Self { data: is_alone.then_some(data), nodes: Nodes::Unlisted }
+    }
+
+    /// For pods that ran before an immutable source was created, and so got a predecessor that no controller saw.
+    pub fn of_unseen<'a>(pods: impl Iterator<Item = &'a Pod>) -> Self {
+        let nodes = pods.filter_map(|pod| Some((Digest::of(pod.node.as_deref()?), None)));
+        Self { data: Some(Digest::of(UNSEEN)), nodes: Nodes::Listed(Arc::new(nodes.collect())) }
+    }
+
+    /// Whether the nodes may just as well hold the present data.
+    pub fn is_unseen(&self) -> bool {
+        self.data == Some(Digest::of(UNSEEN))
     }
 
     /// Takes in a list of every pod that refers to the source. `None` once no node is left.

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 
-use super::pod_set::PodSet;
+use super::{baseline::Before, pod_set::PodSet};
 use crate::{
     index::{Pod, Start},
     model::SourceRef,
@@ -22,8 +22,8 @@ pub enum Unverified {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LastWrite {
     pub date: Timestamp,
-    /// Until then a controller saw the source hold its present data. The epoch where none ever did.
-    pub seen_until: Timestamp,
+    /// What came before the first write that no read followed. Nothing does, where the source was never read.
+    pub seen: Before,
     /// Its resource version, if nothing was written in a later second. Zero otherwise.
     pub version: u64,
     /// It created a required source, so a pod that is older may simply have waited for it.
@@ -37,7 +37,7 @@ impl LastWrite {
         if pod.start != Start::Running || !self.is_for_every_pod && pod.use_of(source).is_none() {
             return false;
         }
-        if pod.created <= self.seen_until {
+        if Some(pod.created) <= self.seen.date || (1..=self.seen.version).contains(&pod.version) {
             return false;
         }
         // Within one second, the resource versions show a write that came after the pod was reported as running.
@@ -56,6 +56,11 @@ impl Unverified {
             *self = Self::Listed(PodSet::of(pods, |pod| write.came_after(pod, source)));
         }
         pods.iter().any(|pod| self.contains(pod))
+    }
+
+    /// Whether the pods in doubt ran before the source was created, so that it must have had a predecessor.
+    pub fn is_for_a_creation(&self) -> bool {
+        matches!(self, Self::Unlisted(write) if write.is_creation)
     }
 
     pub fn contains(&self, pod: &Pod) -> bool {

@@ -49,6 +49,8 @@ pub struct Content {
     /// The API server's date of the last write of anything, its metadata included.
     pub touched: Option<Timestamp>,
     pub certificate: Option<Certificate>,
+    /// This read may have skipped writes after this resource version, or this date of the API server.
+    pub skipped_since: Option<(u64, Option<Timestamp>)>,
     /// `None` where the ledger stands in for a read.
     writers: Option<Writers>,
 }
@@ -158,6 +160,7 @@ impl Content {
             changed: version.resource_version,
             touched: None,
             certificate: None,
+            skipped_since: None,
             writers: None,
             data_version: version,
         }

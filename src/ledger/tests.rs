@@ -296,8 +296,13 @@ fn busier() -> Entry {
     let reload = entry.reload.as_mut().unwrap();
     (reload.health, reload.summary) = (PriorHealth::HasCrashed, past.clone());
     entry.self_writes.get_mut(&source).unwrap().lag = Some(std::time::Duration::from_secs(35));
-    let write =
-        crate::evidence::LastWrite { date: at, seen_until: at, version: 3, is_creation: true, is_for_every_pod: true };
+    let write = crate::evidence::LastWrite {
+        date: at,
+        seen: crate::evidence::Before { version: 2, date: Some(at) },
+        version: 3,
+        is_creation: true,
+        is_for_every_pod: true,
+    };
     let used = crate::index::Use {
         source: source.clone(),
         keys: keys.clone(),

@@ -42,6 +42,20 @@ pub fn shared_hash(versions: impl Iterator<Item = (SourceKey, Option<u64>)>) -> 
     short(hash)
 }
 
+/// A hash of the annotations that concern us, for each of these objects that can be seen. An edit of them can make
+/// another source count.
+pub fn annotation_hashes<'a>(index: &Index, objects: impl Iterator<Item = &'a ObjectKey>) -> BTreeSet<String> {
+    let mut hashes = BTreeSet::new();
+    for object in objects.filter_map(|key| index.object(key)) {
+        let mut hash = Sha1::new_with_prefix(object.uid.as_bytes());
+        for (key, value) in object.annotations.iter() {
+            hash.update(format!("\n{key} {} {value}", value.len()));
+        }
+        hashes.insert(short(hash));
+    }
+    hashes
+}
+
 fn short(hash: Sha1) -> String {
     hash.finalize().iter().take(10).map(|byte| format!("{byte:02x}")).collect()
 }

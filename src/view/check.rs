@@ -147,7 +147,11 @@ impl Checker<'_> {
         let lacks_a_source = row.view.state == State::Current
             && used_now.any(|it| self.scope.watches(it.source.kind) && !row.sources.contains(&it.source));
         let shared_versions = row.shared_sources().filter_map(|key| Some((key.clone(), *self.shared.get(&key)?)));
-        let has_changed = basis::hash(self.resolver.cluster().index, workloads, &row.sources) != row.basis
+        let (index, object) = (self.resolver.cluster().index, row.view.object());
+        let annotated = basis::annotation_hashes(index, workloads.iter().copied().chain([&object]));
+        let is_reannotated = !row.annotation_basis.is_empty() && !annotated.is_subset(&row.annotation_basis);
+        let has_changed = basis::hash(index, workloads, &row.sources) != row.basis
+            || is_reannotated && row.view.state == State::Current
             || target.out_of_sight.is_empty()
                 && row.shared_basis.as_ref().is_some_and(|its| *its != basis::shared_hash(shared_versions));
         let unlisted = row

@@ -208,7 +208,14 @@ mod tests {
         let target = TargetKey { object: object.clone(), path: "spec.template.metadata.annotations".into() };
         let stale_pods = (0..stale_pods).map(|pod| format!("{name}-{pod}")).collect();
         let view = View { stale_pods, ..View::new(&target, &[&object], Status::new(reason, "")) };
-        Row { view, sources: BTreeSet::new(), skipped: BTreeSet::new(), basis: String::new(), shared_basis: None }
+        Row {
+            view,
+            sources: BTreeSet::new(),
+            skipped: BTreeSet::new(),
+            basis: String::new(),
+            shared_basis: None,
+            annotation_basis: BTreeSet::new(),
+        }
     }
 
     #[test]

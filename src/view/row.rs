@@ -22,6 +22,9 @@ pub struct Row {
     pub basis: String,
     #[serde(default, rename = "sharedBasis", skip_serializing_if = "Option::is_none")]
     pub shared_basis: Option<String>,
+    /// Empty in the report of an earlier release.
+    #[serde(default, rename = "annotationBasis", skip_serializing_if = "BTreeSet::is_empty")]
+    pub annotation_basis: BTreeSet<String>,
 }
 
 impl Row {
@@ -43,8 +46,10 @@ impl Row {
             }
         }
         let index = engine.cluster().index;
-        let mut row =
-            Self { view, basis: basis::hash(index, &workloads, &sources), sources, skipped, shared_basis: None };
+        let annotation_basis =
+            basis::annotation_hashes(index, workloads.iter().copied().chain([&summary.target.object]));
+        let basis = basis::hash(index, &workloads, &sources);
+        let mut row = Self { view, basis, sources, skipped, shared_basis: None, annotation_basis };
         if row.shared_sources().next().is_some() {
             let versions = row.shared_sources().map(|key| (key.clone(), index.source(&key).map(|found| found.version)));
             row.shared_basis = Some(basis::shared_hash(versions));

@@ -50,7 +50,7 @@ fn start_cluster() -> Cluster {
         return e2e::real::prometheus_operator();
     }
     println!("      The operator is a stand-in that, like prometheus-operator, reverts edits to its StatefulSet.");
-    let cluster = Cluster::start();
+    let cluster = Cluster::start().with_reports();
     cluster.operate(prometheus_kind());
     cluster
 }

@@ -102,3 +102,28 @@ fn recreating_it_with_the_same_data_restarts_nothing_and_keeps_no_note_of_the_no
     recreate(&ns);
     stalls_on_the_cache(&pods, &controller);
 }
+
+#[test]
+fn a_recreation_before_the_install_stays_unverified_through_a_restart_on_the_same_node() {
+    let ns = Namespace::new("recreated-unseen");
+    ns.apply(immutable("old"));
+    let pods = ns.run(deployment("web", 2).auto().uses_secret("db"));
+    let_dates_differ();
+    recreate(&ns);
+    let controller = ns.controller().start();
+    controller.state("web", "Unknown/Unverified");
+
+    ns.kubectl(&["rollout", "restart", "deployment/web"]).ok();
+    let pods = pods.replaced();
+    pods.assert_data("db/password", "old");
+    let names: Vec<&str> = pods.pods.iter().map(|pod| pod.name.as_str()).collect();
+    until("the new pods to be in doubt", || {
+        let row = controller.state("web", "Unknown/Unverified");
+        items(&row["stalePods"]).iter().all(|name| names.contains(&text(name)))
+    });
+
+    ns.cluster.kubelet().schedule_on(&ns.name, "node-1");
+    pods.delete();
+    pods.replaced().assert_data("db/password", "new").stay_current(&controller);
+    assert!(controller.writes().is_empty());
+}

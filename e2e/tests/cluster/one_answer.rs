@@ -303,3 +303,21 @@ fn five_thousand_targets_are_all_reported_with_and_without_the_crd_and_one_costs
     println!("{among_many} requests among 5,000, and {among_ten} among ten");
     assert!(among_many <= among_ten);
 }
+
+#[test]
+fn a_misspelt_name_is_pointed_out_and_its_correction_is_not_current_before_the_controller_has_seen_it() {
+    let ns = Namespace::new("reannotated");
+    set(&ns, "billing", "old");
+    ns.run(deployment("web", 1).annotated(RELOAD_SECRET, "biling").uses_secret("billing"));
+    let mut controller = ns.controller().start();
+    let_dates_differ();
+    set(&ns, "billing", "new");
+    controller.state("web", "Current");
+    assert_says(&controller.cli(&["status"]).stderr, &["Secret/biling", "did you mean billing?"]);
+
+    controller.process.signal("STOP");
+    ns.annotate("Deployment", "web", RELOAD_SECRET, "billing");
+    controller.cli(&["status", "--wait", "--timeout=2s"]).failed();
+    controller.process.signal("CONT");
+    controller.state("web", "Unknown/Unverified");
+}

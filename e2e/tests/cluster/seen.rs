@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use e2e::kubelet::BROKEN;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
+use e2e::proxy::{Fault, Proxy};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const STAGE: &str = "operator-reloader.io/stage";
@@ -233,6 +234,27 @@ fn a_pod_that_started_on_a_value_that_came_and_went_while_no_controller_ran_is_u
     rotate(&ns, "good");
 
     let controller = launch.start();
+    assert_eq!(controller.state("unlucky", "Unknown/Unverified")["stalePods"], json!([unlucky.pods[0].name]));
+    kept.stay_current(&controller);
+    assert!(controller.writes().is_empty());
+}
+
+#[test]
+fn a_pod_that_started_on_a_value_that_came_and_went_between_two_reads_is_unverified() {
+    let ns = Namespace::new("undone-unread");
+    rotate(&ns, "good");
+    let [kept, first] = ["kept", "unlucky"].map(|name| ns.run(user(name)));
+    let proxy = Proxy::start(&ns.cluster);
+    let controller = ns.controller().server(&proxy.url).start();
+    proxy.inject(|call| call.path.ends_with("/secrets/db").then_some(Fault::ServerError));
+    rotate(&ns, "bad");
+    first.delete();
+    let unlucky = first.replaced();
+    unlucky.assert_data("db/password", "bad");
+    let_dates_differ();
+    rotate(&ns, "good");
+
+    proxy.heal();
     assert_eq!(controller.state("unlucky", "Unknown/Unverified")["stalePods"], json!([unlucky.pods[0].name]));
     kept.stay_current(&controller);
     assert!(controller.writes().is_empty());

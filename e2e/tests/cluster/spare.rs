@@ -133,3 +133,19 @@ fn evictions_do_not_wait_for_a_rollout_that_on_delete_never_starts() {
     ns.patch("StatefulSet", "db", json!({"metadata": {"annotations": {DELAY: "1s"}}, "spec": {"template": template}}));
     pods.replaced().assert_data("db/password", "new").stay_current(&controller);
 }
+
+#[test]
+fn a_label_that_is_seen_as_it_is_written_raises_no_doubt_about_a_pod_from_after_a_failover() {
+    let ns = Namespace::new("label-seen");
+    let db = secret("db", &[("password", "same")]);
+    ns.apply(db.clone());
+    let first = ns.run(deployment("web", 1).auto().uses_secret("db"));
+    let controller = ns.controller().start().stop().start();
+    let_dates_differ();
+    first.delete();
+    let pods = first.replaced();
+    let_dates_differ();
+
+    ns.apply(db.with(json!({"metadata": {"labels": {"chart": "2"}}})));
+    pods.stay_current(&controller);
+}

@@ -87,24 +87,28 @@ impl From<Unverified> for stored::Unverified {
     fn from(unverified: Unverified) -> Self {
         match unverified {
             Unverified::Listed(set) => Self { listed: Some(set.into()), ..Self::default() },
-            Unverified::Unlisted(LastWrite { date, seen_until, version, is_creation, is_for_every_pod }) => {
-                Self { listed: None, date, seen_until, version, creation: is_creation, every_pod: is_for_every_pod }
-            }
+            Unverified::Unlisted(LastWrite { date, seen, version, is_creation, is_for_every_pod }) => Self {
+                listed: None,
+                date,
+                seen_date: seen.date,
+                seen_version: seen.version,
+                version,
+                creation: is_creation,
+                every_pod: is_for_every_pod,
+            },
         }
     }
 }
 
 impl From<stored::Unverified> for Unverified {
-    fn from(stored::Unverified { listed, date, seen_until, version, creation, every_pod }: stored::Unverified) -> Self {
+    fn from(stored: stored::Unverified) -> Self {
+        let stored::Unverified { listed, date, seen_date, seen_version, version, creation, every_pod } = stored;
+        let seen = Before { version: seen_version, date: seen_date };
         match listed {
             Some(set) => Self::Listed(set.into()),
-            None => Self::Unlisted(LastWrite {
-                date,
-                seen_until,
-                version,
-                is_creation: creation,
-                is_for_every_pod: every_pod,
-            }),
+            None => {
+                Self::Unlisted(LastWrite { date, seen, version, is_creation: creation, is_for_every_pod: every_pod })
+            }
         }
     }
 }

@@ -95,7 +95,8 @@ sparse! {
     Unverified {
         listed: Option<PodSet>,
         date: Timestamp,
-        seen_until: Timestamp,
+        seen_date: Option<Timestamp>,
+        seen_version: u64,
         version: u64,
         creation: bool,
         every_pod: bool,
