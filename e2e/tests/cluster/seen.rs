@@ -23,7 +23,8 @@ fn user(name: &str) -> Value {
 fn a_pod_that_started_while_a_write_was_in_admission_is_replaced() {
     let ns = Namespace::new("early-date");
     rotate(&ns, "old");
-    let first = ns.run(user("web"));
+    // The pods are then listed before the stamp is due, which is when a date could clear one.
+    let first = ns.run(user("web").annotated("operator-reloader.io/delay", "4s"));
     let controller = ns.controller().start();
     let dead = TcpListener::bind("127.0.0.1:0").unwrap();
     let webhook = json!({
