@@ -98,6 +98,9 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let outcome = loop {
         controller.driver.step();
+        if let Some(reports) = controller.reports.as_mut().filter(|_| controller.driver.requests.is_calm()) {
+            reports.write_backlog(&controller.driver.engine);
+        }
         tokio::select! {
             () = controller.driver.wait() => {}
             Some(()) = OptionFuture::from(controller.reports.as_mut().map(ReportKeeper::wait)) => {}

@@ -166,6 +166,11 @@ impl Requests {
         self.writes.queue.is_idle() && self.store.is_empty() && self.events.queue.is_idle()
     }
 
+    /// No read, store or write is waiting or under way.
+    pub fn is_calm(&self) -> bool {
+        self.reads.queue.is_idle() && self.store.is_empty() && self.writes.queue.is_idle()
+    }
+
     pub fn has_stored_all(&self) -> bool {
         self.store.is_empty()
     }
@@ -175,8 +180,7 @@ impl Requests {
         let (state, settings) = (&self.state, &self.settings);
         self.reads.start(|_| true, |(source, key)| read(state.clone(), settings.clone(), source, key));
         self.writes.start(|_| true, |request| write(state.clone(), self.announcer.clone(), request));
-        let is_calm = self.reads.queue.is_idle() && self.store.is_empty() && self.writes.queue.is_idle();
-        self.burst = (!is_calm).then(|| self.burst.unwrap_or_else(Instant::now));
+        self.burst = (!self.is_calm()).then(|| self.burst.unwrap_or_else(Instant::now));
         if self.burst.is_none_or(|since| since.elapsed() >= STAMPS_FIRST) {
             self.in_burst.clear();
         }

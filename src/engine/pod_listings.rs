@@ -164,21 +164,14 @@ impl PodListings {
 
     /// Whether no workload waits for a first list that is due.
     pub fn are_settled(&self, now: Timestamp) -> bool {
-        self.namespaces.values().all(|namespace| namespace.is_settled(now))
-    }
-
-    pub fn are_settled_in(&self, namespace: &str, now: Timestamp) -> bool {
-        self.namespaces.get(namespace).is_none_or(|namespace| namespace.is_settled(now))
+        let mut listings = self.namespaces.values().flat_map(|namespace| namespace.listings.values());
+        listings.all(|listing| {
+            listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none_or(|due| due > now)
+        })
     }
 }
 
 impl Namespace {
-    fn is_settled(&self, now: Timestamp) -> bool {
-        self.listings.values().all(|listing| {
-            listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none_or(|due| due > now)
-        })
-    }
-
     fn next_due(&self) -> Option<Timestamp> {
         self.listings.values().filter_map(|listing| listing.due).min().map(|due| due.max(self.not_before))
     }

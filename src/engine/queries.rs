@@ -61,10 +61,7 @@ impl Engine {
     /// The namespace's states rest on its sources as the index shows them now.
     pub fn has_decided(&self, namespace: &Arc<str>) -> bool {
         let has_read = self.leadership.as_ref().is_some_and(|leadership| {
-            // At a start, every target would otherwise be reported as pending until its pods are listed.
-            let has_listed = leadership.storage.has_noted_first_record()
-                || leadership.listings.are_settled_in(namespace, self.cluster().now);
-            has_listed && leadership.readings.are_settled_in(namespace)
+            !leadership.is_starting(self.cluster().now) && leadership.readings.are_settled_in(namespace)
         });
         let is_idle = self.agenda.is_idle_in(namespace) && self.agenda.is_idle_in("");
         self.startup != Startup::Listing && is_idle && has_read && self.resolver.is_settled()

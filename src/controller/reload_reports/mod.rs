@@ -47,6 +47,8 @@ pub struct ReportKeeper {
     /// The namespaces that are being written, and since when.
     writing: BTreeMap<Namespace, Instant>,
     writes: JoinSet<(Namespace, Written)>,
+    /// More were due than may be written at once.
+    has_backlog: bool,
     has_warned: bool,
 }
 
@@ -60,8 +62,8 @@ impl ReportKeeper {
     ) -> Self {
         let mut shelf = Shelf::start(state.clone(), namespaces, definitions);
         shelf.list_config_maps();
-        let (due, failures, writing, writes) = Default::default();
-        Self { state, settings, shelf, rivals, due, are_all_due: false, failures, writing, writes, has_warned: false }
+        let (due, are_all_due, failures, writing, writes, has_backlog, has_warned) = Default::default();
+        Self { state, settings, shelf, rivals, due, are_all_due, failures, writing, writes, has_backlog, has_warned }
     }
 
     /// Takes in one event or answer. Safe to cancel.
@@ -97,8 +99,16 @@ impl ReportKeeper {
         }
     }
 
+    /// Goes on with a backlog without waiting for the next [`Self::update`].
+    pub fn write_backlog(&mut self, engine: &Engine) {
+        if self.has_backlog && self.writing.is_empty() {
+            self.write_due(engine);
+        }
+    }
+
     fn write_due(&mut self, engine: &Engine) {
         let now = Instant::now();
+        self.has_backlog = false;
         let mut due: Vec<(Instant, Namespace, Medium)> = (self.due.iter())
             .filter(|(name, from)| **from <= now && !self.writing.contains_key(*name))
             .filter_map(|(name, from)| Some((*from, name.clone(), self.shelf.medium(name)?)))
@@ -116,6 +126,7 @@ impl ReportKeeper {
         }
         for (from, namespace, medium) in due {
             if self.writing.values().filter(|since| now.duration_since(**since) < SLOW).count() >= WRITES_AT_ONCE {
+                self.has_backlog = true;
                 return;
             }
             let summaries = summaries.remove(&*namespace).unwrap_or_default();

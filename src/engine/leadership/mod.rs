@@ -37,6 +37,8 @@ use crate::{
 const JOB_SWAP: Duration = Duration::from_secs(3);
 /// How long the first lists of pods wait for the watches of owners, which more workloads may depend on.
 const WAIT_FOR_OWNERS: Duration = Duration::from_secs(5);
+/// How long reports give way to the first record.
+const RECORDING_FIRST: Duration = Duration::from_secs(5);
 const JOB_SWAP_RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Leadership {
@@ -210,6 +212,11 @@ impl Leadership {
             self.amend(member, |entry| (entry.reload, entry.suspects, entry.self_writes) = Default::default());
         }
         self.answered(engine, Answer::Written(key.clone(), Ok(0)));
+    }
+
+    /// While it records the workloads, each would be reported as pending. A slow namespace must not prolong that.
+    pub fn is_starting(&self, now: Timestamp) -> bool {
+        !self.storage.has_noted_first_record() && now < later(self.began, RECORDING_FIRST)
     }
 
     pub fn next_in_turn(&mut self) -> Option<TargetKey> {

@@ -4,7 +4,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use e2e::api::Verb;
 use e2e::audit::Tail;
+use e2e::bulk::send_all;
 use e2e::controller::http_get;
 use e2e::identity::Identity;
 use e2e::prelude::*;
@@ -79,6 +81,13 @@ impl Contender {
     /// changes ten times a second, and, if it has a `/readyz`, says so.
     pub fn start(self, cluster: &Cluster) -> Running {
         static COUNT: AtomicUsize = AtomicUsize::new(1);
+        // The reports of an earlier run would be read as a rival's.
+        let reports = cluster.api().request(Verb::Get, "/apis/operator-reloader.io/v1/reloadreports", &Value::Null);
+        let path = |report: &Value| {
+            let [namespace, name] = ["namespace", "name"].map(|field| text(&report["metadata"][field]));
+            (format!("/apis/operator-reloader.io/v1/namespaces/{namespace}/reloadreports/{name}"), Value::Null)
+        };
+        send_all(cluster.api(), Verb::Delete, items(&reports["items"]).iter().map(path));
         let home = cluster.namespace_named(&format!("contender-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
         home.apply(random_secret(PROBE, 16));
         home.apply(user_of(PROBE, PROBE));
