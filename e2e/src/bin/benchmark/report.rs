@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_row_shows_medians_spread_and_each_verdict() {
+    fn a_row_shows_each_median_and_its_spread() {
         let mut results = Results::default();
         let samples = [
             (Column::Ours, [0.9, 0.5, 0.6]),
@@ -149,8 +149,7 @@ mod tests {
         for (column, runs) in samples {
             runs.iter().for_each(|sample| results.record(Measure::FanOut, column, *sample));
         }
-        let expected = "| 600 ms (500–900) | 36.0 s (33.0–39.0) |  | 250 ms (200–300) | 3 | \
-                        60.0× ahead (goal 50×): met; 2.40× the floor (at most 1.25×): **missed** |\n";
+        let expected = "| 600 ms (500–900) | 36.0 s (33.0–39.0) |  | 250 ms (200–300) |\n";
         assert!(table(&results).ends_with(expected), "{}", table(&results));
     }
 
