@@ -74,6 +74,8 @@ struct Progress {
     was_cut_short: bool,
     /// No version has expired, and no CRD gone, since the last list.
     may_expire: bool,
+    /// Resource versions have gone backwards since the last list.
+    has_rewound: bool,
     failures: u32,
     /// Whether the failure that was last logged was a refusal.
     logged: Option<bool>,
@@ -106,7 +108,7 @@ impl<T: Send> Watch<T> {
                     tokio::select! {
                         biased;
                         Ok(()) = rewinds.changed() => {
-                            progress.resume_from = None;
+                            (progress.resume_from, progress.has_rewound) = (None, true);
                             Ok(())
                         }
                         result = self.follow(&api, request, &mut progress) => result,
@@ -204,6 +206,9 @@ impl<T: Send> Watch<T> {
         if progress.resume_from.is_none() {
             progress.resume_from = Some(self.list(api, request.clone(), self.is_source && !progress.has_listed).await?);
             (progress.has_listed, progress.may_expire) = (true, true);
+            if std::mem::take(&mut progress.has_rewound) && self.is_source {
+                self.send(WatchEvent::Rewound).await;
+            }
         }
         let started = Instant::now();
         let result = self.stream(api, &request, progress).await;

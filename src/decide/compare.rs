@@ -7,14 +7,14 @@ use jiff::Timestamp;
 
 use super::{
     facts::{Arrival, Member, Reading},
-    first_record::{self, FirstRecord, patterns_of},
+    first_record::{self, FirstRecord, is_bystander},
 };
 use crate::{
     annotation::KeySet,
     evidence::{Baseline, Before, LastWrite, NodeCache, PodSet, Unverified},
     index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
-    model::{Digest, SourceRef},
+    model::Digest,
     resolve::{Candidate, Verdict},
     settings::Reloads,
 };
@@ -40,7 +40,7 @@ pub(super) struct SourceWrite {
     pub baseline: Baseline,
     /// The pods that can have read the earlier data.
     pub among: PodSet,
-    /// It created a required source, which may have had a predecessor that nobody saw.
+    /// It created a required source or key. Pods waited for it, unless they ran without it or on a predecessor.
     pub is_creation: bool,
 }
 
@@ -164,7 +164,7 @@ impl Comparison<'_> {
     pub fn deleted(&self, old: &Record, arrival: Arrival) -> Compared {
         let Data::Present(version) = &old.data else { return old.clone().into() };
         let (baseline, cache) = (Baseline::Unlisted(arrival.before), cache(old, None));
-        if !self.settings.reload_on_delete || old.is_unmatched || self.is_bystander(&old.source) {
+        if !self.settings.reload_on_delete || old.is_unmatched || is_bystander(self.member, &old.source) {
             let deletion = Deletion { data_version: version.clone(), at: self.now, baseline };
             return Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }.into();
         }
@@ -205,13 +205,14 @@ impl Comparison<'_> {
             (consumes(old.consumed.as_ref()), consumes(candidate.consumed.keys())) == (Some(false), Some(true))
                 && !self.has_template_followed(new)
         };
-        let differing =
-            before.digests.differing(&new.digests).filter(|key| candidate.keys.covers(key) && !is_awaited(key));
-        let keys: Vec<&str> = differing.filter(|key| old.keys.covers(key) || is_newly_used(key)).collect();
+        let counts = |key: &&str| candidate.keys.covers(key) && (old.keys.covers(key) || is_newly_used(key));
+        let (awaited, keys): (Vec<&str>, Vec<&str>) =
+            before.digests.differing(&new.digests).filter(counts).partition(|key| is_awaited(key));
         let deletion = if let Data::Deleted(deletion) = &old.data { Some(deletion) } else { None };
         let was_absent = deletion.is_some() || new.replaces(before);
         if keys.is_empty() && (candidate.required || !was_absent) {
-            return None;
+            let write = || SourceWrite { is_creation: true, ..SourceWrite::of(content, &awaited, arrival, None) };
+            return (!awaited.is_empty() && self.member.workload.rollout.has_ready_pod).then(write);
         }
         let is_seen = keys.iter().all(|key| old.keys.covers(key));
         let mut write = SourceWrite::of(content, &keys, arrival, is_seen.then(|| old.data_id()));
@@ -254,7 +255,8 @@ impl Comparison<'_> {
     fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.data_version);
-        let is_news = !(keys.is_empty() || was_awaited && arrival.is_live() || self.is_bystander(&candidate.source));
+        let have_all_waited = was_awaited && arrival.is_live() && !self.member.workload.rollout.has_ready_pod;
+        let is_news = !(keys.is_empty() || have_all_waited || is_bystander(self.member, &candidate.source));
         let write = || SourceWrite {
             is_creation: was_awaited && !self.is_waiting(candidate),
             ..SourceWrite::of(content, &keys, arrival, Some(crate::model::Digests::default().id))
@@ -278,16 +280,6 @@ impl Comparison<'_> {
     fn is_successor(&self) -> bool {
         let has_other_uid = |uid| uid != Digest::of(&self.member.object.uid);
         self.member.entry.is_some_and(|entry| !entry.adopts && entry.uid.is_some_and(has_other_uid))
-    }
-
-    /// New pods use another match of each pattern that names it, as with cert-manager's temporary Secrets, or with a
-    /// ConfigMap whose name holds a hash of its data.
-    pub fn is_bystander(&self, source: &SourceRef) -> bool {
-        let sources = self.member.sources.iter().map(|(candidate, _)| candidate);
-        let used = sources.filter(|it| it.consumed.is_current() && it.source.kind == source.kind);
-        !source.is_foreign()
-            && used.clone().all(|used| used.source != *source)
-            && patterns_of(self.member, source).all(|pattern| used.clone().any(|it| pattern.matches(&it.source.name)))
     }
 
     fn is_waiting(&self, candidate: &Candidate) -> bool {
@@ -391,6 +383,24 @@ mod tests {
             ("but not without match",
                 "--reload-on-delete=true; template 1 db?; roll; annotate reloader.stakater.com/search=true; \
                  annotate reloader.stakater.com/auto; delete db", "UpToDate"),
+        ]);
+    }
+
+    #[test]
+    fn what_a_deploy_waits_for_arrives() {
+        let (key, source) = ("template 2 db db/c; pending w1; wait 1; set db c=1", "template 2 x; wait 1; set x a=1");
+        #[rustfmt::skip]
+        check(&[
+            ("a key", key, "TemplateChanged"),
+            ("the deploy ends", &format!("{key}; roll"), "UpToDate"),
+            ("it is undone", &format!("{key}; gone w1; template 1 db; complete"), "Stamped stamp"),
+            ("the old pods do not see the key",
+                "template 1 db/a; roll; template 2 db/a db/c; pending w1; wait 1; set db c=1", "UpToDate"),
+            ("a source that the old pods may do without",
+                &format!("template 1 x?; roll; {source}; template 1 x?; complete"), "Stamped stamp"),
+            ("that deploy ends", &format!("template 1 x?; roll; {source}; roll"), "UpToDate"),
+            ("a key that went before the first record",
+                "template 1 db/a; roll; is down; set db a; forget; not down; wait 1; set db a=2", "Stamped stamp"),
         ]);
     }
 

@@ -48,9 +48,19 @@ impl FirstRecord {
 }
 
 /// The items of the `reload` annotations that match a source of the workload's own namespace.
-pub(super) fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> impl Iterator<Item = &'a Pattern> {
+fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> impl Iterator<Item = &'a Pattern> {
     let opt_ins = member.plan.opt_ins.iter().filter(|opt_in| opt_in.kind == source.kind && !source.is_foreign());
     opt_ins.flat_map(|opt_in| &opt_in.names).filter(|pattern| pattern.matches(&source.name))
+}
+
+/// New pods use another match of each pattern that names it, as with cert-manager's temporary Secrets, or with a
+/// ConfigMap whose name holds a hash of its data.
+pub(super) fn is_bystander(member: &Member<'_>, source: &SourceRef) -> bool {
+    let sources = member.sources.iter().map(|(candidate, _)| candidate);
+    let used = sources.filter(|it| it.consumed.is_current() && it.source.kind == source.kind);
+    !source.is_foreign()
+        && used.clone().all(|used| used.source != *source)
+        && patterns_of(member, source).all(|pattern| used.clone().any(|it| pattern.matches(&it.source.name)))
 }
 
 /// The write to hold against the next list of pods, where no digest tells its effect. `keys` are those that count.
@@ -60,14 +70,7 @@ pub(super) fn last_write(
     content: &Content,
     keys: &[&str],
 ) -> Option<LastWrite> {
-    let source = &candidate.source;
-    let is_depended_on = if source.is_foreign() {
-        // Its consent may just have come, and with it a new date.
-        member.entry.is_none()
-    } else {
-        // A pattern also matches sources that have nothing to do with the pods.
-        candidate.consumed != Consumed::Unused || patterns_of(member, source).any(|it| it.name().is_some())
-    };
+    let is_depended_on = candidate.consumed != Consumed::Unused || !is_bystander(member, &candidate.source);
     if keys.is_empty() || !is_depended_on || !member.workload.may_have_pods() {
         return None;
     }

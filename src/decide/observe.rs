@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{
     compare::{Compared, Comparison, MOST_KEYS, SourceWrite},
     facts::{Arrival, Member, Reading},
+    first_record::is_bystander,
 };
 use crate::{
     annotation::KeySet,
@@ -78,7 +79,7 @@ fn drop_void_causes(entry: &mut Entry, comparison: &Comparison<'_>) {
             Some((candidate, Reading::Absent(_))) => {
                 comparison.settings.reload_on_delete
                     && candidate.verdict == Verdict::Named
-                    && comparison.is_bystander(source)
+                    && is_bystander(member, source)
             }
             _ => false,
         };
@@ -129,7 +130,12 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     // What has been delivered waits only for its pods, so this write begins a new wait.
     let is_first = entry.change.as_ref().is_some_and(|change| change.causes.values().all(|cause| cause.is_delivered));
     let change = entry.change.get_or_insert_with(|| Change::new(now).into());
-    (change.last, change.version, change.delivery) = (now, change.version.max(write.version), None);
+    // A rollout that was waiting for this write goes on, and replaces the pods that ran without it.
+    let unblocks_rollout = write.is_creation && member.workload.rollout.is_under_way();
+    let is_alone = change.causes.values().all(|cause| cause.is_delivered);
+    let own_delivery = is_alone.then_some(DeliveringRollout { at: now, new_template: None });
+    change.delivery = change.delivery.or(own_delivery).filter(|_| unblocks_rollout);
+    (change.last, change.version) = (now, change.version.max(write.version));
     change.progress = Progress::default();
     if is_first {
         change.first = now;

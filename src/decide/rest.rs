@@ -127,6 +127,8 @@ mod tests {
             ("within the pods' second", "is down; roll; set db a=2; forget; not down", "Unverified"),
             ("the other way round", "is down; set db a=2; roll; forget; not down", "UpToDate"),
             ("an opt-in for a newer source", "set x a=1; annotate secret.reloader.stakater.com/reload=x", "Unverified"),
+            ("the same by a pattern", "set x a=1; annotate secret.reloader.stakater.com/reload=x.*", "Unverified"),
+            ("the pods use another match", "set db-2 a=1; annotate secret.reloader.stakater.com/reload=db.*", "UpToDate"),
             ("the pods cannot be asked", "is unlistable; forget", "PodsUnreadable"),
         ]);
     }

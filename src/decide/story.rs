@@ -170,7 +170,8 @@ impl Story {
         let old = self.secrets.remove(name).map(|(secret, _)| secret).filter(|secret| !secret.is_null());
         let mut secret = old.unwrap_or(json!({"metadata": metadata}));
         if patch["data"].is_object() {
-            let manager = json!({"manager": "someone", "time": now, "fieldsV1": {"f:data": {"f:a": {}, "f:b": {}}}});
+            let fields = json!({"f:data": {"f:a": {}, "f:b": {}, "f:c": {}}});
+            let manager = json!({"manager": "someone", "time": now, "fieldsV1": fields});
             secret["metadata"]["managedFields"] = json!([manager]);
         }
         json_patch::merge(&mut secret, patch.as_object().map_or(&json!({}), |_| &patch));

@@ -150,6 +150,9 @@ impl Engine {
             let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
             leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));
         }
+        if let (WatchEvent::Rewound, Some(leadership)) = (&event, &mut self.leadership) {
+            self.effects.extend(leadership.readings.read_again(id, index));
+        }
         for topic in self.resolver.watched(id, event, now) {
             if let (Topic::Source(source), Some(leadership)) = (topic, &mut self.leadership) {
                 // The watch shows only metadata, so the source's data has to be read again.

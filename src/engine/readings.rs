@@ -11,7 +11,7 @@ use super::{
 use crate::{
     decide::{self, Arrival},
     evidence::Before,
-    index::{Content, DataVersion, Index, Rotations, mount_report_kind},
+    index::{Content, DataVersion, Index, Rotations, WatchId, mount_report_kind},
     model::{Key, SourceKey, SourceKind, SourceRef, back_off, later},
 };
 
@@ -110,6 +110,19 @@ impl Readings {
         if let Some(reading) = self.readings.get_mut(key).filter(|reading| !reading.has_read(key, index)) {
             reading.unread.get_or_insert(arrival.into());
         }
+    }
+
+    /// Reads every source of this watch again, whatever its resource version.
+    pub fn read_again(&mut self, watch: &WatchId, index: &Index) -> Vec<Effect> {
+        let mut keys = Vec::new();
+        for (key, reading) in &mut self.readings {
+            let is_in_scope = watch.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace);
+            if is_in_scope && key.source.kind.holds_data() && key.source.kind.group_kind() == watch.kind {
+                reading.unread.get_or_insert(self.catch_up.into());
+                keys.push(key.clone());
+            }
+        }
+        keys.iter().filter_map(|key| self.read(key, index)).collect()
     }
 
     fn read(&mut self, key: &SourceKey, index: &Index) -> Option<Effect> {

@@ -203,6 +203,7 @@ impl Index {
             }
             WatchEvent::Failed(failure) => health.failure = Some(failure),
             WatchEvent::Resumed => health.failure = None,
+            WatchEvent::Rewound => {}
         }
         let matters = before != (health.listed, health.failure.as_ref().map(|failure| failure.forbidden));
         let mut changed = deleted_before.map(|epoch| self.forget_older(id, epoch)).unwrap_or_default();

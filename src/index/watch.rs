@@ -65,6 +65,8 @@ pub enum WatchEvent<T = Item> {
     Failed(Failure),
     /// It runs again after a failure, and has missed nothing.
     Resumed,
+    /// Its last list followed a restore of etcd, after which a resource version can come again with other data.
+    Rewound,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,7 +109,7 @@ impl Health {
             }
             WatchEvent::Applied(item) | WatchEvent::Deleted(item) => self.version = item.version(),
             WatchEvent::Listed => self.version = self.listed_version,
-            WatchEvent::Absent | WatchEvent::Failed(_) | WatchEvent::Resumed => {}
+            WatchEvent::Absent | WatchEvent::Failed(_) | WatchEvent::Resumed | WatchEvent::Rewound => {}
         }
     }
 

@@ -363,8 +363,10 @@ impl History {
         println!("{} restoring", self.world.cluster().now);
         self.world.cluster().restore(objects);
         self.world.server.ledger = ledger;
-        self.world.process.break_watches("", self.world.server.cluster.now);
+        self.world.process.notice_restore(self.world.server.cluster.now);
         (self.previous_data, self.previous_templates) = Default::default();
+        // No watch shows the writes that come before its next list.
+        self.was_unrecorded = [true; 3];
         for account in &mut self.world.server.promises.targets {
             // To a controller that lived through it, both the data and the stamp have changed.
             (0..2).for_each(|_| account.allow_one_more());

@@ -56,6 +56,23 @@ fn a_lost_right_stops_only_those_who_need_it_and_loses_nothing() {
 }
 
 #[test]
+fn a_write_that_gets_a_resource_version_from_before_a_restore_reloads() {
+    for_each_seed(0..8, EVERY, |mut history| {
+        let backup = (history.world.cluster().objects.clone(), history.world.server.ledger.clone());
+        let change_all = |history: &mut History| {
+            (0..SOURCES.len()).for_each(|source| history.act(Action::Change("a"), source, 0));
+            history.world.cluster().objects.sources.iter().map(|source| source.meta.version).collect::<Vec<_>>()
+        };
+        let versions = change_all(&mut history);
+        history.assert_converges(&TARGETS);
+        history.restore(backup);
+        assert_eq!(change_all(&mut history), versions);
+        history.assert_honest();
+        history.assert_converges(&TARGETS);
+    });
+}
+
+#[test]
 fn changes_after_a_restore_reload() {
     for_each_seed(0..40, EVERY, |mut history| {
         let backup = (history.world.cluster().objects.clone(), history.world.server.ledger.clone());

@@ -33,6 +33,8 @@ const TIME_OUT: Duration = Duration::from_secs(35);
 struct Watch {
     role: Role,
     queue: VecDeque<(Timestamp, Delivery)>,
+    /// etcd has been restored since its last list.
+    has_rewound: bool,
 }
 
 enum Delivery {
@@ -142,6 +144,11 @@ impl Process {
         }
     }
 
+    pub fn notice_restore(&mut self, now: Timestamp) {
+        self.break_watches("", now);
+        self.watches.values_mut().for_each(|watch| watch.has_rewound = true);
+    }
+
     fn after(&mut self, now: Timestamp) -> Timestamp {
         let most = if self.faulty && self.random.u8(..8) == 0 { 3000 } else { 20 };
         now + Duration::from_millis(self.random.u64(1..most))
@@ -204,9 +211,9 @@ impl Process {
         for effect in self.engine.step(now + self.clock) {
             let due = self.after(now);
             match effect {
-                Effect::Watch(id, role) => {
-                    drop(self.watches.insert(id, Watch { role, queue: [(due, Delivery::List)].into() }))
-                }
+                Effect::Watch(id, role) => drop(
+                    self.watches.insert(id, Watch { role, queue: [(due, Delivery::List)].into(), has_rewound: false }),
+                ),
                 Effect::Unwatch(id) => drop(self.watches.remove(&id)),
                 Effect::Tell(notice) => self.notices.push(*notice),
                 Effect::Record(_) => {}
@@ -217,7 +224,7 @@ impl Process {
 
     fn deliver_events(&mut self, server: &Server) {
         let (now, its_time) = (server.cluster.now, server.cluster.now + self.clock);
-        for (id, Watch { role, queue }) in &mut self.watches {
+        for (id, Watch { role, queue, has_rewound }) in &mut self.watches {
             let read = |object: &Value| {
                 role.read(&id.kind, object.to_string().as_bytes(), &self.settings.keys, its_time).unwrap()
             };
@@ -230,7 +237,8 @@ impl Process {
                         match server.list(&id.kind.kind) {
                             Ok(items) => {
                                 let items = items.iter().map(|object| WatchEvent::Applied(read(object)));
-                                [WatchEvent::Listing].into_iter().chain(items).chain([WatchEvent::Listed]).collect()
+                                let list = [WatchEvent::Listing].into_iter().chain(items).chain([WatchEvent::Listed]);
+                                list.chain(std::mem::take(has_rewound).then_some(WatchEvent::Rewound)).collect()
                             }
                             Err(refusal) => {
                                 vec![WatchEvent::Failed(Failure { forbidden: true, message: refusal.message })]

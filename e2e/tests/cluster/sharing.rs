@@ -46,9 +46,24 @@ fn a_shared_source_restarts_its_users_and_tells_them_nothing_else() {
     mesh.apply(anchor("4"));
     pods.stay_current(&controller);
     share("4");
-    pods.stay_current(&controller);
+    controller.state("web", "Unknown/Unverified");
+    assert_eq!(pods.created_since(), 0);
     share("5");
     pods.replaced_once(&controller);
+}
+
+#[test]
+fn consent_for_a_source_that_is_older_than_the_pods_raises_no_doubt() {
+    let (ns, mesh) = (Namespace::new("late-consent"), Namespace::new("mesh"));
+    mesh.apply(anchor("1"));
+    e2e::wait::next_second();
+    let pods = ns.run(naming("web", &mesh, "anchor"));
+    let controller = watching(&ns, &[&mesh]).start();
+    ns.event("web", "InvalidAnnotation", "shared-with");
+
+    mesh.annotate("Secret", "anchor", SHARED_WITH, ns.name.as_str());
+
+    pods.stay_current(&controller);
 }
 
 #[test]

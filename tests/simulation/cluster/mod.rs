@@ -131,7 +131,7 @@ impl Cluster {
     }
 
     pub fn next_version(&mut self) -> u64 {
-        self.objects.version += 2;
+        self.objects.version += 1;
         self.objects.version
     }
 
@@ -212,8 +212,6 @@ impl Cluster {
     /// The nodes restart too, and run the pods of the backup as they ran then.
     pub fn restore(&mut self, backup: Objects) {
         self.objects = backup;
-        // Versions are even before and odd after. Other data under a version that was seen is a stated limit.
-        self.objects.version += 1;
         (self.events, self.caches) = Default::default();
     }
 
