@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    api::{DeleteParams, ListParams},
+    api::{DeleteParams, ListParams, ObjectMeta},
     core::Request,
 };
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Api, Error, State, decode, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only,
@@ -155,23 +155,31 @@ impl State {
 
     /// Replaces the stored `version`, or creates the page. Gives the new version.
     pub async fn put_page(&self, id: &PageId, version: Option<u64>, report: &ReloadReport) -> Result<u64, Error> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Resource<'a> {
+            api_version: &'a str,
+            kind: &'a str,
+            metadata: ObjectMeta,
+            status: &'a ReloadReport,
+        }
         let name = id.name();
         let mut metadata = self.metadata(&name, "report");
         metadata.resource_version = version.map(|version| version.to_string());
-        let object = match id.medium {
+        let body = match id.medium {
             Medium::Resource => {
                 metadata.namespace = Some(id.namespace.to_string());
-                json!({"apiVersion": API_VERSION, "kind": report_kind().kind, "metadata": metadata, "status": report})
+                encode(&Resource { api_version: API_VERSION, kind: &report_kind().kind, metadata, status: report })
             }
             Medium::ConfigMap => {
                 metadata.labels.get_or_insert_default().insert(ABOUT.into(), id.namespace.to_string());
-                let data = json!({FILE: String::from_utf8_lossy(&encode(report))});
-                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+                let data = BTreeMap::from([(FILE.into(), String::from_utf8_lossy(&encode(report)).into())]);
+                encode(&ConfigMap { metadata, data: Some(data), ..ConfigMap::default() })
             }
         };
         let request = match version {
-            Some(_) => id.collection().replace(&name, &post_params(), encode(&object)),
-            None => id.collection().create(&post_params(), encode(&object)),
+            Some(_) => id.collection().replace(&name, &post_params(), body),
+            None => id.collection().create(&post_params(), body),
         };
         Ok(decode::<Headed>(&self.api.write(metadata_only(request)).await?)?.metadata.version())
     }

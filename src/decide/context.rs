@@ -83,7 +83,7 @@ impl<'a> TargetContext<'_, 'a> {
 /// Such as `Secret/db changed (key password, written by "helm")`. It never holds a value.
 pub(super) fn changed(reload: &Reload) -> String {
     let names = listed(reload.causes.keys());
-    match &*details(&reload.summary.sources, reload.causes.len() > 1) {
+    match &*details(reload.summary.sources.iter(), reload.causes.len() > 1) {
         "" => format!("{names} changed"),
         details => format!("{names} changed ({details})"),
     }

@@ -172,7 +172,7 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     let suspects = Suspects::Unlisted(judgement.clone().into());
     change.causes.insert(
         source.clone(),
-        Cause { certainty, keys, written: write.date, before, baseline, suspects, is_delivered: false, summary },
+        Cause { certainty, keys, written: write.date, before, baseline, suspects, is_delivered: false, summary }.into(),
     );
     remember_certificate(entry, source, &judgement);
 }

@@ -203,6 +203,6 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
             is_delivered: false,
             summary: summary.cloned().unwrap_or_else(|| ChangedSource::named(source)),
         };
-        change.causes.insert(source.clone(), cause);
+        change.causes.insert(source.clone(), cause.into());
     }
 }

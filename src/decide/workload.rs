@@ -158,7 +158,7 @@ impl<'a> WorkloadState<'a> {
     }
 
     pub fn causes(&self) -> impl Iterator<Item = (&SourceRef, &Cause)> {
-        self.entry.change.iter().flat_map(|change| &change.causes)
+        self.entry.change.iter().flat_map(|change| &change.causes).map(|(source, cause)| (source, &**cause))
     }
 
     /// Names the source's present state, for counting the reloads that fail on it. Absence is a state too.

@@ -161,7 +161,7 @@ impl Notice {
 }
 
 /// A target as people see it.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Summary<'a> {
     pub target: &'a TargetKey,
     pub workloads: Vec<&'a ObjectKey>,

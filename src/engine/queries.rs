@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Engine, Mode, Startup, Summary};
+use super::{Engine, Mode, Startup, Summary, targets::Target};
 use crate::{
     ledger::{Entry, Ledger},
-    model::Status,
+    model::{GroupKind, ObjectKey, Status},
     resolve::TargetKey,
     resolver::Resolver,
 };
@@ -33,22 +33,41 @@ impl Engine {
 
     /// Every target that has a state. A standby has none.
     pub fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
-        self.leadership.iter().flat_map(|leadership| &leadership.targets).filter_map(|(key, target)| {
-            let members = Some(self.resolver.workloads().members(key)).filter(|members| !members.is_empty())?;
-            let entries = || members.iter().filter_map(|member| self.ledger()?.get(member));
-            let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
-            causes.sort();
-            causes.dedup();
-            Some(Summary {
-                target: key,
-                workloads: members.iter().collect(),
-                status: target.status.as_ref()?,
-                causes,
-                stale_pods: &target.stale_pods,
-                certificate: entries().flat_map(|entry| &entry.certificates).min_by_key(|it| it.expires),
-                history: entries().map(Entry::reloads).max_by_key(Vec::len).unwrap_or_default(),
-                stale_since: entries().filter_map(Entry::stale_since).min(),
-            })
+        let targets = self.leadership.iter().flat_map(|leadership| &leadership.targets);
+        targets.filter_map(|(key, target)| self.summary(key, target))
+    }
+
+    /// Those with a workload in this namespace. Their object is in it too, or is cluster-scoped.
+    pub fn summaries_in(&self, namespace: &str) -> Vec<Summary<'_>> {
+        let mut summaries = Vec::new();
+        let Some(leadership) = &self.leadership else { return summaries };
+        for home in ["", namespace] {
+            let first = TargetKey { object: ObjectKey::new(&GroupKind::new("", ""), home, ""), path: "".into() };
+            for (key, target) in leadership.targets.range(first..).take_while(|(key, _)| *key.object.namespace == *home)
+            {
+                if self.resolver.workloads().members(key).iter().any(|member| *member.namespace == *namespace) {
+                    summaries.extend(self.summary(key, target));
+                }
+            }
+        }
+        summaries
+    }
+
+    fn summary<'a>(&'a self, key: &'a TargetKey, target: &'a Target) -> Option<Summary<'a>> {
+        let members = Some(self.resolver.workloads().members(key)).filter(|members| !members.is_empty())?;
+        let entries = || members.iter().filter_map(|member| self.ledger()?.get(member));
+        let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
+        causes.sort();
+        causes.dedup();
+        Some(Summary {
+            target: key,
+            workloads: members.iter().collect(),
+            status: target.status.as_ref()?,
+            causes,
+            stale_pods: &target.stale_pods,
+            certificate: entries().flat_map(|entry| &entry.certificates).min_by_key(|it| it.expires),
+            history: entries().map(Entry::reloads).max_by_key(Vec::len).unwrap_or_default(),
+            stale_since: entries().filter_map(Entry::stale_since).min(),
         })
     }
 

@@ -99,7 +99,8 @@ pub struct Change {
     pub last: Timestamp,
     /// None of them has a higher resource version.
     pub version: u64,
-    pub causes: BTreeMap<SourceRef, Cause>,
+    /// Boxed, because a map keeps room for eleven, and most changes have one.
+    pub causes: BTreeMap<SourceRef, Box<Cause>>,
     pub delivery: Option<DeliveringRollout>,
     /// The progress of whatever else replaces its suspects.
     pub progress: Progress,

@@ -165,7 +165,7 @@ impl Change {
                 is_delivered: false,
                 summary: ChangedSource::named(&source),
             };
-            (source, cause)
+            (source, cause.into())
         };
         entry::Change {
             progress: Progress::default(),

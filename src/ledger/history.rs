@@ -2,7 +2,7 @@
 //!
 //! These types are stored in the ledger and shown as JSON, so a field may be added but never renamed.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,8 +17,8 @@ const MOST_KEYS: usize = 5;
 #[serde(default, rename_all = "camelCase")]
 pub struct PastReload {
     pub started: Timestamp,
-    /// The first few that had changed.
-    pub sources: Box<[ChangedSource]>,
+    /// The first few that had changed. Every copy of the entry shares them.
+    pub sources: Arc<[ChangedSource]>,
     /// How many stale pods it had to replace.
     pub pods: u32,
     pub result: ReloadResult,

@@ -156,7 +156,7 @@ impl Ledger {
 
     /// An equal entry may still know its sources at newer resource versions.
     fn refresh(&mut self, key: &ObjectKey, entry: Entry) {
-        let Some(row) = self.rows.get_mut(key) else { return };
+        let Some(mut row) = self.rows.remove(key) else { return };
         if row
             .entry
             .data_versions()
@@ -166,6 +166,8 @@ impl Ledger {
             self.layout.edit_lazily(row.hash);
         }
         row.entry = entry;
+        // This is the index's key, so the copy that was read with the ledger is freed.
+        self.rows.insert(key.clone(), row);
     }
 
     fn replace(&mut self, key: &ObjectKey, row: Option<Row>) {
@@ -240,7 +242,7 @@ impl Ledger {
                 // Sharing versions saves only so much, and a text that is sure to be split need not be made.
                 let sizes = || rows.clone().map(|(_, row)| row.bytes);
                 let is_huge = halves.is_some()
-                    && (sizes().sum::<usize>() > 16 * SHARD_BYTES || sizes().any(|it| it > SHARD_BYTES));
+                    && (sizes().sum::<usize>() > 3 * SHARD_BYTES || sizes().any(|it| it > SHARD_BYTES));
                 let text = (!is_huge).then(|| format2::encode(self.key.id(), rows.map(|(key, row)| (key, &row.entry))));
                 if let Some(halves) = halves.filter(|_| text.as_ref().is_none_or(|text| text.len() > SHARD_BYTES)) {
                     self.layout.split(prefix, halves);

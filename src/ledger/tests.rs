@@ -261,7 +261,7 @@ fn busy() -> Entry {
                 first: at,
                 last: at,
                 version: 5,
-                causes: [(source.clone(), cause)].into(),
+                causes: [(source.clone(), cause.into())].into(),
                 delivery,
                 progress: Progress::new(at).after(2, 0, at),
             }

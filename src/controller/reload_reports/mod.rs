@@ -5,7 +5,7 @@
 mod shelf;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,7 +16,7 @@ use self::shelf::{Shelf, ShelfEvent, Stored, content};
 use super::rivals::Rivals;
 use crate::{
     api::{Definitions, Error, Medium, PageId, State},
-    engine::{Engine, Summary},
+    engine::Engine,
     model::{Reason, back_off},
     settings::Given,
     view::{ReloadReport, sharing_namespaces},
@@ -113,29 +113,19 @@ impl ReportKeeper {
             .filter(|(name, from)| **from <= now && !self.writing.contains_key(*name))
             .filter_map(|(name, from)| Some((*from, name.clone(), self.shelf.medium(name)?)))
             .collect();
-        if due.is_empty() {
-            return;
-        }
         due.sort();
-        let mut summaries: BTreeMap<&str, Vec<Summary<'_>>> = BTreeMap::new();
-        for summary in engine.summaries() {
-            let namespaces: BTreeSet<&str> = summary.workloads.iter().map(|workload| &*workload.namespace).collect();
-            for namespace in namespaces.into_iter().filter(|name| self.due.contains_key(*name)) {
-                summaries.entry(namespace).or_default().push(summary.clone());
-            }
-        }
         for (from, namespace, medium) in due {
             if self.writing.values().filter(|since| now.duration_since(**since) < SLOW).count() >= WRITES_AT_ONCE {
                 self.has_backlog = true;
                 return;
             }
-            let summaries = summaries.remove(&*namespace).unwrap_or_default();
+            if !engine.has_decided(&namespace) {
+                continue;
+            }
+            let summaries = engine.summaries_in(&namespace);
             let is_stamping = summaries.iter().any(|summary| summary.status.reason == Reason::Stamping);
-            let is_decided = || {
-                engine.has_decided(&namespace)
-                    && sharing_namespaces(engine, &summaries).iter().all(|it| engine.has_decided(it))
-            };
-            if is_stamping && now - from < STAMPS_FIRST || !is_decided() {
+            let awaits_shared = sharing_namespaces(engine, &summaries).iter().any(|it| !engine.has_decided(it));
+            if is_stamping && now - from < STAMPS_FIRST || awaits_shared {
                 continue;
             }
             self.due.remove(&namespace);

@@ -124,7 +124,7 @@ fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
     };
     let stored::Change { first, last, version, causes, carried, new_template, progressed, best } = stored;
     let causes: BTreeMap<_, _> =
-        causes.into_iter().map(|(source, its)| (source.clone(), cause(&source, its))).collect();
+        causes.into_iter().map(|(source, its)| (source.clone(), cause(&source, its).into())).collect();
     let delivery = carried.map(|at| DeliveringRollout { at, new_template });
     Change { first, last, version, causes, delivery, progress: Progress { best, ..Progress::new(progressed) } }
 }

@@ -138,7 +138,7 @@ fn change(Change { first, last, version, causes, delivery, progress }: Change, s
         delivered: cause.is_delivered,
         summary: Some(cause.summary),
     };
-    let causes = causes.into_iter().map(|(source, its)| (source, cause(its))).collect();
+    let causes = causes.into_iter().map(|(source, its)| (source, cause(*its))).collect();
     let (carried, new_template) = (delivery.map(|it| it.at), delivery.and_then(|it| it.new_template));
     stored::Change { first, last, version, causes, carried, new_template, progressed: progress.at, best: progress.best }
 }
