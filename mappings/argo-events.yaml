@@ -13,6 +13,9 @@ rules:
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: argoproj.io, kind: EventBus, plural: eventbus}
+# Unlike JetStream, NATS Streaming has no sidecar that rereads its settings.
+track:
+  - {kind: ConfigMap, name: "eventbus-${name}-stan-configmap"}
 rules:
   - requires: $.spec.jetstream
     path: $.spec.jetstream.metadata.annotations

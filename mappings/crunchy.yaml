@@ -3,6 +3,9 @@ kind: Mapping
 owner: {group: postgres-operator.crunchydata.com, kind: PostgresCluster, plural: postgresclusters}
 paused:
   - {path: $.spec.paused, equals: true}
+# The embedded pgAdmin reads its settings only at the start.
+track:
+  - {kind: ConfigMap, name: "${name}-pgadmin"}
 rules:
   - workload: {labels: {postgres-operator.crunchydata.com/role: pgbouncer}}
     requires: $.spec.proxy.pgBouncer

@@ -6,6 +6,9 @@ through:
 # The operator rolls nothing when the keys in spec.global.credentials change.
 track:
   - {kind: Secret, readOnce: true}
+# Any edit of the spec would abort the experiment.
+paused:
+  - {path: $.status.experiment.phase, equals: running}
 rules:
   - workload: {labels: {agent.datadoghq.com/component: agent}}
     path: $.spec.override.nodeAgent.annotations

@@ -5,4 +5,7 @@ paused:
   - path: $.metadata.annotations['operator.keycloak.org/pause']
     equals: "true"
 rules:
+  # Under this strategy, from 26.2, any edit runs a compatibility Job, and every pod is stopped if that fails.
+  - when: {path: $.spec.update.strategy, equals: Auto}
+    action: evict
   - path: $.spec.unsupported.podTemplate.metadata.annotations

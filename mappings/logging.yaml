@@ -2,6 +2,9 @@ apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: logging.banzaicloud.io, kind: Logging, plural: loggings, scope: Cluster}
 namespace: $.spec.controlNamespace
+# With a compressed configuration, the sidecar no longer watches the base settings.
+track:
+  - {kind: Secret, name: "${name}-fluentd", when: {path: $.spec.fluentd.compressConfigFile, equals: true}}
 rules:
   - workload: {labels: {app.kubernetes.io/name: fluentd}}
     requires: $.spec.fluentd
@@ -24,6 +27,8 @@ rules:
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: logging.banzaicloud.io, kind: FluentdConfig, plural: fluentdconfigs}
+track:
+  - {kind: Secret, name: "*-fluentd", when: {path: $.spec.compressConfigFile, equals: true}}
 rules:
   - path: $.spec.annotations
 ---

@@ -1,6 +1,18 @@
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: opensearch.org, kind: OpenSearchCluster, plural: opensearchclusters}
+# The operator's restart hashes leave these out.
+track:
+  - {kind: Secret, name: "${name}-dashboards-password"}
+  - {kind: Secret, name: "${name}-dashboards-cert"}
+  - kind: Secret
+    name: "${name}-http-cert"
+    unless: {path: $.spec.security.tls.http.enableHotReload, equals: true}
+  # Unless it is rotated, this one changes only by gaining the keys of a new node.
+  - kind: Secret
+    name: "${name}-transport-cert"
+    when: {path: $.spec.security.tls.transport.rotateDaysBeforeExpiry, atLeast: "1"}
+    unless: {path: $.spec.security.tls.transport.enableHotReload, equals: true}
 rules:
   - workload: {labels: {opensearch.cluster.dashboards: "*"}}
     requires: $.spec.dashboards

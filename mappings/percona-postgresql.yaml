@@ -22,4 +22,5 @@ rules:
   # An unnamed instance set is labelled with its index. This path rolls the whole cluster.
   - workload: {labels: {postgres-operator.crunchydata.com/instance-set: "*"}}
     path: $.spec.metadata.annotations
+  - path: $.spec.logicalReplicas[?@.name == '${label:pgv2.percona.com/logical-replica}'].metadata.annotations
   - action: stampWorkload

@@ -6,6 +6,12 @@ paused:
 # The operator rolls the pods itself when it rewrites this copy of the users, which has no owner.
 ignore:
   - {kind: Secret, name: "internal-${name}"}
+  # This repeats the passwords that the operator has already set in the running database.
+  - {kind: Secret, name: "${name}-mysql-init"}
+# No restart hash covers these.
+track:
+  - {kind: ConfigMap, name: "${name}-*-hookscript"}
+  - {kind: ConfigMap, name: "${name}-logcollector"}
 rules:
   - workload: {labels: {app.kubernetes.io/component: pxc}}
     requires: $.spec.pxc

@@ -4,7 +4,17 @@ owner: {group: psmdb.percona.com, kind: PerconaServerMongoDB, plural: perconaser
 # The operator changes the passwords live, and then rewrites this copy, which has no owner.
 ignore:
   - {kind: Secret, name: "internal-${name}-users"}
+# Hooks run at the start, and no restart hash covers them.
+track:
+  - {kind: ConfigMap, name: "${name}-*-hookscript"}
 rules:
+  # A replica set's own map replaces the common one.
+  - workload: {labels: {app.kubernetes.io/component: search}}
+    requires: $.spec.replsets[?@.name == '${label:app.kubernetes.io/replset}'].search.annotations
+    path: $.spec.replsets[?@.name == '${label:app.kubernetes.io/replset}'].search.annotations
+  - workload: {labels: {app.kubernetes.io/component: search}}
+    requires: $.spec.search
+    path: $.spec.search.annotations
   # From 1.22 the operator copies this annotation to that StatefulSet's pods. Unlike a stamp in replsets, which is an
   # atomic list, it survives the next apply. The later rules are for older releases, and names of over 40 characters,
   # which are too long for a key.

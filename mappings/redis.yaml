@@ -27,7 +27,10 @@ paused:
   - path: $.metadata.annotations['redisreplication.opstreelabs.in/skip-reconcile']
     equals: "true"
 rules:
-  - path: $.metadata.annotations
+  - workload: {labels: {redis_setup_type: replication}}
+    path: $.metadata.annotations
+  # The sentinels of spec.sentinel take no annotations, and their StatefulSet is overwritten.
+  - action: evict
 ---
 apiVersion: operator-reloader.io/v1
 kind: Mapping

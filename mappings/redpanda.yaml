@@ -14,6 +14,15 @@ rules:
     path: $.spec.clusterSpec.statefulset.annotations
   - workload: {kind: StatefulSet}
     path: $.spec.clusterSpec.statefulset.podTemplate.annotations
-  - workload: {kind: Deployment}
-    requires: $.spec.clusterSpec.console
+  - workload: {kind: Deployment, labels: {app.kubernetes.io/name: console}}
     path: $.spec.clusterSpec.console.podAnnotations
+---
+# From 25.2.1 it stands between a Redpanda and that Deployment.
+apiVersion: operator-reloader.io/v1
+kind: Mapping
+owner: {group: cluster.redpanda.com, kind: Console, plural: consoles}
+# The operator's checksum covers only the ConfigMap.
+track:
+  - {kind: Secret, readOnce: true}
+rules:
+  - path: $.spec.podAnnotations

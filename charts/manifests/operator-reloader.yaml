@@ -310,7 +310,7 @@ rules:
     verbs: ["get","list","watch","patch"]
   # redpanda
   - apiGroups: ["cluster.redpanda.com"]
-    resources: ["redpandas"]
+    resources: ["consoles","redpandas"]
     verbs: ["get","list","watch","patch"]
   # rook
   - apiGroups: ["ceph.rook.io"]

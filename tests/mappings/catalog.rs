@@ -163,7 +163,13 @@ fn the_traps_of_operators_are_avoided() {
     let labelled = |value| json!({"metadata": {"labels": {"rabbitmq.com/pauseReconciliation": value}}});
     let rabbit = builtin("RabbitmqCluster.rabbitmq.com");
     assert!(rabbit.is_paused(&labelled("true")) && !rabbit.is_paused(&labelled("false")));
+    assert!(builtin("DatadogAgent.datadoghq.com").is_paused(&json!({"status": {"experiment": {"phase": "running"}}})));
     assert!(!builtin("Prometheus.monitoring.coreos.com").workload_annotations_count());
+
+    let updating = |strategy| json!({"spec": {"update": {"strategy": strategy}}});
+    let is_evicted =
+        |strategy| locate(builtin("Keycloak.k8s.keycloak.org"), &updating(strategy), &[]) == Ok(Action::Evict);
+    assert!(is_evicted("Auto") && !is_evicted("RecreateOnImageChange"));
 }
 
 #[test]
@@ -200,6 +206,77 @@ fn a_config_map_is_hot_reloaded_only_where_a_sidecar_watches_it() {
         let excerpt = builtin(kind).excerpt(&json!({"spec": spec}));
         assert_eq!(builtin(kind).hot_reloads("main", &excerpt, &used), expected, "{kind} {spec}");
     }
+}
+
+#[test]
+fn a_generated_source_counts_where_the_operator_rolls_nothing_for_it() {
+    use SourceKind::{ConfigMap, Secret};
+    let tls = |layer: &str, settings: Value| json!({"security": {"tls": {layer: settings}}});
+    let (search, xtradb) = ("OpenSearchCluster.opensearch.org", "PerconaXtraDBCluster.pxc.percona.com");
+    let logging = "Logging.logging.banzaicloud.io";
+    let cases = [
+        ("ArgoCD.argoproj.io", json!({}), Secret, "main-redis-initial-password", true),
+        ("EventBus.argoproj.io", json!({}), ConfigMap, "eventbus-main-stan-configmap", true),
+        ("EventBus.argoproj.io", json!({}), ConfigMap, "eventbus-main-js", false),
+        ("PostgresCluster.postgres-operator.crunchydata.com", json!({}), ConfigMap, "main-pgadmin", true),
+        ("PerconaServerMongoDB.psmdb.percona.com", json!({}), ConfigMap, "main-rs0-mongod-hookscript", true),
+        (xtradb, json!({}), ConfigMap, "main-pxc-hookscript", true),
+        (xtradb, json!({}), ConfigMap, "main-logcollector", true),
+        (search, json!({}), Secret, "main-dashboards-password", true),
+        (search, json!({}), Secret, "main-dashboards-cert", true),
+        (search, json!({}), Secret, "main-http-cert", true),
+        (search, tls("http", json!({"enableHotReload": true})), Secret, "main-http-cert", false),
+        (search, tls("transport", json!({"rotateDaysBeforeExpiry": 30})), Secret, "main-transport-cert", true),
+        (search, tls("transport", json!({"rotateDaysBeforeExpiry": -1})), Secret, "main-transport-cert", false),
+        (logging, json!({"fluentd": {"compressConfigFile": true}}), Secret, "main-fluentd", true),
+        (logging, json!({"fluentd": {}}), Secret, "main-fluentd", false),
+    ];
+    let labels = Default::default();
+    let wrong = cases.into_iter().filter(|(owner, spec, kind, name, expected)| {
+        let used = Used { kind: *kind, name, labels: &labels, is_read_once: false };
+        builtin(owner).tracks("main", &builtin(owner).excerpt(&json!({"spec": spec})), &used) != *expected
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), []);
+
+    let init = Used { kind: Secret, name: "main-mysql-init", labels: &labels, is_read_once: false };
+    assert!(builtin(xtradb).ignores("main", &json!({}), &init));
+}
+
+#[test]
+fn a_side_component_is_not_restarted_through_the_main_ones_path() {
+    let (component, redis) = ("app.kubernetes.io/component", "RedisReplication.redis.redis.opstreelabs.in");
+    let (solr, argo) = ("SolrCloud.solr.apache.org", "ArgoCD.argoproj.io");
+    let cases = [
+        (redis, json!({}), ("redis_setup_type", "replication"), "metadata.annotations"),
+        (redis, json!({"sentinel": {}}), ("app", "main-s"), "Evict"),
+        (solr, json!({"zookeeperRef": {"provided": {}}}), ("technology", "zookeeper"), "spec.zookeeperRef."),
+        (solr, json!({"zookeeperRef": {"provided": {}}}), ("technology", "solr-cloud"), "spec.customSolrKubeOptions."),
+        (argo, json!({}), (component, "redis"), "StampWorkload"),
+        (argo, json!({"sso": {"dex": {}}}), (component, "dex-server"), "StampWorkload"),
+        (argo, json!({"redis": {"annotations": {"a": "b"}}}), (component, "redis"), "spec.redis.annotations"),
+        (
+            "PerconaPGCluster.pgv2.percona.com",
+            json!({"logicalReplicas": [{"name": "a"}]}),
+            ("pgv2.percona.com/logical-replica", "a"),
+            "spec.logicalReplicas[",
+        ),
+        ("PerconaServerMongoDB.psmdb.percona.com", json!({"search": {}}), (component, "search"), "spec.search."),
+    ];
+    let wrong = cases.into_iter().filter_map(|(owner, spec, label, expected)| {
+        let found = match locate(builtin(owner), &json!({"spec": spec}), &[label]) {
+            Ok(Action::Patch(site)) => site.id().to_owned(),
+            Ok(action) => format!("{action:?}"),
+            Err(error) => error.to_string(),
+        };
+        (!found.starts_with(expected)).then(|| format!("{owner} {label:?}: {found}"))
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
+
+    // Console is on where a Redpanda does not mention it.
+    let labels = [("app.kubernetes.io/name", "console")].into_iter().collect();
+    let console = Below { kind: "Deployment", name: "main-console", labels: &labels };
+    let action = builtin("Redpanda.cluster.redpanda.com").locate(&json!({"spec": {}}), &console, crate::STAMP);
+    assert!(matches!(&action, Ok(Action::Patch(site)) if site.id() == "spec.clusterSpec.console.podAnnotations"));
 }
 
 #[test]

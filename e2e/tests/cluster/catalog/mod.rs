@@ -57,8 +57,10 @@ fn with_crds() -> Vec<(Value, Value)> {
 fn the_catalog_passes_check_with_no_warning_but_for_atomic_lists() {
     let findings = json_of(&["check", "--crds", &folder("E2E_CRDS")]);
     let is_unexpected = |finding: &&Value| {
-        let is_for_older_clone_sets = finding["path"] == "spec.updateStrategy.paused";
-        finding["verdict"] == "warning" && !text(&finding["message"]).contains("atomic") && !is_for_older_clone_sets
+        // Older CloneSets have the first, and newer Keycloaks the second.
+        let is_for_another_release =
+            ["spec.updateStrategy.paused", "spec.update.strategy"].contains(&text(&finding["path"]));
+        finding["verdict"] == "warning" && !text(&finding["message"]).contains("atomic") && !is_for_another_release
     };
     assert_eq!(findings.iter().find(is_unexpected), None);
     assert!(findings.iter().filter(|finding| finding["verdict"] == "valid").count() >= 50);

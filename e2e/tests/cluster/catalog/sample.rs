@@ -158,7 +158,7 @@ fn needed_by(kind: &str, name: &str) -> Value {
             let spec = &idle("Deployment", name)["spec"];
             json!({"selector": spec["selector"], "pods": [spec["template"]]})
         }
-        "PerconaPGCluster" => json!({"backups": {"pgbackrest": {"repos": [{"name": "repo1"}]}}}),
+        "PerconaPGCluster" => json!({"postgresVersion": 17, "backups": {"pgbackrest": {"repos": [{"name": "repo1"}]}}}),
         _ => json!({}),
     };
     json!({"spec": spec})
