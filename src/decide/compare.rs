@@ -1,21 +1,21 @@
 //! Compares one source with its record, and says whether that is a write that pods may lack (rules 1, 3, 5, 7, 9, 10 of
 //! docs/guarantees.md).
 
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
     facts::{Arrival, Member, Reading},
-    first_record::{self, FirstRecord, is_bystander},
+    first_record::{self, FirstRecord},
 };
 use crate::{
-    annotation::KeySet,
-    evidence::{Baseline, Before, LastWrite, NodeCache, PodSet, Unverified},
+    annotation::{KeySet, Pattern},
+    evidence::{Baseline, Before, LastWrite, NodeCache, PodSet},
     index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
-    model::Digest,
-    resolve::{Candidate, Verdict},
+    model::{Digest, SourceKind, SourceRef},
+    resolve::{Candidate, Consumed, Verdict},
     settings::Reloads,
 };
 
@@ -48,7 +48,7 @@ pub(super) struct SourceWrite {
 pub(super) struct Compared {
     pub record: Record,
     pub write: Option<SourceWrite>,
-    pub doubt: Option<Unverified>,
+    pub doubt: Option<LastWrite>,
 }
 
 impl From<Record> for Compared {
@@ -61,6 +61,8 @@ pub(super) struct Comparison<'a> {
     pub member: &'a Member<'a>,
     pub settings: &'a Reloads,
     pub now: Timestamp,
+    /// The items of `reload` annotations that match no source of the template. They are found once, when needed.
+    pub unused_patterns: OnceCell<Vec<(SourceKind, &'a Pattern)>>,
 }
 
 impl SourceWrite {
@@ -135,11 +137,7 @@ impl Comparison<'_> {
                     },
                     (None, FirstRecord::Created) => compared.write = self.appeared(candidate, content, arrival),
                     (None, FirstRecord::NewReference) => compared.write = self.missed(candidate, content, arrival),
-                    (None, FirstRecord::Unseen) => {
-                        let keys = counted_keys(candidate, content);
-                        let write = first_record::last_write(self.member, candidate, content, &keys);
-                        compared.doubt = write.map(Unverified::Unlisted);
-                    }
+                    (None, FirstRecord::Unseen) => compared.doubt = self.last_write(candidate, content),
                 }
                 compared
             }
@@ -164,7 +162,7 @@ impl Comparison<'_> {
     pub fn deleted(&self, old: &Record, arrival: Arrival) -> Compared {
         let Data::Present(version) = &old.data else { return old.clone().into() };
         let (baseline, cache) = (Baseline::Unlisted(arrival.before), cache(old, None));
-        if !self.settings.reload_on_delete || old.is_unmatched || is_bystander(self.member, &old.source) {
+        if !self.settings.reload_on_delete || old.is_unmatched || self.is_bystander(&old.source) {
             let deletion = Deletion { data_version: version.clone(), at: self.now, baseline };
             return Record { data: Data::Deleted(deletion.into()), cache, ..old.clone() }.into();
         }
@@ -239,16 +237,20 @@ impl Comparison<'_> {
 
     /// The data is as recorded, but it may have been written more than once since the last read, and have differed in
     /// between.
-    fn undone_unseen(&self, candidate: &Candidate, content: &Content, before: &DataVersion) -> Option<Unverified> {
+    fn undone_unseen(&self, candidate: &Candidate, content: &Content, before: &DataVersion) -> Option<LastWrite> {
         // The date of a change of other keys says nothing of those that count.
         if before.digests != content.data_version.digests || content.data_version.written <= before.written {
             return None;
         }
         let (version, date) = content.skipped_since?;
         let seen = Before { version, date };
-        let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content))?;
+        let write = self.last_write(candidate, content)?;
+        (Some(write.date) > seen.date).then_some(LastWrite { seen, ..write })
+    }
 
-        (Some(write.date) > seen.date).then_some(Unverified::Unlisted(LastWrite { seen, ..write }))
+    fn last_write(&self, candidate: &Candidate, content: &Content) -> Option<LastWrite> {
+        let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content));
+        write.filter(|_| candidate.consumed != Consumed::Unused || !self.is_bystander(&candidate.source))
     }
 
     /// The source has been created, and pods may have started without it (rule 7 of docs/guarantees.md).
@@ -256,7 +258,7 @@ impl Comparison<'_> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.data_version);
         let have_all_waited = was_awaited && arrival.is_live() && !self.member.workload.rollout.has_ready_pod;
-        let is_news = !(keys.is_empty() || have_all_waited || is_bystander(self.member, &candidate.source));
+        let is_news = !(keys.is_empty() || have_all_waited || self.is_bystander(&candidate.source));
         let write = || SourceWrite {
             is_creation: was_awaited && !self.is_waiting(candidate),
             ..SourceWrite::of(content, &keys, arrival, Some(crate::model::Digests::default().id))
@@ -282,6 +284,15 @@ impl Comparison<'_> {
         self.member.entry.is_some_and(|entry| !entry.adopts && entry.uid.is_some_and(has_other_uid))
     }
 
+    /// New pods use another match of each pattern that names it, as with cert-manager's temporary Secrets, or with a
+    /// ConfigMap whose name holds a hash of its data.
+    pub fn is_bystander(&self, source: &SourceRef) -> bool {
+        let unused_patterns = self.unused_patterns.get_or_init(|| unused_patterns(self.member));
+        !source.is_foreign()
+            && self.member.source(source).is_none_or(|(candidate, _)| !candidate.consumed.is_current())
+            && !unused_patterns.iter().any(|(kind, pattern)| *kind == source.kind && pattern.matches(&source.name))
+    }
+
     fn is_waiting(&self, candidate: &Candidate) -> bool {
         let change = self.member.entry.and_then(|entry| entry.change.as_ref());
         change.and_then(|change| change.causes.get(&candidate.source)).is_some_and(|cause| !cause.is_delivered)
@@ -290,6 +301,20 @@ impl Comparison<'_> {
     fn has_template_followed(&self, version: &DataVersion) -> bool {
         self.member.template_change.is_some_and(|template| template.seen.version > version.resource_version)
     }
+}
+
+fn unused_patterns<'a>(member: &Member<'a>) -> Vec<(SourceKind, &'a Pattern)> {
+    let used = member.sources.iter().filter(|(candidate, _)| candidate.consumed.is_current());
+    let used: Vec<&SourceRef> = used.map(|(candidate, _)| &candidate.source).collect();
+    let mut unused = Vec::new();
+    for opt_in in &member.plan.opt_ins {
+        for pattern in &opt_in.names {
+            if !used.iter().any(|source| source.kind == opt_in.kind && pattern.matches(&source.name)) {
+                unused.push((opt_in.kind, pattern));
+            }
+        }
+    }
+    unused
 }
 
 fn counted_keys<'a>(candidate: &Candidate, content: &'a Content) -> Vec<&'a str> {

@@ -7,7 +7,7 @@ use crate::{
     evidence::{Before, LastWrite},
     index::Content,
     model::SourceRef,
-    resolve::{Candidate, Consumed, Verdict},
+    resolve::{Candidate, Verdict},
 };
 
 /// | The entry | The source | Case |
@@ -53,16 +53,6 @@ fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> impl Iterat
     opt_ins.flat_map(|opt_in| &opt_in.names).filter(|pattern| pattern.matches(&source.name))
 }
 
-/// New pods use another match of each pattern that names it, as with cert-manager's temporary Secrets, or with a
-/// ConfigMap whose name holds a hash of its data.
-pub(super) fn is_bystander(member: &Member<'_>, source: &SourceRef) -> bool {
-    let sources = member.sources.iter().map(|(candidate, _)| candidate);
-    let used = sources.filter(|it| it.consumed.is_current() && it.source.kind == source.kind);
-    !source.is_foreign()
-        && used.clone().all(|used| used.source != *source)
-        && patterns_of(member, source).all(|pattern| used.clone().any(|it| pattern.matches(&it.source.name)))
-}
-
 /// The write to hold against the next list of pods, where no digest tells its effect. `keys` are those that count.
 pub(super) fn last_write(
     member: &Member<'_>,
@@ -70,8 +60,7 @@ pub(super) fn last_write(
     content: &Content,
     keys: &[&str],
 ) -> Option<LastWrite> {
-    let is_depended_on = candidate.consumed != Consumed::Unused || !is_bystander(member, &candidate.source);
-    if keys.is_empty() || !is_depended_on || !member.workload.may_have_pods() {
+    if keys.is_empty() || !member.workload.may_have_pods() {
         return None;
     }
     let date = content.date_of(keys).unwrap_or(content.data_version.created);

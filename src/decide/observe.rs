@@ -1,18 +1,17 @@
 //! Brings a workload's entry up to date with its sources, and gathers their writes into its change (rules 2, 4 and 8 of
 //! docs/guarantees.md).
 
-use std::time::Duration;
+use std::{cell::OnceCell, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     compare::{Compared, Comparison, MOST_KEYS, SourceWrite},
     facts::{Arrival, Member, Reading},
-    first_record::is_bystander,
 };
 use crate::{
     annotation::KeySet,
-    evidence::{PendingJudgement, Progress, Suspects},
+    evidence::{PendingJudgement, Progress, Suspects, Unverified},
     index::{CERTIFICATE_KEY, Novelty, RolloutPhase},
     ledger::{Cause, Certainty, Change, ChangedSource, Data, DeliveringRollout, Entry, OldCertificate, Record},
     model::{Digest, SourceRef, later},
@@ -27,7 +26,7 @@ const MOST_CERTIFICATES: usize = 16;
 
 /// Gives the new entry, and whether anything happened that only a new list of pods can speak to.
 pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entry, bool) {
-    let comparison = Comparison { member, settings, now };
+    let comparison = Comparison { member, settings, now, unused_patterns: OnceCell::new() };
     let mut entry = member.entry.cloned().unwrap_or_default();
     let listed = member.sources.iter().filter_map(|(candidate, reading)| comparison.run(candidate, *reading));
     let mut compared: Vec<Compared> = listed.collect();
@@ -35,7 +34,7 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     compared.sort_by(|a, b| a.record.source.cmp(&b.record.source));
 
     let (mut records, mut needs_new_list) = (Vec::with_capacity(compared.len()), false);
-    let mut unverified = std::mem::take(&mut entry.unverified).into_vec();
+    let (mut unverified, mut doubts) = (std::mem::take(&mut entry.unverified).into_vec(), Vec::new());
     for Compared { record, write, doubt } in compared {
         needs_new_list |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
         if let Some(write) = write {
@@ -44,12 +43,13 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
         if let Some(doubt) = doubt
             && unverified.iter().all(|(source, _)| *source != record.source)
         {
-            unverified.push((record.source.clone(), doubt));
+            doubts.push((record.source.clone(), doubt));
         }
         if record.data != Data::Absent || member.source(&record.source).is_some() || member.plan.policy.is_provisional {
             records.push(record);
         }
     }
+    unverified.extend(Unverified::of(doubts));
     let uid = Some(Digest::of(&member.object.uid));
     entry.adopts |= entry.uid.is_some() && entry.uid != uid;
     (entry.uid, entry.records, entry.has_gaps) = (uid, records, false);
@@ -79,7 +79,7 @@ fn drop_void_causes(entry: &mut Entry, comparison: &Comparison<'_>) {
             Some((candidate, Reading::Absent(_))) => {
                 comparison.settings.reload_on_delete
                     && candidate.verdict == Verdict::Named
-                    && is_bystander(member, source)
+                    && comparison.is_bystander(source)
             }
             _ => false,
         };

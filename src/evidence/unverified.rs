@@ -3,6 +3,8 @@
 //! No digest tells what they started with, and a date also moves when its writer edits a label. So the dates can say
 //! only that a pod is in doubt. They never restart it.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 
 use super::{baseline::Before, pod_set::PodSet};
@@ -10,6 +12,9 @@ use crate::{
     index::{Pod, Start},
     model::SourceRef,
 };
+
+/// A pattern can match thousands of sources, and a set of pods for each would fill the ledger.
+const MOST_FOR_EVERY_POD: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unverified {
@@ -50,6 +55,16 @@ impl LastWrite {
 }
 
 impl Unverified {
+    /// Of the writes that put every older pod in doubt, only the latest are kept. They cover the pods of the others.
+    pub fn of(writes: Vec<(SourceRef, LastWrite)>) -> impl Iterator<Item = (SourceRef, Self)> {
+        let (mut for_every_pod, others): (Vec<_>, Vec<_>) = writes
+            .into_iter()
+            .partition(|(_, write)| write.is_for_every_pod && !write.is_creation && write.seen == Before::default());
+        for_every_pod.sort_by_key(|(_, write)| Reverse((write.date, write.version)));
+        for_every_pod.truncate(MOST_FOR_EVERY_POD);
+        for_every_pod.into_iter().chain(others).map(|(source, write)| (source, Self::Unlisted(write)))
+    }
+
     /// Takes in a list of the workload's pods, and says whether any is still in doubt.
     pub fn narrow(&mut self, pods: &[Pod], source: &SourceRef) -> bool {
         if let Self::Unlisted(write) = *self {
@@ -65,5 +80,26 @@ impl Unverified {
 
     pub fn contains(&self, pod: &Pod) -> bool {
         matches!(self, Self::Listed(set) if set.contains(pod))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_doubts_about_many_sources_stay_few_and_miss_no_pod() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let write = |second: i64| {
+            let (date, seen, is_creation) = (at(second), Before::default(), second == 1);
+            let write = LastWrite { date, seen, version: 0, is_creation, is_for_every_pod: second != 0 };
+            (format!("Secret/s{second}").parse().unwrap(), write)
+        };
+        let mut doubts: Vec<_> = Unverified::of((0..2000).map(write).collect()).collect();
+        let has = |name: &str| doubts.iter().any(|(source, _)| *source.name == *name);
+        assert!(doubts.len() == MOST_FOR_EVERY_POD + 2 && has("s0") && has("s1"));
+
+        let pods = [Pod { created: at(1998), start: Start::Running, ..Pod::default() }];
+        assert!(doubts.iter_mut().any(|(source, doubt)| doubt.narrow(&pods, source)));
     }
 }

@@ -12,7 +12,7 @@ use e2e::identity::Identity;
 use e2e::prelude::*;
 use e2e::process::{Process, free_port, scratch};
 
-use crate::load::{Patches, random_secret, rest, rotate, user_of};
+use crate::load::{Patches, random_secret, reports, rest, rotate, user_of};
 use crate::results::Column;
 
 const PROBE: &str = "probe";
@@ -82,12 +82,11 @@ impl Contender {
     pub fn start(self, cluster: &Cluster) -> Running {
         static COUNT: AtomicUsize = AtomicUsize::new(1);
         // The reports of an earlier run would be read as a rival's.
-        let reports = cluster.api().request(Verb::Get, "/apis/operator-reloader.io/v1/reloadreports", &Value::Null);
         let path = |report: &Value| {
             let [namespace, name] = ["namespace", "name"].map(|field| text(&report["metadata"][field]));
             (format!("/apis/operator-reloader.io/v1/namespaces/{namespace}/reloadreports/{name}"), Value::Null)
         };
-        send_all(cluster.api(), Verb::Delete, items(&reports["items"]).iter().map(path));
+        send_all(cluster.api(), Verb::Delete, reports(cluster).iter().map(path));
         let home = cluster.namespace_named(&format!("contender-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
         home.apply(random_secret(PROBE, 16));
         home.apply(user_of(PROBE, PROBE));

@@ -108,6 +108,10 @@ pub fn idle(turns: &[Contender]) -> Results {
     spread.add_deployments(0..100);
     for &contender in turns {
         let running = contender.start(&spread.cluster);
+        // The first reports are part of the start, and the API server delays them while their CRD is new.
+        load::wait("the first reports", || {
+            contender != Contender::Ours || load::reports(&spread.cluster).len() > NAMESPACES
+        });
         let mut log = running.requests();
         std::thread::sleep(Duration::from_secs(10));
         for index in 100..200 {

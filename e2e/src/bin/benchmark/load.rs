@@ -29,6 +29,11 @@ pub fn wait(what: &str, is_done: impl Fn() -> bool) {
     }
 }
 
+pub fn reports(cluster: &Cluster) -> Vec<Value> {
+    let list = cluster.api().request(Verb::Get, "/apis/operator-reloader.io/v1/reloadreports", &Value::Null);
+    items(&list["items"]).to_vec()
+}
+
 pub fn create_namespaces(cluster: &Cluster, count: usize) -> Vec<String> {
     let names: Vec<_> = (0..count).map(|index| format!("team-{index}")).collect();
     create_all(cluster, "Namespace", names.iter().map(|name| (String::new(), object("v1", "Namespace", name))));
