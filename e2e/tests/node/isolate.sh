@@ -22,7 +22,8 @@ done
 
 # The pods' gateway, and the address of the `kubernetes` Service, since no kube-proxy runs.
 ip link set lo up
-ip link add cni0 type bridge
+# A bridge without an address of its own takes its lowest port's, and a change of that cuts the pods off for a minute.
+ip link add cni0 address 02:00:00:00:00:01 type bridge
 ip link set cni0 up
 ip address add "$NODE_ADDRESS/24" dev cni0
 ip address add "$SERVICE_ADDRESS/32" dev lo
