@@ -116,7 +116,10 @@ impl Comparison<'_> {
             cache: None,
         };
         let neighbour = self.member.neighbours.iter().copied().find(|it| it.source == candidate.source);
-        let cache = |new| neighbour.or(old).and_then(|earlier| cache(earlier, new));
+        let cache = |new: Option<&DataVersion>| match neighbour.or(old) {
+            Some(earlier) if earlier.cache.is_some() || earlier.data_version().is_some() => cache(earlier, new),
+            _ => new.is_some_and(|new| new.immutable).then(|| NodeCache::of_unseen().into()),
+        };
         let mut compared: Compared = match (reading, old) {
             (Reading::Absent(_), _) if candidate.verdict == Verdict::NotShared => {
                 record(&KeySet::all(), Data::Absent).into()

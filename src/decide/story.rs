@@ -13,13 +13,11 @@ use crate::{
     evidence::Before,
     index::{
         Container, ContainerFailure, Content, Deploy, FailureKind, Index, Pod, Role, RolloutPhase, Start, Template,
-        WatchEvent, WatchId,
-        holders::{self, SoleHolder},
-        namespace_kind,
+        WatchEvent, WatchId, holders::Holder, namespace_kind,
     },
     ledger::{Entry, Record},
     mapping::Catalog,
-    model::{Digest, GroupKind, Key, Moment, ObjectKey, SourceKind},
+    model::{GroupKind, Key, Moment, ObjectKey, SourceKind},
     policy::Policies,
     resolve::{Cluster, Outcome, Past, resolve},
     settings::Settings,
@@ -315,8 +313,9 @@ impl Story {
             } else if let Some(write) = actions.restart {
                 self.write(write);
             } else if actions.listings.values().any(|since| *since <= self.now) && !self.is("unlistable") {
-                let holder = |pod: &Pod| ("node", SoleHolder { seat: Digest::of(&pod.name), occupant: pod.id() });
-                let holders = [("Secret/db".parse().unwrap(), holders::nodes(self.pods.iter().map(holder)))].into();
+                let db = "Secret/db".parse().unwrap();
+                let holding = self.pods.iter().filter_map(|pod| Holder::of(pod, &db)).collect();
+                let holders = BTreeMap::from([(db, holding)]).into();
                 self.snapshot =
                     Some(Snapshot { asked: self.now, answered: self.now, pods: self.pods.clone(), holders });
             } else if actions.to_resolve.is_empty() && actions.wake.is_none_or(|wake| wake > self.now) {

@@ -78,25 +78,13 @@ impl<'a> WorkloadState<'a> {
             if let Data::Deleted(deletion) = &mut record.data {
                 deletion.baseline.fix(&snapshot.pods, &record.source);
             }
-            if let Some(nodes) = snapshot.holders.get(&record.source) {
-                record.cache = record.cache.take().and_then(|cache| cache.narrowed(nodes)).map(Box::new);
+            if let Some(holding) = snapshot.holders.get(&record.source) {
+                let created = record.data_version().map(|version| version.created);
+                record.cache = record.cache.take().and_then(|cache| cache.narrowed(holding, created)).map(Box::new);
             }
         }
         let mut unverified = std::mem::take(&mut self.entry.unverified).into_vec();
-        unverified.retain_mut(|(source, pods)| {
-            let is_for_a_creation = pods.is_for_a_creation();
-            let is_in_doubt = pods.narrow(&snapshot.pods, source);
-            // The doubt about an immutable source passes to the next pods on those nodes (E6).
-            if is_in_doubt
-                && is_for_a_creation
-                && let Some(record) = self.entry.records.iter_mut().find(|record| record.source == *source)
-                && record.data_version().is_some_and(|version| version.immutable)
-            {
-                let in_doubt = snapshot.pods.iter().filter(|pod| pods.contains(pod));
-                record.cache.get_or_insert_with(|| NodeCache::of_unseen(in_doubt).into());
-            }
-            is_in_doubt
-        });
+        unverified.retain_mut(|(source, pods)| pods.narrow(&snapshot.pods, source));
         self.entry.unverified = unverified.into();
     }
 

@@ -330,8 +330,7 @@ impl Engine {
         let disposition = self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect));
         let now = self.cluster().now;
         match (disposition, effect) {
-            // A CronJob has no pods of its own, so there is nothing to ask the API server.
-            (_, Effect::ListPods(query)) if query.subjects.is_empty() => {
+            (_, Effect::ListPods(query)) if query.is_empty() => {
                 self.answered(Answer::Pods(query, Ok(PodList::default())), now);
             }
             (Disposition::CarriedOut, effect) => return Some(effect),

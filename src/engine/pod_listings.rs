@@ -134,7 +134,7 @@ impl PodListings {
         let Some((asked, workloads)) = namespace.in_flight.take() else { return BTreeSet::new() };
         namespace.failures = if result.is_ok() { 0 } else { namespace.failures + 1 };
         namespace.not_before = match &result {
-            Ok(_) if query.subjects.is_empty() => now,
+            Ok(_) if query.is_empty() => now,
             // A slow list is followed by as long a rest.
             Ok(_) => later(asked, SPACING.max(now.duration_since(asked).unsigned_abs() * 2)),
             Err(refusal) => later(now, back_off(namespace.failures, LONGEST_WAIT).max(refusal.retry_after)),
@@ -145,13 +145,13 @@ impl PodListings {
             let Some(listing) = namespace.listings.get_mut(key) else { continue };
             let subject = query.subjects.binary_search_by(|it| it.workload.cmp(key)).ok().map(|at| &query.subjects[at]);
             let found = match (subject, &result) {
-                (None, _) => Ok(Default::default()),
-                (Some(subject), Ok(list)) => Ok((list.pods_of(subject), holders.clone())),
+                (None, _) => Ok(Vec::new()),
+                (Some(subject), Ok(list)) => Ok(list.pods_of(subject)),
                 (Some(_), Err(error)) => Err(error.clone()),
             };
             (listing.due, listing.error) = (None, found.as_ref().err().cloned());
-            if let Ok((pods, holders)) = found {
-                listing.snapshot = Some(Snapshot { asked, answered: now, pods, holders });
+            if let Ok(pods) = found {
+                listing.snapshot = Some(Snapshot { asked, answered: now, pods, holders: holders.clone() });
             }
         }
         self.timers.set(query.namespace.clone(), namespace.next_due());

@@ -3,10 +3,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+
 use crate::{
     index::{
         Pod,
-        holders::{self, SoleHolder},
+        holders::{self, Holding, SoleHolder},
     },
     model::Digest,
 };
@@ -30,14 +32,13 @@ pub enum Nodes {
 impl NodeCache {
     /// What nodes may still serve of a deleted immutable source. `earlier` is what its predecessors left on them.
     pub fn of_deleted(data: Digest, earlier: Option<&Self>) -> Self {
-        let is_alone = earlier.is_none_or(|earlier| earlier.data == Some(data));
+        let is_alone = earlier.is_none_or(|earlier| earlier.data == Some(data) || *earlier == Self::of_unseen());
         Self { data: is_alone.then_some(data), nodes: Nodes::Unlisted }
     }
 
-    /// For pods that ran before an immutable source was created, and so got a predecessor that no controller saw.
-    pub fn of_unseen<'a>(pods: impl Iterator<Item = &'a Pod>) -> Self {
-        let nodes = pods.filter_map(|pod| Some((Digest::of(pod.node.as_deref()?), None)));
-        Self { data: Some(Digest::of(UNSEEN)), nodes: Nodes::Listed(Arc::new(nodes.collect())) }
+    /// What nodes may serve of a predecessor that no controller saw. The first list shows whether there was one.
+    pub fn of_unseen() -> Self {
+        Self { data: Some(Digest::of(UNSEEN)), nodes: Nodes::Unlisted }
     }
 
     /// Whether the nodes may just as well hold the present data.
@@ -45,10 +46,12 @@ impl NodeCache {
         self.data == Some(Digest::of(UNSEEN))
     }
 
-    /// Takes in a list of every pod that refers to the source. `None` once no node is left.
-    pub fn narrowed(self, listed: &holders::Nodes) -> Option<Self> {
+    /// Takes in a list of every pod that refers to the source, which was `created` then. `None` once no node is left.
+    pub fn narrowed(self, holding: &Holding, created: Option<Timestamp>) -> Option<Self> {
+        let (listed, is_unseen) = (&holding.nodes, self.is_unseen());
+        let had_a_predecessor = |node: &Digest| holding.read_by.get(node).is_some_and(|read| Some(*read) < created);
         let is_still_held = |node: &Digest, now: &Option<SoleHolder>| {
-            let Nodes::Listed(nodes) = &self.nodes else { return true };
+            let Nodes::Listed(nodes) = &self.nodes else { return !is_unseen || had_a_predecessor(node) };
             let Some(before) = nodes.get(node) else { return false };
             !before.zip(*now).is_some_and(|(before, now)| before.seat == now.seat && before.occupant != now.occupant)
         };
@@ -78,10 +81,12 @@ mod tests {
 
     /// Each list gives the pods on the node `a`. A trailing `+` is a successor of the same name.
     fn is_unproven(lists: &[&[&str]], data: &str) -> bool {
-        let holder =
-            |pod: &&str| ("a", SoleHolder { seat: Digest::of(pod.trim_end_matches('+')), occupant: Digest::of(pod) });
+        let holder = |pod: &&str| {
+            let place = SoleHolder { seat: Digest::of(pod.trim_end_matches('+')), occupant: Digest::of(pod) };
+            holders::Holder { node: Digest::of("a"), place, read_by: None }
+        };
         let cache = lists.iter().try_fold(NodeCache::of_deleted(Digest::of("old"), None), |cache, pods| {
-            cache.narrowed(&holders::nodes(pods.iter().map(holder)))
+            cache.narrowed(&pods.iter().map(holder).collect(), None)
         });
         let pod = Pod { node: Some("a".into()), ..Pod::default() };
         cache.is_some_and(|cache| cache.may_have_served(&pod, Digest::of(data)))

@@ -73,11 +73,6 @@ impl Unverified {
         pods.iter().any(|pod| self.contains(pod))
     }
 
-    /// Whether the pods in doubt ran before the source was created, so that it must have had a predecessor.
-    pub fn is_for_a_creation(&self) -> bool {
-        matches!(self, Self::Unlisted(write) if write.is_creation)
-    }
-
     pub fn contains(&self, pod: &Pod) -> bool {
         matches!(self, Self::Listed(set) if set.contains(pod))
     }

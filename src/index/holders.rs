@@ -1,15 +1,39 @@
 //! Which pods keep a source in each node's cache.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::template;
+use super::{
+    pod::{Pod, Start},
+    template,
+};
 use crate::model::{Digest, SourceKind, SourceRef};
 
-/// By the digest of a node's name. Every workload of a list shares one copy, however many they are.
+/// By the digest of a node's name.
 pub type Nodes = Arc<BTreeMap<Digest, Option<SoleHolder>>>;
-pub type Holders = BTreeMap<SourceRef, Nodes>;
+/// Every workload of a list shares one copy, however many they are.
+pub type Holders = Arc<BTreeMap<SourceRef, Holding>>;
+
+/// The nodes that hold one source.
+#[derive(Clone, Debug, Default)]
+pub struct Holding {
+    pub nodes: Nodes,
+    /// For each node, the earliest time by which a pod there had started on the source.
+    pub read_by: BTreeMap<Digest, Timestamp>,
+}
+
+/// A pod that keeps a source in its kubelet's cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Holder {
+    pub node: Digest,
+    pub place: SoleHolder,
+    pub read_by: Option<Timestamp>,
+}
 
 /// The only one on its node that refers to a source. No two occupants of a seat ever run at the same time, so a seat
 /// with a new occupant shows that the node had none for a moment.
@@ -19,19 +43,38 @@ pub struct SoleHolder {
     pub occupant: Digest,
 }
 
-/// Takes each pod's node and seat.
-pub fn nodes<'a>(holders: impl IntoIterator<Item = (&'a str, SoleHolder)>) -> Nodes {
-    let mut nodes: BTreeMap<Digest, Option<SoleHolder>> = BTreeMap::new();
-    for (node, holder) in holders {
-        nodes.entry(Digest::of(node)).or_insert(Some(holder)).take_if(|sole| *sole != holder);
+impl Holder {
+    /// `None` for a pod that has no node yet. Its name is its seat.
+    pub fn of(pod: &Pod, source: &SourceRef) -> Option<Self> {
+        // A pod may have started without a source that it does not require.
+        let has_read = pod.start == Start::Running && pod.use_of(source).is_some_and(|used| used.required);
+        let started = pod.starts(Some(source)).earliest.filter(|_| has_read);
+        Some(Self {
+            node: Digest::of(pod.node.as_deref()?),
+            place: SoleHolder { seat: Digest::of(&pod.name), occupant: pod.id() },
+            read_by: started.map(|started| started.max(pod.created)),
+        })
     }
-    nodes.into()
+}
+
+impl FromIterator<Holder> for Holding {
+    fn from_iter<I: IntoIterator<Item = Holder>>(holders: I) -> Self {
+        let (mut nodes, mut earliest) = (BTreeMap::new(), BTreeMap::new());
+        for Holder { node, place, read_by } in holders {
+            nodes.entry(node).or_insert(Some(place)).take_if(|sole| *sole != place);
+            if let Some(date) = read_by {
+                earliest.entry(node).and_modify(|known: &mut Timestamp| *known = date.min(*known)).or_insert(date);
+            }
+        }
+        Self { nodes: nodes.into(), read_by: earliest }
+    }
 }
 
 /// The kubelet also caches what no container consumes: unmounted volumes, and pull Secrets.
-pub(super) fn is_in_a_volume_or_pulled(spec: &Value, source: &SourceRef) -> bool {
+pub(super) fn held_by(pod: &Pod, spec: &Value) -> BTreeSet<SourceRef> {
     let mounts_all = json!({"volumeMounts": spec["volumes"]});
-    let is_pulled = template::each(&spec["imagePullSecrets"]).any(|secret| secret["name"] == *source.name);
-    source.kind == SourceKind::Secret && is_pulled
-        || template::mounted(spec, &mounts_all).any(|its| its.kind == source.kind && *its.name == *source.name)
+    let in_volumes = template::mounted(spec, &mounts_all).map(|its| SourceRef::new(its.kind, its.name));
+    let pulled = template::each(&spec["imagePullSecrets"]).filter_map(|secret| secret["name"].as_str());
+    let pulled = pulled.map(|name| SourceRef::new(SourceKind::Secret, name));
+    pod.uses.iter().map(|used| used.source.clone()).chain(in_volumes).chain(pulled).collect()
 }

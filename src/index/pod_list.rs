@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    holders::{self, Holders, SoleHolder},
+    holders::{self, Holder, Holders, SoleHolder},
     object::Object,
     pod::Pod,
     rollout::RolloutPhase,
@@ -51,16 +51,8 @@ pub struct PodList {
     unlisted_sets: BTreeMap<Box<str>, GroupKind>,
     /// The UIDs of the others, by that of their own controller.
     replica_sets: BTreeMap<Box<str>, Vec<Box<str>>>,
-    holders: BTreeMap<SourceRef, Vec<Holder>>,
-}
-
-/// A pod that keeps a source in its kubelet's cache.
-#[derive(Debug)]
-struct Holder {
-    node: Box<str>,
-    name: Digest,
-    id: Digest,
-    controller: Box<str>,
+    /// Each with the UID of its controller.
+    holders: BTreeMap<SourceRef, Vec<(Holder, Box<str>)>>,
 }
 
 impl Subject {
@@ -78,6 +70,11 @@ impl Subject {
 }
 
 impl PodQuery {
+    /// Whether it wants no pod at all, as for a CronJob, which has none of its own.
+    pub fn is_empty(&self) -> bool {
+        self.subjects.is_empty() && self.cached.is_empty()
+    }
+
     /// The label selector for the API server. It may let more pods through than are wanted.
     pub fn selector(&self) -> String {
         fn equalities(subject: &Subject) -> impl Iterator<Item = (&str, &str)> {
@@ -119,12 +116,11 @@ impl PodList {
         if let Some(owner) = controller.filter(is_replica_set) {
             self.unlisted_sets.insert(owner.uid, owner.kind);
         }
-        for (source, holders) in &mut self.holders {
-            if let Some(node) = &pod.node
-                && (pod.use_of(source).is_some() || holders::is_in_a_volume_or_pulled(&json["spec"], source))
-            {
-                let (name, controller) = (Digest::of(&pod.name), controller_uid.clone());
-                holders.push(Holder { node: node.clone(), name, id: pod.id(), controller });
+        if !self.holders.is_empty() {
+            for source in holders::held_by(&pod, &json["spec"]) {
+                if let Some(holders) = self.holders.get_mut(&source) {
+                    holders.extend(Holder::of(&pod, &source).map(|holder| (holder, controller_uid.clone())));
+                }
             }
         }
         if has_ended {
@@ -178,7 +174,7 @@ impl PodList {
     /// The nodes that hold each source that the query asked about. `objects` are those of the namespace.
     pub fn holders<'a>(&self, objects: impl Iterator<Item = &'a Object>) -> Holders {
         if self.holders.is_empty() {
-            return Holders::new();
+            return Holders::default();
         }
         // Any pod's name is a seat. So is a node for a DaemonSet that does not surge, and a whole workload that
         // recreates its pods, whose occupants are its ReplicaSets.
@@ -193,12 +189,13 @@ impl PodList {
                 seats.insert(&object.uid, (Digest::of(&object.uid), None));
             }
         }
-        let seated = |holder: &Holder| {
-            let (seat, occupant) = seats.get(&*holder.controller).copied().unwrap_or((holder.name, None));
-            SoleHolder { seat, occupant: occupant.unwrap_or(holder.id) }
+        let seated = |(holder, controller): &(Holder, Box<str>)| {
+            let Some(&(seat, occupant)) = seats.get(&**controller) else { return *holder };
+            Holder { place: SoleHolder { seat, occupant: occupant.unwrap_or(holder.place.occupant) }, ..*holder }
         };
-        let nodes = |holders: &[Holder]| holders::nodes(holders.iter().map(|holder| (&*holder.node, seated(holder))));
-        self.holders.iter().map(|(source, holders)| (source.clone(), nodes(holders))).collect()
+        let holdings =
+            self.holders.iter().map(|(source, holders)| (source.clone(), holders.iter().map(seated).collect()));
+        Arc::new(holdings.collect())
     }
 }
 

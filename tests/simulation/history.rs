@@ -14,9 +14,6 @@ use crate::{
     world::{Setup, TARGETS, World},
 };
 
-/// This workload always uses the immutable source. What no opted-in workload saw recreated is a stated limit.
-const WITNESS: usize = 3;
-
 pub struct History {
     pub world: World,
     pub random: fastrand::Rng,
@@ -137,11 +134,7 @@ impl History {
         let injected = std::array::from_fn(|_| {
             (random.u8(..6) == 0).then_some(Reference { source: 2, key: None, optional: true })
         });
-        let (mut references, immutable) =
-            (injected.map(|injected| references(&mut random, injected)), random.u8(..8) == 0);
-        if immutable {
-            references[WITNESS] = vec![Reference { source: 0, key: None, optional: false }];
-        }
+        let (references, immutable) = (injected.map(|injected| references(&mut random, injected)), random.u8(..8) == 0);
         let (has_stages, by_policy) = (random.u8(..4) == 0, random.u8(..4) == 0);
         let stages = TARGETS.map(|_| Some(random.u32(..4)).filter(|stage| has_stages && *stage > 0));
         let setup = Setup { seed, flags, references, clocks, controller_clock, stages, by_policy, immutable, injected };
@@ -283,7 +276,7 @@ impl History {
         let mut template = self.world.cluster().objects.workloads[workload].template.clone();
         self.previous_templates[workload] = Some(template.clone());
         template.image = if self.random.u8(..3) == 0 { BROKEN_IMAGE } else { self.counter };
-        if self.random.bool() && !(workload == WITNESS && self.is_immutable()) {
+        if self.random.bool() {
             template.references = references(&mut self.random, self.world.server.cluster.injected[workload]);
         }
         println!("  {template:?}");

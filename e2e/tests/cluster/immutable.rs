@@ -1,5 +1,6 @@
 //! An immutable source is deleted and recreated. A node keeps serving the old one while any pod on it refers to it.
 
+use e2e::batch::{cron_job, job};
 use e2e::prelude::*;
 
 fn immutable(password: &str) -> Value {
@@ -126,4 +127,57 @@ fn a_recreation_before_the_install_stays_unverified_through_a_restart_on_the_sam
     pods.delete();
     pods.replaced().assert_data("db/password", "new").stay_current(&controller);
     assert!(controller.writes().is_empty());
+}
+
+#[test]
+fn a_pod_that_is_not_opted_in_and_predates_an_unseen_recreation_puts_its_node_in_doubt() {
+    let ns = Namespace::new("held-unseen");
+    ns.apply(immutable("old"));
+    let neighbour = ns.run(deployment("neighbour", 1).uses_secret("db"));
+    let_dates_differ();
+    recreate(&ns);
+    let_dates_differ();
+    let before_install = ns.run(deployment("web", 1).auto().uses_secret("db"));
+    ns.cluster.kubelet().schedule_on(&ns.name, "node-1");
+    let elsewhere = ns.run(deployment("elsewhere", 1).auto().uses_secret("db"));
+    let controller = ns.controller().start();
+    ns.cluster.kubelet().schedule_on(&ns.name, "node-0");
+    let after_install = ns.run(deployment("late", 1).auto().uses_secret("db"));
+
+    for pods in [&before_install, &after_install] {
+        pods.assert_data("db/password", "old");
+        let row = controller.state(&pods.workload, "Unknown/Unverified");
+        assert!(text(&row["message"]).contains("node-0"), "{row}");
+    }
+    elsewhere.assert_data("db/password", "new").stay_current(&controller);
+    neighbour.assert_kept();
+    assert!(controller.writes().is_empty());
+}
+
+#[test]
+fn a_source_that_is_absent_at_the_install_may_still_be_cached() {
+    let ns = Namespace::new("absent-unseen");
+    ns.apply(immutable("old"));
+    let pods = ns.run(deployment("web", 2).auto().uses_secret("db"));
+    let_dates_differ();
+    ns.delete("Secret", "db");
+    let controller = ns.controller().start();
+    controller.settle();
+    ns.apply(immutable("new"));
+    let pods = pods.replaced();
+    pods.assert_data("db/password", "old");
+    controller.state("web", "Unknown/Unverified");
+}
+
+#[test]
+fn a_cron_job_passes_on_no_doubt_about_a_node_that_has_been_cleared() {
+    let ns = Namespace::new("node-cron");
+    ns.apply(immutable("old"));
+    ns.apply(cron_job(job("backup").auto().uses_secret("db")));
+    let controller = ns.controller().start();
+    controller.settle();
+    recreate(&ns);
+    controller.settle();
+    controller.state("backup", "Current");
+    ns.run(deployment("web", 1).auto().uses_secret("db")).assert_data("db/password", "new").stay_current(&controller);
 }
