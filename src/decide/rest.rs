@@ -47,7 +47,8 @@ fn unreadable(member: &Member<'_>) -> Option<Status> {
     })
 }
 
-/// While a policy cannot be read, the records stand still (E14). One that is not seen to hold may hide a change.
+/// While a policy cannot be read, the records stand still (E14). One that is not seen to hold may hide a change, and so
+/// may a source that gets none.
 fn undecidable(member: &Member<'_>) -> Option<Status> {
     let policy = &member.plan.policy;
     let still_holds = |record: &Record| match (&record.data, member.source(&record.source)) {
@@ -56,7 +57,11 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
         _ => false,
     };
     let gap = policy.unsafe_value.as_ref().filter(|_| policy.is_provisional)?;
-    (!member.entry?.records.iter().all(still_holds)).then(|| Status::new(Reason::InvalidAnnotation, gap))
+    let entry = member.entry?;
+    let mut present =
+        member.sources.iter().filter(|(it, reading)| it.verdict.is_tracked() && reading.content().is_some());
+    let is_decided = entry.records.iter().all(still_holds) && present.all(|(it, _)| entry.record(&it.source).is_some());
+    (!is_decided).then(|| Status::new(Reason::InvalidAnnotation, gap))
 }
 
 /// New pods on a node with an old copy of a source are never replaced, since their successors would get it too (E6).
@@ -140,6 +145,7 @@ mod tests {
         check(&[
             ("nothing has changed", "is gap", "UpToDate"),
             ("something has", "is gap; set db a=2", "InvalidAnnotation"),
+            ("a new reference has", "set x a=1; is gap; template 2 db x; roll; set x a=2", "InvalidAnnotation"),
             ("it turns out to count", "is gap; set db a=2; not gap", "Stamped stamp"),
             ("it turns out to be excluded",
                 &format!("{exclude}=db; is gap; {exclude}; set db a=2; {exclude}=db; not gap"), "UpToDate"),

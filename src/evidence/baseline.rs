@@ -38,9 +38,11 @@ impl Before {
         if pod.start != Start::Running {
             return false;
         }
-        let started = pod.starts(source).latest;
-        let by_version = (1..=self.version).contains(&pod.version) && self.date.is_none_or(|date| pod.created <= date);
-        by_version || self.date.is_some_and(|date| pod.created < date && started < Some(date))
+        // A slow node's clock can hide a start, so it counts only where no controller saw a resource version (E1).
+        if self.version == 0 {
+            return self.date.is_some_and(|date| pod.created < date && pod.starts(source).latest < Some(date));
+        }
+        (1..=self.version).contains(&pod.version) && self.date.is_none_or(|date| pod.created <= date)
     }
 }
 
@@ -105,7 +107,15 @@ mod tests {
         let (dated, undated) = (Before { version: 50, date: Some(at(100)) }, Before { version: 50, date: None });
         for (name, before, after_b, after_a, expected) in [
             ("it ran all along", dated, Some(&old), &old, true),
-            ("only its status was written", dated, Some(&pod(10, 11, 60, 1)), &pod(10, 11, 70, 1), true),
+            ("only its status was written", dated, Some(&old), &pod(10, 11, 70, 1), true),
+            (
+                "a slow clock hides a restart before the first list",
+                dated,
+                Some(&pod(10, 70, 60, 2)),
+                &pod(10, 70, 60, 2),
+                false,
+            ),
+            ("no controller saw the write", Before { version: 0, ..dated }, Some(&old), &old, true),
             (
                 "it started just before, in the same second",
                 dated,

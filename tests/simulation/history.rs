@@ -257,6 +257,10 @@ impl History {
     fn set(&mut self, source: usize, data: Option<Data>) {
         self.previous_data[source] = self.world.cluster().objects.sources[source].data.clone();
         self.last_write = self.world.cluster().now;
+        // Unless the first list is stored, nothing shows that no pod started while a recreated source was absent.
+        if source == 0 && self.is_immutable() && (self.world.server.refuses_ledger || !self.world.is_calm()) {
+            self.world.server.promises.targets.iter_mut().for_each(Account::allow_one_more);
+        }
         self.world.set_source(source, data);
     }
 
@@ -264,6 +268,7 @@ impl History {
     fn relabel(&mut self, source: usize) {
         if !self.world.is_calm() {
             self.world.server.promises.targets.iter_mut().for_each(Account::allow_one_more);
+            self.was_unrecorded = [true; 3];
         }
         let cluster = self.world.cluster();
         cluster.set_source(source, cluster.objects.sources[source].data.clone());
