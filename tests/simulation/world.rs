@@ -104,13 +104,11 @@ impl World {
             self.advance_cluster();
             self.process.run(&mut self.server);
             for target in TARGETS {
-                // A crash loop frees the target's slot.
-                if self
-                    .server
-                    .cluster
-                    .pods_under(target)
-                    .any(|pod| pod.container.as_ref().is_some_and(|it| it.has(CRASHING)))
-                {
+                // A crash loop frees the target's slot. So does a pause, also one that crosses with the stamp.
+                let cluster = &self.server.cluster;
+                let is_crashing =
+                    cluster.pods_under(target).any(|pod| pod.container.as_ref().is_some_and(|it| it.has(CRASHING)));
+                if is_crashing || cluster.objects.targets[target].paused {
                     self.server.promises.targets[target].interrupt();
                 }
                 if self.reverting[target] {
