@@ -162,12 +162,13 @@ impl PodListings {
         self.timers.next()
     }
 
-    /// Whether no workload waits for a first list that is due.
-    pub fn are_settled(&self, now: Timestamp) -> bool {
-        let mut listings = self.namespaces.values().flat_map(|namespace| namespace.listings.values());
-        listings.all(|listing| {
-            listing.snapshot.is_some() || listing.error.is_some() || listing.due.is_none_or(|due| due > now)
-        })
+    /// The workloads that have no list at hand, and wait for one that is due.
+    pub fn waiting(&self, now: Timestamp) -> impl Iterator<Item = &ObjectKey> {
+        let is_awaited = move |listing: &PodListing| {
+            listing.snapshot.is_none() && listing.error.is_none() && listing.due.is_some_and(|due| due <= now)
+        };
+        let listings = self.namespaces.values().flat_map(|namespace| &namespace.listings);
+        listings.filter(move |(_, listing)| is_awaited(listing)).map(|(key, _)| key)
     }
 }
 

@@ -93,8 +93,9 @@ impl Engine {
 
     /// Whether the engine has jobs left, or pods still to list for the first time.
     fn is_busy(&self) -> bool {
+        let now = self.cluster().now;
         !self.agenda.is_idle()
-            || self.leadership.as_ref().is_some_and(|leadership| !leadership.listings.are_settled(self.cluster().now))
+            || self.leadership.as_ref().is_some_and(|leadership| leadership.listings.waiting(now).next().is_some())
     }
 
     /// Whether it has seen and recorded enough to miss no change from now on.

@@ -129,13 +129,11 @@ impl Storage {
         self.gathering_until = Some(now);
     }
 
-    /// `is_done` says whether every workload has been recorded.
-    pub fn note_first_record(&mut self, is_done: impl FnOnce() -> bool, now: Timestamp) {
-        if self.first_record.is_none() && is_done() {
-            self.first_record = Some(self.ledger.edits());
-            self.ripe.extend(self.ledger.unstored(u64::MAX));
-            self.hurry(now);
-        }
+    /// Every workload has been recorded, so nothing is gained by gathering more edits.
+    pub fn note_first_record(&mut self, now: Timestamp) {
+        self.first_record = Some(self.ledger.edits());
+        self.ripe.extend(self.ledger.unstored(u64::MAX));
+        self.hurry(now);
     }
 
     pub fn has_noted_first_record(&self) -> bool {
@@ -176,7 +174,7 @@ mod tests {
             let key = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", &format!("app-{index}"));
             storage.ledger.put(vec![(&key, Entry::default())]).unwrap();
         }
-        storage.note_first_record(|| true, now);
+        storage.note_first_record(now);
         while let Some(store) = storage.next(now) {
             storage.answered(store.part, Ok(()), now);
         }

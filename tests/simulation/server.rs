@@ -38,6 +38,7 @@ pub struct Server {
     pub tenant: Option<Tenant>,
     pub refuses_writes: bool,
     pub refuses_ledger: bool,
+    pub lists_pods_slowly: bool,
     /// The kind that the controller may not read.
     pub forbidden: Option<&'static str>,
 }
@@ -68,7 +69,7 @@ impl Server {
     }
 
     pub fn hangs_on(&self, effect: &Effect) -> bool {
-        self.manner(effect) == Manner::Hanging
+        self.manner(effect) == Manner::Hanging || self.lists_pods_slowly && matches!(effect, Effect::ListPods(_))
     }
 
     pub fn list(&self, kind: &str) -> Result<Vec<Value>, Refusal> {

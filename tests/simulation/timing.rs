@@ -51,6 +51,23 @@ fn a_delay_goes_on_through_a_restart() {
 }
 
 #[test]
+fn readiness_waits_for_the_pods_of_a_first_record_but_not_for_those_of_a_reload() {
+    let mut world = world(&["--delay=0s"]);
+    world.server.lists_pods_slowly = true;
+    world.change(2);
+    world.wait(1.0);
+    world.restart_controller();
+    world.wait(1.0);
+    assert!(world.process.engine.is_ready());
+
+    world.crash();
+    world.server.ledger.clear();
+    world.start();
+    world.wait(1.0);
+    assert!(!world.process.engine.is_ready());
+}
+
+#[test]
 fn a_change_that_is_undone_restarts_only_a_pod_that_started_in_between() {
     let mut world = world(&["--delay=10s"]);
     world.change(2);

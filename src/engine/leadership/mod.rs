@@ -219,6 +219,15 @@ impl Leadership {
         !self.storage.has_noted_first_record() && now < later(self.began, RECORDING_FIRST)
     }
 
+    fn has_recorded_every_workload(&self, engine: &EngineRefs<'_>) -> bool {
+        // A workload with a change has a record already, and it may ask for one list of pods after another.
+        let has_change = |key| self.storage.ledger.get(key).is_some_and(|entry| entry.stale_since().is_some());
+        engine.agenda.is_idle()
+            && engine.cluster.index.is_settled()
+            && self.readings.have_all_been_read()
+            && self.listings.waiting(engine.cluster.now).all(has_change)
+    }
+
     pub fn next_in_turn(&mut self) -> Option<TargetKey> {
         self.slots.next_in_turn()
     }
@@ -245,13 +254,9 @@ impl Leadership {
         };
         let released = self.trials.review(is_decided, now);
         engine.agenda.decide(&released);
-        let is_done = || {
-            engine.agenda.is_idle()
-                && index.is_settled()
-                && self.readings.have_all_been_read()
-                && self.listings.are_settled(now)
-        };
-        self.storage.note_first_record(is_done, now);
+        if !self.storage.has_noted_first_record() && self.has_recorded_every_workload(engine) {
+            self.storage.note_first_record(now);
+        }
 
         engine.effects.extend(self.storage.begin(now).into_iter().map(Effect::Store));
         self.readings.retry(index, now, engine.effects);
