@@ -2,6 +2,7 @@
 
 use e2e::kubelet::BROKEN;
 use e2e::prelude::*;
+use e2e::wait::next_second;
 
 fn set(ns: &Namespace, name: &str, value: &str) {
     ns.apply(secret(name, &[("value", value)]));
@@ -53,6 +54,8 @@ fn the_source_of_an_earlier_template_no_longer_counts_once_its_pods_are_gone() {
 fn a_source_that_was_added_while_no_controller_ran_is_judged_by_the_dates() {
     let ns = Namespace::new("added-unseen");
     set(&ns, "added", "old");
+    // A write in the second of the creation would pass for the creation, which every pod must have waited for.
+    next_second();
     let [before, after] = ["before", "after"].map(|name| ns.run(deployment(name, 2).auto()));
     let launch = ns.controller().start().stop();
     let add = |pods: Pods| {
