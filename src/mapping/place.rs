@@ -14,7 +14,7 @@ pub(crate) enum ValueKind {
     /// Random text.
     #[default]
     Stamp,
-    /// The time, in RFC 3339 form.
+    /// The next whole second, in RFC 3339 form.
     Timestamp,
     /// The number that is there, plus one.
     Counter,

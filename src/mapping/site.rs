@@ -1,6 +1,6 @@
 //! The place in one object where a stamp goes, and the patch that puts it there.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use json_patch::{
@@ -15,7 +15,7 @@ use super::{
     rule::Below,
     variables::{fill_labels, fill_workload},
 };
-use crate::model::{Labels, is_annotation_key};
+use crate::model::{Labels, is_annotation_key, later};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StampSite {
@@ -208,7 +208,10 @@ impl StampSite {
     pub fn next_value(&self, random: &str, now: Timestamp) -> Value {
         match self.value {
             ValueKind::Stamp => random.into(),
-            ValueKind::Timestamp => now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into(),
+            // Argo Rollouts restarts only pods that are dated earlier, so this second would spare its own pods.
+            ValueKind::Timestamp => {
+                later(now, Duration::from_secs(1)).strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+            }
             ValueKind::Flag => "true".into(),
             ValueKind::Counter => {
                 let next = self.count().unwrap_or(0).checked_add(1).unwrap_or(1);

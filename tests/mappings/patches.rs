@@ -146,7 +146,7 @@ fn values_have_the_type_of_their_place() {
     let now = "2030-01-02T03:04:05.678Z".parse().unwrap();
     for (rule, spec, expected) in [
         ("field: spec.x", json!({"x": "old"}), json!("random")),
-        ("field: spec.x, value: timestamp", json!({}), json!("2030-01-02T03:04:05Z")),
+        ("field: spec.x, value: timestamp", json!({}), json!("2030-01-02T03:04:06Z")),
         ("field: spec.x, value: counter", json!({}), json!(1)),
         ("field: spec.x, value: counter", json!({"x": 41}), json!(42)),
         ("field: spec.x, value: counter", json!({"x": "41"}), json!("42")),
