@@ -11,7 +11,7 @@ use e2e::controller::http_get;
 use e2e::prelude::*;
 use e2e::process::Process;
 use e2e::rollouts::{StandIn, open_rollout_crd};
-use e2e::wait::PATIENCE;
+use e2e::wait::{PATIENCE, next_second};
 use e2e::{batch, isolation};
 use serde::Deserialize;
 
@@ -85,8 +85,7 @@ fn start_reloader(scene: &Scene, flags: &[String]) -> Process {
     let mut command = Command::new(e2e::path_from_env("E2E_RELOADER").unwrap());
     command.env_clear().env("KUBECONFIG", cluster.kubeconfig()).env("KUBERNETES_NAMESPACE", name).args(flags);
     // Its `restartAt` is rounded down, and so spares a pod that was created in the same second.
-    let second = jiff::Timestamp::now().as_second();
-    until("the next second", || jiff::Timestamp::now().as_second() > second);
+    next_second();
     let mut reloader = Process::spawn(&mut command, &cluster.logs().join(format!("reloader-{name}.log")));
     until("Reloader to list the sources", || {
         reloader.assert_running();
