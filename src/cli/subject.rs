@@ -75,7 +75,7 @@ impl Name {
     /// The source need not exist, since something may be waiting for it.
     pub fn source(&self, spellings: &impl Spellings) -> Option<SourceRef> {
         let kind = SourceKind::ALL.into_iter().find(|kind| self.denotes(&kind.group_kind(), spellings))?;
-        Some(SourceRef::new(kind, &self.name))
+        Some(SourceRef::spelt(kind, &self.name))
     }
 
     pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<Subject> {

@@ -154,7 +154,8 @@ fn either<'a>(parent: &'a Value, config_map: &str, secret: &str) -> impl Iterato
 fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<Reference<'a>> {
     Some(Reference {
         kind,
-        name: node[name_field].as_str().filter(|name| !name.is_empty())?,
+        // The API server lets a volume give a name with a slash, though no object can have one.
+        name: node[name_field].as_str().filter(|name| !name.is_empty() && !name.contains('/'))?,
         items: each(&node["items"])
             .chain([node])
             .filter_map(|item| Some((item["key"].as_str()?, item["path"].as_str().unwrap_or_default())))

@@ -127,31 +127,58 @@ impl fmt::Display for SourceKind {
     }
 }
 
-/// A source as a workload names it. The name of one in another namespace is `NAMESPACE/NAME`. Stored as `Kind/name`.
+/// A source as a workload names it. Stored as `Kind/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct SourceRef {
     pub kind: SourceKind,
+    /// `NAMESPACE/NAME` for a shared source.
     pub name: Arc<str>,
+    home: Home,
+}
+
+/// Where a source lives. Whatever a pod spec names is `Local`, however it is spelt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Home {
+    Local,
+    Shared,
 }
 
 impl SourceRef {
+    /// A source in the workload's own namespace.
     pub fn new(kind: SourceKind, name: &str) -> Self {
-        Self { kind, name: name.into() }
+        Self { kind, name: name.into(), home: Home::Local }
+    }
+
+    /// From `NAME` or `NAMESPACE/NAME`, as a person types it or we have stored it.
+    pub fn spelt(kind: SourceKind, name: &str) -> Self {
+        let home = if split_shared_name(name).is_some() { Home::Shared } else { Home::Local };
+        Self { kind, name: name.into(), home }
     }
 
     /// The source that a workload of this namespace means by it.
     pub fn within(&self, namespace: &Arc<str>) -> SourceKey {
-        match self.name.split_once('/') {
-            Some((other, name)) => SourceKey { namespace: other.into(), source: Self::new(self.kind, name) },
-            None => SourceKey { namespace: namespace.clone(), source: self.clone() },
+        match (self.home, self.name.split_once('/')) {
+            (Home::Shared, Some((other, name))) => {
+                SourceKey { namespace: other.into(), source: Self::new(self.kind, name) }
+            }
+            _ => SourceKey { namespace: namespace.clone(), source: self.clone() },
         }
     }
 
     /// Whether it is in another namespace. Such a source is only a trigger: nothing about its data may be shown.
     pub fn is_foreign(&self) -> bool {
-        self.name.contains('/')
+        self.home == Home::Shared
     }
+}
+
+/// The two names in `NAMESPACE/NAME`. `None` for any other text, such as a pattern that happens to hold a slash.
+pub fn split_shared_name(text: &str) -> Option<(&str, &str)> {
+    let is_name = |text: &str| {
+        (1..=253).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte))
+    };
+    text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name))
 }
 
 impl fmt::Display for SourceRef {
@@ -166,7 +193,7 @@ impl FromStr for SourceRef {
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once('/').unwrap_or_default();
         let kind = SourceKind::ALL.into_iter().find(|known| known.as_str() == kind);
-        kind.map(|kind| Self::new(kind, name)).ok_or_else(|| format!("{text:?} names no source"))
+        kind.map(|kind| Self::spelt(kind, name)).ok_or_else(|| format!("{text:?} names no source"))
     }
 }
 
@@ -197,7 +224,8 @@ impl SourceKey {
         if *self.namespace == *namespace {
             return self.source.clone();
         }
-        SourceRef::new(self.source.kind, &format!("{}/{}", self.namespace, self.source.name))
+        let name = format!("{}/{}", self.namespace, self.source.name).into();
+        SourceRef { kind: self.source.kind, name, home: Home::Shared }
     }
 }
 

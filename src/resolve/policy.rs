@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     budget::{Limit, Usage},
-    sharing::{self, Foreign},
+    sharing::Foreign,
 };
 use crate::{
     annotation::{self, Annotations, KeyFilter, MAX_NAMES, Pattern, Strategy, Window, quoted},
-    model::{ObjectKey, SourceKind, SourceRef, parse_duration},
+    model::{ObjectKey, SourceKind, SourceRef, parse_duration, split_shared_name},
     settings::Settings,
 };
 
@@ -236,7 +236,7 @@ impl<'a> Reader<'a> {
         let is_by_policy = self.rules.iter().any(|rule| rule.object == level.object);
         let (mut names, mut foreign, mut problem) = (Vec::new(), Vec::new(), None);
         for mut item in annotation::items(text) {
-            match sharing::split(item) {
+            match split_shared_name(item) {
                 Some((own, name)) if own == namespace => item = name,
                 Some(_) if self.usage.add(Limit::Patterns, item.len() + BYTES_AN_ITEM).is_err() => break,
                 Some((other, name)) => {

@@ -14,15 +14,6 @@ pub struct Foreign {
     pub is_by_policy: bool,
 }
 
-/// The two names in an item, unless it is a pattern that happens to hold a slash.
-pub(super) fn split(item: &str) -> Option<(&str, &str)> {
-    let is_name = |text: &str| {
-        (1..=253).contains(&text.len())
-            && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte))
-    };
-    item.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name))
-}
-
 impl Foreign {
     /// `None` where it counts like a source of the workload's own namespace. A source that withholds its consent gets
     /// the same answer as one that does not exist.

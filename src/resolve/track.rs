@@ -180,8 +180,10 @@ impl Tracker<'_> {
                 }
             }
         }
-        all.extend(earlier.keys().map(|source| (source.clone(), None)));
-        all.extend(uses.iter().map(|used| (used.source.clone(), Some(used))));
+        // Only an annotation names a shared source, whatever a stored record says that the pods use.
+        let used =
+            earlier.keys().map(|source| (source, None)).chain(uses.iter().map(|used| (&used.source, Some(used))));
+        all.extend(used.filter(|(source, _)| !source.is_foreign()).map(|(source, used)| (source.clone(), used)));
         let steps = self.filter.steps().saturating_mul(all.len());
         usage.reach(Limit::Sources, all.len())?;
         usage.add(Limit::Matching, steps)?;

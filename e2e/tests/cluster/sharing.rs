@@ -128,3 +128,24 @@ fn a_policy_needs_no_consent_and_only_its_stages_order_namespaces() {
     second.replaced();
     assert!(!late.event("second", "ReloadHeld", "another namespace").contains("Deployment/first"));
 }
+
+#[test]
+fn no_pod_spec_reaches_into_another_namespace() {
+    let (ns, vault) = (Namespace::new("prying-volume"), Namespace::new("vault"));
+    vault.apply(secret("hidden", &[("k", "1")]));
+    let name = format!("{}/hidden", vault.name);
+    let volumes = json!([
+        {"name": "direct", "secret": {"secretName": name, "optional": true}},
+        {"name": "projected", "projected": {"sources": [{"secret": {"name": name, "optional": true}}]}},
+    ]);
+    let mounts = ["direct", "projected"].map(|name| json!({"name": name, "mountPath": format!("/{name}")}));
+    let spec = json!({"volumes": volumes, "containers": [{"name": "app", "image": "app:1", "volumeMounts": mounts}]});
+    let pods = ns.run(deployment("web", 1).auto().with(json!({"spec": {"template": {"spec": spec}}})));
+    let controller = watching(&ns, &[&vault]).start();
+
+    vault.apply(secret("hidden", &[("k", "2")]));
+
+    pods.stay_current(&controller);
+    assert!(controller.requests().iter().all(|sent| sent.name != "hidden"));
+    assert!(!json!(ns.list("ReloadReport")).to_string().contains("hidden"));
+}
