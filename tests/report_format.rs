@@ -52,14 +52,11 @@ fn a_released_report_opens_and_is_confirmed_until_a_source_changes() {
         let targets = checker.check(&"shop".into(), &[&report]);
         targets.into_iter().map(|target| (target.view.reason, target.standing)).collect::<Vec<_>>()
     };
-    assert_eq!(
-        check(&fixture["objects"]),
-        [(Reason::Delay, Standing::Confirmed), (Reason::UpToDate, Standing::Confirmed)]
-    );
-    let app = fixture["objects"].as_array_mut().unwrap().iter_mut().find(|object| object["metadata"]["name"] == "app");
-    app.unwrap()["metadata"]["resourceVersion"] = "999999".into();
-    assert_eq!(
-        check(&fixture["objects"]),
-        [(Reason::Delay, Standing::Confirmed), (Reason::Unconfirmed, Standing::Awaited)]
-    );
+    // It does not say which annotations it was decided on, so it cannot vouch for the target that it calls current.
+    let awaited = (Reason::Unconfirmed, Standing::Awaited);
+    assert_eq!(check(&fixture["objects"]), [(Reason::Delay, Standing::Confirmed), awaited.clone()]);
+    for object in fixture["objects"].as_array_mut().unwrap() {
+        object["metadata"]["resourceVersion"] = "999999".into();
+    }
+    assert_eq!(check(&fixture["objects"]), [awaited.clone(), awaited]);
 }

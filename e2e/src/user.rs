@@ -1,6 +1,7 @@
 //! Someone at the command line, with a kubeconfig and a Role in one namespace.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -53,7 +54,13 @@ impl User {
 
     /// Runs operator-reloader with no flag but these.
     pub fn run(&self, args: &[&str]) -> Output {
-        controller::command().env("KUBECONFIG", self.kubeconfig()).args(args).run()
+        self.command(args).run()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = controller::command();
+        command.env("KUBECONFIG", self.kubeconfig()).args(args);
+        command
     }
 
     pub fn kubectl(&self, args: &[&str]) -> Output {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
 
+use super::terminal;
 use crate::{
     mapping::{Catalog, Folders},
     policy::{self, Policies},
@@ -32,7 +33,7 @@ pub fn local(common: &Common) -> (Catalog, bool) {
     let loaded = Folders::new(builtin(), common.mappings_dir.clone()).reread();
     let (mut catalog, problems) = loaded.map(|loaded| (loaded.catalog, loaded.problems)).unwrap_or_default();
     for problem in &problems {
-        eprintln!("error: {problem}");
+        terminal::note(format!("error: {problem}"));
     }
     catalog
         .retain(|mapping| mapping.operator().is_none_or(|operator| !List::has(&common.disabled_operators, operator)));

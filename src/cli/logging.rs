@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stderr};
 
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt};
 
+use super::terminal;
 use crate::settings::{LogFormat, Process};
 
 pub fn start(process: &Process) {
@@ -23,6 +24,6 @@ pub fn fatal(error: &anyhow::Error) {
     if tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{error:#}");
     } else {
-        eprintln!("error: {error:#}");
+        terminal::note(format!("error: {error:#}"));
     }
 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use anyhow::{Result, anyhow, bail};
 use futures::future::try_join_all;
 
-use super::{catalog, place::Place};
+use super::{catalog, place::Place, terminal};
 use crate::{
     api::{Installation, Leader, PageId, Pages, Published, StoredPage},
     mapping::Catalog,
@@ -60,7 +60,7 @@ impl Record {
     /// Finds the controller's record, or falls back on the user's own settings where there is none.
     pub async fn find_or_local(place: Place, local: Settings) -> Result<Self> {
         let mut record = Self::find(place.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
-            eprintln!("warning: going without the controller's settings: {error}");
+            terminal::warn(format!("going without the controller's settings: {error}"));
             Self::local(place, local.clone())
         });
         let own = catalog::local(&local.common).0;
@@ -71,9 +71,9 @@ impl Record {
             && ![Some(USUAL_NAME), record.place.namespace.as_deref()].contains(&Some(&id.namespace))
         {
             let home = &id.namespace;
-            eprintln!(
-                "warning: going without the controller's own mappings; if you trust it, add --state-namespace {home}"
-            );
+            terminal::warn(format!(
+                "going without the controller's own mappings; if you trust it, add --state-namespace {home}"
+            ));
             record.catalog = own.clone();
         }
         // The user's own --mappings-dir comes on top.

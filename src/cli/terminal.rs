@@ -1,20 +1,42 @@
 //! Output for people: aligned columns, and on a terminal colour and wrapped lines.
 
-use std::io::{ErrorKind, IsTerminal, Write, stdout};
+use std::{
+    fmt::Display,
+    io::{ErrorKind, IsTerminal, Write, stderr, stdout},
+    sync::atomic::{AtomicBool, Ordering},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::model::State;
 
-/// Writes to standard output. A reader that has had enough, like `head`, is no error.
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Writes to standard output. A reader that has had enough, like `head`, changes neither what a command does nor its
+/// exit code.
 pub fn print(text: &str) -> Result<()> {
     match stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        result => Ok(result?),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => IS_CLOSED.store(true, Ordering::Relaxed),
+        result => result.context("cannot write to standard output")?,
     }
+    Ok(())
+}
+
+/// Whether [`print`] has found that nobody reads any more.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
+
+/// Writes a line to standard error. `eprintln!` would panic on a closed pipe, and so end a restart midway.
+pub fn note(line: impl Display) {
+    _ = writeln!(stderr(), "{line}");
+}
+
+pub fn warn(warning: impl Display) {
+    note(format_args!("warning: {}", printable(&warning.to_string())));
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -12,8 +12,9 @@ use super::{
     target::View,
 };
 use crate::{
+    annotation::REPLACES,
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceRef, State, Status},
-    resolve::{Outcome, TargetKey, climb},
+    resolve::{Outcome, RestartMethod, TargetKey, climb},
     resolver::Resolver,
     settings::Scope,
 };
@@ -149,7 +150,7 @@ impl Checker<'_> {
         let shared_versions = row.shared_sources().filter_map(|key| Some((key.clone(), *self.shared.get(&key)?)));
         let (index, object) = (self.resolver.cluster().index, row.view.object());
         let annotated = basis::annotation_hashes(index, workloads.iter().copied().chain([&object]));
-        let is_reannotated = !row.annotation_basis.is_empty() && !annotated.is_subset(&row.annotation_basis);
+        let is_reannotated = !annotated.is_subset(&row.annotation_basis);
         let has_changed = basis::hash(index, workloads, &row.sources) != row.basis
             || is_reannotated && row.view.state == State::Current
             || target.out_of_sight.is_empty()
@@ -174,6 +175,9 @@ impl Checker<'_> {
 
     /// `None` for a workload that nothing opts in.
     fn unreported(&self, workload: &ObjectKey, is_cut_short: bool) -> Option<Checked> {
+        if let Some(target) = self.job_being_recreated(workload) {
+            return Some(target);
+        }
         let target = match self.resolver.outcome(workload)? {
             Outcome::Planned(_) | Outcome::Blocked(_, _, true) => self.target_of(workload)?.clone(),
             Outcome::NeedsPods => TargetKey { object: workload.clone(), path: "".into() },
@@ -188,6 +192,22 @@ impl Checker<'_> {
             ),
         };
         Some(Checked::new(View::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)), standing, workload))
+    }
+
+    /// While its old pods end, a Job that is run again has no row. The suspended copy that keeps its spec stands for it.
+    fn job_being_recreated(&self, copy: &ObjectKey) -> Option<Checked> {
+        let index = self.resolver.cluster().index;
+        let (name, _uid) = index.object(copy)?.annotations.get(REPLACES)?.split_once('/')?;
+        let job = ObjectKey::new(&copy.kind, &copy.namespace, name);
+        if &*job.kind.kind != "Job" || index.object(&job).is_some_and(|job| !job.deleting) {
+            return None;
+        }
+        let status = Status::new(Reason::Stamping, "the Job starts again once its old pods have ended");
+        let view =
+            View::new(&TargetKey { object: job.clone(), path: RestartMethod::RecreateJob.path() }, &[&job], status);
+        let mut target = Checked::new(view, Standing::Confirmed, copy);
+        target.workloads.push(job);
+        Some(target)
     }
 
     fn target_of(&self, workload: &ObjectKey) -> Option<&TargetKey> {

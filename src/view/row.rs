@@ -22,7 +22,6 @@ pub struct Row {
     pub basis: String,
     #[serde(default, rename = "sharedBasis", skip_serializing_if = "Option::is_none")]
     pub shared_basis: Option<String>,
-    /// Empty in the report of an earlier release.
     #[serde(default, rename = "annotationBasis", skip_serializing_if = "BTreeSet::is_empty")]
     pub annotation_basis: BTreeSet<String>,
 }

@@ -17,6 +17,7 @@ mod delays;
 mod deploy_tools;
 mod deploy_wait;
 mod evict;
+mod exit_codes;
 mod faults;
 mod filters;
 mod harness;

@@ -16,7 +16,7 @@ use super::{
     picture::Picture,
     place::Place,
     subject::{self, Name},
-    terminal::{self, printable},
+    terminal,
 };
 use crate::{
     annotation::{Strategy, parse_strategy},
@@ -68,10 +68,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let workloads = choice::workloads(&picture, &names, args.selector.as_ref()).await?;
     let restarts = choice::restarts(&picture, &workloads, strategy, args.force)?;
     if restarts.is_empty() {
-        eprintln!("Nothing to restart: no pod of these workloads holds old data.");
+        terminal::note("Nothing to restart: no pod of these workloads holds old data.");
     }
     for warning in restarts.iter().flat_map(|restart| &restart.warnings) {
-        eprintln!("warning: {}", printable(warning));
+        terminal::warn(warning);
     }
     if dry_run {
         let lines = restarts.iter().map(|restart| restart.line(&format!("would be {}", restart.deed())));

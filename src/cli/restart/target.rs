@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     annotation::Strategy,
-    cli::survey::Survey,
+    cli::{survey::Survey, terminal},
     evidence::{
         Eviction, PodCounts,
         canary::{Rank, is_healthy},
@@ -167,7 +167,7 @@ impl Restart {
         if self.writes == 1
             && let Err(error) = survey.api().record_restart(&self.key.object, &self.object(survey)?.uid, &note).await
         {
-            eprintln!("warning: cannot leave an Event on {}: {error}", self.key.object.short());
+            terminal::warn(format!("cannot leave an Event on {}: {error}", self.key.object.short()));
         }
         Ok(())
     }

@@ -186,13 +186,9 @@ fn opt_in(picture: &Picture, workload: &ObjectKey) -> OptIn {
 fn reported<'a>(picture: &'a Picture, workload: &ObjectKey) -> Option<Reported<'a>> {
     let target = picture.target_of(workload)?;
     let is_running = picture.record.leader() == Leader::Running;
-    // Under a `keys` annotation the controller does not answer for every key that the pods consume. And a report
-    // from an earlier release does not say which sources are skipped.
+    // Under a `keys` annotation the controller does not answer for every key that the pods consume.
     let is_partial = |source: &SourceRef| match picture.survey.resolver.outcome(workload) {
-        Some(Outcome::Planned(plan)) => {
-            let is_skipped = plan.candidates.iter().any(|it| it.source == *source && !it.verdict.is_tracked());
-            !source.is_foreign() && is_skipped || plan.filter.of(&source.name).is_some()
-        }
+        Some(Outcome::Planned(plan)) => plan.filter.of(&source.name).is_some(),
         _ => false,
     };
     let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_partial(source));

@@ -28,7 +28,7 @@ use super::{
     picture::{POLL, Picture},
     place::{Namespaces, Place},
     subject::{self, Name},
-    terminal::{self, Format, Palette, printable},
+    terminal::{self, Format, Palette},
 };
 use crate::{
     model::{ObjectKey, listed, parse_duration, show_duration},
@@ -104,7 +104,7 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
             return Ok(if is_blind || !left.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
         if said != last_said {
-            eprintln!("Waiting for {said}");
+            terminal::note(format!("Waiting for {said}"));
             last_said = said;
         }
         // A large cluster is left alone for as long as a round took.
@@ -143,7 +143,7 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
         );
     }
     for warning in warnings {
-        eprintln!("warning: {}", printable(&warning));
+        terminal::warn(warning);
     }
     terminal::print(&document.unwrap_or_else(|| page.render()))
 }
@@ -163,10 +163,12 @@ pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<Objec
             picture.cluster().index.object(key).is_some_and(|it| !subject::runs_once(&picture.cluster(), it));
         match &member.workload.way {
             Way::Never(instead) if !keeps_pods => {
-                eprintln!("warning: {} may hold old data too: {instead}", key.short())
+                terminal::warn(format!("{} may hold old data too: {instead}", key.short()))
             }
             _ if member.gains_by_restart => holders.push(key.clone()),
-            _ => eprintln!("warning: a restart would not settle {}; `operator-reloader scan` says why", key.short()),
+            _ => {
+                terminal::warn(format!("a restart would not settle {}; `operator-reloader scan` says why", key.short()))
+            }
         }
     }
     Ok(holders)

@@ -21,6 +21,8 @@ pub struct Choice<'a> {
     pub targets: Vec<&'a Checked>,
     /// The sources that were named.
     pub sources: Vec<SourceKey>,
+    /// One of them is in another namespace, where the user cannot see whether it has changed.
+    pub names_hidden_source: bool,
     /// A warning for each name that has no target yet, but may get one.
     pub pending: Vec<String>,
 }
@@ -60,6 +62,7 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
                 if is_listed && cluster.index.source(&key).is_none() && !concerns.contains(&true) {
                     bail!("namespace {namespace} has no {}", key.source);
                 }
+                choice.names_hidden_source |= picture.targets.iter().any(|target| target.out_of_sight.contains(&key));
                 // No pod can hold a source of another namespace.
                 if key.namespace == namespace {
                     choice.sources.push(key);

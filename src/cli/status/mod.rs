@@ -87,7 +87,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         printer.print(&choice.targets, warnings, &place, verdict.is_some())?;
         match verdict {
             Some(verdict) => return verdict.map(|()| ExitCode::SUCCESS),
-            None if !args.wait && !args.watch => return Ok(ExitCode::SUCCESS),
+            None if !args.wait && (!args.watch || terminal::is_closed()) => return Ok(ExitCode::SUCCESS),
             None => {}
         }
         loop {
@@ -103,10 +103,13 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     }
 }
 
-/// Whether a target may be missing from the choice, or nothing would act on the next change.
+/// Whether a target or a change may be missing from the choice, or nothing would act on the next change.
 fn is_blind(picture: &Picture, choice: &Choice<'_>, args: &Args) -> bool {
     let may_miss_workloads = (args.objects.is_empty() || !choice.sources.is_empty()) && !picture.gaps().is_empty();
-    may_miss_workloads || !choice.pending.is_empty() || picture.record.leader() == Leader::Stopped
+    may_miss_workloads
+        || choice.names_hidden_source
+        || !choice.pending.is_empty()
+        || picture.record.leader() == Leader::Stopped
 }
 
 /// The end of a wait. `None` while it is worth going on.
@@ -142,6 +145,9 @@ fn verdict(targets: &[&Checked], is_blind: bool, is_late: bool) -> Option<Result
         None if is_blind || targets.iter().any(|target| is_hopeless(target)) => {
             Err(anyhow!("cannot tell whether every target is current, for the reason in the warning above"))
         }
+        None if targets.is_empty() => {
+            Err(anyhow!("there is no target to wait for; check the namespace, and that a workload is opted in"))
+        }
         None => Ok(()),
     })
 }
@@ -158,13 +164,13 @@ impl Printer<'_> {
         let (args, rows): (_, Vec<View>) = (self.args, targets.iter().map(|target| target.view.clone()).collect());
         let is_table = matches!(args.output, None | Some(Format::Wide));
         for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
-            eprintln!("warning: {}", printable(warning));
+            terminal::warn(warning);
         }
         if rows.is_empty() && self.shown.is_none() && is_table && args.objects.is_empty() {
-            eprintln!(
+            terminal::note(format!(
                 "No targets{}. `operator-reloader explain KIND/NAME` says why a workload is none.",
                 place.suffix()
-            );
+            ));
         }
         // A program that waits gets one document, the last.
         let is_one_document = args.wait && !is_table;
@@ -205,5 +211,6 @@ mod tests {
             let passes = |is_late| verdict(&[&target], is_blind, is_late).map(|result| result.is_ok());
             assert_eq!((passes(false), passes(true)), (at_once, Some(in_the_end)), "{case}");
         }
+        assert!(matches!(verdict(&[], false, false), Some(Err(_))), "no target at all");
     }
 }
