@@ -21,7 +21,8 @@
 //! | See what the controller wrote, by the audit log | `controller.writes()` |
 //! | Let the API server's dates tell two steps apart | `let_dates_differ()` |
 //! | Change a source of a workload created after the start | `controller.recorded(name)` first |
-//! | Make pods slow, unready or crashing | The constants of [`kubelet`] |
+//! | Make pods slow, unready or crashing | The values in `kubelet/program.rs`, and the constants of [`kubelet`] |
+//! | Take away a probe, or use a native sidecar | `kubelet::Shape` |
 //! | Restart a pod's containers in place | `ns.restart_containers(pod)` |
 //! | Send new pods to the other node | `cluster.kubelet().schedule_on(namespace, "node-1")` |
 //! | Invent an operator | `OwnerKind::new` and `cluster.operate`, with an API group of the test's own |

@@ -118,8 +118,8 @@ impl Namespace {
 
     /// Turns a running pod's Ready condition on or off.
     pub fn set_ready(&self, pod: &str, ready: bool) {
-        let status = crate::kubelet::running_status(&self.get("Pod", pod)["spec"], ready);
-        self.patch("Pod", &format!("{pod}/status"), json!({"status": {"conditions": status["conditions"]}}));
+        let conditions = crate::kubelet::conditions(ready);
+        self.patch("Pod", &format!("{pod}/status"), json!({"status": {"conditions": conditions}}));
     }
 
     /// Restarts a running pod's containers in place, which read their sources again.

@@ -1,9 +1,12 @@
-//! A simulated scheduler and kubelet. They run nothing: they bind a pod, read its sources, remember them, and mark the
-//! pod as ready.
+//! A simulated scheduler and kubelet. They run nothing: they bind a pod, read its sources, remember them, and report
+//! what the real kubelet would of the program that those values choose. A node test compares the two.
 
+mod container;
 mod history;
+mod program;
 mod sources;
 mod status;
+mod worker;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,24 +15,18 @@ use std::time::Duration;
 use history::History;
 pub(crate) use history::describe;
 pub use history::{Pod, WORKLOAD};
+pub use program::{BROKEN, BUSYBOX, CRASHING, Shape};
 use serde_json::{Value, json};
-use sources::{Caches, Sources};
-pub use status::running_status;
+use sources::Caches;
+pub(crate) use status::conditions;
+use worker::Worker;
+pub use worker::{CONFIG_ERRORS, START_MILLIS, UNREADY};
 
-use crate::api::{Api, Seen, Task, Verb, runtime};
+use crate::api::{Api, Seen, Task, runtime};
 use crate::objects::{items, text};
 
 /// Nodes, and so pods of each DaemonSet. They are named `node-0` and so on.
 pub const NODES: usize = 2;
-/// A pod annotation: with any value, the pod runs but never gets ready.
-pub const UNREADY: &str = "e2e.test/unready";
-/// A pod annotation: how many milliseconds the pod takes to start.
-pub const START_MILLIS: &str = "e2e.test/start-millis";
-/// A pod that starts with this value under any key never gets ready, and one with this image never starts.
-pub const BROKEN: &str = "broken";
-
-/// With this value under any key a container exits with code 1, and is started again until it reads another.
-pub const CRASHING: &str = "crashing";
 
 pub struct Kubelet {
     nodes: Arc<Mutex<Nodes>>,
@@ -59,11 +56,12 @@ impl Kubelet {
 
     /// Restarts a running pod's containers in place, as after a crash. They read their sources again.
     pub fn restart_containers(&self, pod: &Value) {
-        let worker = self.nodes.lock().unwrap().pods[text(&pod["metadata"]["uid"])].0.clone();
-        runtime().block_on(async {
-            let ready = worker.start_containers().await.expect("the sources that the pod requires") == Outcome::Ready;
-            worker.report(status::restarted_status(pod, ready)).await;
-        });
+        let uid = text(&pod["metadata"]["uid"]);
+        let worker = self.nodes.lock().unwrap().pods[uid].0.clone();
+        runtime().block_on(worker.restart_containers());
+        if let Some((_, work @ Work::Running(_))) = self.nodes.lock().unwrap().pods.get_mut(uid) {
+            *work = Work::Running(Task::spawn(worker.run()));
+        }
     }
 }
 
@@ -73,8 +71,16 @@ struct Nodes {
     caches: Caches,
     /// By namespace.
     placement: HashMap<String, String>,
-    /// By UID, each with its start or termination. Dropping one abandons it.
-    pods: HashMap<String, (Worker, Option<Task>)>,
+    /// By UID.
+    pods: HashMap<String, (Worker, Work)>,
+}
+
+/// What is being done for a pod.
+#[expect(dead_code, reason = "a task runs for as long as it is held")]
+enum Work {
+    Nothing,
+    Running(Task),
+    Terminating(Task),
 }
 
 impl Nodes {
@@ -102,12 +108,15 @@ impl Nodes {
         let node = self.node_of(pod);
         let (worker, work) = self.pods.entry(text(&pod["metadata"]["uid"]).into()).or_insert_with(|| {
             let sources = self.caches.register(&node, pod);
-            (Worker { api: self.api.clone(), history: self.history.clone(), sources, pod: pod.clone() }, None)
+            (Worker::new(self.api.clone(), self.history.clone(), sources, pod), Work::Nothing)
         });
         if is_terminating {
-            *work = Some(Task::spawn(terminate(self.api.clone(), pod.clone())));
-        } else if pod["status"]["phase"] == "Pending" {
-            work.get_or_insert_with(|| Task::spawn(worker.clone().start(node)));
+            let grace = Duration::from_secs(pod["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0));
+            if !matches!(work, Work::Terminating(_)) {
+                *work = Work::Terminating(Task::spawn(worker.clone().terminate(grace)));
+            }
+        } else if pod["status"]["phase"] == "Pending" && matches!(work, Work::Nothing) {
+            *work = Work::Running(Task::spawn(worker.clone().start(node)));
         }
     }
 
@@ -117,107 +126,4 @@ impl Nodes {
         let placed = self.placement.get(text(&pod["metadata"]["namespace"])).map_or("node-0", String::as_str);
         pod["spec"]["nodeName"].as_str().or(of_daemon_set).unwrap_or(placed).into()
     }
-}
-
-/// What comes of starting a pod's containers.
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Ready,
-    Unready,
-    Exited,
-}
-
-/// Runs one pod.
-#[derive(Clone)]
-struct Worker {
-    api: Api,
-    history: History,
-    sources: Sources,
-    pod: Value,
-}
-
-impl Worker {
-    async fn start(self, node: String) {
-        let (metadata, spec) = (&self.pod["metadata"], &self.pod["spec"]);
-        let binding = json!({"metadata": {"name": metadata["name"], "uid": metadata["uid"]}, "target": {"name": node}});
-        let path = format!("{}/binding", path_of(&self.pod));
-        // A conflict says that it has a node already.
-        while self.api.send(Verb::Create, &path, &binding).await.is_err_and(|refusal| refusal.code != 409) {
-            pause(300).await;
-        }
-        if items(&spec["containers"]).iter().any(|container| container["image"] == BROKEN) {
-            return self.report(status::waiting_status(spec, "ImagePullBackOff")).await;
-        }
-        pause(text(&metadata["annotations"][START_MILLIS]).parse().unwrap_or(0)).await;
-        let mut waiting = Some(status::waiting_status(spec, "CreateContainerConfigError"));
-        let mut restarts = 0;
-        loop {
-            match self.start_containers().await {
-                Some(Outcome::Exited) => {
-                    // Without a probe, a container is ready for as long as it runs.
-                    if restarts < 2 && spec["containers"][0]["readinessProbe"].is_null() {
-                        self.report(status::after_restarts(running_status(spec, true), restarts)).await;
-                        pause(1000).await;
-                    }
-                    self.report(status::exited_status(spec, restarts)).await;
-                    // The real back-off begins at ten seconds, after one restart that comes at once.
-                    pause(1000 << restarts.min(2)).await;
-                    restarts += 1;
-                }
-                Some(outcome) => {
-                    return self
-                        .report(status::after_restarts(running_status(spec, outcome == Outcome::Ready), restarts))
-                        .await;
-                }
-                None => {
-                    if let Some(status) = waiting.take() {
-                        self.report(status).await;
-                    }
-                    pause(300).await;
-                }
-            }
-        }
-    }
-
-    /// `None` while a required source or key is missing.
-    async fn start_containers(&self) -> Option<Outcome> {
-        let data = self.sources.read(&self.api, &self.pod).await?;
-        let has = |wanted: &str| data.values().any(|value| value == wanted);
-        let outcome = if has(CRASHING) {
-            Outcome::Exited
-        } else if has(BROKEN) || !self.pod["metadata"]["annotations"][UNREADY].is_null() {
-            Outcome::Unready
-        } else {
-            Outcome::Ready
-        };
-        self.history.note(&self.pod, |record| record.data = data);
-        Some(outcome)
-    }
-
-    async fn report(&self, status: Value) {
-        let patch = json!({"metadata": {"uid": self.pod["metadata"]["uid"]}, "status": status});
-        while self.api.send(Verb::MergePatch, &format!("{}/status", path_of(&self.pod)), &patch).await.is_err() {
-            pause(300).await;
-        }
-    }
-}
-
-/// Only a StatefulSet's pods take time to end. Its controller needs that time to store its status, or it may recreate a
-/// pod from the old template.
-async fn terminate(api: Api, pod: Value) {
-    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
-    if pod["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet" {
-        pause(700).await;
-    }
-    while api.send(Verb::Delete, &path_of(&pod), &options).await.is_err() {
-        pause(300).await;
-    }
-}
-
-async fn pause(millis: u64) {
-    tokio::time::sleep(Duration::from_millis(millis)).await;
-}
-
-fn path_of(pod: &Value) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
 
 use base64::prelude::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::{Api, Refusal, Verb};
 use crate::objects::{items, text};
@@ -19,6 +19,19 @@ pub(super) struct Caches(HashMap<(String, String), Weak<Cached>>);
 /// One pod's share of its node's cache, by the source's path.
 #[derive(Clone)]
 pub(super) struct Sources(HashMap<String, Arc<Cached>>);
+
+/// Values by `SOURCE/KEY`.
+pub(super) type Data = BTreeMap<String, String>;
+
+/// Why a container cannot start.
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    /// A volume lacks its source or key, or the server is away.
+    Unmounted,
+    MissingVariable,
+    /// A variable's value is not text.
+    NotUtf8,
+}
 
 /// One place in a pod spec that names a source.
 struct Reference<'a> {
@@ -42,30 +55,37 @@ impl Caches {
 }
 
 impl Sources {
-    /// The data that the pod can see, or nothing while a required source or key is missing or the server is away.
-    pub async fn read(&self, api: &Api, pod: &Value) -> Option<BTreeMap<String, String>> {
-        let mut data = BTreeMap::new();
-        for reference in references(&pod["spec"]).iter().filter(|reference| reference.mounts != Some(Vec::new())) {
+    /// The data that one container of the pod can see.
+    pub async fn read(&self, api: &Api, pod: &Value, container: &Value) -> Result<Data, Obstacle> {
+        let mut data = Data::new();
+        let spec = json!({"containers": [container], "volumes": pod["spec"]["volumes"]});
+        for reference in references(&spec).iter().filter(|reference| reference.mounts != Some(Vec::new())) {
+            let is_variable = reference.mounts.is_none();
+            let missing = if is_variable { Obstacle::MissingVariable } else { Obstacle::Unmounted };
             let optional = reference.fields["optional"] == true;
             let source = match self.get(api, &reference.path(pod)).await {
                 Ok(source) => source,
                 Err(refusal) if refusal.code == 404 && optional => continue,
-                Err(_) => return None,
+                Err(refusal) if refusal.code == 404 => return Err(missing),
+                Err(_) => return Err(Obstacle::Unmounted),
             };
             let lacks = |key: &str| source["data"][key].is_null() && source["binaryData"][key].is_null();
             if !optional && reference.items().any(|item| lacks(text(&item["key"]))) {
-                return None;
+                return Err(missing);
             }
             for (key, value) in source["data"].as_object().into_iter().flatten().filter(|(key, _)| reference.shows(key))
             {
                 let bytes = match reference.plural {
-                    "secrets" => BASE64_STANDARD.decode(text(value)).ok()?,
+                    "secrets" => BASE64_STANDARD.decode(text(value)).expect("base64"),
                     _ => text(value).into(),
                 };
+                if is_variable && str::from_utf8(&bytes).is_err() {
+                    return Err(Obstacle::NotUtf8);
+                }
                 data.insert(format!("{}/{key}", reference.name()), String::from_utf8_lossy(&bytes).into_owned());
             }
         }
-        Some(data)
+        Ok(data)
     }
 
     async fn get(&self, api: &Api, path: &str) -> Result<Value, Refusal> {

@@ -4,46 +4,30 @@
 //! `cargo test --workspace --test node -- --ignored`
 
 mod bad_value;
+mod kubelets;
 mod node;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::Command;
 
 use bad_value::Readiness;
+use e2e::kubelet::BUSYBOX;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 use e2e::receiver::Receiver;
-use e2e::{chart, isolation, owners, tools};
-use node::{BUSYBOX, NODE_ADDRESS, Node, SERVICE_ADDRESS};
+use e2e::{chart, owners, tools};
+use node::NODE_ADDRESS;
 
 const RELEASE: &str = "operator-reloader";
-const IMAGES: &str = "E2E_IMAGES";
 const REPLICAS: usize = 2;
 
 #[test]
 #[ignore = "needs root, containerd and buildah"]
 fn the_chart_reloads_real_containers() {
-    if isolation::is_inside() {
-        return install_reload_upgrade_uninstall(&Node::start(&e2e::path_from_env(IMAGES).unwrap()).cluster);
-    }
-    let script = |name: &str| {
-        let mut command = Command::new("bash");
-        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/node").join(name));
-        command
-    };
-    let scratch = tempfile::tempdir().unwrap();
-    let images = e2e::path_from_env(IMAGES).unwrap_or_else(|| {
-        script("images.sh").arg(scratch.path()).run().ok();
-        scratch.path().into()
-    });
-    let bytes = images.join("controller.tar").metadata().unwrap().len();
+    let bytes = node::images().join("controller.tar").metadata().unwrap().len();
     println!("the image has {bytes} bytes, uncompressed");
     assert!(bytes < 20_000_000, "the image has {bytes} bytes");
-
-    let mut isolate = script("isolate.sh");
-    isolate.env("NODE_ADDRESS", NODE_ADDRESS).env("SERVICE_ADDRESS", SERVICE_ADDRESS).env(IMAGES, images);
-    isolation::rerun("the_chart_reloads_real_containers", &mut isolate);
+    node::run(install_reload_upgrade_uninstall);
 }
 
 fn install_reload_upgrade_uninstall(cluster: &Cluster) {
@@ -82,6 +66,8 @@ fn install_reload_upgrade_uninstall(cluster: &Cluster) {
 
     values["mappings"] = json!({"widget": widget.mapping()});
     helm(&home, "upgrade", &values);
+    // The kubelet refreshes a mounted ConfigMap once a minute, or when its pod is written.
+    home.annotate("Pod", text(&home.list("Pod")[0]["metadata"]["name"]), "e2e.test/refresh", "now");
     until("the mapping to be in use", || status(&home).iter().any(|target| target["kind"] == "Widget"));
     until("the ledger to record the Widget's workload", || {
         home.get("ConfigMap", &format!("{RELEASE}-ledger"))["data"].to_string().contains("gadget")
@@ -102,11 +88,6 @@ fn install_reload_upgrade_uninstall(cluster: &Cluster) {
     assert_eq!([printing(&shop, "main", "second"), printing(&shop, "gadget", "third")], [main, gadget]);
     assert_eq!(shop.get("StatefulSet", "main")["metadata"]["generation"], 2, "one reload, and nothing since");
     assert_eq!(shop.get("Deployment", "gadget")["metadata"]["generation"], 3, "two reloads, and nothing since");
-
-    // Only an orderly end removes the containers' cgroups.
-    shop.delete("Prometheus", "main");
-    shop.delete("Widget", "gadget");
-    until("the last pods to end", || shop.list("Pod").is_empty());
 }
 
 /// The kubelet keeps an immutable Secret for as long as any of its pods refers to it.
@@ -162,7 +143,7 @@ fn helm(home: &Namespace, verb: &str, values: &Value) {
 /// What `status` says with no hint of where the controller is. The binary is the one in the image.
 fn status(home: &Namespace) -> Vec<Value> {
     let target = format!("target/static/{}-unknown-linux-gnu/release/{RELEASE}", std::env::consts::ARCH);
-    let mut command = Command::new(e2e::repository().join(target));
+    let mut command = Command::new(e2e::path_from_env("E2E_BINARY").unwrap_or(e2e::repository().join(target)));
     command.args(["status", "-A", "-o", "json", "--kubeconfig"]).arg(home.cluster.kubeconfig());
     serde_json::from_str(&command.run().ok()).expect("a list of targets")
 }
@@ -182,6 +163,10 @@ fn printer(workload: Value, secret: &str) -> Value {
 
 fn pods(namespace: &Namespace, workload: &str) -> Vec<Value> {
     namespace.list("Pod").into_iter().filter(|pod| pod["metadata"]["labels"]["app"] == workload).collect()
+}
+
+fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
 fn uids(pods: &[Value]) -> BTreeSet<String> {

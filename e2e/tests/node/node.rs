@@ -2,11 +2,14 @@
 //! of a cluster's network.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{LazyLock, Mutex};
 
-use e2e::api::{Task, runtime};
+use e2e::api::{Task, Verb, runtime};
 use e2e::cluster::{Nodes, Options};
+use e2e::isolation;
+use e2e::kubelet::BUSYBOX;
 use e2e::prelude::*;
 use e2e::process::{Process, scratch};
 use e2e::tools::{API_SERVER, Tool};
@@ -16,20 +19,59 @@ use tokio::net::UdpSocket;
 const POD_NETWORK: &str = "10.88.0.0/24";
 pub const NODE_ADDRESS: &str = "10.88.0.1";
 /// The first address of the harness's service range.
-pub const SERVICE_ADDRESS: &str = "10.96.0.1";
-pub const BUSYBOX: &str = "localhost/busybox:test";
+const SERVICE_ADDRESS: &str = "10.96.0.1";
+const IMAGES: &str = "E2E_IMAGES";
 const SOCKET: &str = "/run/containerd/containerd.sock";
 
-pub struct Node {
-    pub cluster: Cluster,
+struct Node {
+    cluster: Cluster,
     _processes: [Process; 3],
     _network: (Tunnel, Task),
     _files: tempfile::TempDir,
 }
 
+/// Runs the calling test again inside `isolate.sh`, where `scenario` gets a node of its own.
+pub fn run(scenario: impl FnOnce(&Cluster)) {
+    // One node fills two cores.
+    static TURN: Mutex<()> = Mutex::new(());
+    if isolation::is_inside() {
+        let node = Node::start();
+        scenario(&node.cluster);
+        return node.drain();
+    }
+    let _turn = TURN.lock();
+    let mut isolate = script("isolate.sh");
+    isolate.env("NODE_ADDRESS", NODE_ADDRESS).env("SERVICE_ADDRESS", SERVICE_ADDRESS).env(IMAGES, images());
+    isolation::rerun(std::thread::current().name().expect("the test's name"), &mut isolate);
+}
+
+/// A namespace that admits pods.
+pub fn namespace(cluster: &Cluster, name: &str) -> Namespace {
+    let ns = cluster.namespace_named(name);
+    ns.apply(object("v1", "ServiceAccount", "default"));
+    ns
+}
+
+/// The folder of the archives that `images.sh` makes.
+pub fn images() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        e2e::path_from_env(IMAGES).unwrap_or_else(|| {
+            let folder = scratch().keep();
+            script("images.sh").arg(&folder).run().ok();
+            folder
+        })
+    });
+    &FOLDER
+}
+
+fn script(name: &str) -> Command {
+    let mut command = Command::new("bash");
+    command.arg(e2e::repository().join("e2e/tests/node").join(name));
+    command
+}
+
 impl Node {
-    /// `images` holds the archives that `images.sh` made.
-    pub fn start(images: &Path) -> Self {
+    fn start() -> Self {
         let api_server_args = vec!["--kubelet-preferred-address-types=InternalIP".into()];
         let cluster = Cluster::start_with(&Options { nodes: Nodes::Real, api_server_args });
         let files = scratch();
@@ -42,7 +84,7 @@ impl Node {
             Path::new(SOCKET).exists()
         });
         for archive in ["busybox.tar", "controller.tar"] {
-            Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(images.join(archive)).run().ok();
+            Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(images().join(archive)).run().ok();
         }
 
         let mut kubelet = spawn("kubelet", kubelet(files.path()).arg("--kubeconfig").arg(cluster.kubeconfig()));
@@ -56,6 +98,16 @@ impl Node {
         // The tunnel does kube-proxy's work for the `kubernetes` Service.
         let _network = (Tunnel::at(&format!("{SERVICE_ADDRESS}:443"), &cluster), name_server());
         Self { cluster, _processes: [scheduler, kubelet, containerd], _network, _files: files }
+    }
+
+    /// Only an orderly end removes the containers' cgroups.
+    fn drain(&self) {
+        let everywhere = Namespace { cluster: self.cluster.clone(), name: String::new() };
+        for pod in everywhere.list("Pod") {
+            let path = everywhere.path("Namespace", text(&pod["metadata"]["namespace"]));
+            everywhere.api().attempt(Verb::Delete, &path, &Value::Null).ok();
+        }
+        until("the last pods to end", || everywhere.list("Pod").is_empty());
     }
 }
 
@@ -87,8 +139,6 @@ fn kubelet(folder: &Path) -> Command {
         "address": NODE_ADDRESS, "clusterDNS": [NODE_ADDRESS], "resolvConf": "",
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
-        // How soon a mounted ConfigMap is refreshed.
-        "syncFrequency": "2s",
         // The machine is not the kubelet's to manage.
         "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "failCgroupV1": false,
         "makeIPTablesUtilChains": false, "oomScoreAdj": 0, "imageGCHighThresholdPercent": 100,
