@@ -20,6 +20,16 @@ fn help_has_examples_and_no_colour_in_a_pipe() {
 }
 
 #[test]
+fn the_shared_flags_are_listed_in_one_place() {
+    for args in [&["status", "--help"][..], &["mappings", "list", "--help"]] {
+        let help = run(BINARY, args).1;
+        assert!(!help.contains("--kubeconfig") && help.contains("`operator-reloader options`"), "{help}");
+    }
+    let (ok, shared) = run(BINARY, &["options"]);
+    assert!(ok && shared.lines().filter(|line| line.trim_start().starts_with("--")).count() == 11, "{shared}");
+}
+
+#[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         let (ok, script) = run(BINARY, &["completions", shell]);
@@ -53,6 +63,10 @@ fn as_a_kubectl_plugin_it_never_runs_the_controller() {
     for args in [&[][..], &["--delay=1s"]] {
         let (ok, text) = run(&plugin, args);
         assert!(!ok && text.contains("Usage: kubectl reloader"), "{text}");
+    }
+    for args in [&["--help"][..], &["status", "--help"], &["status", "--disabled-operators=none"]] {
+        let text = run(&plugin, args).1;
+        assert!(text.contains("kubectl reloader ") && !text.contains("operator-reloader "), "{text}");
     }
     assert!(run(&plugin, &["mappings", "list"]).1.contains("Prometheus"));
 }

@@ -68,7 +68,7 @@ fn the_settings_page_is_generated_from_the_flags() {
 #[test]
 fn the_reference_has_exactly_the_annotations() {
     let keys = Settings::from_flags([]).unwrap().keys;
-    let in_code: BTreeSet<String> = keys.all().chain(annotation::OWN).map(Into::into).collect();
+    let in_code: BTreeSet<String> = annotation::definitions(&keys).map(|definition| definition.key.into()).collect();
     let documented = ["Opting in", "Steering", "On sources"].into_iter().flat_map(terms);
     assert_eq!(documented.filter(|term| term.contains("reloader.")).collect::<BTreeSet<_>>(), in_code);
 }

@@ -60,6 +60,9 @@ fn a_mistake_is_told_with_its_line_and_remedy() {
         ("{annotations: {operator-reloader.io/auto: 'true'}}", "is for a Namespace"),
         ("{annotations: {reloader.stakater.com/ignore: 'true'}}", "is for a source"),
         ("{annotations: {reloader.stakater.com/auto: yes}}", r#"use "true" or "false""#),
+        ("{annotations: {operator-reloader.io/canary: 'off'}}", r#"use "true" or "false""#),
+        ("{annotations: {operator-reloader.io/rerun: 'yes'}}", r#"use "true" or "false""#),
+        ("{annotations: {operator-reloader.io/shared-with: shop}}", "is for a source"),
         ("{annotations: {operator-reloader.io/window: nights}}", "like Mon-Fri 22:00-06:00"),
         ("{annotations: {secret.reloader.stakater.com/reload: 'a,('}}", "regular expression"),
     ] {

@@ -2,10 +2,12 @@
 
 mod keys;
 mod pattern;
+mod table;
 mod window;
 
 pub use keys::{KeyFilter, KeySet};
 pub use pattern::Pattern;
+pub use table::{Definition, Place, Syntax, definition, definitions};
 pub use window::Window;
 
 use crate::settings::AnnotationKeys;
@@ -30,24 +32,6 @@ pub const REPLACES: &str = "operator-reloader.io/replaces";
 
 /// The most items in a `reload` or `keys` annotation.
 pub const MAX_NAMES: usize = 1000;
-
-/// The keys above that users write.
-pub const OWN: [&str; 14] = [
-    AUTO,
-    DELAY,
-    RELOADER_DELAY,
-    STRATEGY,
-    HOLD,
-    WINDOW,
-    KEYS,
-    HOT_RELOAD,
-    STAGE,
-    CANARY,
-    RERUN,
-    REVISION,
-    RELEASE,
-    SHARED_WITH,
-];
 
 /// The annotations that concern us. The rest are never kept: some of them hold Secret values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -94,7 +78,7 @@ pub fn parse_strategy(text: &str) -> Result<Strategy, String> {
     }
 }
 
-pub fn parse_hold(text: &str) -> Result<bool, String> {
+pub fn parse_switch(text: &str) -> Result<bool, String> {
     text.trim().to_lowercase().parse().map_err(|_| "use \"true\" or \"false\"".into())
 }
 

@@ -25,8 +25,10 @@ impl Api {
         let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.host());
         let way = proxy.map(|host| format!(", through the proxy {host}")).unwrap_or_default();
         let likely_refusal = credentials::likely_refusal(&config.auth_info);
+        let (client, service_account) = credentials::client(config)?;
         let api = Self {
-            client: credentials::client(config)?,
+            client,
+            service_account,
             host: url.host().map(|host| format!("{host}:{}", url.port_u16().unwrap_or(443))).unwrap_or_default(),
             timeout: common.request_timeout,
             writer,

@@ -15,6 +15,7 @@ mod lease;
 mod list;
 mod lossless;
 mod objects;
+mod plugin;
 mod reads;
 mod reload_reports;
 mod state;
@@ -51,6 +52,8 @@ type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 pub struct Api {
     client: kube::Client,
+    /// The user name that it logs in under, if that is a ServiceAccount's.
+    pub service_account: Option<String>,
     host: String,
     timeout: Duration,
     writer: Writer,

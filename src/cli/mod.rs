@@ -4,6 +4,7 @@ mod canaries;
 mod catalog;
 mod explain;
 mod hazards;
+mod help;
 mod logging;
 pub mod mappings;
 mod near_misses;
@@ -17,7 +18,7 @@ mod subject;
 mod survey;
 mod terminal;
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -38,7 +39,7 @@ Examples:
   operator-reloader mappings suggest MyKind   Print a mapping for another operator
   operator-reloader completions bash          Print the completions for bash
 
-`operator-reloader run --help` lists the controller's flags. They also start it without `run`.";
+`operator-reloader options` lists the flags of every command, and `run --help` those of the controller.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
@@ -78,6 +79,9 @@ enum Command {
     /// Prints a shell's completion script
     #[command(after_help = "Example:\n  source <(operator-reloader completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Lists the flags that every command takes
+    #[command(hide = true)]
+    Options,
 }
 
 /// The definition of every command and flag.
@@ -100,13 +104,10 @@ pub fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode> {
-    let program = std::env::args_os().next().unwrap_or_default();
-    let plugin = Path::new(&program).file_stem().and_then(|name| name.to_str()?.strip_prefix("kubectl-"));
-    let name = plugin.map_or(env!("CARGO_PKG_NAME").into(), |plugin| format!("kubectl {}", plugin.replace('_', "-")));
-    let mut definition = command().bin_name(&name).override_usage(format!("{name} COMMAND [OPTIONS]"));
+    let mut definition = help::for_people(command());
     // Someone who only wants to see what this is must not start a controller on their laptop.
     let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    if plugin.is_some() {
+    if terminal::is_plugin() {
         definition = definition.subcommand_required(true).arg_required_else_help(true);
     } else if std::env::args_os().len() == 1 && !is_in_pod {
         return Ok(definition.print_help().map(|()| ExitCode::SUCCESS)?);
@@ -120,7 +121,7 @@ async fn run() -> Result<ExitCode> {
             logging::start(&settings.process);
             controller::run(settings, &given).await.map(|()| ExitCode::SUCCESS)
         }
-        Some(Command::Scan(args)) => scan::run(args, settings, &name).await,
+        Some(Command::Scan(args)) => scan::run(args, settings, terminal::program()).await,
         Some(Command::Restart(args)) => restart::run(args, settings).await,
         Some(Command::Status(args)) => status::run(args, settings).await,
         Some(Command::Explain(args)) => explain::run(args, settings).await,
@@ -131,6 +132,7 @@ async fn run() -> Result<ExitCode> {
             let code = mappings::run(command, catalog, async || Api::for_command(&settings.common).await).await?;
             Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
         }
+        Some(Command::Options) => terminal::print(&help::shared_flags()).map(|()| ExitCode::SUCCESS),
         Some(Command::Completions { shell }) => terminal::print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     }
 }

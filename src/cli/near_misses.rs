@@ -1,7 +1,7 @@
 //! What was probably meant to opt something in, and does not.
 
 use crate::{
-    annotation::{self, Annotations, quoted},
+    annotation::{self, Annotations, Place, Syntax, definition, definitions, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Chain, Cluster, Plan, Verdict, resolve},
@@ -45,7 +45,7 @@ pub fn in_workload(
     let ignoring =
         chain.owners.iter().find(|(_, mapping)| mapping.is_some_and(|mapping| !mapping.workload_annotations_count()));
     for object in chain.owners.iter().map(|(owner, _)| *owner).chain(ignoring.is_none().then_some(workload)) {
-        misses.extend(in_annotations(cluster, &object.key.short(), &object.annotations, false));
+        misses.extend(in_annotations(cluster, &object.key.short(), &object.annotations, Place::Workload));
         misses.extend(in_labels(cluster, object));
         misses.extend(in_rollout_strategy(cluster, object));
     }
@@ -56,60 +56,48 @@ pub fn in_workload(
         }));
     }
     if let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) {
-        misses.extend(in_annotations(cluster, "the pod template", &template.annotations, false));
+        misses.extend(in_annotations(cluster, "the pod template", &template.annotations, Place::Workload));
     }
     misses
 }
 
-/// `place` says where the annotations are.
-pub fn in_annotations(cluster: &Cluster<'_>, place: &str, annotations: &Annotations, on_source: bool) -> Vec<String> {
+/// `holder` names the object that carries the annotations.
+pub fn in_annotations(cluster: &Cluster<'_>, holder: &str, annotations: &Annotations, place: Place) -> Vec<String> {
     let keys = &cluster.settings.keys;
-    let known = || keys.all().chain(annotation::OWN);
-    let for_sources = [
-        &*keys.search_match_annotation,
-        &keys.ignore_annotation,
-        annotation::REVISION,
-        annotation::RELEASE,
-        annotation::SHARED_WITH,
-    ];
-    let is_auto =
-        |key: &str| key == keys.auto_annotation || SourceKind::ALL.into_iter().any(|kind| keys.typed(kind)[0] == key);
-    let is_exact = |key: &str| {
-        [&keys.auto_search_annotation, &keys.search_match_annotation, &keys.ignore_annotation]
-            .iter()
-            .any(|exact| *exact == key)
-    };
     let miss = |(key, value): (&str, &str)| {
-        if key == UNTYPED_RELOAD && !known().any(|known| known == key) {
-            Some(format!(
-                "{place} carries {key}, and there is no such key; name sources in {} or {}, or set {} to \"true\"",
-                keys.secret_annotation, keys.configmap_annotation, keys.auto_annotation
-            ))
-        } else if !known().any(|known| known == key) {
-            let is_written =
-                key == cluster.settings.reloads.stamp_key || NOT_MISSPELT.iter().any(|end| key.ends_with(end));
-            let meant = nearest(key, known(), 8).filter(|_| !is_written)?;
-            Some(format!("{place} carries {}, which means nothing; did you mean {meant}?", quoted(key)))
-        } else if key == annotation::AUTO {
-            Some(format!("{key} on {place} has no effect; put it on the Namespace, or use {}", keys.auto_annotation))
-        } else if for_sources.contains(&key) != on_source {
-            Some(format!(
-                "{key} on {place} has no effect; put it on {}",
-                if on_source { "the workload or its owner" } else { "the source" }
-            ))
-        } else {
-            let is_false = value.is_empty() || ["false", "f", "0"].contains(&value.to_lowercase().as_str());
-            let is_unread = is_auto(key) && !annotation::is_true(value) || is_exact(key) && value != "true";
-            (is_unread && !is_false)
-                .then(|| format!("{key} on {place} is {}, which counts as false; write \"true\"", quoted(value)))
+        let Some(definition) = definition(keys, key) else { return unknown_key(cluster, holder, key) };
+        if let Some(remedy) = definition.misplacement(place, keys) {
+            return Some(format!("{key} on {holder} has no effect; {remedy}"));
         }
+        let is_unread = match definition.syntax {
+            Syntax::GoSwitch => !annotation::is_true(value),
+            Syntax::ExactSwitch => value != "true",
+            _ => false,
+        };
+        let is_false = value.is_empty() || ["false", "f", "0"].contains(&value.to_lowercase().as_str());
+        (is_unread && !is_false)
+            .then(|| format!("{key} on {holder} is {}, which counts as false; write \"true\"", quoted(value)))
     };
     annotations.iter().filter_map(miss).collect()
 }
 
+fn unknown_key(cluster: &Cluster<'_>, holder: &str, key: &str) -> Option<String> {
+    let keys = &cluster.settings.keys;
+    if key == UNTYPED_RELOAD {
+        return Some(format!(
+            "{holder} carries {key}, and there is no such key. Name sources in {} or {}, or set {} to \"true\"",
+            keys.secret_annotation, keys.configmap_annotation, keys.auto_annotation
+        ));
+    }
+    if key == cluster.settings.reloads.stamp_key || NOT_MISSPELT.iter().any(|end| key.ends_with(end)) {
+        return None;
+    }
+    let meant = nearest(key, definitions(keys).map(|definition| definition.key), 8)?;
+    Some(format!("{holder} carries {}, which means nothing; did you mean {meant}?", quoted(key)))
+}
+
 fn in_labels(cluster: &Cluster<'_>, object: &Object) -> Vec<String> {
-    let is_ours = |key: &&str| cluster.settings.keys.all().chain(annotation::OWN).any(|known| known == *key);
-    let keys = object.labels.iter().map(|(key, _)| key).filter(is_ours);
+    let keys = object.labels.iter().map(|(key, _)| key).filter(|key| definition(&cluster.settings.keys, key).is_some());
     keys.map(|key| format!("{} has {key} as a label; make it an annotation", object.key.short())).collect()
 }
 
@@ -118,7 +106,7 @@ fn in_rollout_strategy(cluster: &Cluster<'_>, object: &Object) -> Option<String>
     let mapping = cluster.catalog.get(&object.key.kind);
     mapping.is_none_or(|mapping| !mapping.to_value().to_string().contains(ROLLOUT_STRATEGY)).then(|| {
         format!(
-            "{ROLLOUT_STRATEGY} has no effect on {}, as it is for an Argo Rollout; to replace pods without a new template, set {}: evict",
+            "{ROLLOUT_STRATEGY} has no effect on {}. It is for an Argo Rollout. To replace pods without a new template, set {}: evict",
             object.key.short(),
             annotation::STRATEGY
         )

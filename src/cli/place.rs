@@ -7,11 +7,11 @@ use anyhow::{Result, bail};
 use crate::{
     api::Api,
     index::Index,
-    model::SourceKind,
+    model::{ObjectKey, SourceKind},
     settings::{Common, parse_name},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Namespaces {
     /// Namespace; else the context's
     #[arg(short, long, value_parser = parse_name)]
@@ -66,6 +66,11 @@ impl Place {
             }
             _ => Ok(()),
         }
+    }
+
+    /// An object's name in a message. Under `-A` it has the namespace.
+    pub fn name(&self, object: &ObjectKey) -> String {
+        if self.namespace.is_some() { object.short() } else { object.to_string() }
     }
 
     /// The place, in words that can end a sentence.

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::place::Place;
 use crate::{
     annotation::quoted,
     api::Api,
-    index::Object,
+    index::{Index, Object},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
     resolve::{Cluster, climb},
     settings::Selector,
@@ -17,6 +17,35 @@ use crate::{
 pub enum Subject {
     Object(ObjectKey),
     Source(SourceKey),
+}
+
+/// What a source's name stands for: one source, or under `-A` those of that name in every namespace.
+#[derive(Clone)]
+pub struct Namesakes {
+    pub source: SourceRef,
+    pub namespace: Option<Arc<str>>,
+}
+
+impl Namesakes {
+    pub fn contains(&self, key: &SourceKey) -> bool {
+        key.source == self.source && self.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace)
+    }
+
+    /// One source is given whether or not it exists.
+    pub fn keys(&self, index: &Index) -> Vec<SourceKey> {
+        if let Some(namespace) = &self.namespace {
+            return vec![self.source.within(namespace)];
+        }
+        let keys = index.source_namespaces(self.source.kind).map(|namespace| self.source.within(namespace));
+        keys.filter(|key| index.source(key).is_some()).collect()
+    }
+
+    pub fn absence(&self) -> anyhow::Error {
+        match &self.namespace {
+            Some(namespace) => anyhow!("namespace {namespace} has no {}; check the name", self.source),
+            None => anyhow!("no namespace has a {}; check the name", self.source),
+        }
+    }
 }
 
 /// `KIND/NAME`, as it was typed. The name of a source in another namespace is `NAMESPACE/NAME`.
@@ -78,6 +107,19 @@ impl Name {
         Some(SourceRef::spelt(kind, &self.name))
     }
 
+    /// `None` for a workload or an owner, which cannot be named under `-A`.
+    pub fn namesakes(&self, place: &Place) -> Result<Option<Namesakes>> {
+        match (self.source(&place.api), place.namespace.as_deref()) {
+            (Some(source), None) if !source.is_foreign() => Ok(Some(Namesakes { source, namespace: None })),
+            (Some(source), namespace) => {
+                let SourceKey { namespace, source } = source.within(&namespace.unwrap_or_default().into());
+                Ok(Some(Namesakes { source, namespace: Some(namespace) }))
+            }
+            (None, Some(_)) => Ok(None),
+            (None, None) => bail!("only a source can be named with -A; choose the namespace of {} with -n", self.text),
+        }
+    }
+
     pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<Subject> {
         if let Some(source) = self.source(spellings) {
             return Ok(Subject::Source(source.within(namespace)));
@@ -102,7 +144,7 @@ impl Name {
         kinds.dedup();
         kinds.extend(["ConfigMap", "Secret"]);
         bail!(
-            "namespace {namespace} has no workload, owner of one, or source of the kind {}; choose another with -n, or one of {}",
+            "namespace {namespace} has nothing of the kind {} that reloads. Choose another namespace with -n, or one of these kinds: {}",
             quoted(&self.kind),
             kinds.join(", ")
         )

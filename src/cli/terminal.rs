@@ -3,7 +3,11 @@
 use std::{
     fmt::Display,
     io::{ErrorKind, IsTerminal, Write, stderr, stdout},
-    sync::atomic::{AtomicBool, Ordering},
+    path::Path,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::{Context, Result};
@@ -12,6 +16,27 @@ use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::model::State;
+
+const OWN_NAME: &str = env!("CARGO_PKG_NAME");
+
+/// What the user typed to call us, such as `kubectl reloader`.
+pub fn program() -> &'static str {
+    static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+        let path = std::env::args_os().next().unwrap_or_default();
+        let plugin = Path::new(&path).file_stem().and_then(|name| name.to_str()?.strip_prefix("kubectl-"));
+        plugin.map_or(OWN_NAME.into(), |plugin| format!("kubectl {}", plugin.replace('_', "-")))
+    });
+    &PROGRAM
+}
+
+pub fn is_plugin() -> bool {
+    program() != OWN_NAME
+}
+
+/// Spells the commands in a message as the user would type them. The controller writes many of the messages.
+fn with_program(message: &str) -> String {
+    message.replace(concat!("`", env!("CARGO_PKG_NAME"), " "), &format!("`{} ", program()))
+}
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
@@ -32,7 +57,7 @@ pub fn is_closed() -> bool {
 
 /// Writes a line to standard error. `eprintln!` would panic on a closed pipe, and so end a restart midway.
 pub fn note(line: impl Display) {
-    _ = writeln!(stderr(), "{line}");
+    _ = writeln!(stderr(), "{}", with_program(&line.to_string()));
 }
 
 pub fn warn(warning: impl Display) {
@@ -82,7 +107,7 @@ impl Palette {
             .subsequent_indent(&indent)
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
             .break_words(false);
-        textwrap::fill(text.trim_end(), options) + "\n"
+        textwrap::fill(&with_program(text.trim_end()), options) + "\n"
     }
 
     pub fn paint(self, style: Style, text: &str) -> String {
@@ -106,7 +131,7 @@ impl Palette {
 
 /// Makes text safe for a terminal. Kubernetes does not validate all of it, such as the name in a reference.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
+    with_program(text).replace(char::is_control, "?")
 }
 
 /// One line for each row.

@@ -79,6 +79,11 @@ impl Index {
         self.sources.get(key)
     }
 
+    /// The namespaces that have a source of this kind.
+    pub fn source_namespaces(&self, kind: SourceKind) -> impl Iterator<Item = &Arc<str>> {
+        self.sources.namespaces(kind)
+    }
+
     pub fn source_names(&self, namespace: &str, kind: SourceKind) -> impl Iterator<Item = &str> + use<'_> {
         self.sources.starting(namespace, kind, "").map(|(name, _)| name)
     }

@@ -80,6 +80,10 @@ impl Sources {
         position(sources, &key.source.name).ok().map(|at| &sources[at].1)
     }
 
+    pub fn namespaces(&self, kind: SourceKind) -> impl Iterator<Item = &Arc<str>> {
+        self.0.get(&kind).into_iter().flat_map(BTreeMap::keys)
+    }
+
     /// Those whose names start with `prefix`.
     pub fn starting<'a>(
         &'a self,

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
 use crate::{
-    annotation::{self, KeyFilter, MAX_NAMES, Pattern, Window, quoted},
+    annotation::{Place, Syntax, definition, definitions, quoted},
     mapping::problem::closest,
-    model::{GroupKind, Labels, ObjectKey, SourceKind, glob_matches, is_annotation_key, parse_duration},
+    model::{GroupKind, Labels, ObjectKey, glob_matches, is_annotation_key},
     settings::AnnotationKeys,
 };
 
@@ -126,45 +126,26 @@ impl Written {
                 keys.auto_annotation
             ));
         }
-        self.annotations.iter_mut().try_for_each(|(key, value)| {
-            check_key(key, keys)?;
-            check_value(key, value, keys).map_err(|error| format!("{key} is {}: {error}", quoted(value)))
-        })
+        for (key, value) in &mut self.annotations {
+            *value = syntax_of(key, keys)?
+                .normalize(value)
+                .map_err(|error| format!("{key} is {}: {error}", quoted(value)))?;
+        }
+        Ok(())
     }
 }
 
-fn check_key(key: &str, keys: &AnnotationKeys) -> Result<(), String> {
-    let on_sources =
-        [&*keys.search_match_annotation, &keys.ignore_annotation, annotation::REVISION, annotation::RELEASE];
-    let known = || keys.all().chain(annotation::OWN);
-    match key {
-        annotation::AUTO => Err(format!("{key} is for a Namespace; use {}", keys.auto_annotation)),
-        _ if on_sources.contains(&key) => Err(format!("{key} is for a source, which no rule matches; remove it")),
-        _ if known().any(|known| known == key) => Ok(()),
-        _ => Err(match closest(key, known()) {
+/// Fails for a key that a rule cannot give.
+fn syntax_of(key: &str, keys: &AnnotationKeys) -> Result<Syntax, String> {
+    let Some(definition) = definition(keys, key) else {
+        return Err(match closest(key, definitions(keys).map(|definition| definition.key)) {
             Some(meant) => format!("unknown annotation {}; did you mean `{meant}`?", quoted(key)),
             None => format!("unknown annotation {}; a rule gives only opt-in, exclude and steering ones", quoted(key)),
-        }),
-    }
-}
-
-fn check_value(key: &str, value: &mut String, keys: &AnnotationKeys) -> Result<(), String> {
-    let is_typed = |position: usize| SourceKind::ALL.into_iter().any(|kind| keys.typed(kind)[position] == key);
-    let is_switch =
-        [&*keys.auto_annotation, &keys.auto_search_annotation, annotation::HOLD, annotation::HOT_RELOAD].contains(&key);
-    match key {
-        _ if is_switch || is_typed(0) => annotation::parse_hold(value).map(|on| *value = on.to_string()),
-        _ if is_typed(1) && annotation::items(value).count() > MAX_NAMES => {
-            Err(format!("it has more than {MAX_NAMES} items; use a pattern instead"))
-        }
-        _ if is_typed(1) => annotation::items(value)
-            .try_for_each(|item| Pattern::parse(item).map(drop).map_err(|unusable| unusable.message)),
-        _ if key == keys.pause_deployment_annotation => parse_duration(value).map(drop),
-        annotation::DELAY | annotation::RELOADER_DELAY => parse_duration(value).map(drop),
-        annotation::STRATEGY => annotation::parse_strategy(value).map(drop),
-        annotation::STAGE => annotation::parse_stage(value).map(drop),
-        annotation::WINDOW => Window::parse(value).map(drop),
-        annotation::KEYS => KeyFilter::parse(value).map(drop),
-        _ => Ok(()),
+        });
+    };
+    match definition.places[0] {
+        Place::Workload => Ok(definition.syntax),
+        Place::Source => Err(format!("{key} is for a source, which no rule matches; remove it")),
+        Place::Namespace => Err(format!("{key} is for a Namespace; use {}", keys.auto_annotation)),
     }
 }

@@ -149,7 +149,7 @@ impl<'a> Reader<'a> {
         let by_namespace = self.namespace.filter(|level| {
             allow_all
                 && is_silent
-                && self.read(*level, annotation::AUTO, annotation::parse_hold, IGNORED) == Some(Ok(true))
+                && self.read(*level, annotation::AUTO, annotation::parse_switch, IGNORED) == Some(Ok(true))
         });
         let by_flag = allow_all && is_silent && self.settings.reloads.auto_reload_all;
         let level = auto.or(search).or(named).map(|(level, _)| level).or(by_namespace);
@@ -182,8 +182,8 @@ impl<'a> Reader<'a> {
         let settings = self.settings;
         let delay = self.first(&[annotation::DELAY, annotation::RELOADER_DELAY], parse_duration, "--delay applies");
         let pause_period = self.first(&[&settings.keys.pause_deployment_annotation], parse_duration, IGNORED);
-        let hot_reload = self.first(&[annotation::HOT_RELOAD], annotation::parse_hold, IGNORED) == Some(Ok(true));
-        let canary = self.first(&[annotation::CANARY], annotation::parse_hold, IGNORED) != Some(Ok(false));
+        let hot_reload = self.first(&[annotation::HOT_RELOAD], annotation::parse_switch, IGNORED) == Some(Ok(true));
+        let canary = self.first(&[annotation::CANARY], annotation::parse_switch, IGNORED) != Some(Ok(false));
         let harmless = self.invalid.len();
         let strategy = self.first(&[annotation::STRATEGY], annotation::parse_strategy, HELD);
         let stage = self.first(&[annotation::STAGE], annotation::parse_stage, HELD).and_then(Result::ok);
@@ -196,7 +196,7 @@ impl<'a> Reader<'a> {
         let holds = [self.levels.clone(), above]
             .into_iter()
             .flatten()
-            .filter(|level| self.read(*level, annotation::HOLD, annotation::parse_hold, HELD) == Some(Ok(true)));
+            .filter(|level| self.read(*level, annotation::HOLD, annotation::parse_switch, HELD) == Some(Ok(true)));
         Policy {
             hold: holds.map(|level| level.object.clone()).min(),
             delay: delay.and_then(Result::ok).unwrap_or(settings.reloads.delay),
@@ -217,7 +217,7 @@ impl<'a> Reader<'a> {
 
     /// Whether a Job that has finished, or a CronJob that is suspended, is to run at each change.
     pub fn reruns(&mut self) -> bool {
-        self.first(&[annotation::RERUN], annotation::parse_hold, IGNORED) == Some(Ok(true))
+        self.first(&[annotation::RERUN], annotation::parse_switch, IGNORED) == Some(Ok(true))
     }
 
     /// The items of a `reload` list: patterns for this namespace, and names in others.

@@ -61,12 +61,12 @@ pub fn duration(text: &str) -> bool {
 /// Case and spaces around a word change nothing, and a message shows the text on one short line.
 pub fn word(text: &str) -> bool {
     let padded = format!(" {}\r\n", text.to_ascii_uppercase());
-    assert_eq!(annotation::parse_hold(text), annotation::parse_hold(&padded));
+    assert_eq!(annotation::parse_switch(text), annotation::parse_switch(&padded));
     assert_eq!(annotation::parse_strategy(text), annotation::parse_strategy(&padded));
     let quoted = annotation::quoted(text);
     assert!(quoted.len() < 1000 && !quoted.contains(char::is_control), "{quoted}");
     assert!(annotation::items(text).all(|item| !item.is_empty() && !item.contains(',')));
-    annotation::parse_hold(text).is_ok() || annotation::parse_strategy(text).is_ok()
+    annotation::parse_switch(text).is_ok() || annotation::parse_strategy(text).is_ok()
 }
 
 /// A label's value stays text in a path: the patch reaches the entry of that name, and no other.

@@ -6,7 +6,7 @@ use base64::prelude::*;
 use e2e::controller::command;
 use e2e::identity::Identity;
 use e2e::prelude::*;
-use e2e::process::scratch;
+use e2e::process::{Process, scratch};
 
 /// A user with every right, whose kubeconfig the test edits.
 struct Visitor {
@@ -76,6 +76,60 @@ fn a_token_file_is_read_again_when_it_changes() {
     let _controller = visitor.ns.controller().arg(format!("--kubeconfig={kubeconfig}")).start();
     visitor.file("token", &format!("{}\n", successor.identity.token));
     until("a request with the new token", || !visitor.ns.cluster.requests_by(&successor.identity.user).is_empty());
+}
+
+/// A plugin that adds a line to the file `runs`, and prints the file `credential`.
+fn counting_plugin(visitor: &Visitor, status: Value) -> (Value, impl Fn() -> usize + use<>) {
+    let credential = visitor.file("credential", &json!({"kind": "ExecCredential", "status": status}).to_string());
+    let runs = visitor.file("runs", "");
+    let script = format!("echo >> {runs}; /bin/cat {credential}");
+    let version = "client.authentication.k8s.io/v1";
+    let user = json!({"exec": {"apiVersion": version, "command": "/bin/sh", "args": ["-c", script]}});
+    (user, move || fs::read_to_string(&runs).unwrap().len())
+}
+
+#[test]
+fn an_exec_plugin_runs_once_for_a_command() {
+    let visitor = Visitor::new();
+    let [certificate, key] = ["apiserver.crt", "apiserver.key"]
+        .map(|name| fs::read_to_string(visitor.ns.cluster.kubeconfig().with_file_name(name)).unwrap());
+    let token = &visitor.identity.token;
+    for status in [
+        json!({"token": token}),
+        json!({"token": token, "expirationTimestamp": "2100-01-01T00:00:00Z"}),
+        json!({"token": token, "clientCertificateData": certificate, "clientKeyData": key}),
+    ] {
+        let (user, runs) = counting_plugin(&visitor, status);
+        command().args(["scan", "--kubeconfig", &visitor.kubeconfig(json!({}), user)]).run().ok();
+        assert_eq!(runs(), 1);
+    }
+}
+
+#[test]
+fn an_exec_plugin_runs_again_when_its_token_expires() {
+    let (visitor, successor) = (Visitor::new(), Visitor::new());
+    let ending = json!({"token": visitor.identity.token, "expirationTimestamp": jiff::Timestamp::now()});
+    let kubeconfig = visitor.kubeconfig(json!({}), counting_plugin(&visitor, ending).0);
+    let _controller = visitor.ns.controller().arg(format!("--kubeconfig={kubeconfig}")).start();
+    counting_plugin(&visitor, json!({"token": successor.identity.token})).1();
+    until("a request with the new token", || !visitor.ns.cluster.requests_by(&successor.identity.user).is_empty());
+}
+
+#[test]
+fn a_watch_says_when_its_credentials_have_expired() {
+    let visitor = Visitor::new();
+    visitor.ns.run(deployment("web", 1).auto());
+    let controller = visitor.ns.controller().start();
+    let kubeconfig =
+        visitor.kubeconfig(json!({}), json!({"tokenFile": visitor.file("token", &visitor.identity.token)}));
+    let mut watch = command();
+    watch.args(["status", "--watch", "--kubeconfig", &kubeconfig, "--state-namespace", &controller.launch.state.name]);
+    let watch = Process::spawn(&mut watch, &visitor.folder.path().join("watch.log"));
+    until("the first state", || watch.log().contains("Current"));
+    visitor.file("token", "expired");
+    until("a warning", || watch.log().contains("may be out of date") && watch.log().contains("credentials"));
+    visitor.file("token", &visitor.identity.token);
+    until("its end", || watch.log().contains("answers again"));
 }
 
 #[test]

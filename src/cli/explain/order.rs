@@ -14,6 +14,7 @@ use crate::{
 #[derive(Default)]
 struct User {
     stage: Option<i32>,
+    is_stage_by_policy: bool,
     /// `None` for one that neither waits for a canary nor is one.
     rank: Option<Rank>,
 }
@@ -41,6 +42,9 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
         |stage| listed(users.iter().filter(|(_, user)| user.stage == stage).map(|(target, _)| target.object.short()));
     for (position, stage) in stages.iter().enumerate() {
         let when = match position {
+            _ if stages.len() == 1 && users.values().any(|user| user.is_stage_by_policy) => {
+                "in order with the stages that policies give in other namespaces"
+            }
             _ if stages.len() == 1 => "which has no effect here, since no target of another stage tracks this source",
             0 => "first",
             _ => "when the stage before is done",
@@ -55,14 +59,12 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
 
 /// Says so where the workload has a stage that orders nothing.
 pub fn idle_stage(resolver: &Resolver, workload: &ObjectKey, plan: &Plan) -> Option<String> {
-    let stage = plan.policy.stage?;
+    // A policy's stage also orders the targets of other namespaces, which are out of sight.
+    let stage = plan.policy.stage.filter(|_| !plan.policy.is_stage_by_policy)?;
     let mut tracked = plan.candidates.iter().filter(|candidate| candidate.verdict.is_tracked());
     let is_ordered = tracked.any(|candidate| {
-        // The stages of other namespaces may count for such a source, and are out of sight.
-        candidate.source.is_foreign()
-            || users(resolver, &workload.namespace, &candidate.source)
-                .values()
-                .any(|user| user.stage.is_some_and(|its| its != stage))
+        let users = users(resolver, &workload.namespace, &candidate.source);
+        users.values().any(|user| user.stage.is_some_and(|its| its != stage))
     });
     (!is_ordered).then(|| {
         format!("{stage}, which has no effect: no target of another stage in this namespace shares a source with it")
@@ -79,6 +81,7 @@ fn users<'a>(resolver: &'a Resolver, namespace: &str, source: &SourceRef) -> BTr
         let untried = if candidate.keys.is_all() { 0 } else { u32::MAX - candidate.keys.iter().count() as u32 };
         let user = users.entry(&plan.target).or_default();
         user.stage = user.stage.max(plan.policy.stage);
+        user.is_stage_by_policy |= plan.policy.is_stage_by_policy;
         user.rank = user.rank.max(canaries::rank(object, plan).map(|rank| rank.with_untried_keys(untried)));
     }
     users

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{order, page::Page};
 use crate::{
-    annotation::{SHARED_WITH, quoted},
+    annotation::{Place, SHARED_WITH, quoted},
     cli::near_misses,
     index::TemplateAt,
     model::SourceKey,
@@ -64,8 +64,9 @@ impl Page<'_> {
         };
         let lines = |rows: BTreeSet<Vec<String>>| self.table(&rows.into_iter().collect::<Vec<_>>());
         let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
-        let misses = found
-            .map(|found| near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, true));
+        let misses = found.map(|found| {
+            near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Place::Source)
+        });
         let fields = vec![
             ("Restarts", restarts),
             ("Order", order::steps(self.resolver, self.namespace, &named)),

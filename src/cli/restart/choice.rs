@@ -30,10 +30,11 @@ pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Sele
     let namespace = place.namespace.as_deref().unwrap_or_default().into();
     let (mut workloads, mut sources) = (BTreeSet::new(), Vec::new());
     for name in names {
-        let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? else {
+        if name.namesakes(place)?.is_some() {
             sources.push(name.clone());
             continue;
-        };
+        }
+        let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? else { continue };
         let mut below = subject::workloads(&cluster, &key);
         below.retain(|workload| !subject::runs_once(&cluster, workload));
         if below.is_empty() {
@@ -55,7 +56,7 @@ pub fn restarts(
     strategy: Option<Strategy>,
     force: bool,
 ) -> Result<Vec<Restart>> {
-    let cluster = picture.cluster();
+    let (cluster, place) = (picture.cluster(), &picture.record.place);
     // A stamp also replaces the pods of the workloads that share its path in their owner, named or not.
     let mut members: BTreeMap<TargetKey, Vec<(&Object, Box<Plan>)>> = BTreeMap::new();
     for object in cluster.index.objects().filter(|object| object.workload.is_some()) {
@@ -65,23 +66,24 @@ pub fn restarts(
     }
     let mut restarts = Vec::new();
     for workload in workloads {
-        let plan = plan(&cluster, workload, strategy)?;
+        let plan = plan(&cluster, place, workload, strategy)?;
         let Some(members) = members.remove(&plan.target) else { continue };
-        let name = plan.target.object.short();
+        let name = place.name(&plan.target.object);
         let method = plan.method.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
         let mut warnings = Vec::new();
         for (object, plan) in &members {
             match hazard(picture, &object.key, plan) {
-                Some(hazard) if force => warnings.push(format!("{}: {hazard}", object.key.short())),
+                Some(hazard) if force => warnings.push(format!("{}: {hazard}", place.name(&object.key))),
                 Some(hazard) => {
-                    bail!("will not restart {}: {hazard}. To restart it anyway, add --force", object.key.short())
+                    bail!("will not restart {}: {hazard}. To restart it anyway, add --force", place.name(&object.key))
                 }
                 None => {}
             }
-            warnings.extend(cautions(picture, object, plan));
+            let about = |caution| format!("{}: {caution}", place.name(&object.key));
+            warnings.extend(cautions(picture, object, plan).into_iter().map(about));
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
-        let mut restart = Restart::new(plan.target, method, strategy, keys, warnings);
+        let mut restart = Restart::new(place.clone(), plan.target, method, strategy, keys, warnings);
         restart.rank = members.iter().filter_map(|(object, plan)| canaries::rank(object, plan)).max();
         restarts.push(restart);
     }
@@ -94,8 +96,9 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
     let is_stamped_directly = plan.method != Ok(RestartMethod::Evict) && plan.target.object == object.key;
     if let Some(owner) = plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
         let owner = owner.short();
-        cautions
-            .push(format!("{owner} has no mapping, so its operator may revert the stamp; --strategy evict needs none"));
+        cautions.push(format!(
+            "{owner} has no mapping, so its operator may undo the restart. If it does, use --strategy evict"
+        ));
     } else if let Some(why) = plan.futility(object) {
         cautions.push(format!("{why}; use --strategy evict"));
     }
@@ -113,7 +116,7 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
             .is_some_and(|dates| dates.is_immutable && dates.created > later(object.created, Duration::from_secs(1)))
         {
             cautions.push(format!(
-                "{source} is immutable and newer than {}; if it was recreated, a node serves the old data while any pod there refers to it",
+                "{source} is immutable and newer than {}. If it was recreated, a node serves the old data until no pod there uses it",
                 object.key.short()
             ));
         }
@@ -123,8 +126,8 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
 
 /// Dates are in whole seconds, so `scan` could never tell that a pod from the second of a write is fresh.
 pub async fn outlast_the_second_of_the_write(picture: &Picture, workloads: &BTreeSet<ObjectKey>) {
-    let Some(namespace) = workloads.first().map(|workload| &workload.namespace) else { return };
-    let sources = picture.survey.dates.sources.iter().filter(|(key, _)| key.namespace == *namespace);
+    let namespaces: BTreeSet<_> = workloads.iter().map(|workload| &workload.namespace).collect();
+    let sources = picture.survey.dates.sources.iter().filter(|(key, _)| namespaces.contains(&key.namespace));
     let Some(written) = sources.map(|(_, dates)| dates.last_written()).max() else { return };
     let second = Duration::from_secs(1);
     let left = Duration::try_from(later(written, second).duration_since(Timestamp::now())).unwrap_or_default();

@@ -5,45 +5,47 @@ mod run;
 mod target;
 
 use std::{
+    collections::BTreeMap,
     process::ExitCode,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 
-use self::run::Run;
+use self::{run::Run, target::Restart};
 use super::{
     picture::Picture,
-    place::Place,
+    place::{Namespaces, Place},
     subject::{self, Name},
     terminal,
 };
 use crate::{
     annotation::{Strategy, parse_strategy},
     model::parse_duration,
-    settings::{Selector, Settings, parse_name},
+    settings::{Selector, Settings},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = None, after_help = "\
 Examples:
   operator-reloader restart -n monitoring prometheus/main --wait
   operator-reloader restart sts/db --strategy evict
-  operator-reloader restart secret/db   Restart what holds its old data, one target first")]
+  operator-reloader restart secret/db   Restart what holds its old data, one target first
+  operator-reloader restart secret/db -A   The same for every copy, one namespace after another")]
 pub struct Args {
     /// Workloads or owners, or sources for the workloads that hold their old data; named as for kubectl
     #[arg(value_name = "KIND/NAME", required_unless_present = "selector", conflicts_with = "selector")]
     objects: Vec<String>,
-    /// Namespace; else the context's
-    #[arg(short, long, value_parser = parse_name)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    within: Namespaces,
     /// The workloads that hold old data and have these labels, or whose owner has
     #[arg(short = 'l', long, value_parser = subject::parse_selector)]
     selector: Option<Selector>,
-    /// Return once the old pods are gone and the new ones ready; fail if those crash or the stamp is reverted
+    /// Return once the old pods are gone and the new ones ready; fail if those crash, or the restart is undone
     #[arg(long)]
     wait: bool,
-    /// How long --wait and evictions may take
+    /// How long --wait and evictions may take, in each namespace
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
     /// Say what would be done, and write nothing
@@ -52,7 +54,7 @@ pub struct Args {
     /// Restart although new pods could not start, or the change is halted or fails the certificate guard
     #[arg(long)]
     force: bool,
-    /// evict replaces one pod at a time, and so always waits; else the strategy annotation, else stamp
+    /// stamp changes a pod annotation; evict replaces one pod at a time, and waits. The default is the strategy annotation, else stamp
     #[arg(long, value_parser = ["stamp", "evict"])]
     strategy: Option<String>,
 }
@@ -61,7 +63,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let (started, dry_run) = (Instant::now(), args.dry_run || settings.reloads.dry_run);
     let names = Name::parse_all(&args.objects)?;
     let strategy: Option<Strategy> = args.strategy.as_deref().and_then(|text| parse_strategy(text).ok());
-    let place = Place::connect(&settings.common, args.namespace.as_deref(), false).await?;
+    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
     let mut picture = Picture::of_pods(&place, settings).await?;
     picture.catch_up(|_| !args.force).await?;
     // Everything is checked before anything is written.
@@ -81,11 +83,18 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     // Whoever names each target has chosen them. A source or a selector may stand for many.
     let is_paced =
         !args.force && (args.selector.is_some() || names.iter().any(|name| name.source(&place.api).is_some()));
-    let run = Run::new(&mut picture.survey, &args, started);
-    if is_paced {
-        run.canary_first(restarts).await?;
-    } else {
-        run.all_at_once(restarts).await?;
+    if !is_paced {
+        return Run::new(&mut picture.survey, &args, started).all_at_once(restarts).await.map(|()| ExitCode::SUCCESS);
+    }
+    let mut namespaces: BTreeMap<Arc<str>, Vec<Restart>> = BTreeMap::new();
+    for restart in restarts {
+        namespaces.entry(restart.namespace()).or_default().push(restart);
+    }
+    // Copies may differ, so each namespace has its own canary. But a bad value should not get past the first namespace.
+    let mut is_trial = namespaces.len() > 1;
+    for restarts in namespaces.into_values() {
+        let args = Args { wait: args.wait || std::mem::take(&mut is_trial), ..args.clone() };
+        Run::new(&mut picture.survey, &args, Instant::now()).canary_first(restarts).await?;
     }
     Ok(ExitCode::SUCCESS)
 }

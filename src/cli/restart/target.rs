@@ -1,6 +1,9 @@
 //! One target's restart: writing its stamp, and following its pods by the rules that the controller goes by.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
@@ -8,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     annotation::Strategy,
-    cli::{survey::Survey, terminal},
+    cli::{place::Place, survey::Survey, terminal},
     evidence::{
         Eviction, PodCounts,
         canary::{Rank, is_healthy},
@@ -24,6 +27,7 @@ use crate::{
 const TRIES: u32 = 4;
 
 pub struct Restart {
+    place: Place,
     key: TargetKey,
     method: RestartMethod,
     strategy: Option<Strategy>,
@@ -61,10 +65,10 @@ pub enum Step {
 }
 
 /// Fails for a workload that cannot be restarted now.
-pub fn plan(cluster: &Cluster<'_>, workload: &ObjectKey, strategy: Option<Strategy>) -> Result<Plan> {
+pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy: Option<Strategy>) -> Result<Plan> {
     let why = match cluster.index.object(workload).map(|object| resolve_by_hand(cluster, object, strategy)) {
         Some(Outcome::Planned(plan)) => match &plan.paused {
-            Some(paused) => format!("{} is paused; resume it first", paused.short()),
+            Some(paused) => format!("{} is paused; unpause it first", paused.short()),
             None => return Ok(*plan),
         },
         Some(Outcome::Blocked(_, status, _)) => status.message,
@@ -72,11 +76,12 @@ pub fn plan(cluster: &Cluster<'_>, workload: &ObjectKey, strategy: Option<Strate
         Some(Outcome::NeedsPods) => "its pods cannot be listed".into(),
         _ => "it is being deleted, or its owner or template is not there yet; try again".into(),
     };
-    bail!("cannot restart {}: {why}", workload.short())
+    bail!("cannot restart {}: {why}", place.name(workload))
 }
 
 impl Restart {
     pub fn new(
+        place: Place,
         key: TargetKey,
         method: RestartMethod,
         strategy: Option<Strategy>,
@@ -86,6 +91,7 @@ impl Restart {
         let (old, earlier, outstanding, news, told) = Default::default();
         let (writes, last_write) = (0, Timestamp::MIN);
         Self {
+            place,
             key,
             method,
             strategy,
@@ -116,15 +122,21 @@ impl Restart {
     }
 
     pub fn line(&self, news: &str) -> String {
-        format!("{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
+        let namespace = if self.place.namespace.is_none() { format!("{} ", self.namespace()) } else { String::new() };
+        format!("{namespace}{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
     }
 
     pub fn name(&self) -> String {
-        self.key.object.short()
+        self.place.name(&self.key.object)
+    }
+
+    /// That of its workloads, since a cluster-scoped owner has none.
+    pub fn namespace(&self) -> Arc<str> {
+        self.workloads[0].namespace.clone()
     }
 
     pub fn unfinished(&self) -> String {
-        format!("{} has {}", self.key.object.short(), self.outstanding)
+        format!("{} has {}", self.name(), self.outstanding)
     }
 
     /// The progress, if it has not been told yet.
@@ -154,7 +166,7 @@ impl Restart {
             match survey.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
                 Ok(()) => break,
                 Err(error) if error.is_outdated() && tries < TRIES => _ = survey.reread([&self.key.object]).await?,
-                Err(error) => bail!("cannot restart {}: {error}", self.key.object.short()),
+                Err(error) => bail!("cannot restart {}: {error}", self.name()),
             }
         }
         self.note_write(survey).await
@@ -163,11 +175,16 @@ impl Restart {
     /// The first write leaves an Event, so that whoever wonders later finds the cause.
     async fn note_write(&mut self, survey: &Survey) -> Result<()> {
         (self.writes, self.last_write) = (self.writes + 1, Timestamp::now());
-        let note = format!("someone ran `operator-reloader restart`, and it was {}", self.deed());
-        if self.writes == 1
-            && let Err(error) = survey.api().record_restart(&self.key.object, &self.object(survey)?.uid, &note).await
-        {
-            terminal::warn(format!("cannot leave an Event on {}: {error}", self.key.object.short()));
+        if self.writes == 1 {
+            let (api, uid) = (survey.api(), &self.object(survey)?.uid);
+            let user = api.user_name().await.unwrap_or_else(|_| "someone".into());
+            let note = format!("{user} ran `operator-reloader restart`, and it was {}", self.deed());
+            if let Err(error) = api.record_restart(&self.key.object, uid, &user, &note).await {
+                terminal::warn(format!(
+                    "cannot leave an Event on {}, so `history` will lack this: {error}",
+                    self.name()
+                ));
+            }
         }
         Ok(())
     }
@@ -234,12 +251,12 @@ impl Restart {
     /// As in the controller, a stamp is written once more, since a deploy may have removed it by chance.
     async fn answer_revert(&mut self, survey: &mut Survey) -> Result<()> {
         if self.writes == 1 {
-            self.news = "the stamp was removed, and is written once more".into();
+            self.news = "something undid the restart; trying once more".into();
             return self.stamp(survey).await;
         }
         bail!(
-            "the stamp on {} was reverted twice{}, which leaves {}; use --strategy evict, or map the owner that reverts it",
-            self.key.object.short(),
+            "the restart of {} was reverted twice{}. It still has {}. Use --strategy evict, or write a mapping for the owner that reverts it",
+            self.name(),
             self.object(survey)?.writer.as_ref().map(|writer| format!(", last by {writer}")).unwrap_or_default(),
             self.outstanding
         )
@@ -247,7 +264,7 @@ impl Restart {
 
     async fn evict(&mut self, survey: &Survey, workload: &ObjectKey, pod: &Pod) -> Result<()> {
         // Someone may have paused it meanwhile.
-        plan(&survey.cluster(), workload, self.strategy)?;
+        plan(&survey.cluster(), &self.place, workload, self.strategy)?;
         match survey.api().evict(&workload.namespace, pod).await {
             Ok(()) => self.note_write(survey).await,
             Err(error) if error.is_disruption_budget() => {
@@ -261,7 +278,7 @@ impl Restart {
 
     async fn pods(&self, survey: &Survey) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
         let pods = survey.pods(&self.workloads).await;
-        pods.map_err(|error| anyhow!("cannot list the pods of {}: {error}", self.key.object.short()))
+        pods.map_err(|error| anyhow!("cannot list the pods of {}: {error}", self.name()))
     }
 
     fn object<'a>(&self, survey: &'a Survey) -> Result<&'a Object> {
@@ -269,9 +286,9 @@ impl Restart {
     }
 
     fn site(&self, survey: &Survey) -> Result<Box<StampSite>> {
-        match plan(&survey.cluster(), &self.workloads[0], self.strategy)?.method {
+        match plan(&survey.cluster(), &self.place, &self.workloads[0], self.strategy)?.method {
             Ok(RestartMethod::Patch(site)) => Ok(site),
-            _ => bail!("{} has no place for a stamp; use --strategy evict", self.key.object.short()),
+            _ => bail!("{} has no field for a pod annotation; use --strategy evict", self.name()),
         }
     }
 }

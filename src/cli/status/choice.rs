@@ -1,16 +1,17 @@
 //! Which targets the names or the selector on the command line stand for.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, bail};
 
 use crate::{
     cli::{
+        near_misses,
         picture::Picture,
-        subject::{self, Name, Subject},
+        subject::{self, Name, Namesakes, Subject},
     },
     index::{Object, TemplateAt},
-    model::{ObjectKey, SourceKey, State, listed},
+    model::{ObjectKey, SourceKey, SourceRef, State, listed},
     resolve::{Outcome, climb},
     settings::Selector,
     view::Checked,
@@ -36,7 +37,8 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
             picture.targets.iter().filter(|it| workloads.iter().any(|workload| it.covers(&workload.key))).collect();
         if choice.targets.is_empty() {
             let first = &workloads[0].key;
-            let text = format!("{}/{}", first.kind.kind.to_lowercase(), first.name);
+            let within = if place.namespace.is_none() { format!(" -n {}", first.namespace) } else { String::new() };
+            let text = format!("{}/{}{within}", first.kind.kind.to_lowercase(), first.name);
             choice.pending.push(without_target(picture, &text, &workloads)?);
         }
         return Ok(choice);
@@ -48,28 +50,26 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
     let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
     let mut is_chosen = vec![false; picture.targets.len()];
     for name in names {
-        let (concerns, workloads): (Vec<bool>, Vec<&Object>) = match name.find(&cluster, &namespace, &place.api)? {
-            Subject::Object(key) => {
-                let workloads = subject::workloads(&cluster, &key);
-                let covers = |target: &Checked| workloads.iter().any(|workload| target.covers(&workload.key));
-                (picture.targets.iter().map(covers).collect(), workloads)
+        let (mut concerns, mut workloads): (Vec<bool>, Vec<&Object>) = Default::default();
+        if let Some(namesakes) = name.namesakes(place)? {
+            concerns = picture.targets.iter().map(|target| depends_on(picture, target, &namesakes)).collect();
+            let keys = namesakes.keys(cluster.index);
+            let is_absent =
+                |key: &SourceKey| near_misses::is_listed(&cluster, key) && cluster.index.source(key).is_none();
+            if keys.iter().all(is_absent) && !concerns.contains(&true) {
+                return Err(namesakes.absence());
             }
-            Subject::Source(key) => {
-                let concerns: Vec<bool> =
-                    picture.targets.iter().map(|target| depends_on(picture, target, &key)).collect();
-                let is_listed =
-                    cluster.index.health(&key.source.kind.group_kind(), &key.namespace).is_some_and(|it| it.is_up());
-                if is_listed && cluster.index.source(&key).is_none() && !concerns.contains(&true) {
-                    bail!("namespace {namespace} has no {}", key.source);
-                }
-                choice.names_hidden_source |= picture.targets.iter().any(|target| target.out_of_sight.contains(&key));
-                // No pod can hold a source of another namespace.
-                if key.namespace == namespace {
-                    choice.sources.push(key);
-                }
-                (concerns, Vec::new())
-            }
-        };
+            let mut hidden = picture.targets.iter().flat_map(|target| &target.out_of_sight);
+            choice.names_hidden_source |= hidden.any(|key| namesakes.contains(key));
+            // No pod can hold a source of another namespace.
+            choice
+                .sources
+                .extend(keys.into_iter().filter(|key| place.namespace.is_none() || key.namespace == namespace));
+        } else if let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? {
+            workloads = subject::workloads(&cluster, &key);
+            let covers = |target: &Checked| workloads.iter().any(|workload| target.covers(&workload.key));
+            concerns = picture.targets.iter().map(covers).collect();
+        }
         if !concerns.contains(&true) {
             choice.pending.push(without_target(picture, &name.text, &workloads)?);
         }
@@ -91,63 +91,74 @@ fn without_target(picture: &Picture, text: &str, workloads: &[&Object]) -> Resul
             _ => return Ok(format!("{text} has no state yet")),
         }
     }
-    bail!("{text} has no state, as {why}; `operator-reloader explain {text}` gives the next step")
+    bail!("{text} has no state: {why}. `operator-reloader explain {text}` gives the next step")
 }
 
-/// Whether a change of this source reloads the target, or would if the target had not failed.
-fn depends_on(picture: &Picture, target: &Checked, source: &SourceKey) -> bool {
-    if target.tracks(&source.seen_from(&target.namespace)) {
+/// Whether a change of one of these sources reloads the target, or would if the target had not failed.
+fn depends_on(picture: &Picture, target: &Checked, namesakes: &Namesakes) -> bool {
+    let is_meant = |source: &SourceRef| namesakes.contains(&source.within(&target.namespace));
+    if target.sources.iter().any(|source| is_meant(source) && target.tracks(source)) {
         return true;
     }
     let index = picture.cluster().index;
     let mut workloads = target.workloads.iter().filter_map(|key| index.object(key));
     workloads.any(|workload| match picture.survey.resolver.outcome(&workload.key) {
-        Some(Outcome::Planned(plan)) => plan.candidates.iter().any(|candidate| {
-            candidate.source.within(&workload.key.namespace) == *source && candidate.verdict.is_tracked()
-        }),
+        Some(Outcome::Planned(plan)) => {
+            plan.candidates.iter().any(|candidate| is_meant(&candidate.source) && candidate.verdict.is_tracked())
+        }
         // It has no plan, so its sources are not known. Leaving it out could pass a wait over old data.
-        _ => target.sources.is_empty() && target.view.state != State::Current && may_use(picture, workload, source),
+        _ => {
+            target.sources.is_empty()
+                && target.view.state != State::Current
+                && may_use(picture, workload, &namesakes.source)
+        }
     })
 }
 
-fn may_use(picture: &Picture, workload: &Object, source: &SourceKey) -> bool {
+fn may_use(picture: &Picture, workload: &Object, source: &SourceRef) -> bool {
     let cluster = picture.cluster();
     let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) else {
         return true;
     };
-    let [_, reload_key, _] = cluster.settings.keys.typed(source.source.kind);
+    let [_, reload_key, _] = cluster.settings.keys.typed(source.kind);
     let owners = climb(&cluster, workload).owners;
     let mut annotations =
         owners.iter().map(|(owner, _)| &owner.annotations).chain([&workload.annotations, &template.annotations]);
-    template.uses.iter().any(|used| used.source == source.source)
-        || annotations.any(|all| all.get(reload_key).is_some())
+    template.uses.iter().any(|used| used.source == *source) || annotations.any(|all| all.get(reload_key).is_some())
 }
 
 /// A warning for each named source that is held by pods which none of the chosen targets would replace for it.
 pub async fn uncovered_holders(picture: &Picture, choice: &Choice<'_>) -> Vec<String> {
-    let Some(namespace) = choice.sources.first().map(|source| &source.namespace) else { return Vec::new() };
-    let pods = match picture.survey.all_pods(namespace).await {
-        Ok(pods) => pods,
-        Err(error) => return vec![format!("cannot tell whether other pods hold the source too: {error}")],
-    };
+    let namespaces: BTreeSet<&Arc<str>> = choice.sources.iter().map(|source| &source.namespace).collect();
     let mut warnings = Vec::new();
-    for key in &choice.sources {
-        let is_covered = |workload: &ObjectKey| {
-            choice.targets.iter().any(|target| target.covers(workload) && depends_on(picture, target, key))
+    for namespace in namespaces {
+        let pods = match picture.survey.all_pods(namespace).await {
+            Ok(pods) => pods,
+            Err(error) => {
+                warnings.push(format!("cannot tell whether other pods in {namespace} hold the source too: {error}"));
+                continue;
+            }
         };
-        let holding =
-            pods.of_workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| pod.use_of(&key.source).is_some()));
-        let mut holders: Vec<String> = holding.filter(|(it, _)| !is_covered(it)).map(|(it, _)| it.short()).collect();
-        holders.extend(
-            pods.others.iter().filter(|pod| pod.use_of(&key.source).is_some()).map(|pod| format!("Pod/{}", pod.name)),
-        );
-        if !holders.is_empty() {
-            let (source, spelt) = (&key.source, key.source.kind.as_str().to_lowercase());
-            warnings.push(format!(
-                "{source} is also held by {}, which this does not cover; `operator-reloader scan -n {namespace} {spelt}/{} --wait` does",
-                listed(holders),
-                source.name
-            ));
+        for SourceKey { source, .. } in choice.sources.iter().filter(|key| key.namespace == *namespace) {
+            let this = Namesakes { source: source.clone(), namespace: Some(namespace.clone()) };
+            let is_covered = |workload: &ObjectKey| {
+                picture.target_of(workload).is_some_and(|target| depends_on(picture, target, &this))
+            };
+            let holding =
+                pods.of_workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| pod.use_of(source).is_some()));
+            let mut holders: Vec<String> =
+                holding.filter(|(it, _)| !is_covered(it)).map(|(it, _)| it.short()).collect();
+            holders.extend(
+                pods.others.iter().filter(|pod| pod.use_of(source).is_some()).map(|pod| format!("Pod/{}", pod.name)),
+            );
+            if !holders.is_empty() {
+                warnings.push(format!(
+                    "{source} is also held by {}, which nothing reloads. To wait for every holder, run `operator-reloader scan -n {namespace} {}/{} --wait`",
+                    listed(holders),
+                    source.kind.as_str().to_lowercase(),
+                    source.name
+                ));
+            }
         }
     }
     warnings

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     api::Leader,
-    model::{Reason, State, listed, parse_duration},
+    model::{ObjectKey, Reason, State, listed, parse_duration},
     settings::{Selector, Settings},
     view::{Checked, Standing, View},
 };
@@ -29,11 +29,12 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
 Examples:
-  operator-reloader status -A -o wide
+  operator-reloader status -A --problems
+  operator-reloader status -A secret/db   Every target of every copy
   kubectl apply -f secret.yaml && operator-reloader status deploy/web --wait")]
 pub struct Args {
     /// Only these workloads, what these owners own, or what tracks these sources
-    #[arg(value_name = "KIND/NAME", conflicts_with_all = ["all", "selector"])]
+    #[arg(value_name = "KIND/NAME", conflicts_with = "selector")]
     objects: Vec<String>,
     #[command(flatten)]
     within: Namespaces,
@@ -43,6 +44,9 @@ pub struct Args {
     /// wide adds the path, the stale pods and the message
     #[arg(short, long, value_enum)]
     output: Option<Format>,
+    /// Only the targets that are not Current, each with what to do
+    #[arg(long)]
+    problems: bool,
     /// Keep running, and print each target that changes
     #[arg(short, long, conflicts_with = "wait")]
     watch: bool,
@@ -70,8 +74,11 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     loop {
         let choice = choose(&picture, &names, args.selector.as_ref())?;
         let is_late = started.elapsed() >= args.timeout;
-        let verdict =
-            if args.wait { verdict(&choice.targets, is_blind(&picture, &choice, &args), is_late) } else { None };
+        let verdict = if args.wait {
+            verdict(&choice.targets, is_blind(&picture, &choice, &args), is_late, |object| place.name(object))
+        } else {
+            None
+        };
         // A source may have changed again since the survey that these states were checked against.
         if matches!(verdict, Some(Ok(()))) && !picture.is_surveyed_since(round) {
             picture.survey_again().await?;
@@ -90,14 +97,28 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             None if !args.wait && (!args.watch || terminal::is_closed()) => return Ok(ExitCode::SUCCESS),
             None => {}
         }
-        loop {
-            tokio::time::sleep(POLL).await;
-            round = Instant::now();
-            // A wait outlasts a hiccup of the API server.
-            match picture.refresh().await {
-                Ok(()) => break,
-                Err(error) if args.wait && started.elapsed() >= args.timeout => return Err(error),
-                Err(_) => {}
+        round = next_round(&mut picture, started.checked_add(args.timeout).filter(|_| args.wait)).await?;
+    }
+}
+
+/// Refreshes the picture, and gives when it began to. A failure ends it only after `deadline`, but is told at once.
+async fn next_round(picture: &mut Picture, deadline: Option<Instant>) -> Result<Instant> {
+    let (last_seen, mut has_warned) = (Timestamp::now(), false);
+    loop {
+        tokio::time::sleep(POLL).await;
+        let round = Instant::now();
+        match picture.refresh().await {
+            Ok(()) => {
+                if has_warned {
+                    terminal::note("The API server answers again.");
+                }
+                return Ok(round);
+            }
+            Err(error) if deadline.is_some_and(|deadline| deadline <= Instant::now()) => return Err(error),
+            Err(_) if has_warned => {}
+            Err(error) => {
+                has_warned = true;
+                terminal::warn(format!("the states above are from {last_seen:.0}, and may be out of date: {error:#}"));
             }
         }
     }
@@ -113,7 +134,12 @@ fn is_blind(picture: &Picture, choice: &Choice<'_>, args: &Args) -> bool {
 }
 
 /// The end of a wait. `None` while it is worth going on.
-fn verdict(targets: &[&Checked], is_blind: bool, is_late: bool) -> Option<Result<()>> {
+fn verdict(
+    targets: &[&Checked],
+    is_blind: bool,
+    is_late: bool,
+    name_of: impl Fn(&ObjectKey) -> String,
+) -> Option<Result<()>> {
     let is_hopeless = |target: &Checked| match target.standing {
         Standing::Confirmed => {
             matches!(target.view.state, State::Stalled | State::Reverted)
@@ -133,12 +159,13 @@ fn verdict(targets: &[&Checked], is_blind: bool, is_late: bool) -> Option<Result
             let View { kind, name, message, .. } = &first.view;
             let each = behind
                 .iter()
-                .map(|it| format!("{} is {} ({})", it.view.object().short(), it.view.state, it.view.reason));
+                .map(|it| format!("{} is {} ({})", name_of(&it.view.object()), it.view.state, it.view.reason));
             let explain =
                 format!("operator-reloader explain -n {} {}/{name}", first.namespace, kind.to_string().to_lowercase());
             Err(anyhow!(
-                "not current: {}\n{name}: {}\n`{explain}` gives the next step",
+                "not current: {}\n{}: {}\n`{explain}` gives the next step",
                 listed(each),
+                name_of(&first.view.object()),
                 printable(message)
             ))
         }
@@ -168,7 +195,7 @@ impl Printer<'_> {
         }
         if rows.is_empty() && self.shown.is_none() && is_table && args.objects.is_empty() {
             terminal::note(format!(
-                "No targets{}. `operator-reloader explain KIND/NAME` says why a workload is none.",
+                "No targets{}. `operator-reloader explain KIND/NAME` says why a workload is not reloaded.",
                 place.suffix()
             ));
         }
@@ -177,6 +204,9 @@ impl Printer<'_> {
         if !is_one_document || is_last {
             let before = self.shown.as_deref().filter(|_| !is_one_document);
             terminal::print(&table::render(&rows, before, args, Palette::for_stdout(), Timestamp::now())?)?;
+        }
+        if is_table && !rows.is_empty() && (is_last || !args.wait && !args.watch) {
+            terminal::print(&table::counts(&rows))?;
         }
         (self.shown, self.warned) = (Some(rows), warnings);
         Ok(())
@@ -187,7 +217,7 @@ impl Printer<'_> {
 mod tests {
     use super::*;
     use crate::{
-        model::{GroupKind, ObjectKey, Status},
+        model::{GroupKind, Status},
         resolve::TargetKey,
     };
 
@@ -208,9 +238,10 @@ mod tests {
             let view =
                 View::new(&TargetKey { object: object.clone(), path: "".into() }, &[&object], Status::new(reason, ""));
             let target = Checked::new(view, standing, &object);
-            let passes = |is_late| verdict(&[&target], is_blind, is_late).map(|result| result.is_ok());
+            let passes =
+                |is_late| verdict(&[&target], is_blind, is_late, ObjectKey::short).map(|result| result.is_ok());
             assert_eq!((passes(false), passes(true)), (at_once, Some(in_the_end)), "{case}");
         }
-        assert!(matches!(verdict(&[], false, false), Some(Err(_))), "no target at all");
+        assert!(matches!(verdict(&[], false, false, ObjectKey::short), Some(Err(_))), "no target at all");
     }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Args;
 use crate::{
     cli::terminal::{self, Format, Palette, printable},
-    model::{Reason, listed, show_duration},
+    model::{State, listed, show_duration},
     view::View,
 };
 
@@ -39,11 +39,17 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
     if before.is_some_and(|before| before.len() == rows.len()) && !rows.iter().any(is_new) {
         return Ok(String::new());
     }
-    if let Some(document) = terminal::document(args.output, rows)? {
+    // Whoever follows a problem is also told of its end.
+    let was_a_problem = |row: &View| {
+        shown.get(&*row.name).into_iter().flatten().any(|it| it.state != State::Current && it.object() == row.object())
+    };
+    let rows: Vec<&View> =
+        rows.iter().filter(|row| !args.problems || row.state != State::Current || was_a_problem(row)).collect();
+    if let Some(document) = terminal::document(args.output, &rows)? {
         let is_stream = args.watch && args.output == Some(Format::Yaml);
         return Ok(format!("{}{document}", if is_stream { "---\n" } else { "" }));
     }
-    let lines = lines(rows, args, palette, now);
+    let lines = lines(&rows, args, palette, now);
     let mut text = String::new();
     if before.is_none_or(<[View]>::is_empty) && !rows.is_empty() {
         text += &lines[0];
@@ -51,24 +57,45 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
     for (_, line) in rows.iter().zip(&lines[1..]).filter(|(row, _)| is_new(row)) {
         text += line;
     }
-    for row in rows.iter().filter(|row| is_new(row)) {
-        let namespace = if args.within.all { format!("{} ", row.namespace) } else { String::new() };
-        let note = |sentence: String| {
-            palette.paragraph("", &format!("{namespace}{}/{}: {sentence}", row.kind.kind.to_lowercase(), row.name))
-        };
-        if let Some(certificate) = &row.certificate {
-            text += &note(certificate.describe(now));
+    Ok(text + &notes(rows.into_iter().filter(|row| is_new(row)), args, palette, now))
+}
+
+/// What the columns leave out and the reader needs. The targets of a namespace that share a sentence share a line.
+fn notes<'a>(rows: impl Iterator<Item = &'a View>, args: &Args, palette: Palette, now: Timestamp) -> String {
+    let mut notes: BTreeMap<(&str, String), Vec<String>> = BTreeMap::new();
+    for row in rows {
+        let mut sentences = Vec::from_iter(row.certificate.as_ref().map(|certificate| certificate.describe(now)));
+        // `-o wide` has the message in a column.
+        if (row.reason.is_trouble() || args.problems) && args.output.is_none() && !row.message.is_empty() {
+            sentences.push(printable(&row.message));
         }
-        // Whoever sees this state needs the pod and its exit code at once. `-o wide` has them in a column.
-        if row.reason == Reason::PodsFailing && args.output.is_none() {
-            text += &note(printable(&row.message));
+        for sentence in sentences {
+            notes.entry((&row.namespace, sentence)).or_default().push(target_name(row));
         }
     }
-    Ok(text)
+    let note = |((namespace, sentence), targets): ((&str, String), Vec<String>)| {
+        let namespace = if args.within.all { format!("{namespace} ") } else { String::new() };
+        palette.paragraph("", &format!("{namespace}{}: {sentence}", listed(targets)))
+    };
+    notes.into_iter().map(note).collect()
+}
+
+/// The closing line, such as `3 targets: 2 Current, 1 Held`.
+pub fn counts(rows: &[View]) -> String {
+    let mut counts: BTreeMap<State, usize> = BTreeMap::new();
+    for row in rows {
+        *counts.entry(row.state).or_default() += 1;
+    }
+    let each: Vec<String> = counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    format!("{} {}: {}\n", rows.len(), if rows.len() == 1 { "target" } else { "targets" }, each.join(", "))
+}
+
+fn target_name(row: &View) -> String {
+    format!("{}/{}", row.kind.kind.to_lowercase(), row.name)
 }
 
 /// The heading, and then a line for each row.
-fn lines(rows: &[View], args: &Args, palette: Palette, now: Timestamp) -> Vec<String> {
+fn lines(rows: &[&View], args: &Args, palette: Palette, now: Timestamp) -> Vec<String> {
     let mut rows_of_object = BTreeMap::new();
     for row in rows {
         *rows_of_object.entry(row.object()).or_insert(0) += 1;
@@ -84,7 +111,7 @@ fn lines(rows: &[View], args: &Args, palette: Palette, now: Timestamp) -> Vec<St
 
 /// The components of one owner are told apart by a workload's name.
 fn cells(row: &View, is_component: bool, palette: Palette, now: Timestamp) -> [String; 9] {
-    let mut target = format!("{}/{}", row.kind.kind.to_lowercase(), row.name);
+    let mut target = target_name(row);
     if is_component {
         let workload = row.workloads.first().and_then(|workload| workload.rsplit('/').next());
         target = format!("{target}:{}", workload.unwrap_or_default());
@@ -109,7 +136,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::model::{GroupKind, Reason, State};
+    use crate::model::{GroupKind, Reason};
 
     #[derive(Parser)]
     struct Flags {
@@ -159,6 +186,17 @@ mod tests {
         let all = [&[][..], &["-A", "-o", "wide"], &["-o", "json"], &["-o", "yaml"]]
             .map(|flags| shown(flags, &sample(), None));
         insta::assert_snapshot!(all.join("\n"));
+    }
+
+    #[test]
+    fn problems_leave_out_what_is_current_until_it_has_been_one() {
+        let mut rows = sample();
+        let problems = shown(&["--problems"], &rows, None);
+        assert!(problems.contains("checkout: its window is closed") && !problems.contains("web"), "{problems}");
+        assert_eq!(counts(&rows), "2 targets: 1 Current, 1 Held\n");
+        (rows[0].state, rows[0].reason) = (State::Current, Reason::UpToDate);
+        assert_eq!(shown(&["--problems"], &rows, None), "");
+        assert!(shown(&["--problems", "-w"], &rows, Some(&sample())).starts_with("deployment/checkout   Current"));
     }
 
     #[test]

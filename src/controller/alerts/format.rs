@@ -70,8 +70,13 @@ impl Sink {
 
     /// In a chat, `<…>` mentions people, `[…](…)` links, and `*` would end the emphasis.
     fn plain(self, text: &str) -> String {
-        let escapes = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("*", "∗"), ("](", "] (")];
-        escapes.iter().filter(|_| self.is_chat()).fold(text.into(), |text, (from, to)| text.replace(from, to))
+        let brackets: &[(&str, &str)] = match self {
+            Self::Raw => return text.into(),
+            // Google Chat has no escapes, and would show an entity as it is written.
+            Self::GoogleChat => &[("<", "‹"), (">", "›")],
+            Self::Slack | Self::Teams => &[("&", "&amp;"), ("<", "&lt;"), (">", "&gt;")],
+        };
+        brackets.iter().chain(&[("*", "∗"), ("](", "] (")]).fold(text.into(), |text, (from, to)| text.replace(from, to))
     }
 
     /// How many of these go into the next post. A program at a raw webhook expects one.
@@ -148,6 +153,12 @@ mod tests {
             "Reloader detected changes in *db* of type *SECRET* in namespace *shop*. The reload of *web* of type \
              *Deployment* in namespace *shop* was reverted: by \"&lt;!channel&gt; ∗x∗ [a] (b)\""
         );
+    }
+
+    #[test]
+    fn google_chat_gets_no_entity_and_no_mention() {
+        let text = alert(Sink::GoogleChat, Step::Stalled, "a && b by <users/all>").text;
+        assert!(text.ends_with("stalled: a && b by ‹users/all›"), "{text}");
     }
 
     #[test]
