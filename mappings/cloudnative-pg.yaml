@@ -13,6 +13,11 @@ paused:
     equals: disabled
 ignore:
   - {kind: Secret, name: "${name}-*", labels: {cnpg.io/cluster: "${name}"}}
+loses:
+  - what: the primary until it is back, since there is no switchover to a replica; set spec.primaryUpdateMethod to switchover
+    unlessAny:
+      - {path: $.spec.primaryUpdateMethod, equals: switchover}
+      - {path: $.spec.instances, equals: 1}
 rules:
   # This is what `kubectl cnpg restart` writes. spec.inheritedMetadata is copied to running pods and restarts nothing.
   - path: $.metadata.annotations

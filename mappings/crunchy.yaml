@@ -3,6 +3,9 @@ kind: Mapping
 owner: {group: postgres-operator.crunchydata.com, kind: PostgresCluster, plural: postgresclusters}
 paused:
   - {path: $.spec.paused, equals: true}
+  # The operator would copy a stamp into the template of these running Jobs, which is immutable.
+  - {path: $.status.pgbackrest.manualBackup.active, atLeast: "1"}
+  - {path: $.status.pgbackrest.restore.active, atLeast: "1"}
 # The embedded pgAdmin reads its settings only at the start.
 track:
   - {kind: ConfigMap, name: "${name}-pgadmin"}

@@ -5,7 +5,5 @@ paused:
   - path: $.metadata.annotations['operator.keycloak.org/pause']
     equals: "true"
 rules:
-  # Under this strategy, from 26.2, any edit runs a compatibility Job, and every pod is stopped if that fails.
-  - when: {path: $.spec.update.strategy, equals: Auto}
-    action: evict
+  # Under every update strategy this is a rolling update, since the image, arguments and environment stay equal.
   - path: $.spec.unsupported.podTemplate.metadata.annotations

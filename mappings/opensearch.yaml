@@ -8,9 +8,10 @@ track:
   - kind: Secret
     name: "${name}-http-cert"
     unless: {path: $.spec.security.tls.http.enableHotReload, equals: true}
-  # Unless it is rotated, this one changes only by gaining the keys of a new node.
+  # This one gains keys with each new node, and changes otherwise only if it is rotated.
   - kind: Secret
     name: "${name}-transport-cert"
+    existingKeysOnly: true
     when: {path: $.spec.security.tls.transport.rotateDaysBeforeExpiry, atLeast: "1"}
     unless: {path: $.spec.security.tls.transport.enableHotReload, equals: true}
 rules:

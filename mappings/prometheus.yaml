@@ -21,6 +21,10 @@ readAtStart:
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
   - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
+loses:
+  - what: all its samples, since it has no persistent storage; a volumeClaimTemplate in spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage.volumeClaimTemplate.spec.resources.requests.storage}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -45,6 +49,10 @@ readAtStart:
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
   - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
+loses:
+  - what: the samples that it has yet to send; a volumeClaimTemplate in spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage.volumeClaimTemplate.spec.resources.requests.storage}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -75,6 +83,10 @@ readAtStart:
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
   - {kind: Secret, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.secret.name].secret.name"}
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
+loses:
+  - what: its silences, unless another replica passes them back; a volumeClaimTemplate in spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage.volumeClaimTemplate.spec.resources.requests.storage}
 rules:
   - path: $.spec.podMetadata.annotations
 ---

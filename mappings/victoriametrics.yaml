@@ -1,16 +1,28 @@
 # The operator copies what each tlsConfig names into tls-assets-*, up to a minute later, and rolls nothing for it.
+# A key comes or goes with a scrape target or a flag, and the pods then reload their configuration or roll anyway.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VMAgent, plural: vmagents}
 paused:
   - {path: $.spec.paused, equals: true}
 track:
-  - {kind: Secret, name: "tls-assets-*"}
+  - {kind: Secret, name: "tls-assets-*", existingKeysOnly: true}
 hotReload:
   - {kind: ConfigMap, namedAt: $.spec.configMaps, unless: {path: $.spec.ingestOnlyMode, equals: true}}
 readAtStart:
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
+loses:
+  - what: the samples in its queue, which is in an emptyDir; spec.statefulMode with spec.statefulStorage would keep them
+    unlessAny:
+      - {path: $.spec.statefulMode, equals: true}
+      - {path: $.spec.remoteWriteSettings.tmpDataPath}
+      - {path: "$.spec.volumes[?@.name == 'persistent-queue-data' && !@.emptyDir]"}
+  - what: the samples in its queue, which is in an emptyDir; spec.statefulStorage would keep them
+    unlessAny:
+      - {path: $.spec.statefulStorage.volumeClaimTemplate.spec.resources.requests.storage}
+      - {path: $.spec.remoteWriteSettings.tmpDataPath}
+      - {path: "$.spec.volumes[?@.name == 'persistent-queue-data' && !@.emptyDir]"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -20,7 +32,7 @@ owner: {group: operator.victoriametrics.com, kind: VMAlert, plural: vmalerts}
 paused:
   - {path: $.spec.paused, equals: true}
 track:
-  - {kind: Secret, name: "tls-assets-*"}
+  - {kind: Secret, name: "tls-assets-*", existingKeysOnly: true}
 # It has the reloading sidecar only if it selects rules.
 hotReload:
   - {kind: ConfigMap, namedAt: $.spec.configMaps, when: {path: $.spec.selectAllByDefault, equals: true}}
@@ -43,6 +55,10 @@ hotReload:
 readAtStart:
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.configMap.name].configMap.name"}
   - {kind: ConfigMap, namedAt: "$.spec.volumes[?@.projected].projected.sources[?@.configMap.name].configMap.name"}
+loses:
+  - what: its silences, unless another replica passes them back; a volumeClaimTemplate in spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage.volumeClaimTemplate.spec.resources.requests.storage}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -52,7 +68,7 @@ owner: {group: operator.victoriametrics.com, kind: VMAnomaly, plural: vmanomalie
 paused:
   - {path: $.spec.paused, equals: true}
 track:
-  - {kind: Secret, name: "tls-assets-*"}
+  - {kind: Secret, name: "tls-assets-*", existingKeysOnly: true}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -70,7 +86,13 @@ owner: {group: operator.victoriametrics.com, kind: VMSingle, plural: vmsingles}
 paused:
   - {path: $.spec.paused, equals: true}
 track:
-  - {kind: Secret, name: "tls-assets-*"}
+  - {kind: Secret, name: "tls-assets-*", existingKeysOnly: true}
+loses:
+  - what: all its samples, since it has no persistent storage; spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage}
+      - {path: $.spec.storageDataPath}
+      - {path: "$.spec.volumes[?@.name == 'data' && !@.emptyDir]"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -87,6 +109,12 @@ kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VLSingle, plural: vlsingles}
 paused:
   - {path: $.spec.paused, equals: true}
+loses:
+  - what: all its logs, since it has no persistent storage; spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage}
+      - {path: $.spec.storageDataPath}
+      - {path: "$.spec.volumes[?@.name == 'data' && !@.emptyDir]"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---
@@ -95,6 +123,12 @@ kind: Mapping
 owner: {group: operator.victoriametrics.com, kind: VTSingle, plural: vtsingles}
 paused:
   - {path: $.spec.paused, equals: true}
+loses:
+  - what: all its traces, since it has no persistent storage; spec.storage would keep them
+    unlessAny:
+      - {path: $.spec.storage}
+      - {path: $.spec.storageDataPath}
+      - {path: "$.spec.volumes[?@.name == 'data' && !@.emptyDir]"}
 rules:
   - path: $.spec.podMetadata.annotations
 ---

@@ -103,6 +103,9 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [applications]
     verbs: [list, watch]
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    resources: [helmreleases]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: ["configmaps","secrets"]
     verbs: [get, list, watch]
@@ -123,13 +126,17 @@ rules:
     verbs: [create]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [get, list, watch]
   # argo-events
   - apiGroups: ["argoproj.io"]
     resources: ["eventbus","eventsources","sensors"]
+    verbs: ["get","list","watch","patch"]
+  # argo-rollouts
+  - apiGroups: ["argoproj.io"]
+    resources: ["rollouts"]
     verbs: ["get","list","watch","patch"]
   # argocd
   - apiGroups: ["argoproj.io"]
@@ -544,7 +551,6 @@ spec:
             - --certificates=report
             - --delay=2s
             - --deploy-wait=2m
-            - --disabled-operators=argo-rollouts
             - --instance=operator-reloader
             - --log-format=text
             - --log-level=info

@@ -25,8 +25,7 @@ scope:
 
 # -- Built-in operators by name, each true or false. One that is off has neither a mapping nor any rights.
 # @schema {"additionalProperties": {"type": "boolean"}}
-operators:
-  argo-rollouts: false
+operators: {}
 # -- Whether the built-in operators not named under `operators` are on.
 operatorsEnabledByDefault: true
 
@@ -70,7 +69,7 @@ settings:
   stampKey: operator-reloader.io/stamp
   # -- How long sources must be quiet before a reload.
   delay: 2s
-  # -- The longest that a reload waits for a Helm or Argo CD deploy. `0s` is off, and drops the right to read Applications.
+  # -- The longest that a reload waits for a Helm, Flux or Argo CD deploy, besides its hooks. `0s` is off, and drops the right to read Applications and HelmReleases.
   deployWait: 2m
   # -- When an unfinished reload counts as stalled.
   rolloutTimeout: 15m

@@ -35,8 +35,8 @@ impl Identity {
     /// and may use the kinds that tests invent.
     pub fn for_controller(state: &Namespace, instance: &str) -> Self {
         static RELEASE: LazyLock<Vec<Value>> = LazyLock::new(|| {
-            let values = json!({"fullnameOverride": "the-instance", "scope": {"csi": true},
-                                "operators": {"argo-rollouts": true}, "evictions": {"enabled": true}});
+            let values =
+                json!({"fullnameOverride": "the-instance", "scope": {"csi": true}, "evictions": {"enabled": true}});
             chart::render("e2e", "state", &values)
         });
         let identity = Self::new(state, instance);

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     annotation::REPLACES,
     index::template::each,
+    mapping::StampPatch,
     model::{ObjectKey, back_off},
 };
 
@@ -68,6 +69,16 @@ fn manifest(job: &Value, name: &str) -> Value {
         }
     }
     job
+}
+
+/// The entries of `managedFields` for the Job's metadata and spec.
+fn field_managers(job: &Value) -> Vec<&Value> {
+    each(&job["metadata"]["managedFields"]).filter(|entry| entry["subresource"].is_null()).collect()
+}
+
+/// The stamp for which this Job was recreated.
+fn recreation(job: &Value) -> &Value {
+    &job["spec"]["template"]["metadata"]["annotations"][RECREATED]
 }
 
 fn is_running_under(job: &Value, cron_job: &Value) -> bool {
@@ -160,7 +171,7 @@ impl Api {
         // A Job that is gone has left its copy, which is found by its annotation.
         let Some(job) = self.get(&jobs(&key.namespace), &key.name).await? else { return Ok(()) };
         let copy_name = derived_name(&key.name, &job["spec"], stamp);
-        if job["metadata"]["uid"] == uid && job["spec"]["template"]["metadata"]["annotations"][RECREATED] != *stamp {
+        if job["metadata"]["uid"] == uid && recreation(&job) != stamp {
             let mut copy = manifest(&job, &copy_name);
             copy["metadata"]["annotations"][REPLACES] = format!("{}/{uid}", key.name).into();
             copy["spec"]["template"]["metadata"]["annotations"][RECREATED] = stamp.clone();
@@ -178,6 +189,16 @@ impl Api {
         }
     }
 
+    /// Whoever creates an object owns all its fields, so the next server-side apply by Helm or Flux would conflict with
+    /// us. This gives the fields back to those who owned them in the original.
+    async fn hand_back(&self, namespace: &str, job: &Value, managers: &[&Value]) -> Result<(), Error> {
+        if managers.is_empty() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"uid": job["metadata"]["uid"], "managedFields": managers}});
+        self.patch(&jobs(namespace), text(&job["metadata"]["name"]), &StampPatch::Merge(patch)).await.map(drop)
+    }
+
     async fn swap_job(&self, namespace: &str, copy_name: &str) -> Result<(), Error> {
         let Some(copy) = self.get(&jobs(namespace), copy_name).await? else { return Ok(()) };
         let replaces = text(&copy["metadata"]["annotations"][REPLACES]).split_once('/');
@@ -185,13 +206,22 @@ impl Api {
         else {
             return Ok(());
         };
-        self.end_job(namespace, name, uid).await?;
+        let original = self.get(&jobs(namespace), name).await?.filter(|job| job["metadata"]["uid"] == uid);
+        let managers = field_managers(original.as_ref().unwrap_or(&copy));
+        if original.is_some() {
+            self.hand_back(namespace, &copy, &managers).await?;
+            self.end_job(namespace, name, uid).await?;
+        }
         let mut job = manifest(&copy, name);
         job["spec"]["suspend"] = false.into();
         if let Some(annotations) = job["metadata"]["annotations"].as_object_mut() {
             annotations.remove(REPLACES);
         }
         self.create_job(namespace, job).await?;
+        let successor = self.get(&jobs(namespace), name).await?;
+        if let Some(successor) = successor.filter(|job| recreation(job) == recreation(&copy)) {
+            self.hand_back(namespace, &successor, &managers).await?;
+        }
         self.delete_job(namespace, copy_name, text(&copy["metadata"]["uid"]), DeleteParams::background()).await
     }
 }

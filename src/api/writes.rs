@@ -44,7 +44,7 @@ impl Api {
         }
     }
 
-    async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {
+    pub(super) async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {
         let patch = match patch {
             StampPatch::Merge(value) => Patch::Merge(value),
             StampPatch::Json(operations) => Patch::Json(operations.clone()),

@@ -64,7 +64,7 @@ fn needs(mapping: &Mapping) -> Vec<(Resource, &'static [&'static str])> {
     needs.extend(mapping.document.rules.iter().map(|rule| match rule.effect() {
         RuleEffect::Patch(_) => (owner.clone(), &["patch"][..]),
         RuleEffect::Action(RuleAction::RunJob) => (jobs.clone(), &["get", "create"][..]),
-        RuleEffect::Action(RuleAction::RecreateJob) => (jobs.clone(), &["create", "delete"][..]),
+        RuleEffect::Action(RuleAction::RecreateJob) => (jobs.clone(), &["create", "patch", "delete"][..]),
         RuleEffect::Action(RuleAction::StampWorkload | RuleAction::Leave | RuleAction::Evict) => {
             (owner.clone(), &[][..])
         }

@@ -3,8 +3,9 @@
 use super::picture::Picture;
 use crate::{
     annotation::quoted,
+    index::Object,
     model::{ObjectKey, Reason, SourceKind, State},
-    resolve::Plan,
+    resolve::{Cluster, Plan, climb},
     view::Standing,
 };
 
@@ -14,6 +15,18 @@ const PROTECTING: [Reason; 2] = [Reason::Halted, Reason::InvalidCertificate];
 /// Why the workload's pods had better stay. `plan` is its plan for a restart by hand.
 pub fn hazard(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Option<String> {
     missing_source(picture, workload, plan).or_else(|| held_by_controller(picture, workload, plan))
+}
+
+/// What the workload's pods lose when they restart, where a mapping knows. It forbids nothing, but every command says
+/// it before it advises or does a restart.
+pub fn loss(cluster: &Cluster<'_>, workload: &Object) -> Option<String> {
+    let own = (workload, cluster.catalog.get(&workload.key.kind).map(AsRef::as_ref));
+    for (object, mapping) in [own].into_iter().chain(climb(cluster, workload).owners) {
+        if let Some(what) = mapping.and_then(|mapping| mapping.loss(&object.excerpt())) {
+            return Some(format!("a restart loses {what}"));
+        }
+    }
+    None
 }
 
 /// The names of a source's keys show in its `managedFields`, so no data is read.

@@ -330,7 +330,7 @@ async fn list_kind(survey: &RefCell<&mut Survey>, id: &WatchId, role: &Role) -> 
     let listed = async {
         let version = if let Role::Mapped(mapping) = role { mapping.pinned_version() } else { None };
         // Rotations and syncs concern only the controller's decisions.
-        if matches!(role, Role::Mounts | Role::Applications) || !place.api.serves(&id.kind, version).await? {
+        if matches!(role, Role::Mounts | Role::Applications(_)) || !place.api.serves(&id.kind, version).await? {
             return Ok(WatchEvent::Absent);
         }
         survey.borrow_mut().tell(id, WatchEvent::Listing);

@@ -206,7 +206,12 @@ impl Comparison<'_> {
             (consumes(old.consumed.as_ref()), consumes(candidate.consumed.keys())) == (Some(false), Some(true))
                 && !self.has_template_followed(new)
         };
-        let counts = |key: &&str| candidate.keys.covers(key) && (old.keys.covers(key) || is_newly_used(key));
+        let is_in_both = |key: &str| before.digests.get(key).is_some() && new.digests.get(key).is_some();
+        let counts = |key: &&str| {
+            candidate.keys.covers(key)
+                && (old.keys.covers(key) || is_newly_used(key))
+                && (!candidate.existing_keys_only || is_in_both(key))
+        };
         let (awaited, keys): (Vec<&str>, Vec<&str>) =
             before.digests.differing(&new.digests).filter(counts).partition(|key| is_awaited(key));
         let deletion = if let Data::Deleted(deletion) = &old.data { Some(deletion) } else { None };

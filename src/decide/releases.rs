@@ -20,6 +20,8 @@ const POLL: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_secs(12);
 /// How long an operator is given to turn its resource's new spec into a new pod template.
 const RENDERING: Duration = Duration::from_secs(5);
+/// How much a hook can add to the wait. A hook that hangs, or an Application that lies, must not keep pods stale.
+const LONGEST_HOOK: Duration = Duration::from_secs(3600);
 
 type Check = fn(TargetContext<'_, '_>, &WorkloadState<'_>, &Change) -> Option<(Reason, String)>;
 
@@ -36,11 +38,25 @@ pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
 fn deploying(context: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
     let deploying = state.member.releases.deploying.as_ref()?;
     let source = deploying.sources.iter().chain(&deploying.hooks).find(|source| change.causes.contains_key(source))?;
-    let limit = later(change.first, context.facts.settings.deploy_wait);
-    let deploy = deploying.deploy;
-    let message =
-        format!("{deploy} is being deployed and owns {source}; waiting for it until {limit:.0} at the latest");
+    let (deploy, deploy_wait) = (deploying.deploy, context.facts.settings.deploy_wait);
+    if deploy_wait.is_zero() {
+        return None;
+    }
+    let limit = later(waiting_from(deploying, change), deploy_wait);
+    let doing = if deploying.is_hook_running { "runs a hook" } else { "is being deployed" };
+    let message = format!(
+        "{deploy} {doing}, and may bring the template that goes with {source}; waiting until {limit:.0} at the latest"
+    );
     (limit.min(past_the_target(deploying, state, change)) > context.facts.now).then_some((Reason::Deploying, message))
+}
+
+/// `--deploy-wait` limits how long a deploy may show nothing, so it counts from the end of a hook that is seen to run.
+fn waiting_from(deploying: &Deploying<'_>, change: &Change) -> Timestamp {
+    let latest = later(change.first, LONGEST_HOOK);
+    if deploying.is_hook_running {
+        return latest;
+    }
+    deploying.writes.hook_before.map_or(change.first, |hook| hook.at.clamp(change.first, latest))
 }
 
 /// From when on the deploy has applied the target, or plainly will not touch it.
@@ -115,7 +131,7 @@ mod tests {
     fn a_reload_keeps_out_of_the_way_of_a_release() {
         #[rustfmt::skip]
         check(&[
-            ("a deploy", "is deploying; set db a=2; wait 119", "Deploying: owns Secret/db"),
+            ("a deploy", "is deploying; set db a=2; wait 119", "Deploying: goes with Secret/db"),
             ("it rolls the pods", "is deploying; set db a=2; wait 6; template 2 db; roll; not deploying", "UpToDate"),
             ("it ends without", "is deploying; set db a=2; wait 6; not deploying", "Stamped stamp"),
             ("it hangs", "is deploying; set db a=2; wait 100; set db a=3; wait 20", "Stamped stamp"),
@@ -128,6 +144,11 @@ mod tests {
             ("the source is a hook", "is helm; is hook; set db a=2; wait 119", "Deploying"),
             ("and then the pass", "is helm; is hook; set db a=2; wait 50; deploy other; wait 12", "Stamped stamp"),
             ("a migration runs", "is helm; is hook; unready p1; set db a=2; is migrating; wait 119", "Deploying"),
+            ("a long migration", "is helm; is hook; set db a=2; is migrating; wait 3000", "Deploying: runs a hook"),
+            ("it ends, and the pass is still to come",
+                "is helm; is hook; set db a=2; is migrating; wait 3000; deploy before; not migrating; wait 11", "Deploying"),
+            ("it never ends", "is helm; is hook; set db a=2; is migrating; wait 3720", "Stamped stamp"),
+            ("no wait for it", "--deploy-wait=0s; is helm; is hook; is migrating; set db a=2", "Stamped stamp"),
             ("it has ended", "is helm; is hook; set db a=2; wait 50; deploy before; wait 12", "Stamped stamp"),
             ("the pods are down", "is helm; is hook; unready p1; set db a=2; wait 12", "Stamped stamp"),
             ("no wait", "--deploy-wait=0s; is deploying; set db a=2", "Stamped stamp"),

@@ -367,8 +367,8 @@ impl Story {
                 content.as_ref().map_or(Reading::Absent(arrival), |content| Reading::Present(content, arrival));
             (candidate, if self.is("unreadable") { Reading::Unreadable("forbidden") } else { reading })
         });
-        let helm = || Deploy::Helm { release: "shop".into(), namespaces: [].into() };
-        let deploy = if self.is("helm") { helm() } else { Deploy::ArgoCd("shop".into()) };
+        let helm = || Deploy::Helm { release: "shop".into(), namespaces: [].into(), flux: None };
+        let deploy = if self.is("helm") { helm() } else { Deploy::argo_cd("shop") };
         let db = "Secret/db".parse().unwrap();
         let (sources_owned, hooks) = if self.is("hook") { (vec![], vec![&db]) } else { (vec![&db], vec![]) };
         let (is_hook_running, writes) = (self.is("migrating"), self.deploy_writes);

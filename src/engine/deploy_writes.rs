@@ -18,6 +18,8 @@ const REMEMBER: Duration = Duration::from_secs(600);
 pub(super) struct RecentDeploys {
     /// A hook does not name its release, so hooks are told apart by their namespace.
     hooks: BTreeMap<(Arc<str>, Hook), Moment>,
+    /// When each Argo CD Application was last known to run a hook, by its name.
+    application_hooks: BTreeMap<Box<str>, Moment>,
     releases: BTreeMap<Deploy, Moment>,
     objects: BTreeMap<ObjectKey, Moment>,
 }
@@ -29,7 +31,13 @@ impl RecentDeploys {
         let (namespace, deploy) = match item {
             Item::Source(key, source) => (&key.namespace, source.deploy.as_deref()),
             Item::Object(object) => (&object.key.namespace, object.deploy.as_deref()),
-            Item::Mount(_) | Item::Application(_) | Item::Namespace(..) => return,
+            Item::Application(application) => {
+                if index.syncs(&application.key).any(|sync| sync.is_hook_running) {
+                    self.application_hooks.insert(application.key.name.clone(), moment);
+                }
+                return;
+            }
+            Item::Mount(_) | Item::Namespace(..) => return,
         };
         match (deploy, item) {
             (None, _) => {}
@@ -50,7 +58,10 @@ impl RecentDeploys {
         DeployWrites {
             target: self.objects.get(target).copied(),
             any: self.releases.get(deploy).copied(),
-            hook_before: hook(Hook::Before),
+            hook_before: match deploy {
+                Deploy::ArgoCd(application) => self.application_hooks.get(&application.name).copied(),
+                Deploy::Helm { .. } | Deploy::HelmHook(_) => hook(Hook::Before),
+            },
             hook_after: hook(Hook::After),
         }
     }
@@ -58,6 +69,7 @@ impl RecentDeploys {
     pub fn sweep(&mut self, now: Timestamp) {
         let is_recent = |moment: &Moment| later(moment.at, REMEMBER) > now;
         self.hooks.retain(|_, moment| is_recent(moment));
+        self.application_hooks.retain(|_, moment| is_recent(moment));
         self.releases.retain(|_, moment| is_recent(moment));
         self.objects.retain(|_, moment| is_recent(moment));
     }

@@ -3,7 +3,7 @@
 use super::deploy_writes::RecentDeploys;
 use crate::{
     decide::{Deploying, Releases},
-    index::{Deploy, Hook, Index, Object, TemplateAt, Topic},
+    index::{Deploy, GitOps, Hook, Index, Object, TemplateAt, Topic},
     ledger::Ledger,
     model::SourceRef,
     resolve::{Outcome, Plan},
@@ -44,19 +44,27 @@ fn deploying<'a>(
     plan: &'a Plan,
 ) -> Option<Deploying<'a>> {
     let (target, namespace) = (&plan.target.object, &object.key.namespace);
-    let deploy = plan.deploy(index, object).filter(|deploy| index.is_deploying(deploy, target))?;
+    let deploy = plan.deploy(index, object)?;
+    let syncing = deploy.application().filter(|application| index.may_sync(application, target));
+    if syncing.is_none() && !index.is_helm_running(deploy) {
+        return None;
+    }
     let marked = |mark: &Deploy| -> Vec<&SourceRef> {
         let mark_of = |source: &SourceRef| index.source(&source.within(namespace))?.deploy.as_deref();
         tracked(plan).filter(|source| mark_of(source) == Some(mark)).collect()
     };
-    let hooks = marked(&Deploy::HelmHook(Hook::Before));
-    Some(Deploying {
-        deploy,
-        sources: marked(deploy),
-        is_hook_running: !hooks.is_empty() && index.runs_a_hook(namespace),
-        hooks,
-        writes: deploys.writes(deploy, target, namespace),
-    })
+    let hooks = match syncing {
+        // The commit that changed the HelmRelease may have changed any source, also by way of a SealedSecret or the
+        // like. Such a source is written before Helm's pass, just as a hook is.
+        Some(application) if application.tool == GitOps::Flux => tracked(plan).collect(),
+        _ => marked(&Deploy::HelmHook(Hook::Before)),
+    };
+    let is_hook_running = match deploy {
+        Deploy::ArgoCd(application) => index.syncs(application).any(|sync| sync.is_hook_running),
+        Deploy::Helm { .. } | Deploy::HelmHook(_) => !hooks.is_empty() && index.runs_a_hook(namespace),
+    };
+    let writes = deploys.writes(deploy, target, namespace);
+    Some(Deploying { deploy, sources: marked(deploy), hooks, is_hook_running, writes })
 }
 
 fn runs_pods(object: &Object) -> bool {

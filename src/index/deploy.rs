@@ -2,12 +2,16 @@
 
 use std::{fmt, sync::Arc};
 
-use super::wire::Metadata;
+use super::{
+    application::{ApplicationKey, GitOps},
+    wire::Metadata,
+};
 use crate::model::Labels;
 
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
 /// Flux keeps a release beside its HelmRelease, unless told otherwise.
 const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
@@ -20,11 +24,13 @@ pub enum Deploy {
         release: Box<str>,
         /// Where its revisions may be kept.
         namespaces: Box<[Arc<str>]>,
+        /// The HelmRelease for which Flux runs Helm.
+        flux: Option<Box<ApplicationKey>>,
     },
     /// Helm does not mark a hook with its release.
     HelmHook(Hook),
-    /// `NAME`, or `NAMESPACE_NAME` for an Application outside Argo CD's own namespace.
-    ArgoCd(Box<str>),
+    /// The namespace is empty for an Application in Argo CD's own.
+    ArgoCd(ApplicationKey),
 }
 
 /// When a hook runs, seen from the pass in which Helm applies the release.
@@ -50,19 +56,37 @@ impl Deploy {
         let label = |key: &str| Some(metadata.labels.as_ref()?.get(key)?.as_str());
         let helm = || {
             let (release, namespace) = metadata.annotation(HELM_RELEASE).zip(metadata.annotation(HELM_NAMESPACE))?;
-            let flux = label(FLUX_NAMESPACE).filter(|flux| *flux != namespace);
-            let namespaces = [namespace].into_iter().chain(flux).map(|name| bounded(name).into()).collect();
-            Some(Self::Helm { release: bounded(release).into(), namespaces })
+            let beside_flux = label(FLUX_NAMESPACE).filter(|flux| *flux != namespace);
+            let namespaces = [namespace].into_iter().chain(beside_flux).map(|name| bounded(name).into()).collect();
+            let flux = label(FLUX_NAME).zip(label(FLUX_NAMESPACE)).map(|(name, namespace)| {
+                Box::new(ApplicationKey { tool: GitOps::Flux, name: name.into(), namespace: namespace.into() })
+            });
+            Some(Self::Helm { release: bounded(release).into(), namespaces, flux })
         };
         let hook = || Hook::of(metadata.annotation(HELM_HOOK)?).map(Self::HelmHook);
-        let application = |name| Self::ArgoCd(bounded(name).into());
         let deploy = match metadata.annotation(TRACKING_ID) {
             // The id ends in the object's own name, unless a controller has copied it from another.
-            Some(id) if id.rsplit('/').next() == Some(&metadata.name) => id.split(':').next().map(application),
+            Some(id) if id.rsplit('/').next() == Some(&metadata.name) => id.split(':').next().map(Self::argo_cd),
             Some(_) => None,
-            None => hook().or_else(helm).or_else(|| TRACKING_LABELS.into_iter().find_map(label).map(application)),
+            None => hook().or_else(helm).or_else(|| TRACKING_LABELS.into_iter().find_map(label).map(Self::argo_cd)),
         };
         deploy.map(Box::new)
+    }
+
+    /// Takes `NAME`, or `NAMESPACE_NAME`.
+    pub fn argo_cd(id: &str) -> Self {
+        let id = bounded(id);
+        let (namespace, name) = id.split_once('_').unwrap_or(("", id));
+        Self::ArgoCd(ApplicationKey { tool: GitOps::ArgoCd, name: name.into(), namespace: namespace.into() })
+    }
+
+    /// The object whose status says whether this deploy is due or under way.
+    pub fn application(&self) -> Option<&ApplicationKey> {
+        match self {
+            Self::Helm { flux, .. } => flux.as_deref(),
+            Self::HelmHook(_) => None,
+            Self::ArgoCd(application) => Some(application),
+        }
     }
 }
 
@@ -89,7 +113,7 @@ impl fmt::Display for Deploy {
         match self {
             Self::Helm { release, .. } => write!(f, "the Helm release {release}"),
             Self::HelmHook(_) => f.write_str("a Helm hook"),
-            Self::ArgoCd(application) => write!(f, "the Argo CD Application {application}"),
+            Self::ArgoCd(application) => write!(f, "the Argo CD Application {}", application.name),
         }
     }
 }
@@ -105,14 +129,18 @@ mod tests {
     fn an_object_names_its_deploy() {
         let helm = json!({HELM_RELEASE: "app", HELM_NAMESPACE: "shop"});
         let release = |namespaces: &[&str]| {
-            Some(Deploy::Helm { release: "app".into(), namespaces: namespaces.iter().map(|it| (*it).into()).collect() })
+            let flux = namespaces.get(1).map(|home| {
+                Box::new(ApplicationKey { tool: GitOps::Flux, name: "web".into(), namespace: (*home).into() })
+            });
+            let namespaces = namespaces.iter().map(|it| (*it).into()).collect();
+            Some(Deploy::Helm { release: "app".into(), namespaces, flux })
         };
-        let (instance, application) = (json!({Labels::INSTANCE: "a"}), |name: &str| Some(Deploy::ArgoCd(name.into())));
+        let (instance, application) = (json!({Labels::INSTANCE: "a"}), |name: &str| Some(Deploy::argo_cd(name)));
         let hook = |hook| Some(Deploy::HelmHook(hook));
         for (name, annotations, labels, expected) in [
             ("nothing", Value::Null, Value::Null, None),
             ("Helm", helm.clone(), instance.clone(), release(&["shop"])),
-            ("Flux", helm, json!({FLUX_NAMESPACE: "flux"}), release(&["shop", "flux"])),
+            ("Flux", helm, json!({FLUX_NAME: "web", FLUX_NAMESPACE: "flux"}), release(&["shop", "flux"])),
             ("an id", json!({TRACKING_ID: "team_b:/Secret:shop/db"}), instance.clone(), application("team_b")),
             ("a copied id", json!({TRACKING_ID: "b:x.io/ExternalSecret:shop/from"}), instance.clone(), None),
             ("a hook", json!({HELM_HOOK: "post-install, Pre-Upgrade"}), instance.clone(), hook(Hook::Before)),

@@ -4,6 +4,7 @@ mod application;
 mod certificate;
 mod copies;
 mod deploy;
+mod helm_release;
 pub mod holders;
 mod object;
 mod pod;
@@ -23,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-pub use application::{Application, SyncProgress, application_kind};
+pub use application::{Application, ApplicationKey, GitOps, SyncProgress};
 pub use certificate::{CERTIFICATE_KEY, Certificate, Fit};
 pub use deploy::{Deploy, Hook};
 
@@ -64,8 +65,8 @@ pub struct Index {
     objects: BTreeMap<ObjectKey, (u32, Box<Object>)>,
     namespaces: BTreeMap<Arc<str>, (u32, Namespace)>,
     rotations: HashMap<SourceKey, Rotations>,
-    /// The Argo CD Applications with a sync under way, by name and namespace.
-    syncing: BTreeMap<(Box<str>, Box<str>), (u32, SyncProgress)>,
+    /// The applications whose sync is due or under way.
+    syncing: BTreeMap<ApplicationKey, (u32, SyncProgress)>,
     watches: BTreeMap<WatchId, (Role, Health)>,
     epoch: u32,
 }
@@ -88,31 +89,29 @@ impl Index {
         self.sources.starting(namespace, kind, "").map(|(name, _)| name)
     }
 
-    /// Whether this deploy is under way, and has not said that it is past the target.
-    pub fn is_deploying(&self, deploy: &Deploy, target: &ObjectKey) -> bool {
-        match deploy {
-            Deploy::Helm { release, namespaces } => {
-                let prefix = deploy::revision_prefix(release);
-                let revisions =
-                    |namespace, kind| self.sources.starting(namespace, kind, &prefix).map(|(_, it)| &it.labels);
-                let mut places =
-                    namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)]);
-                places.any(|(namespace, kind)| deploy::is_pending(release, revisions(&**namespace, kind)))
-            }
-            Deploy::HelmHook(_) => false,
-            Deploy::ArgoCd(id) => {
-                // Until the Applications have been asked for once, any of them may be syncing.
-                if self.watch(&WatchId::applications()).is_some_and(|(_, health)| !health.is_settled()) {
-                    return true;
-                }
-                let (namespace, name) = id.split_once('_').unwrap_or(("", id));
-                let onwards = self.syncing.range((name.into(), namespace.into())..);
-                let mut named = onwards.take_while(|((found, home), _)| {
-                    **found == *name && (namespace.is_empty() || **home == *namespace)
-                });
-                named.any(|(_, (_, sync))| sync.may_write(target))
-            }
-        }
+    /// Whether Helm has begun to install, upgrade or roll back this release, and has not ended.
+    pub fn is_helm_running(&self, deploy: &Deploy) -> bool {
+        let Deploy::Helm { release, namespaces, .. } = deploy else { return false };
+        let prefix = deploy::revision_prefix(release);
+        let revisions = |namespace, kind| self.sources.starting(namespace, kind, &prefix).map(|(_, it)| &it.labels);
+        let mut places = namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)]);
+        places.any(|(namespace, kind)| deploy::is_pending(release, revisions(&**namespace, kind)))
+    }
+
+    /// Whether this application's sync is due or under way, and has not said that it is past the target.
+    pub fn may_sync(&self, application: &ApplicationKey, target: &ObjectKey) -> bool {
+        // Until the applications have been asked for once, any of them may be syncing.
+        self.watch(&WatchId::applications(application.tool)).is_some_and(|(_, health)| !health.is_settled())
+            || self.syncs(application).any(|sync| sync.may_write(target))
+    }
+
+    /// A key without a namespace stands for that name in any.
+    pub fn syncs<'a>(&'a self, key: &'a ApplicationKey) -> impl Iterator<Item = &'a SyncProgress> {
+        let named = self.syncing.range(key..).take_while(|(found, _)| {
+            (found.tool, &found.name) == (key.tool, &key.name)
+                && (key.namespace.is_empty() || found.namespace == key.namespace)
+        });
+        named.map(|(_, (_, sync))| sync)
     }
 
     /// Whether a Job runs in this namespace that Helm waits for before it applies a release.
@@ -243,10 +242,10 @@ impl Index {
                     self.rotations.entry(class.clone()).or_default().take(report, found == Found::Live, self.epoch);
                 rotated.then_some(Topic::Source(class)).into_iter().collect()
             }
-            Item::Application(Application { name, namespace, sync, .. }) => {
+            Item::Application(Application { key, sync, .. }) => {
                 match sync {
-                    Some(sync) => self.syncing.insert((name, namespace), (self.epoch, sync)),
-                    None => self.syncing.remove(&(name, namespace)),
+                    Some(sync) => self.syncing.insert(key, (self.epoch, sync)),
+                    None => self.syncing.remove(&key),
                 };
                 Vec::new()
             }
@@ -275,8 +274,8 @@ impl Index {
                 self.forget_rotations(&report.class);
                 return Vec::new();
             }
-            Item::Application(Application { name, namespace, .. }) => {
-                self.syncing.remove(&(name, namespace));
+            Item::Application(Application { key, .. }) => {
+                self.syncing.remove(&key);
                 return Vec::new();
             }
             Item::Namespace(name, _) => {
@@ -316,8 +315,8 @@ impl Index {
                 }
                 Vec::new()
             }
-            Some(Role::Applications) => {
-                self.syncing.retain(|_, (seen, _)| *seen >= epoch);
+            Some(Role::Applications(tool)) => {
+                self.syncing.retain(|key, (seen, _)| key.tool != *tool || *seen >= epoch);
                 Vec::new()
             }
             None => Vec::new(),

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    application::{Application, application_kind},
+    application::{Application, GitOps},
     object::Object,
     rotation::{MountReport, synced_secrets},
     sources::Source,
@@ -30,8 +30,8 @@ pub enum Role {
     Source(SourceKind),
     Mounts,
     Namespaces,
-    /// Argo CD's Applications.
-    Applications,
+    /// Argo CD's Applications, or Flux's HelmReleases.
+    Applications(GitOps),
     Mapped(Arc<Mapping>),
     /// An owner that may carry annotations, or lead to a mapped one.
     Unmapped,
@@ -133,8 +133,8 @@ impl Health {
 
 impl WatchId {
     /// An Application is rarely in the namespace that it deploys to.
-    pub fn applications() -> Self {
-        Self { kind: application_kind(), namespace: None }
+    pub fn applications(tool: GitOps) -> Self {
+        Self { kind: tool.kind(), namespace: None }
     }
 
     pub fn covers(&self, object: &ObjectKey) -> bool {
@@ -176,7 +176,7 @@ impl Role {
             Self::Mapped(mapping) => object(Some(mapping)),
             Self::Unmapped => object(None),
             Self::Mounts => MountReport::read(json).map(Item::Mount),
-            Self::Applications => Application::read(json).map(Item::Application),
+            Self::Applications(tool) => Application::read(*tool, json).map(Item::Application),
             Self::Source(kind) => metadata().map(|metadata| {
                 let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());
                 let is_class = *kind == SourceKind::SecretProviderClass;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     condition::Condition,
+    loss::Loss,
     path::Path,
     rule::{Rule, RuleEffect, deserialize_rules},
     shape::Shape,
@@ -42,6 +43,9 @@ pub(crate) struct Document {
     /// Sources that the application reads only at its start, although they are files. It wins over `hotReload`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub read_at_start: Vec<SourceTest>,
+    /// What the pods lose when they restart. The commands say the first that applies, before they advise or do a restart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loses: Vec<Loss>,
     /// For an owner that keeps old workloads: only the sources of the current one count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current: Option<Current>,
@@ -157,7 +161,8 @@ impl Document {
     /// The conditions that are tested on an excerpt.
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         let of_rules = self.rules.iter().flat_map(|rule| rule.when.iter().chain(&rule.unless));
-        of_rules.chain(self.source_tests().flat_map(SourceTest::conditions))
+        let of_sources = self.source_tests().flat_map(SourceTest::conditions);
+        of_rules.chain(of_sources).chain(self.loses.iter().flat_map(Loss::conditions))
     }
 
     /// Where the object gives the names of other things.
@@ -194,6 +199,9 @@ impl Document {
         for (field, tests) in lists {
             if tests.iter().any(SourceTest::matches_any_source) {
                 return Err(format!("an entry of `{field}` would match every source; give it a `name` or `labels`"));
+            }
+            if field != "track" && tests.iter().any(|test| test.existing_keys_only) {
+                return Err(format!("`existingKeysOnly` does nothing under `{field}`; use it under `track`"));
             }
         }
         if let Some(path) = self.object_paths().find(|path| path.has_variable()) {

@@ -167,6 +167,16 @@ impl Mapping {
         self.document.track.iter().any(|test| test.matches(owner_name, excerpt, source))
     }
 
+    /// Whether the keys that this source gains or loses leave the pods as good as they were.
+    pub fn tracks_existing_keys_only(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+        self.document.track.iter().any(|test| test.existing_keys_only && test.matches(owner_name, excerpt, source))
+    }
+
+    /// What a restart of this object's pods loses, as the end of the sentence "a restart loses …".
+    pub fn loss(&self, excerpt: &Value) -> Option<&str> {
+        self.document.loses.iter().find(|loss| loss.applies(excerpt)).map(|loss| &*loss.what)
+    }
+
     /// Whether the pods take up this source's changes by themselves. One use that reads it only once rules that out.
     pub fn hot_reloads(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
         let is_in = |tests: &[SourceTest]| tests.iter().any(|test| test.matches(owner_name, excerpt, source));

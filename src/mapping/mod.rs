@@ -12,6 +12,7 @@ mod filter;
 mod folder;
 mod folders;
 mod kind;
+mod loss;
 pub(crate) mod path;
 mod pattern;
 pub(crate) mod place;

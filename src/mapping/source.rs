@@ -39,6 +39,9 @@ pub(crate) struct SourceTest {
     /// If true, the pods read the source through the environment or a `subPath`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     read_once: bool,
+    /// Under `track`: only a new value of an existing key is a change, not a key that is added or removed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub existing_keys_only: bool,
     /// The entry counts only while this is true of the mapped object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     when: Option<Condition>,

@@ -45,6 +45,10 @@ impl<'a> Operator<'a> {
         source.owners.iter().any(|reference| self.unmapped.contains(&&*reference.uid))
     }
 
+    pub fn tracks_existing_keys_only(&self, used: &Used<'_>) -> bool {
+        self.any_says(Mapping::tracks_existing_keys_only, used)
+    }
+
     pub fn hot_reloads(&self, used: &Used<'_>) -> bool {
         self.any_says(Mapping::hot_reloads, used)
     }

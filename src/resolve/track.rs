@@ -27,6 +27,8 @@ pub struct Candidate {
     pub is_injected: bool,
     /// Empty where it is not read.
     pub keys: KeySet,
+    /// Its mapping says that a key which comes or goes is no change.
+    pub existing_keys_only: bool,
     pub required: bool,
     pub required_keys: KeySet,
 }
@@ -237,12 +239,20 @@ impl Tracker<'_> {
             None => consumed.keys().filter(|_| by_key).map_or_else(KeySet::all, KeySet::clone),
         };
         let required = used.is_some_and(|used| used.required);
+        let found = self.cluster.index.source(&source.within(&self.workload.key.namespace));
+        let existing_keys_only = verdict != Verdict::Named
+            && found.is_some_and(|found| {
+                let is_read_once = used.is_none_or(|used| used.is_read_once);
+                let used = Used { kind: source.kind, name: &source.name, labels: &found.labels, is_read_once };
+                self.operator.tracks_existing_keys_only(&used)
+            });
         Candidate {
             source,
             verdict,
             consumed,
             is_injected: false,
             keys,
+            existing_keys_only,
             required,
             required_keys: used.map(|used| used.required_keys.clone()).unwrap_or_default(),
         }

@@ -16,7 +16,7 @@ pub use watches::enabled;
 pub use workloads::{Replaced, ResolvedWorkload, Workloads};
 
 use crate::{
-    index::{Deploy, Index, Pod, Role, Template, WatchId, application_kind},
+    index::{Deploy, Index, Pod, Role, Template, WatchId},
     mapping::Catalog,
     model::{ObjectKey, Status},
     policy::Policies,
@@ -145,14 +145,14 @@ impl Resolver {
         Ok(())
     }
 
-    /// Argo CD's Applications are watched once a target belongs to one.
+    /// Argo CD's Applications, or Flux's HelmReleases, are watched once a target belongs to one.
     fn watch_applications(&mut self, key: &ObjectKey, resolution: &Resolution) {
         if let (Outcome::Planned(plan), Some(object)) = (&resolution.outcome, self.index.object(key))
-            && let Some(Deploy::ArgoCd(_)) = plan.deploy(&self.index, object)
+            && let Some(tool) = plan.deploy(&self.index, object).and_then(Deploy::application).map(|it| it.tool)
             && !self.settings.reloads.deploy_wait.is_zero()
-            && self.catalog.get(&application_kind()).is_none()
+            && self.catalog.get(&tool.kind()).is_none()
         {
-            self.watch(WatchId::applications(), Role::Applications);
+            self.watch(WatchId::applications(tool), Role::Applications(tool));
         }
     }
 

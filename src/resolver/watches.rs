@@ -39,7 +39,7 @@ pub fn enabled(settings: &Settings, mapping: &Mapping) -> bool {
 pub(super) fn is_optional(cluster: &Cluster<'_>, id: &WatchId) -> bool {
     match cluster.index.watch(id) {
         Some((role, _)) if is_for_owners(role) => !cluster.catalog.requires(&id.kind),
-        Some((Role::Applications, _)) => true,
+        Some((Role::Applications(_), _)) => true,
         Some((Role::Namespaces, _)) => {
             let scope = &cluster.settings.scope;
             !scope.is_cluster_wide() || scope.focus.is_some() && !Selector::any_filters(&scope.namespace_selector)
@@ -73,7 +73,7 @@ impl Watches {
         });
         let owners = owners.map(|(id, ..)| (id.clone(), role_of(cluster.catalog, &id.kind)));
         // Once a target has named an Application, they stay watched.
-        let applications = cluster.index.watches().filter(|(_, role, _)| **role == Role::Applications);
+        let applications = cluster.index.watches().filter(|(_, role, _)| matches!(role, Role::Applications(_)));
         let applications = applications.map(|(id, role, _)| (id.clone(), role.clone()));
         applications
             .chain(standing(cluster.settings, cluster.catalog))

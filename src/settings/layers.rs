@@ -120,12 +120,12 @@ mod tests {
     #[test]
     fn a_flag_beats_the_environment_which_beats_the_file() {
         let environment = [("OPERATOR_RELOADER_DELAY", "4s"), ("OPERATOR_RELOADER_ROLLOUT_TIMEOUT", "5s")];
-        let file = "\u{feff}delay: 6\r\nrollout-timeout: 7s\r\nnamespaces: [a, b]\r\nis-Argo-Rollouts: true\r\n";
+        let file = "\u{feff}delay: 6\r\nrollout-timeout: 7s\r\nnamespaces: [a, b]\r\nis-Argo-Rollouts: false\r\n";
         let settings = gather(&["--delay", "3s"], &environment, file).unwrap().parse().unwrap();
         assert_eq!(settings.reloads.delay, Duration::from_secs(3));
         assert_eq!(settings.reloads.rollout_timeout, Duration::from_secs(5));
         assert_eq!(List::items(&settings.scope.namespaces).collect::<Vec<_>>(), ["a", "b"]);
-        assert!(settings.scope.is_argo_rollouts);
+        assert!(!settings.scope.is_argo_rollouts);
         assert_eq!(settings.reloads.brake_reloads, 5);
     }
 
@@ -146,10 +146,10 @@ mod tests {
             let error = gather(&[], &[], file).unwrap_err().to_string();
             assert!(error.ends_with("put it in quotes"), "{file}: {error}");
         }
-        let file = "namespaces: ['no', 12]\nIS_ARGO_ROLLOUTS: yes\nenable-ha: true";
+        let file = "namespaces: ['no', 12]\nIS_ARGO_ROLLOUTS: no\nenable-ha: true";
         let scope = gather(&[], &[], file).unwrap().parse().unwrap().scope;
         assert_eq!(List::items(&scope.namespaces).collect::<Vec<_>>(), ["no", "12"]);
-        assert!(scope.is_argo_rollouts);
+        assert!(!scope.is_argo_rollouts);
         let error = gather(&[], &[], "auto-relod-all: true").unwrap_err().to_string();
         assert!(error.contains("did you mean \"auto-reload-all\""), "{error}");
     }

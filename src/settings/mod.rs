@@ -86,7 +86,7 @@ pub struct Reloads {
     /// How long a reload may go without progress before it is reported as stalled
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = values::period)]
     pub rollout_timeout: Duration,
-    /// The longest that a reload waits for a Helm or Argo CD deploy in progress; 0s never waits
+    /// The longest that a reload waits for a Helm, Flux or Argo CD deploy, besides its hooks; 0s never waits
     #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = parse_duration)]
     pub deploy_wait: Duration,
     /// Count only the keys that pods consume, or every key of a source
@@ -154,8 +154,8 @@ pub struct Scope {
     /// Kinds of workload never to reload: jobs, cronjobs
     #[arg(long, value_name = "LIST", value_parser = values::one_of(&["jobs", "cronjobs"]))]
     pub ignored_workload_types: Vec<List>,
-    /// Reload Argo Rollouts
-    #[arg(long = "is-Argo-Rollouts", alias = "is-argo-rollouts", action = ArgAction::Set, default_value = "false",
+    /// Reload Argo Rollouts, where the cluster has them
+    #[arg(long = "is-Argo-Rollouts", alias = "is-argo-rollouts", action = ArgAction::Set, default_value = "true",
         value_name = "BOOL", value_parser = values::only_true)]
     pub is_argo_rollouts: bool,
     /// Reload OpenShift DeploymentConfigs, where the cluster has them

@@ -166,10 +166,58 @@ fn the_traps_of_operators_are_avoided() {
     assert!(builtin("DatadogAgent.datadoghq.com").is_paused(&json!({"status": {"experiment": {"phase": "running"}}})));
     assert!(!builtin("Prometheus.monitoring.coreos.com").workload_annotations_count());
 
-    let updating = |strategy| json!({"spec": {"update": {"strategy": strategy}}});
-    let is_evicted =
-        |strategy| locate(builtin("Keycloak.k8s.keycloak.org"), &updating(strategy), &[]) == Ok(Action::Evict);
-    assert!(is_evicted("Auto") && !is_evicted("RecreateOnImageChange"));
+    let automatic = json!({"spec": {"update": {"strategy": "Auto"}}});
+    let keycloak = site(builtin("Keycloak.k8s.keycloak.org"), &automatic, &[]);
+    assert_eq!(keycloak.id(), "spec.unsupported.podTemplate.metadata.annotations");
+
+    let crunchy = builtin("PostgresCluster.postgres-operator.crunchydata.com");
+    for job in ["manualBackup", "restore"] {
+        let running = |pods| json!({"status": {"pgbackrest": {job: {"active": pods}}}});
+        assert!(crunchy.is_paused(&running(1)) && !crunchy.is_paused(&running(0)), "{job}");
+    }
+}
+
+#[test]
+fn datadog_gets_no_override_for_a_component_that_can_be_switched_off() {
+    let datadog = builtin("DatadogAgent.datadoghq.com");
+    for (label, component) in
+        [("cluster-checks-runner", "clusterChecksRunner"), ("otel-agent-gateway", "otelAgentGateway")]
+    {
+        let labels = [("agent.datadoghq.com/component", label)];
+        assert_eq!(locate(datadog, &json!({"spec": {}}), &labels), Ok(Action::StampWorkload));
+        let overridden = site(datadog, &json!({"spec": {"override": {component: {"replicas": 2}}}}), &labels);
+        assert!(overridden.id().contains(component) && overridden.must_disown());
+    }
+}
+
+#[test]
+fn a_mapping_says_what_a_restart_loses() {
+    let (prometheus, vmagent) = ("Prometheus.monitoring.coreos.com", "VMAgent.operator.victoriametrics.com");
+    let postgres = "Cluster.postgresql.cnpg.io";
+    let claim = json!({"volumeClaimTemplate": {"spec": {"resources": {"requests": {"storage": "1Gi"}}}}});
+    // Go's clients write an empty claim beside an emptyDir.
+    let empty_dir = json!({"emptyDir": {}, "volumeClaimTemplate": {"spec": {"resources": {}}}});
+    let queue = |source: &str| json!({"volumes": [{"name": "persistent-queue-data", source: {}}]});
+    for (kind, spec, expected) in [
+        (prometheus, json!({}), Some("all its samples")),
+        (prometheus, json!({"storage": empty_dir}), Some("all its samples")),
+        (prometheus, json!({"storage": {"ephemeral": claim}}), Some("all its samples")),
+        (prometheus, json!({"storage": claim}), None),
+        ("Alertmanager.monitoring.coreos.com", json!({}), Some("silences")),
+        ("Alertmanager.monitoring.coreos.com", json!({"storage": claim}), None),
+        (vmagent, json!({}), Some("queue")),
+        (vmagent, json!({"statefulMode": true}), Some("queue")),
+        (vmagent, json!({"statefulStorage": claim}), Some("queue")),
+        (vmagent, json!({"statefulMode": true, "statefulStorage": claim}), None),
+        (vmagent, queue("emptyDir"), Some("queue")),
+        (vmagent, queue("hostPath"), None),
+        (postgres, json!({"instances": 3, "primaryUpdateMethod": "restart"}), Some("no switchover")),
+        (postgres, json!({"instances": 3, "primaryUpdateMethod": "switchover"}), None),
+    ] {
+        let loss = builtin(kind).loss(&builtin(kind).excerpt(&json!({"spec": spec})));
+        assert_eq!(loss.is_some(), expected.is_some(), "{kind} {spec}");
+        assert!(loss.unwrap_or_default().contains(expected.unwrap_or_default()), "{kind} {spec}: {loss:?}");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ scope:
   resourceLabelSelector: "team=a"
   csi: true
   jobs: false
-operators: {argo-rollouts: true, victoriametrics: false}
+operators: {argo-rollouts: false, victoriametrics: false}
 mappings:
   proxy:
     owner: {group: example.com, kind: Proxy}

@@ -27,7 +27,7 @@
 {{- if $scope.jobs }}
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 {{- else if $scope.cronJobs }}
 - apiGroups: [batch]
   resources: [jobs]
@@ -141,6 +141,9 @@ subjects:
 {{- if ne (toString .Values.settings.deployWait) "0s" }}
 - apiGroups: [argoproj.io]
   resources: [applications]
+  verbs: [list, watch]
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
   verbs: [list, watch]
 {{- end }}
 {{ include "operator-reloader.watchRules" . }}

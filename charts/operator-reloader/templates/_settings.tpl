@@ -54,8 +54,7 @@
   "resources-to-ignore" (print (ternary "" "secrets" $scope.secrets) (ternary "" "configmaps" $scope.configMaps))
   "ignored-workload-types" (list (ternary "" "jobs" $scope.jobs) (ternary "" "cronjobs" $scope.cronJobs) | compact | join ",")
   "enable-csi-integration" $scope.csi
-  "disabled-operators" $off
-  "is-Argo-Rollouts" (not (has "argo-rollouts" (splitList "," $off))) }}
+  "disabled-operators" $off }}
 {{- range $name, $value := .Values.settings }}
 {{- $_ := set $flags (kebabcase $name) (ternary (int64 $value) $value (kindIs "float64" $value)) }}
 {{- end }}

@@ -85,7 +85,6 @@ fn rights_and_flags_follow_the_values() {
     let (defaults, changed) = (render(json!({})), render(everything()));
     let (before, after) = (rights(&defaults, ""), rights(&changed, ""));
     for gained in [
-        "patch rollouts.argoproj.io",
         "watch secretproviderclasspodstatuses.secrets-store.csi.x-k8s.io",
         "patch proxies.example.com",
         "watch meshes.example.com",
@@ -94,15 +93,14 @@ fn rights_and_flags_follow_the_values() {
     ] {
         assert!(!before.contains(gained) && after.contains(gained), "{gained}");
     }
-    for lost in ["patch vmagents.operator.victoriametrics.com", "watch jobs.batch"] {
+    for lost in ["patch rollouts.argoproj.io", "patch vmagents.operator.victoriametrics.com", "watch jobs.batch"] {
         assert!(before.contains(lost) && !after.contains(lost), "{lost}");
     }
     let without_evictions = rights(&render(json!({"evictions": {"enabled": false}})), "");
     assert_eq!(before.difference(&without_evictions).collect::<Vec<_>>(), ["create pods/eviction."]);
     assert!(!after.contains("patch meshes.example.com"));
     for flag in [
-        "--disabled-operators=victoriametrics",
-        "--is-Argo-Rollouts=true",
+        "--disabled-operators=argo-rollouts,victoriametrics",
         "--ignored-workload-types=jobs",
         "--brake-reloads=0",
         "--max-concurrent-rollouts=1000000",
@@ -126,7 +124,7 @@ fn the_defaults_that_restart_or_wait_can_be_turned_off() {
 fn every_right_that_the_mappings_need_is_granted() {
     let needed: Value = chart::file("files/rules.json").parse().unwrap();
     let roles: Vec<_> = needed.as_object().unwrap().values().map(|rules| json!({"rules": rules})).collect();
-    let (needed, granted) = (rights(&roles, ""), rights(&render(json!({"operators": {"argo-rollouts": true}})), ""));
+    let (needed, granted) = (rights(&roles, ""), rights(&render(json!({})), ""));
     assert_eq!(needed.difference(&granted).collect::<Vec<_>>(), [""; 0]);
 }
 
@@ -136,7 +134,7 @@ fn operators_can_be_off_by_default() {
     let rights = rights(&objects, "");
     let patched: BTreeSet<_> =
         rights.iter().filter_map(|right| Some(right.strip_prefix("patch ")?.split_once('.')?.1)).collect();
-    assert_eq!(patched, ["apps", "monitoring.coreos.com"].into());
+    assert_eq!(patched, ["apps", "batch", "monitoring.coreos.com"].into());
 }
 
 #[test]

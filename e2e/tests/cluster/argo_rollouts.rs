@@ -39,7 +39,7 @@ impl Argo {
     }
 
     fn controller(&self) -> Launch {
-        self.ns.controller().arg("--is-Argo-Rollouts=true")
+        self.ns.controller()
     }
 
     fn rotate(&self, value: &str) {

@@ -204,3 +204,98 @@ fn a_post_upgrade_hook_finds_the_pods_on_the_new_data() {
     });
     assert_eq!(controller.writes(), ["deployments/web"]);
 }
+
+#[test]
+fn a_migration_that_outlasts_the_deploy_wait_is_waited_for() {
+    let ns = Namespace::new("long-hook");
+    let config = |mode: &str| config_map("app", &[("mode", mode)]).annotated("helm.sh/hook", "pre-install,pre-upgrade");
+    helm_upgrade(&ns, &[config("1"), web("app:1")]);
+    let pods = ns.running("web", 2);
+    let controller = ns.controller().arg("--deploy-wait=10s").start();
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| helm_upgrade(&ns, &[config("2"), hook("pre-upgrade"), web("app:2")]));
+        ns.running("hook", 1);
+        controller.settle_after("15s");
+        let created = pods.created_since();
+        finish(&ns);
+        assert_eq!(created, 0, "pods were started during the migration");
+    });
+    pods.replaced_once(&controller).assert_data("app/mode", "2");
+    assert_eq!(controller.writes(), [""; 0]);
+}
+
+/// An Application that owns the ConfigMap and the Deployment, whose sync has got as far as `resources`.
+fn syncing(ns: &Namespace, resources: Value) {
+    let kind = OwnerKind { version: "v1alpha1".into(), ..OwnerKind::new("argoproj.io", "Application") };
+    ns.cluster.install_crd(&kind.crd());
+    ns.apply(kind.named(&ns.name));
+    let state = json!({"phase": "Running", "syncResult": {"resources": resources}});
+    ns.patch("Application", &format!("{}/status", ns.name), json!({"status": {"operationState": state}}));
+}
+
+/// The sync stays at `resources` for `how_long`, and then brings the image.
+fn argo_cd_is_waited_for(ns: &Namespace, deploy_wait: &str, how_long: &str, resources: Value) {
+    let tracked = |object: Value| object.labelled("argocd.argoproj.io/instance", &ns.name);
+    ns.apply(tracked(config_map("app", &[("mode", "1")])));
+    let pods = ns.run(tracked(web("app:1")));
+    syncing(ns, resources);
+    let controller = ns.controller().arg(format!("--deploy-wait={deploy_wait}")).start();
+
+    ns.apply(tracked(config_map("app", &[("mode", "2")])));
+    controller.settle_after(how_long);
+    // The next wave comes a moment after the hook's end.
+    syncing(ns, json!([]));
+    controller.settle();
+    pods.assert_kept();
+
+    ns.apply(tracked(web("app:2")));
+    pods.replaced_once(&controller).assert_data("app/mode", "2");
+    assert_eq!(controller.writes(), [""; 0]);
+}
+
+#[test]
+fn a_target_that_argo_cd_failed_to_apply_is_waited_for_through_the_retry() {
+    let ns = Namespace::new("sync-failed");
+    let web =
+        json!({"group": "apps", "kind": "Deployment", "namespace": ns.name, "name": "web", "status": "SyncFailed"});
+    argo_cd_is_waited_for(&ns, "1h", "2s", json!([web]));
+}
+
+#[test]
+fn an_argo_cd_hook_that_outlasts_the_deploy_wait_is_waited_for() {
+    let hook =
+        json!({"group": "batch", "kind": "Job", "name": "migrate", "hookType": "PreSync", "hookPhase": "Running"});
+    argo_cd_is_waited_for(&Namespace::new("long-wave"), "12s", "14s", json!([hook]));
+}
+
+#[test]
+fn a_reload_waits_for_a_helm_release_that_flux_has_yet_to_reconcile() {
+    let (ns, flux) = (Namespace::new("fluxed"), Namespace::new("flux-system"));
+    let kind = OwnerKind { version: "v2".into(), ..OwnerKind::new("helm.toolkit.fluxcd.io", "HelmRelease") };
+    ns.cluster.install_crd(&kind.crd());
+    let commit = |mode: &str, image: &str| {
+        ns.apply(config_map("app", &[("mode", mode)]).labelled("kustomize.toolkit.fluxcd.io/name", "apps"));
+        flux.apply(kind.named("app").with(json!({"spec": {"values": {"image": image}}})));
+    };
+    let reconcile = |image: &str| {
+        let web = web(image).labelled("helm.toolkit.fluxcd.io/name", "app");
+        helm_upgrade(&ns, &[web.labelled("helm.toolkit.fluxcd.io/namespace", &flux.name)]);
+        let generation = flux.get("HelmRelease", "app")["metadata"]["generation"].take();
+        flux.patch("HelmRelease", "app/status", json!({"status": {"observedGeneration": generation}}));
+    };
+    commit("1", "app:1");
+    reconcile("app:1");
+    let pods = ns.running("web", 2);
+    let controller = ns.controller().without("--delay").arg("--deploy-wait=1h").start();
+
+    commit("2", "app:2");
+    controller.settle_after("4s");
+    pods.assert_kept();
+    reconcile("app:2");
+    let pods = pods.replaced_once(&controller);
+    assert_eq!(controller.writes(), [""; 0]);
+
+    commit("3", "app:2");
+    pods.replaced_once(&controller).assert_data("app/mode", "3");
+}

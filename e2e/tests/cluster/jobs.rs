@@ -288,6 +288,30 @@ fn a_finished_job_and_a_suspended_cron_job_run_at_each_change_only_with_rerun() 
 }
 
 #[test]
+fn helm_can_still_change_a_job_that_was_rerun() {
+    let ns = Namespace::new("helm-job");
+    let release = |version: &str| {
+        let migrate = job("migrate").auto().annotated(RERUN, "true").uses_secret("db");
+        crate::deploy_tools::helm_upgrade(&ns, &[migrate.labelled("version", version)]);
+    };
+    ns.apply(secret("db", &[("k", "1")]));
+    release("1");
+    let mut pods = ns.running("migrate", 1);
+    let controller = ns.controller().start();
+
+    for value in ["2", "3"] {
+        ns.apply(secret("db", &[("k", value)]));
+        pods = pods.replaced();
+        jobs(&ns, 1);
+    }
+    release("2");
+
+    assert_eq!(ns.get("Job", "migrate")["metadata"]["labels"]["version"], "2");
+    controller.settle();
+    pods.assert_kept();
+}
+
+#[test]
 fn a_running_job_that_only_inherited_auto_is_left_to_finish() {
     let ns = Namespace::new("inherited");
     let kind = e2e::operator::OwnerKind::new("scaled.e2e.test", "ScaledJob");

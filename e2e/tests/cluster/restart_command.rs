@@ -23,7 +23,9 @@ fn an_operators_deployment_is_restarted_once_through_its_owner() {
     ns.apply(vmagent("main", 2).with(json!({"spec": {"secrets": ["db"]}})));
     let (pods, user) = (ns.running("vmagent-main", 2), User::tenant(&ns));
     set(&ns, "2");
-    assert_says(&user.run(&["restart", "deploy/vmagent-main", "--dry-run"]).ok(), &["vmagent/main: would be stamped"]);
+    let dry_run = user.run(&["restart", "deploy/vmagent-main", "--dry-run"]);
+    assert_says(&dry_run.stderr, &["a restart loses the samples in its queue"]);
+    assert_says(&dry_run.ok(), &["vmagent/main: would be stamped"]);
     assert_eq!(user.writes(), [""; 0]);
 
     user.run(&["restart", "deployment/vmagent-main", "--wait"]).ok();

@@ -16,7 +16,7 @@ fn each_kind_of_rollout_reloads_once(ns: &Namespace, crd: &Value) {
     let names = ["canary", "restarted", "borrower"];
     let (pods, before) =
         (names.map(|name| ns.running(name, 2)), names.map(|name| ns.get("Rollout", name)["spec"].take()));
-    let controller = ns.controller().arg("--is-Argo-Rollouts=true").start();
+    let controller = ns.controller().start();
 
     ns.apply(secret("db", &[("k", "2")]));
     let pods = pods.map(|pods| pods.replaced());

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{order, unmounted};
 use crate::{
     cli::{
+        hazards::loss,
         near_misses,
         subject::{self, Subject},
         terminal::{Palette, columns},
@@ -153,6 +154,7 @@ impl Page<'_> {
         };
         let is_troubled = view.map_or(matches!(outcome, Outcome::Blocked(..)), |view| view.state != State::Current);
         let next = if misses.is_empty() || is_troubled { next } else { CORRECT_MISSES.into() };
+        fields.push(("Take care", loss(&self.resolver.cluster(), workload).into_iter().collect()));
         fields.extend([("By policy", self.given(workload)), ("Near misses", misses), ("Next step", vec![next])]);
         format!("{}\n{}", self.tree(workload, outcome, chain), self.fields(fields))
     }

@@ -13,7 +13,7 @@ use crate::{
     annotation::Strategy,
     cli::{
         canaries,
-        hazards::hazard,
+        hazards::{hazard, loss},
         picture::Picture,
         scan::{Focus, stale_holders},
         subject::{self, Name, Subject},
@@ -93,6 +93,7 @@ pub fn restarts(
 /// Why the restart may not do what is hoped for.
 fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
     let (index, namespace, mut cautions) = (picture.cluster().index, &object.key.namespace, Vec::new());
+    cautions.extend(loss(&picture.cluster(), object).map(|loss| format!("{}: {loss}", object.key.short())));
     let is_stamped_directly = plan.method != Ok(RestartMethod::Evict) && plan.target.object == object.key;
     if let Some(owner) = plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
         let owner = owner.short();

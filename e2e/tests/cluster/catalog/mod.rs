@@ -122,7 +122,7 @@ fn assert_only_stamps_are_written(kinds: &[(Value, Value)], rules_of_each: usize
         }
     }
     assert!(refused.is_empty(), "the API server refused samples: {refused:#?}");
-    let controller = ns.controller().cluster_wide().arg("--is-Argo-Rollouts=true").start();
+    let controller = ns.controller().cluster_wide().start();
     for sample in &samples {
         controller.recorded(&sample.name);
     }

@@ -160,7 +160,7 @@ fn hot_reload_does_not_spare_an_authority_that_alertmanager_also_reads_once() {
 }
 
 #[test]
-fn a_vm_alert_restarts_when_the_operator_has_copied_its_new_certificate() {
+fn a_vm_alert_restarts_when_a_copied_certificate_changes_but_not_when_one_comes_or_goes() {
     let ns = scene("tls-assets", &["client"]);
     let kind = OwnerKind { version: "v1beta1".into(), ..OwnerKind::new("operator.victoriametrics.com", "VMAlert") };
     ns.cluster.install_crd(&kind.crd());
@@ -173,6 +173,13 @@ fn a_vm_alert_restarts_when_the_operator_has_copied_its_new_certificate() {
     });
     let pods = ns.running("vmalert", 1);
     let controller = ns.controller().start();
+
+    let copies = |data: Value| ns.patch("Secret", "tls-assets-vmalert-main", json!({"data": data}));
+    for data in [json!({"other_ca": "Y2E="}), json!({"other_ca": null, "third_ca": "Y2E="})] {
+        copies(data);
+        controller.settle();
+        pods.assert_kept();
+    }
 
     set(&ns, "client", "2");
 

@@ -121,8 +121,13 @@ defaults:
     CronJob template: {kind: CronJob, onTemplate: {secret.R/auto: "true"}, source: Secret, reloads: true}
     CronJob without annotation: {kind: CronJob, reloads: false}
     CronJob suspended: {kind: SuspendedCronJob, on: {R/auto: "true"}, reloads: false, differs: Suspended CronJobs}
-    Rollout without its flag: {kind: Rollout, on: {R/auto: "true"}, reloads: false}
+    Rollout without its flag: {kind: Rollout, on: {R/auto: "true"}, reloads: true, differs: Argo Rollouts}
     DeploymentConfig auto: {kind: DeploymentConfig, on: {R/auto: "true"}, reloads: true, differs: DeploymentConfigs}
+
+no Rollouts:
+  flags: [--is-Argo-Rollouts=false]
+  cases:
+    Rollout: {kind: Rollout, on: {R/auto: "true"}, reloads: false}
 
 auto reload all:
   flags: [--auto-reload-all]
