@@ -14,7 +14,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -24,7 +24,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -92,7 +92,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -358,7 +358,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 aggregationRule:
   clusterRoleSelectors:
     - matchLabels:
@@ -371,7 +371,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [operator-reloader.io]
@@ -385,7 +385,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -402,7 +402,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -420,7 +420,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -448,7 +448,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -463,7 +463,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -481,7 +481,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -499,7 +499,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: "operator-reloader"
@@ -518,7 +518,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: operator-reloader
     app.kubernetes.io/name: operator-reloader
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 1
   revisionHistoryLimit: 3
@@ -531,7 +531,7 @@ spec:
       labels:
         app.kubernetes.io/instance: operator-reloader
         app.kubernetes.io/name: operator-reloader
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: "operator-reloader"
       automountServiceAccountToken: true
@@ -542,7 +542,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "operator-reloader:0.1.0"
+          image: "operator-reloader:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --brake-reloads=5

@@ -81,6 +81,9 @@ fn rbac_grants_no_more_than_is_used() {
         [rule(knative, &["configurations", "services"], &patch), rule(knative, &["revisions"], &["list", "watch"])];
     assert_eq!(operators["knative"], json!(expected));
     assert_eq!(operators["kubernetes"][1], rule("batch", &["cronjobs"], &["get", "list", "watch"]));
-    assert_eq!(operators["kubernetes"][2], rule("batch", &["jobs"], &["get", "list", "watch", "create", "patch", "delete"]));
+    assert_eq!(
+        operators["kubernetes"][2],
+        rule("batch", &["jobs"], &["get", "list", "watch", "create", "patch", "delete"])
+    );
     assert_eq!(operators["logging"][3], rule("logging.banzaicloud.io", &["fluentbitagents", "loggings"], &patch));
 }

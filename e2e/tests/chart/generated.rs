@@ -1,4 +1,4 @@
-//! Files under `charts/` that are derived from others. `UPDATE_CHART=1` rewrites them.
+//! Files under `charts/` that are derived from others, and the version wherever it stands. `UPDATE_CHART=1` rewrites them.
 
 use e2e::prelude::*;
 use e2e::{chart, controller, tools};
@@ -23,6 +23,16 @@ fn check(file: &str, wanted: &str) {
 /// One test, because each file is an input of the next.
 #[test]
 fn generated_files_are_up_to_date() {
+    for (file, markers) in [
+        ("operator-reloader/Chart.yaml", &["\nversion: ", "\nappVersion: "][..]),
+        ("../README.md", &["$IMAGE:"]),
+        ("../docs/tutorial.md", &["$IMAGE:"]),
+        ("../docs/install.md", &["/operator-reloader:"]),
+    ] {
+        let text = std::fs::read_to_string(e2e::repository().join("charts").join(file)).expect("the file");
+        check(file, &markers.iter().fold(text, |text, marker| with_our_version(&text, marker)));
+    }
+
     let rules = controller::command().args(["mappings", "rbac", "-o", "json", "--by-operator"]).run().ok();
     check("operator-reloader/files/rules.json", &one_rule_a_line(&serde_json::from_str(&rules).expect("JSON")));
 
@@ -33,6 +43,14 @@ fn generated_files_are_up_to_date() {
     check("operator-reloader/README.md", &format!("{introduction}## Values\n\n{}", values::reference(&values)));
 
     check("manifests/operator-reloader.yaml", &manifest());
+}
+
+/// Puts the version from `Cargo.toml` in place of the one that follows each `marker`.
+fn with_our_version(text: &str, marker: &str) -> String {
+    let (start, rest) = text.split_once(marker).unwrap_or_else(|| panic!("no version follows {marker:?}"));
+    let parts =
+        rest.split(marker).map(|part| part.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || ".-".contains(c)));
+    parts.fold(start.to_owned(), |done, part| done + marker + env!("CARGO_PKG_VERSION") + part)
 }
 
 fn one_rule_a_line(by_operator: &Value) -> String {
@@ -57,9 +75,9 @@ fn manifest() -> String {
 }
 
 #[test]
-fn the_chart_has_the_version_of_the_crate() {
-    let about = &chart::documents(&chart::file("Chart.yaml"))[0];
-    assert_eq!([&about["version"], &about["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+fn the_changelog_begins_with_the_version_of_the_crate() {
+    let changelog = std::fs::read_to_string(e2e::repository().join("docs/changelog.md")).unwrap();
+    assert_eq!(changelog.lines().find_map(|line| line.strip_prefix("## ")), Some(env!("CARGO_PKG_VERSION")));
 }
 
 #[test]
