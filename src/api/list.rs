@@ -96,9 +96,15 @@ struct Splitter {
 impl Splitter {
     /// Consumes the chunk up to the end of the next item, and says whether it got there.
     fn next_item(&mut self) -> bool {
-        let mut start = 0;
-        for (at, &byte) in self.chunk.iter().enumerate() {
+        let (mut start, mut next) = (0, 0);
+        loop {
             let was_in_item = self.in_items && self.depth > 2;
+            // Most of a list of Secrets is inside strings.
+            if was_in_item && self.in_string && !self.escaped {
+                next += memchr::memchr2(b'"', b'\\', &self.chunk[next..]).unwrap_or(self.chunk.len() - next);
+            }
+            let (at, Some(&byte)) = (next, self.chunk.get(next)) else { break };
+            next += 1;
             match byte {
                 _ if self.escaped => self.escaped = false,
                 b'\\' if self.in_string => self.escaped = true,

@@ -26,6 +26,10 @@ struct ManagerWrite {
     date: Option<Timestamp>,
     owns_data: bool,
     owns_labels: bool,
+    /// Whether it owns anything besides keys and a type whose edit would move its date.
+    owns_more: bool,
+    /// The keys that it owns in `data` and `binaryData`, each with its prefix `f:`.
+    keys: Vec<String>,
 }
 
 /// All that a source's metadata says of its data.
@@ -33,6 +37,7 @@ struct ManagerWrite {
 pub struct SourceDates {
     pub created: Timestamp,
     pub is_immutable: bool,
+    version: u64,
     writers: Writers,
     writes: WriteDates,
 }
@@ -46,21 +51,32 @@ impl WriteDates {
             labels: Option<IgnoredAny>,
             #[serde(rename = "f:annotations")]
             annotations: BTreeMap<String, IgnoredAny>,
+            #[serde(flatten)]
+            others: BTreeMap<String, IgnoredAny>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Fields {
             #[serde(rename = "f:metadata")]
             metadata: Owned,
+            #[serde(rename = "f:data")]
+            data: Option<BTreeMap<String, IgnoredAny>>,
+            #[serde(rename = "f:binaryData")]
+            binary_data: Option<BTreeMap<String, IgnoredAny>>,
             #[serde(flatten)]
             others: BTreeMap<String, IgnoredAny>,
         }
-        let write = |ManagedEntry { manager, time, fields_v1: Fields { metadata, others } }| ManagerWrite {
-            manager,
-            date: time,
-            owns_data: ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| others.contains_key(*field)),
-            owns_labels: metadata.labels.is_some()
-                || metadata.annotations.keys().any(|key| key != "." && key != LAST_APPLIED),
+        let write = |ManagedEntry { manager, time, fields_v1: Fields { metadata, data, binary_data, others } }| {
+            let owns_labels =
+                metadata.labels.is_some() || metadata.annotations.keys().any(|key| key != "." && key != LAST_APPLIED);
+            ManagerWrite {
+                manager,
+                date: time,
+                owns_data: data.is_some() || binary_data.is_some() || others.contains_key("f:stringData"),
+                owns_labels,
+                owns_more: owns_labels || !metadata.others.is_empty() || others.keys().any(|field| field != "f:type"),
+                keys: data.into_iter().chain(binary_data).flat_map(BTreeMap::into_keys).collect(),
+            }
         };
         let entries = ManagedFields::read(json)?.managed_fields;
         Ok(Self(entries.into_iter().flatten().map(write).collect()))
@@ -77,6 +93,7 @@ impl SourceDates {
         Ok(Self {
             created: metadata.created(),
             is_immutable: metadata.last_writer(&["f:immutable"]).is_some(),
+            version: metadata.version(),
             writers: Writers::read(json)?,
             writes: WriteDates::read(json)?,
         })
@@ -89,6 +106,26 @@ impl SourceDates {
 
     pub fn last_written(&self) -> Timestamp {
         self.writers.last_date(|_| true).unwrap_or(self.created)
+    }
+
+    /// The last write, after the creation, whose date can stand only for a change of a key that counts.
+    pub fn last_write_of_data_alone(&self, counts: impl Fn(&str) -> bool) -> Option<Timestamp> {
+        let mut last = None;
+        for write in self.writes.0.iter().filter(|write| !write.owns_more && write.date > Some(self.created)) {
+            // An earlier owner keeps a key only if the later one applied the same value.
+            let is_new = |key: &String| !self.writes.0.iter().any(|it| it.date < write.date && it.keys.contains(key));
+            if write.keys.iter().any(|key| key.strip_prefix("f:").is_some_and(&counts) && is_new(key)) {
+                last = last.max(write.date);
+            }
+        }
+        last
+    }
+
+    /// Whether it was written after the pod's last change, though every date is older than the pod. The removal of a
+    /// key or a label leaves no date.
+    pub fn has_undated_write(&self, pod: &Pod) -> bool {
+        let last_date = self.writes.0.iter().filter_map(|write| write.date).max().unwrap_or(self.created);
+        (1..self.version).contains(&pod.version) && last_date.max(self.created) < pod.created
     }
 
     /// `deployed` has the dates of the pod's workload and owners that belong to the same release as the source.

@@ -159,7 +159,11 @@ fn plan<'a>(
     found.invalid.append(&mut reader.invalid);
     if let Asker::Person(_) = asker {
         let annotated = chain.target().map_or(object, |(owner, _)| owner);
-        opt_ins = SourceKind::ALL.map(|kind| OptIn::auto(kind, &annotated.key)).into();
+        let auto = |kind| {
+            let [.., exclude] = cluster.settings.keys.typed(kind);
+            OptIn { excluded: reader.excluded(exclude), ..OptIn::auto(kind, &annotated.key) }
+        };
+        opt_ins = SourceKind::ALL.map(auto).into();
     }
     let gap = cluster.policies.gap.as_ref();
     if let End::Failed(owner, status) = &chain.end {

@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn excluded(&mut self, key: &str) -> BTreeSet<Box<str>> {
+    pub(super) fn excluded(&mut self, key: &str) -> BTreeSet<Box<str>> {
         let levels: Vec<Level<'a>> = self.levels.iter().copied().chain(self.rule_with(key)).collect();
         let lists: Vec<&str> = levels.into_iter().filter_map(|level| self.value(level, key)).collect();
         let fits = |name: &&str| self.usage.add(Limit::Patterns, name.len() + BYTES_AN_ITEM).is_ok();

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::{
     basis,
     report::{Refused, ReloadReport},
@@ -31,6 +33,8 @@ pub struct Checked {
     /// The sources that the controller knows it to use or name.
     pub sources: BTreeSet<SourceRef>,
     skipped: BTreeSet<SourceRef>,
+    /// When the controller last saw the data of each change.
+    pub rotations: BTreeMap<SourceRef, Timestamp>,
     /// Its sources in other namespaces, if the user may not check them for a newer change.
     pub out_of_sight: Vec<SourceKey>,
 }
@@ -61,7 +65,7 @@ pub struct Checker<'a> {
 impl Checked {
     /// A target of one workload, whose sources are not known.
     pub fn new(view: View, standing: Standing, workload: &ObjectKey) -> Self {
-        let (sources, skipped, out_of_sight) = Default::default();
+        let (sources, skipped, rotations, out_of_sight) = Default::default();
         Self {
             view,
             standing,
@@ -70,6 +74,7 @@ impl Checked {
             sources,
             out_of_sight,
             skipped,
+            rotations,
         }
     }
 
@@ -135,6 +140,7 @@ impl Checker<'_> {
             workloads: workloads.iter().map(|key| (*key).clone()).collect(),
             sources: row.sources.clone(),
             skipped: row.skipped.clone(),
+            rotations: row.rotations.clone(),
             out_of_sight: row.shared_sources().filter(|key| !self.shared.contains_key(key)).collect(),
         };
         let mut workload_kinds = row.view.workloads.iter().filter_map(|name| Some(name.split_once('/')?.0));

@@ -212,6 +212,7 @@ mod tests {
             view,
             sources: BTreeSet::new(),
             skipped: BTreeSet::new(),
+            rotations: [].into(),
             basis: String::new(),
             shared_basis: None,
             annotation_basis: BTreeSet::new(),

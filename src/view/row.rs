@@ -1,7 +1,11 @@
 //! One target in a report: its view, and what that was decided on.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{basis, target::View};
@@ -19,6 +23,9 @@ pub struct Row {
     /// Those of them that some workload of the target does not track.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub skipped: BTreeSet<SourceRef>,
+    /// When the controller last saw the data of each source change.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rotations: BTreeMap<SourceRef, Timestamp>,
     pub basis: String,
     #[serde(default, rename = "sharedBasis", skip_serializing_if = "Option::is_none")]
     pub shared_basis: Option<String>,
@@ -48,7 +55,11 @@ impl Row {
         let annotation_basis =
             basis::annotation_hashes(index, workloads.iter().copied().chain([&summary.target.object]));
         let basis = basis::hash(index, &workloads, &sources);
-        let mut row = Self { view, basis, sources, skipped, shared_basis: None, annotation_basis };
+        let mut rotations = BTreeMap::new();
+        for past in view.history.iter().rev() {
+            rotations.extend(past.sources.iter().map(|changed| (changed.source.clone(), past.started)));
+        }
+        let mut row = Self { view, basis, sources, skipped, rotations, shared_basis: None, annotation_basis };
         if row.shared_sources().next().is_some() {
             let versions = row.shared_sources().map(|key| (key.clone(), index.source(&key).map(|found| found.version)));
             row.shared_basis = Some(basis::shared_hash(versions));

@@ -92,7 +92,7 @@ fn edit_directly(ns: &Namespace) {
 
 fn scan(ns: &Namespace) {
     println!("\n[5/8] With nothing installed, scan finds them");
-    let page = show_command(ns, &["scan"]);
+    let page = show_command(ns, &["scan", "-o", "wide"]);
     for pod in ns.pods(WORKLOAD) {
         assert_eq!(page.contains(&pod.name), pod.data[&format!("{SECRET}/{KEY}")] != "february", "{}", pod.name);
     }

@@ -1,10 +1,13 @@
 //! Through random changes, `status`, `explain`, `scan`, the report and the metrics never contradict each other, nor
-//! the data that the pods started with. `AGREEMENT_SEEDS=1..20` tries other seeds.
+//! the data that the pods started with. Nor does `scan` call a password safe to revoke while a pod holds it.
+//! `AGREEMENT_SEEDS=1..20` tries other seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use e2e::prelude::*;
 use e2e::user::User;
+
+use crate::revocation::as_admin;
 
 const WORKLOADS: [&str; 4] = ["a", "b", "c", "d"];
 const SOURCES: [&str; 2] = ["one", "two"];
@@ -124,11 +127,15 @@ fn agree(world: &World, controller: &Controller, user: &User) -> Result<(), Stri
     Ok(())
 }
 
-#[test]
-fn every_way_to_ask_gives_one_answer() {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("AGREEMENT_SEEDS").unwrap_or("1..2".into());
     let (from, to) = seeds.split_once("..").expect("a range like 1..20");
-    for seed in from.parse::<u64>().unwrap()..to.parse().unwrap() {
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn every_way_to_ask_gives_one_answer() {
+    for seed in seeds() {
         let mut world =
             World { ns: Namespace::new("agreement"), random: fastrand::Rng::with_seed(seed), values: BTreeMap::new() };
         for source in SOURCES {
@@ -148,5 +155,70 @@ fn every_way_to_ask_gives_one_answer() {
                 eventually(&format!("agreement after {story:?}"), || agree(&world, &controller, &user));
             }
         }
+    }
+}
+
+/// One Secret is copied to three namespaces. The last is not opted in, so that only dates speak for it.
+#[test]
+fn the_gate_opens_once_no_pod_holds_the_old_value_and_never_before() {
+    for seed in seeds() {
+        let (mut random, all) = (fastrand::Rng::with_seed(seed), ["gate"; 3].map(Namespace::new));
+        let (name, mut values) = (format!("db-{}", all[0].name), ["old"; 3]);
+        let write = |copy: usize, value: &str, label: u16| {
+            let plain = secret(&name, &[("k", value)]);
+            all[copy].apply(if copy < 2 { plain.labelled("chart", &label.to_string()) } else { plain });
+        };
+        for (copy, ns) in all.iter().enumerate() {
+            write(copy, "old", 0);
+            ns.run(deployment("web", 1).uses_secret(&name).annotated(AUTO, &(copy < 2).to_string()));
+        }
+        let watched = all.each_ref().map(|ns| ns.name.as_str()).join(",");
+        let _controller = all[0].controller().arg(format!("--namespaces={watched}")).start();
+        let_dates_differ();
+        let scan = |timeout: &str| {
+            as_admin(&all[0], &["scan", &format!("secret/{name}"), "-A", "--wait", "--timeout", timeout])
+        };
+        let old_pods = || {
+            let mut old = Vec::new();
+            for ns in &all {
+                let listed = ns.list("Pod");
+                let pods =
+                    ns.pods("web").into_iter().filter(|pod| listed.iter().any(|it| it["metadata"]["uid"] == pod.uid));
+                old.extend(pods.filter(|pod| pod.data.values().any(|value| value == "old")).map(|pod| pod.name));
+            }
+            old
+        };
+        // One copy is rotated at once, one late, and one never while the steps last.
+        let mut order = [0, 1, 2];
+        random.shuffle(&mut order);
+        let (rotations, mut story) = ([0, random.usize(1..STEPS / 2), STEPS], vec![format!("seed {seed}")]);
+        for step in 0..STEPS + 3 {
+            let due = rotations.iter().position(|due| *due == step);
+            let copy = due.map_or(random.usize(..3), |position| order[position]);
+            let actions = ["relabel", "hold", "release", "scale", "restart", "restart"];
+            let (ns, action) = (&all[copy], if due.is_some() { "rotate" } else { random.choice(actions).unwrap() });
+            match action {
+                "rotate" | "relabel" => {
+                    if action == "rotate" {
+                        values[copy] = "new";
+                    }
+                    write(copy, values[copy], random.u16(1..));
+                }
+                "hold" => ns.annotate("Deployment", "web", HOLD, "true"),
+                "release" => ns.annotate("Deployment", "web", HOLD, None),
+                "scale" => _ = ns.patch("Deployment", "web", json!({"spec": {"replicas": random.usize(1..3)}})),
+                _ => _ = as_admin(&all[0], &["restart", "deploy/web", "-n", &ns.name, "--force"]).ok(),
+            }
+            story.push(format!("{action} {copy}"));
+            let gate = scan("1s");
+            let is_safe = || values == ["new"; 3] && old_pods().is_empty();
+            assert!(!gate.status.success() || is_safe(), "{story:?}: {:?} are old\n{}", old_pods(), gate.stdout);
+        }
+        for ns in &all {
+            ns.annotate("Deployment", "web", HOLD, None);
+        }
+        as_admin(&all[0], &["restart", &format!("secret/{name}"), "-n", &all[2].name]).ok();
+        scan("90s").ok();
+        assert_eq!(old_pods(), [""; 0], "{story:?}");
     }
 }

@@ -41,7 +41,9 @@ fn a_wait_for_nothing_fails() {
     set(&ns, "1");
     let controller = ns.controller().start();
     assert_says(&controller.cli(&["status", "--wait", "--timeout=0s"]).failed(), &["no target to wait for"]);
+    assert_says(&controller.cli(&["scan", "--wait"]).failed(), &["there is no workload"]);
     controller.cli(&["status"]).ok();
+    controller.cli(&["scan"]).ok();
 }
 
 #[test]
@@ -67,4 +69,22 @@ fn a_job_is_waited_for_while_its_old_pod_ends() {
     finalize(json!([]));
     controller.cli(&["status", "--wait"]).ok();
     ns.running_with("migrate", 1, "db/password", "2");
+}
+
+#[test]
+fn an_old_pod_counts_until_it_has_ended_even_if_its_workload_is_being_deleted() {
+    let ns = Namespace::new("ending-pod");
+    set(&ns, "1");
+    let old = ns.run(deployment("web", 1).uses_secret("db"));
+    ns.run(deployment("other", 1));
+    ns.patch("Pod", &old.pods[0].name, json!({"metadata": {"finalizers": ["e2e.test/slow"]}}));
+    let_dates_differ();
+    set(&ns, "2");
+    ns.kubectl(&["delete", "deploy/web", "--cascade=foreground", "--wait=false"]).ok();
+    until("the pod's deletion", || ns.get("Pod", &old.pods[0].name)["metadata"]["deletionTimestamp"].is_string());
+
+    let user = User::tenant(&ns);
+    assert_says(&user.run(&["scan", "--wait", "--timeout=0s"]).failed(), &["/web"]);
+    ns.patch("Pod", &old.pods[0].name, json!({"metadata": {"finalizers": []}}));
+    user.run(&["scan", "--wait"]).ok();
 }

@@ -42,7 +42,7 @@ fn only_pods_that_predate_their_data_are_flagged_and_the_printed_command_cures_t
     let row = &json.parse::<Value>().unwrap()[0];
     assert_eq!([&row["sources"], &row["pods"]], [&json!(["Secret/rotated"]), &json!([rotated.pods[0].name])]);
     user.run(&["scan", "--fail-on=stale"]).ok();
-    let page = user.run(&["scan", "--fail-on=likely"]).failed();
+    let page = user.run(&["scan", "--fail-on=likely", "-o", "wide"]).failed();
     assert_says(&page, &["never refreshed", "written", "pod created", "kubectl annotate", AUTO]);
     assert!(user.requests().iter().all(|sent| !sent.is_write() && (sent.verb == "list" || sent.resource != "secrets")));
 
@@ -73,10 +73,10 @@ fn an_owner_stands_for_its_workload_and_idle_opt_ins_and_gaps_are_named() {
 
     ns.delete("Secret", "db");
     set(&ns, "db", "2");
-    let page = user.run(&["scan"]).ok().replace("\n    ", " ");
+    let page = user.run(&["scan", "-o", "wide"]).ok().replace("\n    ", " ");
     let owner = format!("likely   VMAgent {}/main", ns.name);
     assert_says(&page, &[&owner, "Secret/db: recreated", "may reread", "/debug carries", "/bare carries"]);
-    assert!(!page.contains("web"), "{page}");
+    assert!(!user.run(&["scan"]).ok().contains("web"), "{page}");
 
     let rules = json!([{"apiGroups": ["", "apps"], "resources": ["pods", "deployments"], "verbs": ["list"]}]);
     let partial = User::with_role(&ns, "partial", rules).run(&["scan"]).ok();
@@ -93,4 +93,35 @@ fn the_controllers_record_makes_it_stale() {
     let tenant = User::tenant(&ns);
     until("the ledger to prove it", || verdicts(&controller.cli(&["scan", "-o", "json"]).ok()) == ["web stale"]);
     until("the report to prove it", || verdicts(&tenant.run(&["scan", "-o", "json"]).ok()) == ["web stale"]);
+}
+
+#[test]
+fn what_is_said_to_be_reread_is_left_out_and_counted_unless_it_is_asked_about() {
+    let ns = Namespace::new("scan-reread");
+    let write = |value| {
+        set(&ns, "tls", value);
+        ns.apply(secret("marked", &[("password", value)]).annotated("reloader.stakater.com/ignore", "true"));
+    };
+    let mounting = |name, source| deployment(name, 1).mounts("files", json!({"secret": {"secretName": source}}));
+    let (exclude, hot) = ("secrets.exclude.reloader.stakater.com/reload", "operator-reloader.io/hot-reload");
+    write("1");
+    for workload in [
+        mounting("excluded", "tls").annotated(exclude, "tls"),
+        mounting("hot", "tls").annotated(hot, "true"),
+        mounting("ignored", "marked"),
+        mounting("plain", "tls"),
+        mounting("variable", "tls").uses_secret("tls").annotated(hot, "true").annotated(exclude, "tls"),
+    ] {
+        ns.run(workload);
+    }
+    next_second();
+    write("2");
+
+    let user = User::tenant(&ns);
+    let page = user.run(&["scan"]).ok();
+    assert_says(&page.replace('\n', " "), &["2 likely, 3 left out", "restart deployment/plain", "deployment/variable"]);
+    assert!(["excluded", "hot", "ignored"].iter().all(|name| !page.contains(name)), "{page}");
+    let mut asked = verdicts(&user.run(&["scan", "secret/tls", "secret/marked", "-o", "json"]).ok());
+    asked.sort();
+    assert_eq!(asked, ["excluded", "hot", "ignored", "plain", "variable"].map(|name| format!("{name} likely")));
 }

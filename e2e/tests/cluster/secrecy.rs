@@ -4,6 +4,8 @@ use base64::prelude::*;
 use e2e::prelude::*;
 use sha1::Digest;
 
+use crate::old_value::old_value_file;
+
 const KEY: &str = "password";
 const MARKERS: [&str; 2] = ["marker-before-7c1f09d2e4b8a6", "marker-after-35e0b9c7d1f4a2"];
 
@@ -47,6 +49,15 @@ fn a_secret_value_appears_nowhere() {
     ns.event("web", "Reloaded", "");
     ns.event("held", "ReloadHeld", "");
 
+    // The old value stays in a copy, and a search for it reads both values.
+    ns.apply(config_map("copy", &[("url", &format!("postgres://app:{}@db", MARKERS[0]))]));
+    let file = old_value_file(MARKERS[0]);
+    let search = |format: &str| {
+        let flags = ["--old-value-file", file.path().to_str().unwrap(), "-o", format];
+        let said = controller.cli(&[&["scan", "secret/db"], &flags[..]].concat()).failed();
+        assert!(said.contains("holds the old value in url"), "{said}");
+        said
+    };
     let state = ["ConfigMap", "Secret", "Lease"].map(|kind| controller.launch.state.list(kind));
     let places = [
         ("log", controller.log()),
@@ -55,6 +66,8 @@ fn a_secret_value_appears_nowhere() {
         ("workloads", json!([ns.list("Deployment"), ns.list("Pod")]).to_string()),
         ("state", json!([first_ledger, state]).to_string()),
         ("status", controller.cli(&["status", "-o", "json"]).stdout),
+        ("search", search("wide") + &search("json")),
+        ("mistake", controller.cli(&["scan", "--old-value-file", MARKERS[0]]).failed() + &search("yaml")),
         ("explanation", controller.cli(&["explain", "deployment/held"]).stdout),
     ];
     for (place, content) in places {

@@ -14,11 +14,18 @@ use super::{
     inventory::{Focus, Inventory, OptIn, Reported, Way, Workload},
 };
 use crate::{
+    annotation::KeySet,
     api::Leader,
-    cli::{hazards::hazard, near_misses, picture::Picture, record, subject, survey::NamespacePods},
-    index::{Headed, Object, Pod, Role, WatchId},
+    cli::{
+        hazards::{self, hazard},
+        near_misses,
+        picture::Picture,
+        record, subject,
+        survey::NamespacePods,
+    },
+    index::{Headed, Object, Pod, Role, Use, WatchId},
     model::{GroupKind, Labels, ObjectKey, SourceKind, SourceRef, State, listed},
-    resolve::{End, Outcome, Verdict, climb, resolve_by_hand},
+    resolve::{Candidate, End, Outcome, Verdict, climb, resolve_by_hand, template},
     view::Standing,
 };
 
@@ -44,6 +51,7 @@ impl Drop for Progress {
 pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress) -> Result<Inventory<'a>> {
     let cluster = picture.cluster();
     let mut inventory = Inventory::new(&picture.survey.dates.sources, focus.clone());
+    inventory.namespace = picture.record.place.namespace.as_deref().map(Into::into);
     inventory.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
     inventory.has_controller = picture.record.controller.is_some() && picture.record.leader() != Leader::Stopped;
     note_gaps(picture, &mut inventory);
@@ -59,9 +67,9 @@ pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress
     for object in objects {
         let own =
             pods.get_mut(&object.key.namespace).map(|pods| pods.of_workloads.remove(&object.key).unwrap_or_default());
-        // A workload that is being deleted matters only while its pods hold a source that was asked about.
-        if !object.deleting || !focus.sources.is_empty() {
-            inventory.workloads.push(workload(picture, object, own));
+        // A workload that is being deleted matters for as long as its pods run.
+        if !object.deleting || own.as_ref().is_some_and(|pods| !pods.is_empty()) {
+            inventory.workloads.push(workload(picture, focus, object, own));
         }
     }
     let mut others = BTreeSet::new();
@@ -122,7 +130,7 @@ fn note_idle_opt_ins(picture: &Picture, inventory: &mut Inventory<'_>) {
     inventory.idle.extend(idle);
 }
 
-fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -> Workload<'a> {
+fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Option<Vec<Pod>>) -> Workload<'a> {
     let (cluster, key) = (picture.cluster(), &object.key);
     let chain = climb(&cluster, object);
     let top = match &chain.end {
@@ -134,15 +142,35 @@ fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -
     // The controller rereads what its chart mounts.
     let is_controller = object.labels.get(Labels::NAME) == Some(env!("CARGO_PKG_NAME"));
     let is_reread = |name: &str| is_controller && (name.ends_with("-mappings") || name.ends_with("-policies"));
-    let generated = (plan.iter().flat_map(|plan| &plan.candidates))
-        .filter(|its| [Verdict::Generated, Verdict::HotReloaded].contains(&its.verdict) || is_reread(&its.source.name));
+    let (mut generated, mut rereads, mut excused) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    // Under a mapped owner, the mapping says what `hot-reload` covers.
+    let rereads_all =
+        plan.is_some_and(|plan| plan.policy.hot_reload) && chain.owners.iter().all(|(_, mapping)| mapping.is_none());
+    for Candidate { source, verdict, .. } in plan.iter().flat_map(|plan| &plan.candidates) {
+        if *verdict == Verdict::Generated || is_reread(&source.name) {
+            generated.push(source.clone());
+        }
+        if pods.iter().flatten().filter_map(|pod| pod.use_of(source)).any(|used| used.is_read_once) {
+            continue;
+        }
+        if matches!(verdict, Verdict::Generated | Verdict::HotReloaded | Verdict::Reloadable) {
+            rereads.insert(source.clone());
+        }
+        if rereads_all || matches!(verdict, Verdict::Ignored | Verdict::Excluded | Verdict::HotReloaded) {
+            excused.insert(source.clone());
+        }
+    }
+    let keeps_pods = !object.deleting && !subject::runs_once(&cluster, object);
+    let shape = object.workload.as_deref();
+    let template = shape.and_then(|shape| template(&cluster, shape).ok()).map_or(&[][..], |template| &template.uses);
+    let rotations = picture.target_of(key).into_iter().flat_map(|target| &target.rotations);
     let is_reverted = picture.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
     let way = if subject::runs_once(&cluster, object) {
         Way::Never("it ends by itself, and the next run reads the present data".into())
     } else if let Some(hazard) = plan.and_then(|plan| hazard(picture, key, plan)) {
         Way::Never(format!("do not restart it: {hazard}"))
     } else if is_reverted && chain.owners.iter().any(|(owner, _)| cluster.catalog.eviction_harms(&owner.key.kind)) {
-        Way::Never("its stamp is reverted and an eviction can harm it, so restart it through its operator".into())
+        Way::Never("its operator undoes a restart, and an eviction can harm it. Restart it through the operator".into())
     } else if is_reverted || plan.is_some_and(|plan| plan.futility(object).is_some()) {
         Way::Evict
     } else {
@@ -163,11 +191,32 @@ fn workload<'a>(picture: &'a Picture, object: &Object, pods: Option<Vec<Pod>>) -
         annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
         opt_in: opt_in(picture, key),
         way,
-        generated: generated.map(|candidate| candidate.source.clone()).collect(),
+        generated,
+        rereads,
+        excused,
+        template: template.iter().map(|used| used.source.clone()).collect(),
+        named: named(picture, focus, key),
+        rotations: rotations.map(|(source, date)| (source.within(&key.namespace), *date)).collect(),
+        wants_pods: keeps_pods && shape.is_some_and(|shape| shape.replicas > Some(0)),
+        loss: hazards::loss(&cluster, object),
         deployed,
         reported: reported(picture, key),
         pods,
     }
+}
+
+/// A shared source counts even without its consent, since the pods may hold what it had before.
+fn named(picture: &Picture, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
+    let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(workload) else { return Vec::new() };
+    let mut named = Vec::new();
+    for Candidate { source, verdict, .. } in &plan.candidates {
+        let is_named = *verdict == Verdict::Named || source.is_foreign();
+        if is_named && focus.asks_about(&source.within(&workload.namespace)) {
+            let (source, keys, required_keys) = (source.clone(), KeySet::all(), KeySet::default());
+            named.push(Use { source, keys, required: false, required_keys, is_read_once: true });
+        }
+    }
+    named
 }
 
 fn opt_in(picture: &Picture, workload: &ObjectKey) -> OptIn {

@@ -2,15 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::SignedDuration;
 use serde::Serialize;
 
-use super::inventory::{Inventory, Reported, Workload};
+use super::{
+    copies::Copy,
+    inventory::{Inventory, Reported, Workload},
+};
 use crate::{
     evidence::{Dates, Doubt},
-    index::{Pod, Use},
+    index::{Pod, Start, Use},
     model::{Reason, SourceKey, SourceRef, State},
     view::MAX_STALE_PODS,
 };
+
+/// A container that has no probe, or has restarted, is ready while it runs. It must last this long for that to count.
+const STEADY_AFTER: SignedDuration = SignedDuration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -29,8 +36,16 @@ pub enum Ground {
     Undecided,
     /// The controller has no record of what the pod started with, and its dates leave a doubt.
     Unverified,
+    /// The source was written after the pod, and no date moved.
+    UndatedWrite,
     NodeCache,
+    /// Nothing shows that the pod's copy of a named source has lost the old value.
+    NotRotated,
+    NotReady,
+    /// The controller has not finished the reload that brought this pod.
+    Unfinished,
     Reported,
+    HoldsOldValue,
 }
 
 /// What the controller says of one source for all of a workload's pods, apart from the pods that it names.
@@ -45,9 +60,9 @@ enum Word {
 impl Ground {
     pub fn verdict(self) -> Verdict {
         match self {
-            Self::Reported => Verdict::Stale,
+            Self::Reported | Self::HoldsOldValue => Verdict::Stale,
             Self::Dates(doubt) if doubt.is_likely() => Verdict::Likely,
-            Self::Dates(_) | Self::Undecided | Self::Unverified | Self::NodeCache => Verdict::Unknown,
+            _ => Verdict::Unknown,
         }
     }
 
@@ -55,24 +70,25 @@ impl Ground {
     pub fn ends_with_the_pod(self) -> bool {
         match self {
             Self::Dates(doubt) => doubt.written().is_some() || doubt == Doubt::Deleted,
-            Self::Reported | Self::Undecided | Self::Unverified => true,
-            Self::NodeCache => false,
+            Self::Reported | Self::Undecided | Self::Unverified | Self::UndatedWrite => true,
+            Self::NodeCache | Self::NotRotated | Self::NotReady | Self::Unfinished | Self::HoldsOldValue => false,
         }
     }
 
     pub fn why(self) -> &'static str {
         match self {
+            Self::HoldsOldValue => "holds the old value",
             Self::Reported => "the controller saw it change",
+            Self::Unfinished => "the controller's reload is not done",
+            Self::NotReady => "the new pods are not ready, or have only just started",
+            Self::NotRotated => "not seen to be rotated",
             Self::Undecided => "it may have changed, and the controller has not judged the pods yet",
-            Self::Unverified => "the controller first read it after the pods had started, and cannot vouch for them",
+            Self::Unverified => "the controller first read it after the pods had started",
+            Self::UndatedWrite => "edited after the pods started, perhaps to remove a key",
             Self::NodeCache => "recreated, and the node may still serve the immutable original",
             Self::Dates(Doubt::WrittenLater(_)) => "written after the pods were created",
-            Self::Dates(Doubt::TouchedLater(_)) => {
-                "written after the pods were created, though its writer's one date may stand for a label or an unused key alone"
-            }
-            Self::Dates(Doubt::Redeployed(_)) => {
-                "deployed again together with the workload, which kept its pods; the date may stand for a label alone"
-            }
+            Self::Dates(Doubt::TouchedLater(_)) => "written later, but the date may stand for a label or an unused key",
+            Self::Dates(Doubt::Redeployed(_)) => "deployed again, but the date may stand for a label alone",
             Self::Dates(Doubt::Recreated(_)) => "recreated while the pods ran",
             Self::Dates(Doubt::SameSecond(_)) => "written in the second that the pods were created",
             Self::Dates(Doubt::Deleted) => "deleted while the pods ran",
@@ -84,13 +100,16 @@ impl Ground {
 
 pub struct Judge<'a> {
     inventory: &'a Inventory<'a>,
+    /// The verdict on each source whose old value may be about to be revoked.
+    copies: BTreeMap<&'a SourceKey, Verdict>,
     /// The nodes that may serve an immutable source's old data to every pod on them, old or new.
     caching: BTreeSet<(SourceKey, &'a str)>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(inventory: &'a Inventory<'a>) -> Self {
-        let (mut judge, mut caching) = (Self { inventory, caching: BTreeSet::new() }, BTreeSet::new());
+    pub fn new(inventory: &'a Inventory<'a>, copies: &'a [Copy]) -> Self {
+        let copies = copies.iter().filter_map(|copy| Some((copy.source.as_ref()?, copy.verdict))).collect();
+        let (mut judge, mut caching) = (Self { inventory, copies, caching: BTreeSet::new() }, BTreeSet::new());
         for workload in &inventory.workloads {
             for (pod, node) in workload.pods.iter().flatten().filter_map(|pod| Some((pod, pod.node.as_deref()?))) {
                 for (source, ground) in judge.grounds(workload, pod) {
@@ -111,8 +130,8 @@ impl<'a> Judge<'a> {
 
     /// Why the pod may lack each source's present data. It is empty for a pod that is fresh.
     pub fn grounds(&self, workload: &Workload<'_>, pod: &Pod) -> BTreeMap<SourceRef, Ground> {
-        let mut grounds = BTreeMap::new();
-        for used in pod.uses.iter() {
+        let (mut grounds, Inventory { focus, found, .. }) = (BTreeMap::new(), self.inventory);
+        for used in workload.uses_by(pod) {
             if let Some(ground) = self.by_use(workload, pod, used) {
                 grounds.insert(used.source.clone(), ground);
             }
@@ -138,33 +157,101 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        grounds.retain(|source, _| self.inventory.focus.judges(&workload.key, source));
+        for used in workload.uses_by(pod) {
+            match self.against_revoking(workload, pod, used) {
+                Some(Ground::HoldsOldValue) => _ = grounds.insert(used.source.clone(), Ground::HoldsOldValue),
+                Some(ground) => _ = grounds.entry(used.source.clone()).or_insert(ground),
+                None => {}
+            }
+        }
+        // A source that is gone cannot be searched, and may be the named one's predecessor.
+        let is_unsearched = |ground: Ground| found.is_some() && ground == Ground::Dates(Doubt::Deleted);
+        grounds.retain(|source, ground| {
+            focus.judges(&workload.key, &source.within(&workload.key.namespace)) || is_unsearched(*ground)
+        });
         grounds
+    }
+
+    /// Whether people have said that this doubt needs no restart. Whoever asks about the source is told all the same.
+    pub fn is_excused(&self, workload: &Workload<'_>, source: &SourceRef, ground: Ground) -> bool {
+        workload.excused.contains(source)
+            && matches!(ground, Ground::Dates(_) | Ground::Unverified)
+            && word(workload, source) != Word::Undecided
+            && !self.inventory.focus.asks_about(&source.within(&workload.key.namespace))
+    }
+
+    /// Whether the pod is only listed as a holder of this source, and not judged.
+    fn is_exempt(&self, workload: &Workload<'_>, source: &SourceRef, key: &SourceKey) -> bool {
+        if self.inventory.focus.names_source(key) {
+            false
+        } else if self.inventory.focus.found.contains(key) {
+            workload.rereads.contains(source)
+        } else {
+            workload.generated.contains(source)
+        }
     }
 
     fn by_use(&self, workload: &Workload<'_>, pod: &Pod, used: &Use) -> Option<Ground> {
         let (source, key) = (&used.source, used.source.within(&workload.key.namespace));
-        // Whoever asks about one source wants to know of every pod that cannot reread it.
-        if workload.generated.contains(source) && !(used.is_read_once && self.inventory.focus.sources.contains(source))
-        {
+        if self.is_exempt(workload, source, &key) {
             return None;
         }
-        let word = word(workload, source);
-        if word == Word::Fresh {
-            return None;
+        if self.inventory.found.as_ref().is_some_and(|found| found.rewritten.contains(&key)) {
+            return Some(Ground::Undecided);
         }
-        let doubt = match self.inventory.sources.get(&key) {
+        let dates = self.inventory.sources.get(&key);
+        let doubt = match dates {
             Some(dates) => dates.doubt(pod, used, workload.deployed.get(source).map_or(&[], Vec::as_slice)),
-            None if self.inventory.unlisted.contains(&source.kind) => Doubt::about(pod, used, Dates::Unlisted),
-            None => Doubt::about(pod, used, Dates::Absent),
+            None if self.inventory.has_listed(&key) => Doubt::about(pod, used, Dates::Absent),
+            None => Doubt::about(pod, used, Dates::Unlisted),
         };
+        let (word, is_asked_about) = (word(workload, source), self.copies.contains_key(&key));
+        if word == Word::Fresh {
+            // The write that passes for the rotation may be one that the controller never saw, or that undid another.
+            let is_unaccounted = |written| is_asked_about && workload.rotations.get(&key) < Some(&written);
+            return match doubt? {
+                doubt @ Doubt::WrittenLater(written) if is_unaccounted(written) => Some(Ground::Dates(doubt)),
+                _ => None,
+            };
+        }
         if let Some(doubt) = doubt {
             Some(Ground::Dates(doubt))
         } else if pod.node.as_deref().is_some_and(|node| self.caching.contains(&(key, node))) {
             Some(Ground::NodeCache)
+        } else if is_asked_about && pod.start == Start::Running && dates.is_some_and(|it| it.has_undated_write(pod)) {
+            Some(Ground::UndatedWrite)
         } else {
             (word == Word::Undecided).then_some(Ground::Undecided)
         }
+    }
+
+    /// What speaks against revoking the old value, even if the pod has the source's present data.
+    fn against_revoking(&self, workload: &Workload<'_>, pod: &Pod, used: &Use) -> Option<Ground> {
+        let (source, key) = (&used.source, used.source.within(&workload.key.namespace));
+        let copy = *self.copies.get(&key)?;
+        let old_keys = self.inventory.found.as_ref().and_then(|found| found.old.get(&key));
+        let is_unfinished = matches!(&workload.reported, Some(Reported::Confirmed { view, .. })
+            if view.state != State::Current && view.cause.contains(&source.to_string()));
+        if old_keys.is_some_and(|keys| keys.iter().any(|name| used.keys.covers(name))) {
+            Some(Ground::HoldsOldValue)
+        } else if self.is_exempt(workload, source, &key) {
+            None
+        } else if copy == Verdict::Unknown {
+            Some(Ground::NotRotated)
+        } else if pod.terminating {
+            None
+        } else if !self.is_steady(pod) {
+            Some(Ground::NotReady)
+        } else {
+            is_unfinished.then_some(Ground::Unfinished)
+        }
+    }
+
+    fn is_steady(&self, pod: &Pod) -> bool {
+        let starts = pod.starts(None);
+        let has_lasted =
+            starts.latest.is_some_and(|started| self.inventory.now.duration_since(started) >= STEADY_AFTER);
+        pod.ready && (has_lasted || !pod.lacks_probe && starts.restarts == 0)
     }
 }
 

@@ -1,16 +1,21 @@
 //! Everything that a scan has learnt, before it is judged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
+use jiff::{SignedDuration, Timestamp};
 
+use super::search::Found;
 use crate::{
     cli::{
         picture::Picture,
         subject::{self, Name, Subject},
     },
     evidence::{SourceDates, WriteDates},
-    index::Pod,
+    index::{Pod, Use},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     settings::Selector,
     view::View,
@@ -22,6 +27,13 @@ pub struct Inventory<'a> {
     pub sources: &'a BTreeMap<SourceKey, SourceDates>,
     /// The kinds of source that are missing from `sources`.
     pub unlisted: BTreeSet<SourceKind>,
+    /// The one namespace that was listed, if not all were.
+    pub namespace: Option<Arc<str>>,
+    /// What the search for the old value found, if one was given.
+    pub found: Option<Found>,
+    pub now: Timestamp,
+    /// How long ago a rotation may have been.
+    pub since: SignedDuration,
     pub has_controller: bool,
     pub auto_annotation: String,
     /// Opt-ins that do nothing.
@@ -38,6 +50,8 @@ pub struct Focus {
     pub workloads: Option<BTreeSet<ObjectKey>>,
     /// Sources of these names, in any namespace that is scanned.
     pub sources: BTreeSet<SourceRef>,
+    /// The sources in which a search found the old value or a present one.
+    pub found: BTreeSet<SourceKey>,
 }
 
 /// A workload, or a pod that has none.
@@ -49,8 +63,22 @@ pub struct Workload<'a> {
     pub annotated: ObjectKey,
     pub opt_in: OptIn,
     pub way: Way,
-    /// Sources that its operator keeps current, or that it is known to reread.
+    /// What a restart would lose, where a mapping knows.
+    pub loss: Option<String>,
+    /// Sources that its operator keeps current.
     pub generated: Vec<SourceRef>,
+    /// Sources that its pods mount as files, and are known to reread.
+    pub rereads: BTreeSet<SourceRef>,
+    /// Sources that its pods mount as files, and that an annotation says need no restart.
+    pub excused: BTreeSet<SourceRef>,
+    /// What a new pod would use.
+    pub template: Vec<SourceRef>,
+    /// The sources in focus that only a `reload` annotation names. Every pod counts as having read them at its start.
+    pub named: Vec<Use>,
+    /// When the controller last saw the data of each source change.
+    pub rotations: BTreeMap<SourceKey, Timestamp>,
+    /// It keeps pods running, and is not scaled to zero.
+    pub wants_pods: bool,
     /// For each source, the dates of this workload and its owners where they belong to the source's release.
     pub deployed: BTreeMap<SourceRef, Vec<&'a WriteDates>>,
     pub reported: Option<Reported<'a>>,
@@ -92,25 +120,71 @@ impl Reported<'_> {
 
 impl<'a> Inventory<'a> {
     pub fn new(sources: &'a BTreeMap<SourceKey, SourceDates>, focus: Focus) -> Self {
-        let (workloads, unlisted, auto_annotation, idle, unseen, asides) = Default::default();
-        Self { focus, workloads, sources, unlisted, has_controller: false, auto_annotation, idle, unseen, asides }
+        Self {
+            focus,
+            workloads: Vec::new(),
+            sources,
+            unlisted: BTreeSet::new(),
+            namespace: None,
+            found: None,
+            now: Timestamp::now(),
+            since: SignedDuration::ZERO,
+            has_controller: false,
+            auto_annotation: String::new(),
+            idle: Vec::new(),
+            unseen: Vec::new(),
+            asides: Vec::new(),
+        }
+    }
+
+    /// Whether the source would be in `sources` if it existed.
+    pub fn has_listed(&self, key: &SourceKey) -> bool {
+        !self.unlisted.contains(&key.source.kind) && self.namespace.as_ref().is_none_or(|its| *its == key.namespace)
     }
 }
 
 impl Workload<'_> {
     pub fn new(key: ObjectKey) -> Self {
-        let (top, annotated, (generated, deployed)) = (key.clone(), key.clone(), Default::default());
         Self {
+            top: key.clone(),
+            annotated: key.clone(),
             key,
-            top,
-            annotated,
             opt_in: OptIn::No,
             way: Way::Stamp,
-            generated,
-            deployed,
+            loss: None,
+            generated: Vec::new(),
+            rereads: BTreeSet::new(),
+            excused: BTreeSet::new(),
+            template: Vec::new(),
+            named: Vec::new(),
+            rotations: BTreeMap::new(),
+            wants_pods: false,
+            deployed: BTreeMap::new(),
             reported: None,
             pods: None,
         }
+    }
+
+    /// What one of its pods has read.
+    pub fn uses_by<'p>(&'p self, pod: &'p Pod) -> impl Iterator<Item = &'p Use> {
+        pod.uses.iter().chain(self.named.iter().filter(|named| pod.use_of(&named.source).is_none()))
+    }
+
+    pub fn use_by<'p>(&'p self, pod: &'p Pod, source: &SourceRef) -> Option<&'p Use> {
+        self.uses_by(pod).find(|used| used.source == *source)
+    }
+
+    /// Every source that its pods hold, or that its next pod would.
+    pub fn sources(&self) -> BTreeSet<SourceKey> {
+        let used = self.pods.iter().flatten().flat_map(|pod| pod.uses.iter()).chain(&self.named);
+        let reported = self.reported.iter().flat_map(Reported::sources);
+        let all = used.map(|used| &used.source).chain(&self.template).chain(reported);
+        all.map(|source| source.within(&self.key.namespace)).collect()
+    }
+
+    /// Whether its pods are still to come, as between the two halves of a `Recreate`.
+    pub fn lacks_pods(&self) -> bool {
+        self.wants_pods && self.pods.as_ref().is_some_and(|pods| pods.iter().all(|pod| pod.terminating))
     }
 }
 
@@ -145,7 +219,7 @@ impl Focus {
 
     /// Whether pods that no workload runs are judged too.
     pub fn wants_strays(&self) -> bool {
-        self.workloads.is_none() || !self.sources.is_empty()
+        self.workloads.is_none() || !self.sources.is_empty() || !self.found.is_empty()
     }
 
     /// Whether the workload may be in focus, as far as can be told before its pods are known.
@@ -154,20 +228,20 @@ impl Focus {
     }
 
     pub fn includes(&self, workload: &Workload<'_>) -> bool {
-        let holds = |pod: &Pod| pod.uses.iter().any(|used| self.sources.contains(&used.source));
-        let mut tracked = workload.reported.iter().flat_map(Reported::sources);
-        self.is_everything()
-            || self.names(&workload.key)
-            || workload.pods.iter().flatten().any(holds)
-            || tracked.any(|source| self.judges(&workload.key, source))
+        self.is_everything() || self.names(&workload.key) || workload.sources().iter().any(|key| self.asks_about(key))
     }
 
     /// Whether this source counts for this workload.
-    pub fn judges(&self, workload: &ObjectKey, source: &SourceRef) -> bool {
-        self.is_everything()
-            || self.names(workload)
-            || self.sources.contains(source)
-            || self.sources.contains(&source.within(&workload.namespace).source)
+    pub fn judges(&self, workload: &ObjectKey, source: &SourceKey) -> bool {
+        self.is_everything() || self.names(workload) || self.asks_about(source)
+    }
+
+    pub fn asks_about(&self, source: &SourceKey) -> bool {
+        self.names_source(source) || self.found.contains(source)
+    }
+
+    pub fn names_source(&self, source: &SourceKey) -> bool {
+        self.sources.iter().any(|name| name.within(&source.namespace) == *source)
     }
 
     fn names(&self, workload: &ObjectKey) -> bool {

@@ -1,34 +1,42 @@
-//! `scan`: which pods hold old data now. It needs no controller, reads no source's data, and writes nothing.
+//! `scan`: which pods hold old data now. It needs no controller and writes nothing. Only `search` reads a source's data.
 
+mod copies;
+mod gate;
 mod gather;
 mod grounds;
 mod idle;
 mod inventory;
 mod page;
 mod rows;
+mod search;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    path::PathBuf,
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
+use jiff::SignedDuration;
+use serde::Serialize;
 
 pub use self::inventory::Focus;
 use self::{
+    copies::{Copy, copies},
     gather::{Progress, gather},
     grounds::Verdict,
-    inventory::{Inventory, Reported, Way},
+    inventory::{Inventory, Way},
     page::Page,
     rows::{Row, rows},
+    search::{Pattern, old_value},
 };
 use super::{
     picture::{POLL, Picture},
     place::{Namespaces, Place},
     subject::{self, Name},
-    terminal::{self, Format, Palette},
+    terminal::{self, Format, Palette, printable},
 };
 use crate::{
     model::{ObjectKey, listed, parse_duration, show_duration},
@@ -40,7 +48,8 @@ use crate::{
 Examples:
   operator-reloader scan -A
   operator-reloader scan -n shop -o json --fail-on likely
-  operator-reloader scan secret/db -A --wait   Is it safe to revoke the old password?")]
+  operator-reloader scan secret/db -A --wait   Is it safe to revoke the old password?
+  operator-reloader scan secret/db -A --old-value-file old.txt   Where does it still live?")]
 pub struct Args {
     /// Only these workloads, what these owners own, or every pod that holds these sources
     #[arg(value_name = "KIND/NAME", conflicts_with = "selector")]
@@ -50,56 +59,67 @@ pub struct Args {
     /// Only the workloads that have these labels, or whose owner has
     #[arg(short = 'l', long, value_parser = subject::parse_selector)]
     selector: Option<Selector>,
-    /// wide adds every pod's name, and the fresh workloads
+    /// wide adds the reasons, the dates, every pod's name and the fresh workloads
     #[arg(short, long, value_enum)]
     output: Option<Format>,
     /// Exit with 1 on this verdict or a worse one; whatever may not be seen counts as unknown
     #[arg(long, value_enum, value_name = "VERDICT", ignore_case = true)]
     fail_on: Option<Verdict>,
-    /// Return once no pod is stale, likely or unknown, or none is as bad as --fail-on; fail if the time runs out
+    /// Return once nothing is stale, likely or unknown, or nothing is as bad as --fail-on; fail if the time runs out
     #[arg(long)]
     wait: bool,
     /// How long --wait may take
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
+    /// How long ago a named source may have been rotated
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_duration)]
+    since: Duration,
+    /// Search Secrets, ConfigMaps and specs for the value in this file (- is standard input); fail if it is found
+    #[arg(long, value_name = "FILE")]
+    old_value_file: Option<PathBuf>,
 }
 
 /// `program` is how the user called us, for the commands that are suggested.
 pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCode> {
     let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
+    let old_value = args.old_value_file.as_deref().map(old_value::read).transpose()?;
     let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
     let cluster_flags = page::cluster_flags(&settings.common);
-    let limit = args.fail_on.or(args.wait.then_some(Verdict::Unknown));
+    let limit = args.fail_on.or((args.wait || old_value.is_some()).then_some(Verdict::Unknown));
     let (progress, mut last_said) = (Progress, String::new());
     progress.show("Listing workloads, ConfigMaps and Secrets…");
     let mut picture = Picture::of_pods(&place, settings).await?;
     loop {
         let (round, focus) = (Instant::now(), Focus::of(&picture, &names, args.selector.as_ref())?);
         picture.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
-        let inventory = gather(&picture, &focus, &progress).await?;
+        let mut inventory = take_inventory(&picture, focus, old_value.as_ref(), &progress).await?;
+        inventory.since = SignedDuration::try_from(args.since).unwrap_or(SignedDuration::MAX);
+        if limit.is_some() && inventory.workloads.is_empty() && inventory.unseen.is_empty() && old_value.is_none() {
+            inventory.unseen.push(format!("there is no workload{}; check the namespace", place.suffix()));
+        }
         progress.show("");
-        check_sources(&inventory, &picture)?;
-        let rows = rows(&inventory);
-        let left: Vec<&Row<'_>> = rows.iter().filter(|row| limit.is_some_and(|limit| row.verdict >= limit)).collect();
+        let copies = copies(&inventory);
+        let rows = rows(&inventory, &copies);
+        let left = limit.map(|limit| as_bad_as(limit, &copies, &rows)).unwrap_or_default();
         // No wait brings a right that is missing.
         let is_blind = !inventory.unseen.is_empty() && limit == Some(Verdict::Unknown);
-        let said = listed(left.iter().map(|row| format!("{} {}/{}", row.kind.kind, row.namespace, row.name)));
+        let said = printable(&listed(&left));
         if !args.wait || left.is_empty() || is_blind || started.elapsed() >= args.timeout {
-            let (palette, wide) = (Palette::for_stdout(), args.output.is_some());
             let page = Page {
                 inventory: &inventory,
                 rows: &rows,
+                copies: &copies,
                 place: &place.suffix(),
                 program,
                 cluster_flags,
-                wide,
-                palette,
+                wide: args.output.is_some(),
+                palette: Palette::for_stdout(),
             };
             print(&page, args.output, &picture)?;
             if args.wait && is_blind {
-                bail!("cannot tell whether every pod is fresh: {}", listed(&inventory.unseen));
+                bail!("cannot tell whether every pod is fresh: {}", printable(&listed(&inventory.unseen)));
             } else if args.wait && !left.is_empty() {
-                bail!("after {}, pods may still hold old data: {said}", show_duration(args.timeout));
+                bail!("after {}, these may still hold old data: {said}", show_duration(args.timeout));
             }
             return Ok(if is_blind || !left.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
@@ -119,28 +139,57 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
     }
 }
 
-/// A misspelt source has no holder, and must not pass for one whose holders are all fresh.
-fn check_sources(inventory: &Inventory<'_>, picture: &Picture) -> Result<()> {
-    for source in inventory.focus.sources.iter().filter(|_| inventory.unseen.is_empty()) {
-        let mut pods = inventory.workloads.iter().flat_map(|workload| workload.pods.iter().flatten());
-        let mut tracked =
-            inventory.workloads.iter().flat_map(|workload| &workload.reported).flat_map(Reported::sources);
-        if !inventory.sources.keys().any(|key| key.source == *source)
-            && !tracked.any(|its| its == source)
-            && !pods.any(|pod| pod.use_of(source).is_some())
-        {
-            bail!("found no {source}{}, and no pod that holds one; check the name", picture.record.place.suffix());
+async fn take_inventory<'a>(
+    picture: &'a Picture,
+    mut focus: Focus,
+    old_value: Option<&Pattern>,
+    progress: &Progress,
+) -> Result<Inventory<'a>> {
+    let mut found = None;
+    if let Some(old_value) = old_value {
+        progress.show("Searching for the old value…");
+        let found = found.insert(search::search(picture, &focus.sources, old_value).await?);
+        focus.found = found.old.keys().chain(&found.alike).cloned().collect();
+    }
+    let mut inventory = gather(picture, &focus, progress).await?;
+    gate::check_names(&inventory, picture)?;
+    inventory.found = found;
+    for note in gate::hidden_holders(&inventory, picture).await? {
+        if !inventory.unseen.contains(&note) {
+            inventory.asides.retain(|aside| *aside != note);
+            inventory.unseen.push(note);
         }
     }
-    Ok(())
+    Ok(inventory)
+}
+
+/// The copies and rows that have this verdict or a worse one, each row with its pods.
+fn as_bad_as(limit: Verdict, copies: &[Copy], rows: &[Row<'_>]) -> Vec<String> {
+    let mut names: Vec<String> =
+        copies.iter().filter(|it| it.verdict >= limit).map(|it| it.object().to_string()).collect();
+    for row in rows.iter().filter(|row| row.verdict >= limit) {
+        let pods = if row.pods.is_empty() { String::new() } else { format!(" ({})", listed(&row.pods)) };
+        names.push(format!("{} {}/{}{pods}", row.kind.kind, row.namespace, row.name));
+    }
+    names
 }
 
 fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<()> {
-    let (document, mut warnings) = (terminal::document(format, page.rows)?, picture.record.warnings());
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Item<'a> {
+        Copy(&'a Copy),
+        Row(&'a Row<'a>),
+    }
+    let Inventory { found, idle, unseen, asides, .. } = page.inventory;
+    // Only a search adds items that are no workloads.
+    let (as_items, as_warnings) = if found.is_some() { (page.copies, &[][..]) } else { (&[][..], page.copies) };
+    let items: Vec<Item<'_>> = as_items.iter().map(Item::Copy).chain(page.rows.iter().map(Item::Row)).collect();
+    let (document, mut warnings) = (terminal::document(format, &items)?, picture.record.warnings());
     if document.is_some() {
-        warnings.extend(
-            [&page.inventory.idle, &page.inventory.unseen, &page.inventory.asides].into_iter().flatten().cloned(),
-        );
+        let unrotated = as_warnings.iter().filter(|copy| copy.verdict > Verdict::Fresh);
+        warnings.extend(unrotated.map(|copy| format!("{}: {}", copy.object(), copy.why)));
+        warnings.extend([idle, unseen, asides].into_iter().flatten().cloned());
     }
     for warning in warnings {
         terminal::warn(warning);
@@ -151,12 +200,13 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
 /// The workloads in focus whose pods may hold old data, for `restart`. It warns of those that cannot be restarted.
 pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<ObjectKey>> {
     let inventory = gather(picture, focus, &Progress).await?;
-    check_sources(&inventory, picture)?;
+    gate::check_names(&inventory, picture)?;
     if !inventory.unseen.is_empty() {
         bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&inventory.unseen));
     }
     let mut holders = Vec::new();
-    for member in rows(&inventory).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh)
+    for member in
+        rows(&inventory, &[]).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh)
     {
         let key = &member.workload.key;
         let keeps_pods =

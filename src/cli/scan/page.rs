@@ -6,6 +6,7 @@ use clap::builder::styling::AnsiColor;
 use jiff::Timestamp;
 
 use super::{
+    copies::Copy,
     grounds::Verdict,
     inventory::{Inventory, OptIn, Way},
     rows::{Finding, Member, Row},
@@ -17,10 +18,13 @@ use crate::{
 };
 
 const WIDTH: usize = 80;
+/// Without `-o wide`, a section of notes ends after this many.
+const MOST_NOTES: usize = 5;
 
 pub struct Page<'a> {
     pub inventory: &'a Inventory<'a>,
     pub rows: &'a [Row<'a>],
+    pub copies: &'a [Copy],
     /// What was scanned, in words that can end a sentence.
     pub place: &'a str,
     pub program: &'a str,
@@ -41,14 +45,21 @@ pub fn cluster_flags(common: &Common) -> Vec<String> {
 
 impl Page<'_> {
     pub fn render(&self) -> String {
-        let shown = |verdict: fn(Verdict) -> bool| self.rows.iter().filter(move |row| verdict(row.verdict));
-        let mut sections: Vec<String> = shown(|verdict| verdict > Verdict::Fresh).map(|row| self.row(row)).collect();
+        let behind = self.rows.iter().filter(|row| row.verdict > Verdict::Fresh);
+        let mut sections = vec![self.copies.iter().map(|copy| self.copy(copy)).collect::<String>()];
+        if self.wide {
+            sections.extend(behind.map(|row| self.details(row)));
+            let fresh = self.rows.iter().filter(|row| row.verdict == Verdict::Fresh);
+            sections.push(fresh.map(|row| self.details(row)).collect());
+        } else {
+            sections.push(behind.map(|row| self.line(row)).collect());
+        }
         sections.extend([
-            shown(|verdict| verdict == Verdict::Fresh).filter(|_| self.wide).map(|row| self.row(row)).collect(),
+            self.totals(),
             self.notes("Not ready, and so perhaps not running on the present data:", &self.not_ready()),
             self.notes("Opt-ins that do nothing:", &self.inventory.idle),
             self.notes("Not seen:", &[&self.inventory.unseen[..], &self.inventory.asides].concat()),
-            self.totals(),
+            if self.wide { String::new() } else { self.section("Before you restart:", self.items(&self.cautions())) },
             self.restarts(),
             self.opt_ins(),
         ]);
@@ -60,29 +71,97 @@ impl Page<'_> {
         Palette { width: self.palette.width.or(Some(WIDTH)), ..self.palette }.paragraph(head, text)
     }
 
-    fn row(&self, row: &Row<'_>) -> String {
-        let colour = match row.verdict {
+    fn verdict(&self, verdict: Verdict) -> String {
+        let colour = match verdict {
             Verdict::Stale | Verdict::Likely => AnsiColor::Red,
             Verdict::Unknown => AnsiColor::Yellow,
             Verdict::Fresh => AnsiColor::Green,
         };
-        let verdict = self.palette.paint(colour.on_default(), &format!("{:9}", word(row.verdict)));
+        self.palette.paint(colour.on_default(), &format!("{:9}", word(verdict)))
+    }
+
+    fn copy(&self, copy: &Copy) -> String {
+        let name = self.palette.bold(&printable(&copy.object().to_string()));
+        let mut text = self.paragraph(&self.verdict(copy.verdict), &format!("{name}: {}", printable(&copy.why)));
+        if let Some(written) = copy.written {
+            text += &self.labelled("written", &date(written));
+        }
+        if copy.source.is_some() {
+            let holders = if copy.workloads.is_empty() { "nothing".into() } else { self.listed(&copy.workloads) };
+            text += &self.labelled("held by", &printable(&holders));
+        }
+        text
+    }
+
+    /// The row's name, and how many of its pods are in doubt.
+    fn headline(&self, row: &Row<'_>) -> String {
         let all: Option<usize> = row.members.iter().map(|member| member.workload.pods.as_ref().map(Vec::len)).sum();
         let pods = match all {
             None => "its pods cannot be listed".into(),
+            Some(_) if row.pods.is_empty() && row.verdict > Verdict::Fresh => "its new pods are still to come".into(),
             Some(all) if row.pods.is_empty() => count(all, "pod"),
             Some(all) => format!("{} of {}", row.pods.len(), count(all, "pod")),
         };
-        let name = self.palette.bold(&printable(&format!("{} {}/{}", row.kind.kind, row.namespace, row.name)));
-        let mut text =
-            self.paragraph(&verdict, &format!("{name}: {pods}, {}opted in", if row.opted_in { "" } else { "not " }));
+        format!(
+            "{}: {pods}",
+            self.palette.bold(&printable(&format!("{} {}/{}", row.kind.kind, row.namespace, row.name)))
+        )
+    }
+
+    /// It is never wrapped, so that it can be counted and searched.
+    fn line(&self, row: &Row<'_>) -> String {
+        let mut line = self.verdict(row.verdict) + &self.headline(row);
+        if let Some(worst) = row.findings.first() {
+            line += &format!(", {}", printable(&worst.source.to_string()));
+            if row.sources.len() > 1 {
+                line += &format!(" and {} more", row.sources.len() - 1);
+            }
+            // The other verdicts say why by themselves.
+            if worst.verdict == Verdict::Unknown {
+                line += &format!(": {}", worst.why);
+            }
+        }
+        line + "\n"
+    }
+
+    fn details(&self, row: &Row<'_>) -> String {
+        let headline = format!("{}, {}opted in", self.headline(row), if row.opted_in { "" } else { "not " });
+        let mut text = self.paragraph(&self.verdict(row.verdict), &headline);
         for finding in &row.findings {
             text += &self.finding(finding);
+        }
+        for source in &row.left_out {
+            text +=
+                &self.paragraph("  ", &printable(&format!("{source}: left out, as the pods are said to reread it")));
         }
         for note in &row.notes {
             text += &self.paragraph("  ", &printable(note));
         }
         text
+    }
+
+    /// What a restart would lose, and what to do where none is advised. `-o wide` has both in the rows.
+    fn cautions(&self) -> Vec<String> {
+        let mut cautions = Vec::new();
+        for member in self.rows.iter().flat_map(|row| &row.members).filter(|member| member.gains_by_restart) {
+            match (&member.workload.way, &member.workload.loss) {
+                (Way::Never(instead), _) => cautions.push(format!("{}: {instead}", member.workload.key)),
+                (_, Some(loss)) if self.advises_restart(member) => {
+                    cautions.push(format!("{}: {loss}", member.workload.key))
+                }
+                _ => {}
+            }
+        }
+        cautions
+    }
+
+    fn labelled(&self, label: &str, text: &str) -> String {
+        self.paragraph(&format!("    {label:13}"), text)
+    }
+
+    fn listed(&self, names: &[impl ToString]) -> String {
+        let names: Vec<String> = names.iter().map(ToString::to_string).collect();
+        if self.wide { names.join(", ") } else { listed(names) }
     }
 
     fn not_ready(&self) -> Vec<String> {
@@ -92,7 +171,6 @@ impl Page<'_> {
     }
 
     fn finding(&self, finding: &Finding<'_>) -> String {
-        let date = |date: Timestamp| date.strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
         let used = if finding.never_refreshed {
             "at start (environment or subPath), and never refreshed"
         } else {
@@ -102,13 +180,22 @@ impl Page<'_> {
         if let Some(written) = finding.written {
             lines.extend([("written", date(written)), ("pod created", date(finding.pod_created))]);
         }
-        lines.push(("pods", if self.wide { finding.pods.join(", ") } else { listed(&finding.pods) }));
+        lines.push(("pods", finding.pods.join(", ")));
         let head = self.paragraph("  ", &format!("{}: {}", printable(&finding.source.to_string()), finding.why));
-        lines.iter().fold(head, |text, (label, line)| text + &self.paragraph(&format!("    {label:13}"), line))
+        lines.iter().fold(head, |text, (label, line)| text + &self.labelled(label, line))
     }
 
     fn notes(&self, heading: &str, notes: &[String]) -> String {
-        self.section(heading, notes.iter().map(|note| self.paragraph("  ", &printable(note))).collect())
+        let shown = if self.wide { notes.len() } else { notes.len().min(MOST_NOTES) };
+        let mut body = self.items(&notes[..shown]);
+        if shown < notes.len() {
+            body += &format!("  and {} more, which -o wide lists\n", notes.len() - shown);
+        }
+        self.section(heading, body)
+    }
+
+    fn items(&self, notes: &[String]) -> String {
+        notes.iter().map(|note| self.paragraph("  ", &printable(note))).collect()
     }
 
     fn section(&self, heading: &str, body: String) -> String {
@@ -117,21 +204,36 @@ impl Page<'_> {
 
     fn totals(&self) -> String {
         let members = || self.rows.iter().flat_map(|row| &row.members);
-        let each =
-            [Verdict::Stale, Verdict::Likely, Verdict::Unknown, Verdict::Fresh].into_iter().filter_map(|verdict| {
-                let found = members().filter(|member| member.verdict == verdict).count();
-                (found > 0).then(|| format!("{found} {}", word(verdict)))
-            });
-        let text = match members().count() {
+        let (left_out, mut each) = (members().filter(|member| member.is_left_out).count(), Vec::new());
+        for verdict in [Verdict::Stale, Verdict::Likely, Verdict::Unknown, Verdict::Fresh] {
+            let found = members().filter(|member| member.verdict == verdict && !member.is_left_out).count();
+            if found > 0 {
+                each.push(format!("{found} {}", word(verdict)));
+            }
+        }
+        if left_out > 0 {
+            each.push(format!("{left_out} left out for rereading their files"));
+        }
+        let mut text = match members().count() {
             0 => format!("No workloads{}.", self.place),
-            all => format!("{}{}: {}.", count(all, "workload"), self.place, listed(each)),
+            all => format!("{}{}: {}.", count(all, "workload"), self.place, each.join(", ")),
         };
+        let copies_with = |verdict| self.copies.iter().filter(|copy| copy.verdict == verdict).count();
+        if copies_with(Verdict::Stale) > 0 {
+            text += &format!(" The old value is still in {}.", count(copies_with(Verdict::Stale), "place"));
+        }
+        if copies_with(Verdict::Unknown) > 0 && self.inventory.found.is_none() {
+            text += &format!(
+                " No rotation was seen for {}. If there was one, prove it with --old-value-file, or widen --since.",
+                count(copies_with(Verdict::Unknown), "source")
+            );
+        }
         self.paragraph("", &text)
     }
 
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
     fn advises_restart(&self, member: &Member<'_>) -> bool {
-        let least = if self.inventory.focus.sources.is_empty() { Verdict::Likely } else { Verdict::Unknown };
+        let least = if self.copies.is_empty() { Verdict::Likely } else { Verdict::Unknown };
         member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, Way::Never(_))
     }
 
@@ -200,6 +302,10 @@ impl Page<'_> {
 fn spelt(key: &ObjectKey) -> String {
     let kind = if key.kind.group.contains('.') { key.kind.to_string() } else { key.kind.kind.to_string() };
     format!("{}/{}", kind.to_lowercase(), key.name)
+}
+
+fn date(date: Timestamp) -> String {
+    date.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
 fn word(verdict: Verdict) -> String {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
+    copies::Copy,
     grounds::{Ground, Judge, Verdict},
     inventory::{Inventory, OptIn, Reported, Way, Workload},
 };
@@ -26,12 +27,15 @@ pub struct Row<'a> {
     pub kind: &'a GroupKind,
     pub name: &'a str,
     pub verdict: Verdict,
-    sources: BTreeSet<SourceRef>,
+    pub sources: BTreeSet<SourceRef>,
     /// Those that are not fresh.
     pub pods: BTreeSet<&'a str>,
     /// Each with what keeps it from being ready. Such a pod may not have read its sources at all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_ready: Vec<String>,
+    /// The sources that raise a doubt, but that annotations say the pods reread.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_out: BTreeSet<SourceRef>,
     pub opted_in: bool,
     workloads: Vec<String>,
     pub findings: Vec<Finding<'a>>,
@@ -47,6 +51,7 @@ pub struct Member<'a> {
     pub verdict: Verdict,
     /// Some pod of it is in doubt for a reason that a new pod would be free of.
     pub gains_by_restart: bool,
+    pub is_left_out: bool,
 }
 
 /// The pods that one source puts in doubt, for one reason.
@@ -65,12 +70,12 @@ pub struct Finding<'a> {
 }
 
 /// One row for each workload or owner, the worst first.
-pub fn rows<'a>(inventory: &'a Inventory<'a>) -> Vec<Row<'a>> {
+pub fn rows<'a>(inventory: &'a Inventory<'a>, copies: &'a [Copy]) -> Vec<Row<'a>> {
     let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload<'_>>> = BTreeMap::new();
     for workload in &inventory.workloads {
         groups.entry((&workload.key.namespace, &workload.top)).or_default().push(workload);
     }
-    let judge = Judge::new(inventory);
+    let judge = Judge::new(inventory, copies);
     let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(inventory, &judge, &workloads)).collect();
     rows.sort_by_key(|row| Reverse((row.verdict, row.findings.first().map(|first| first.never_refreshed))));
     rows
@@ -78,24 +83,28 @@ pub fn rows<'a>(inventory: &'a Inventory<'a>) -> Vec<Row<'a>> {
 
 fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
     let mut doubted: BTreeMap<(SourceRef, Ground), Vec<&Pod>> = BTreeMap::new();
-    let (mut members, mut not_ready) = (Vec::new(), Vec::new());
+    let (mut members, mut not_ready, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
     for workload in workloads {
-        let verdict = if workload.pods.is_some() { Verdict::Fresh } else { Verdict::Unknown };
-        let mut member = Member { workload, verdict, gains_by_restart: false };
+        let is_awaited = workload.lacks_pods() && workload.sources().iter().any(|key| inventory.focus.asks_about(key));
+        let verdict = if workload.pods.is_none() || is_awaited { Verdict::Unknown } else { Verdict::Fresh };
+        let mut member = Member { workload, verdict, gains_by_restart: false, is_left_out: false };
         for pod in workload.pods.iter().flatten() {
             if !pod.ready && !pod.terminating {
                 not_ready.push(format!("{}{}", pod.name, obstacle_of(pod)));
             }
             for (source, ground) in judge.grounds(workload, pod) {
-                // A pod that is ending needs no restart, but it still runs, and the controller waits for it too.
-                if pod.terminating && inventory.focus.is_everything() && ground != Ground::Reported {
+                if judge.is_excused(workload, &source, ground) {
+                    member.is_left_out = true;
+                    left_out.insert(source);
                     continue;
                 }
                 member.verdict = member.verdict.max(ground.verdict());
+                // A pod that is ending needs no restart, but it still runs.
                 member.gains_by_restart |= ground.ends_with_the_pod() && !pod.terminating;
                 doubted.entry((source, ground)).or_default().push(pod);
             }
         }
+        member.is_left_out &= member.verdict == Verdict::Fresh;
         members.push(member);
     }
     let mut findings: Vec<_> =
@@ -109,6 +118,7 @@ fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Worklo
         sources: findings.iter().map(|finding| finding.source.clone()).collect(),
         pods: findings.iter().flat_map(|finding| &finding.pods).copied().collect(),
         not_ready,
+        left_out,
         opted_in: workloads.iter().any(|workload| workload.opt_in == OptIn::Yes),
         workloads: workloads.iter().map(|workload| workload.key.short()).collect(),
         findings,
@@ -130,6 +140,8 @@ fn notes(workload: &Workload<'_>) -> Vec<String> {
     }
     if let Way::Never(instead) = &workload.way {
         notes.push(format!("{}: {instead}", workload.key.short()));
+    } else if let Some(loss) = &workload.loss {
+        notes.push(format!("{}: {loss}", workload.key.short()));
     }
     notes
 }

@@ -1,0 +1,116 @@
+//! Whether each copy of a named source was rotated, and where else its old value lives. Pure.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    grounds::Verdict,
+    inventory::{Inventory, Workload},
+};
+use crate::model::{GroupKind, ObjectKey, SourceKey, listed, show_duration};
+
+/// A source that is in focus, or a spec that holds the old value.
+#[derive(Serialize)]
+pub struct Copy {
+    pub namespace: String,
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    pub name: String,
+    pub verdict: Verdict,
+    pub why: String,
+    /// The last write of its data, or of a label by the same writer.
+    pub written: Option<Timestamp>,
+    /// Its holders, each as `Kind/name`.
+    pub workloads: Vec<String>,
+    #[serde(skip)]
+    pub source: Option<SourceKey>,
+}
+
+impl Copy {
+    fn new(object: &ObjectKey, verdict: Verdict, why: String) -> Self {
+        let (namespace, kind, name) = (object.namespace.to_string(), object.kind.clone(), object.name.to_string());
+        Self { namespace, kind, name, verdict, why, written: None, workloads: Vec::new(), source: None }
+    }
+
+    pub fn object(&self) -> ObjectKey {
+        ObjectKey::new(&self.kind, &self.namespace, &self.name)
+    }
+}
+
+/// The worst first.
+pub fn copies(inventory: &Inventory<'_>) -> Vec<Copy> {
+    let existing = inventory.sources.keys().chain(&inventory.focus.found).filter(|key| inventory.focus.asks_about(key));
+    let mut holders: BTreeMap<SourceKey, Vec<&Workload<'_>>> = existing.map(|key| (key.clone(), Vec::new())).collect();
+    for workload in &inventory.workloads {
+        for key in workload.sources().into_iter().filter(|key| inventory.focus.asks_about(key)) {
+            holders.entry(key).or_default().push(workload);
+        }
+    }
+    let mut copies = Vec::new();
+    for (key, holders) in holders {
+        let (verdict, why) = judge(inventory, &key, &holders);
+        let holder = |workload: &&Workload<'_>| {
+            let mut name = workload.key.short();
+            if workload.key.namespace != key.namespace {
+                name = workload.key.to_string();
+            }
+            if !inventory.focus.names_source(&key) && workload.rereads.contains(&key.source) {
+                name += " (rereads it)";
+            }
+            name
+        };
+        copies.push(Copy {
+            written: inventory.sources.get(&key).map(|dates| dates.last_written()),
+            workloads: holders.iter().map(holder).collect(),
+            source: Some(key.clone()),
+            ..Copy::new(&ObjectKey::new(&key.source.kind.group_kind(), &key.namespace, &key.source.name), verdict, why)
+        });
+    }
+    for object in inventory.found.iter().flat_map(|found| &found.in_specs) {
+        copies.push(Copy::new(object, Verdict::Stale, "its spec holds the old value".into()));
+    }
+    copies.sort_by_key(|copy| std::cmp::Reverse(copy.verdict));
+    copies
+}
+
+fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&Workload<'_>]) -> (Verdict, String) {
+    if let Some(found) = &inventory.found {
+        if let Some(keys) = found.old.get(key) {
+            return (Verdict::Stale, format!("holds the old value in {}", listed(keys)));
+        } else if found.rewritten.contains(key) {
+            return (Verdict::Unknown, "was written during the search".into());
+        } else if !inventory.focus.names_source(key) {
+            return (Verdict::Fresh, "holds a present value, and may be a copy".into());
+        } else if found.searched.contains(key) {
+            return (Verdict::Fresh, "does not hold the old value".into());
+        } else if inventory.sources.contains_key(key) {
+            return (Verdict::Unknown, "could not be searched".into());
+        }
+    }
+    let is_recent = |date: Timestamp| inventory.now.duration_since(date) <= inventory.since;
+    if holders.iter().filter_map(|holder| holder.rotations.get(key).copied()).any(is_recent) {
+        return (Verdict::Fresh, "the controller saw its data change".into());
+    }
+    let Some(dates) = inventory.sources.get(key) else {
+        let why = if inventory.has_listed(key) { "does not exist" } else { "its dates cannot be seen" };
+        return (Verdict::Unknown, why.into());
+    };
+    let mut uses = Vec::new();
+    for holder in holders {
+        let source = key.seen_from(&holder.key.namespace);
+        uses.extend(holder.pods.iter().flatten().filter_map(|pod| holder.use_by(pod, &source)));
+    }
+    let is_used = |name: &str| uses.is_empty() || uses.iter().any(|used| used.keys.covers(name));
+    let written = dates.last_written();
+    if dates.last_write_of_data_alone(is_used).is_some_and(is_recent) {
+        (Verdict::Fresh, "its data was written".into())
+    } else if written <= dates.created {
+        (Verdict::Unknown, "not written since it was created".into())
+    } else if !is_recent(written) {
+        (Verdict::Unknown, format!("not written in the last {}", show_duration(inventory.since.unsigned_abs())))
+    } else {
+        (Verdict::Unknown, "its last write may have changed only a label, or a key that no pod reads".into())
+    }
+}
