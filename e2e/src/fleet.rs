@@ -15,7 +15,7 @@ use crate::proxy::{Fault, Interruption, Proxy};
 use crate::wait::until;
 
 /// Longer than the controller's longest back-off plus a crowded machine's rollouts.
-const LOST_AFTER: Duration = Duration::from_secs(180);
+pub const LOST_AFTER: Duration = Duration::from_secs(180);
 const NETWORK_FAULTS: [Fault; 5] =
     [Fault::Throttle(1), Fault::ServerError, Fault::Reset, Fault::LostAnswer, Fault::Hang];
 
@@ -61,6 +61,11 @@ pub struct Fleet {
 impl Fleet {
     /// `secrets` Secrets, each used by `users` Deployments of one pod, and a controller behind a proxy.
     pub fn start(namespace: &Namespace, secrets: usize, users: usize) -> Self {
+        Self::start_beside(namespace, secrets, users, &[])
+    }
+
+    /// The controller also watches these namespaces.
+    pub fn start_beside(namespace: &Namespace, secrets: usize, users: usize, others: &[Namespace]) -> Self {
         let secrets: Vec<_> = (0..secrets).map(|index| format!("secret-{index}")).collect();
         let mut members = Vec::new();
         for name in &secrets {
@@ -78,7 +83,8 @@ impl Fleet {
         }
         let proxy = Proxy::start(&namespace.cluster);
         let launch = namespace.controller().server(&proxy.url).arg("--lease-duration=6s").arg("--request-timeout=3s");
-        let controller = launch.arg("--brake-reloads=0").start();
+        let watched: Vec<_> = others.iter().chain([namespace]).map(|it| it.name.as_str()).collect();
+        let controller = launch.arg("--brake-reloads=0").arg(format!("--namespaces={}", watched.join(","))).start();
         Self { namespace: namespace.clone(), proxy, controller, secrets, members, round: 0, twins: 0 }
     }
 

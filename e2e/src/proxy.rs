@@ -1,5 +1,6 @@
 //! A loopback proxy between a controller and the API server, which fails the requests that a scenario picks.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use axum::body::Body;
 use futures::{StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use jiff::fmt::rfc2822::DateTimePrinter;
 use jiff::{SignedDuration, Timestamp};
@@ -65,12 +66,21 @@ pub enum Interruption {
     Silence,
 }
 
+/// The bytes in the bodies of requests, and of their answers. A watch counts as its events arrive.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub sent: usize,
+    pub received: usize,
+}
+
 type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 
 struct Relay {
     upstream: kube::Client,
     rule: Mutex<Rule>,
     injected: Mutex<Vec<Fault>>,
+    /// By path.
+    traffic: Arc<Mutex<HashMap<String, Traffic>>>,
     clock_ahead: Mutex<SignedDuration>,
     interruptions: broadcast::Sender<(String, Interruption)>,
 }
@@ -90,6 +100,7 @@ impl Proxy {
             upstream: Api::new(&anonymous, "operator-reloader").client(),
             rule: Mutex::new(Box::new(|_| None)),
             injected: Mutex::default(),
+            traffic: Arc::default(),
             clock_ahead: Mutex::default(),
             interruptions: broadcast::channel(64).0,
         });
@@ -110,6 +121,11 @@ impl Proxy {
 
     pub fn injected(&self) -> Vec<Fault> {
         self.relay.injected.lock().unwrap().clone()
+    }
+
+    /// The traffic of each path since the last call.
+    pub fn take_traffic(&self) -> HashMap<String, Traffic> {
+        std::mem::take(&mut self.relay.traffic.lock().unwrap())
     }
 
     /// Sets the clock behind its `Date` headers ahead, or back.
@@ -171,12 +187,18 @@ impl Relay {
     async fn forward(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let (path, traffic) = (head.uri.path().to_owned(), self.traffic.clone());
+        traffic.lock().unwrap().entry(path.clone()).or_default().sent += body.len();
         let mut response =
             self.upstream.send(Request::from_parts(head, body.into())).await.map_err(io::Error::other)?;
         let now = Timestamp::now() + *self.clock_ahead.lock().unwrap();
         let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&now).map_err(io::Error::other)?;
         response.headers_mut().insert(http::header::DATE, date.parse().map_err(io::Error::other)?);
-        Ok(response.map(Body::new))
+        let count = move |frame: Frame<Bytes>| {
+            traffic.lock().unwrap().entry(path.clone()).or_default().received += frame.data_ref().map_or(0, Bytes::len);
+            frame
+        };
+        Ok(response.map(|body| Body::new(body.map_frame(count))))
     }
 }
 

@@ -29,7 +29,7 @@ pub fn svg(results: &Results) -> Option<String> {
 }
 
 fn group(top: usize, row: &Row, medians: [f64; 2]) -> String {
-    let mut svg = format!("<text x=\"16\" y=\"{top}\" font-weight=\"bold\">{}</text>\n", row.work);
+    let mut svg = format!("<text x=\"16\" y=\"{top}\" font-weight=\"bold\">{}</text>\n", row.work.replace('`', ""));
     for (index, (median, (name, colour))) in medians.iter().zip(BARS).enumerate() {
         let (y, length) = (top + 8 + index * 18, (LONGEST_BAR * median / medians[0].max(medians[1])).max(1.0));
         svg += &format!("<text x=\"134\" y=\"{}\" text-anchor=\"end\">{name}</text>", y + 12);

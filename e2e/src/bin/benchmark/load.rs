@@ -15,6 +15,11 @@ pub fn cluster() -> Cluster {
     Cluster::start_with(&Options { nodes: Nodes::Absent, ..Options::default() }).with_reports()
 }
 
+/// A control plane where the simulated kubelet runs the pods.
+pub fn cluster_with_pods() -> Cluster {
+    Cluster::start().with_reports()
+}
+
 /// Comes before everything that is timed, so that earlier work has ended.
 pub fn rest() {
     std::thread::sleep(Duration::from_secs(2));
@@ -22,10 +27,14 @@ pub fn rest() {
 
 /// Looks seldom, so as to leave the cores to what is timed.
 pub fn wait(what: &str, is_done: impl Fn() -> bool) {
+    look_every(Duration::from_millis(500), what, is_done);
+}
+
+pub fn look_every(pause: Duration, what: &str, is_done: impl Fn() -> bool) {
     let waiting = Instant::now();
     while !is_done() {
         assert!(waiting.elapsed() < Duration::from_secs(600), "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(500));
+        std::thread::sleep(pause);
     }
 }
 
@@ -40,9 +49,30 @@ pub fn create_namespaces(cluster: &Cluster, count: usize) -> Vec<String> {
     names
 }
 
+/// Opts a workload in with every contender.
+pub fn opted_in(workload: Value) -> Value {
+    workload.auto().annotated("wave.pusher.com/update-on-config-change", "true")
+}
+
 /// An opted-in Deployment of no replicas.
 pub fn user_of(name: &str, source: &str) -> Value {
-    deployment(name, 0).auto().annotated("wave.pusher.com/update-on-config-change", "true").uses_secret(source)
+    opted_in(deployment(name, 0)).uses_secret(source)
+}
+
+/// Waits until no Deployment or StatefulSet of this namespace has a rollout under way or due.
+pub fn await_rollouts(ns: &Namespace) {
+    let is_done = |it: &Value| {
+        let counts = ["replicas", "updatedReplicas", "availableReplicas"];
+        counts.iter().all(|count| it["status"][count] == it["spec"]["replicas"])
+            && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+    };
+    wait("every rollout to end", || {
+        ["Deployment", "StatefulSet"].iter().flat_map(|kind| ns.list(kind)).all(|it| is_done(&it))
+    });
+}
+
+pub fn seconds_since(start: Timestamp) -> f64 {
+    Timestamp::now().duration_since(start).as_secs_f64()
 }
 
 /// A Secret with this many random bytes, which no layer can compress or share.

@@ -1,9 +1,11 @@
 //! `cargo benchmark`: the release binary on the real control plane, beside Reloader and beside bare patches.
 
+mod bad_values;
 mod chart;
 mod contender;
 mod footprint;
 mod immutable;
+mod incident;
 mod load;
 mod neighbour;
 mod report;
@@ -11,8 +13,10 @@ mod results;
 mod scan;
 mod speed;
 
+use std::num::NonZeroUsize;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum};
@@ -25,12 +29,18 @@ use results::Results;
 const ISOLATED: &str = "E2E_BENCHMARK_ISOLATED";
 
 /// Rows that share a cluster.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Rows {
     /// One Secret with 200 Deployments, and an unrelated change during that
     FanOut,
-    /// The same with two pods each, until every reload is done
+    /// The same with two pods each, until all are replaced, with our defaults and without the canary
     Rollouts,
+    /// The workloads that each of six bad values leaves with no good pod
+    BadValues,
+    /// Requests, ledger and CPU while 200 namespaces stall, and 2,000
+    Stalled,
+    /// Pods received and CPU for a rollout of 100 workloads, and of 1,000
+    LongRollout,
     /// 200 Secrets in 200 namespaces
     Namespaces,
     /// One Secret that 1,000 Deployments in 200 other namespaces name
@@ -53,6 +63,42 @@ enum Rows {
     Scan,
 }
 
+impl Rows {
+    fn measure(self, turns: &[Contender]) -> Results {
+        match self {
+            Self::FanOut => speed::fan_out(turns),
+            Self::Rollouts => speed::rollouts(turns),
+            Self::BadValues => bad_values::bad_values(turns),
+            Self::Stalled => incident::stalled(turns),
+            Self::LongRollout => incident::long_rollout(turns),
+            Self::Namespaces => speed::many_namespaces(turns),
+            Self::Single => speed::single_change(turns),
+            Self::Memory => footprint::memory(turns),
+            Self::Idle => footprint::idle(turns),
+            Self::Shared => speed::shared_source(turns),
+            Self::Unused => footprint::unused(turns),
+            Self::Immutable => immutable::recreated(turns),
+            Self::Scale => footprint::scale(turns),
+            Self::Noisy => neighbour::noisy(turns),
+            Self::Scan => scan::scan(turns),
+        }
+    }
+
+    /// The other rows only count or weigh, so they share the machine.
+    fn is_timed(self) -> bool {
+        !matches!(self, Self::BadValues | Self::Idle | Self::Unused | Self::Immutable)
+    }
+
+    /// Whether one turn takes more than about ten seconds.
+    fn is_slow(self, contender: Contender) -> bool {
+        match self {
+            Self::FanOut => contender == Contender::Reloader,
+            Self::Namespaces | Self::Single | Self::Shared | Self::Scan => false,
+            _ => true,
+        }
+    }
+}
+
 /// Set E2E_RELOADER or E2E_WAVE to that peer's binary to measure it in the same run. Needs Linux.
 #[derive(Parser)]
 struct Args {
@@ -62,7 +108,10 @@ struct Args {
     /// Runs of each row, for each contender; 0 only prints the last figures
     #[arg(long, default_value_t = 3)]
     runs: usize,
-    /// Write the table and the chart of docs/performance.md
+    /// At most this many where one run takes more than about ten seconds
+    #[arg(long, default_value = "1")]
+    slow_runs: NonZeroUsize,
+    /// Write the table and the chart of docs/performance.md, and the README's table of bad values
     #[arg(long)]
     publish: bool,
 }
@@ -75,26 +124,22 @@ fn main() -> anyhow::Result<()> {
         isolate()?;
     }
     let mut results = Results::load()?;
-    let chosen = |rows: &&Rows| args.runs > 0 && (args.rows.is_empty() || args.rows.contains(rows));
-    for rows in Rows::value_variants().iter().filter(chosen) {
-        let measure = match rows {
-            Rows::FanOut => speed::fan_out,
-            Rows::Rollouts => speed::rollouts,
-            Rows::Namespaces => speed::many_namespaces,
-            Rows::Single => speed::single_change,
-            Rows::Memory => footprint::memory,
-            Rows::Idle => footprint::idle,
-            Rows::Shared => speed::shared_source,
-            Rows::Unused => footprint::unused,
-            Rows::Immutable => immutable::recreated,
-            Rows::Scale => footprint::scale,
-            Rows::Noisy => neighbour::noisy,
-            Rows::Scan => scan::scan,
-        };
-        let turns: Vec<_> = contenders.iter().copied().cycle().take(contenders.len() * args.runs).collect();
-        results.update(measure(&turns))?;
+    let chosen = |rows: &Rows| args.runs > 0 && (args.rows.is_empty() || args.rows.contains(rows));
+    let (timed, untimed): (Vec<Rows>, _) =
+        Rows::value_variants().iter().copied().filter(chosen).partition(|rows| rows.is_timed());
+    let measure = |rows: &Rows| {
+        let runs = |contender| if rows.is_slow(contender) { args.slow_runs.get().min(args.runs) } else { args.runs };
+        let round = |run| contenders.iter().copied().filter(move |contender| run < runs(*contender));
+        let started = Instant::now();
+        let figures = rows.measure(&(0..args.runs).flat_map(round).collect::<Vec<_>>());
+        eprintln!("{rows:?} took {} s", started.elapsed().as_secs());
+        figures
+    };
+    for rows in &timed {
+        results.update(measure(rows))?;
     }
-    println!("{}", report::table(&results));
+    results.update(Results::side_by_side(&untimed, measure))?;
+    println!("{}\n{}", report::table(&results), report::bad_value_table(&results));
     if args.publish {
         report::publish(&results, chart::svg(&results))?;
     }

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, bail};
 
-use crate::results::{Column, Measure, Results, Summary};
+use crate::bad_values::CASES;
+use crate::results::{Column, Measure, Results, Size, Summary};
 
 const BEGIN: &str = "<!-- begin: written by `cargo benchmark --publish` -->\n";
 const END: &str = "<!-- end -->";
+const COLUMNS: [Column; 4] = [Column::Ours, Column::Reloader, Column::Wave, Column::Floor];
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -27,16 +29,27 @@ const fn row(measure: Measure, work: &'static str, unit: Unit) -> Row {
 }
 
 pub const ROWS: &[Row] = {
-    use {Measure::*, Unit::*};
+    use {Measure::*, Size::*, Unit::*};
     &[
-        row(FanOut, "One Secret, 200 Deployments, to the last patch", Seconds),
+        row(Rollouts, "One Secret, 200 Deployments of two pods, until all are replaced", Seconds),
+        row(RolloutsAtOnce, "The same, with `--canary=false` and `--delay=0s`", Seconds),
+        row(FanOut, "One Secret, 200 Deployments without pods, to the last patch", Seconds),
         row(Unrelated, "An unrelated change during that", Seconds),
-        row(Rollouts, "200 Deployments of two pods, canary first, until all are done", Seconds),
-        row(PodLists, "Pod lists during that", Count),
         row(Namespaces, "200 Secrets in 200 namespaces", Seconds),
         row(Shared, "One shared Secret, 1,000 Deployments in 200 namespaces", Seconds),
         row(SharedReads, "Reads of that Secret", Count),
         row(Single, "One change, in a namespace of 200 workloads", Seconds),
+        row(StalledRequests(Small), "Requests a second while 200 namespaces, with a target each, are stalled", Count),
+        row(StalledRequests(Tenfold), "The same with 2,000", Count),
+        row(Recovery, "From a recovery there until its target is no longer stalled", Seconds),
+        row(StalledLedger(Small), "Ledger written until those 200 have stalled", MiB),
+        row(StalledLedger(Tenfold), "The same with 2,000", MiB),
+        row(StalledProcessor(Small), "The controller's CPU until those 200 have stalled", Seconds),
+        row(StalledProcessor(Tenfold), "The same with 2,000", Seconds),
+        row(RolloutPods(Small), "Pods and ReplicaSets received for one rollout of 100 workloads in a namespace", MiB),
+        row(RolloutPods(Tenfold), "The same with 1,000", MiB),
+        row(RolloutProcessor(Small), "The controller's CPU for that rollout of 100", Seconds),
+        row(RolloutProcessor(Tenfold), "The same with 1,000", Seconds),
         row(Memory, "Peak memory: 10,000 Secrets of 10 KiB, 1,000 Deployments", MiB),
         row(MemoryWithHelm, "The same, with 500 Helm releases of 200 KiB", MiB),
         row(Ready, "Time to ready, on that cluster", Seconds),
@@ -107,15 +120,27 @@ impl Unit {
     }
 }
 
+/// `None` for a row that has not been measured.
+fn figures(results: &Results, measure: Measure, unit: Unit, columns: &[Column]) -> Option<String> {
+    results.summary(measure, Column::Ours)?;
+    let cell = |column: &Column| results.summary(measure, *column).map(|it| unit.show_spread(&it)).unwrap_or_default();
+    Some(columns.iter().map(cell).collect::<Vec<_>>().join(" | "))
+}
+
+pub fn bad_value_table(results: &Results) -> String {
+    let mut table =
+        "| With the value, a pod | Workloads | operator-reloader | Reloader | Wave |\n|---|---|---|---|---|\n"
+            .to_owned();
+    for (index, case) in CASES.iter().enumerate() {
+        if let Some(figures) = figures(results, Measure::BadValue(index), Unit::Count, &COLUMNS[..3]) {
+            table += &format!("| {} | {} | {figures} |\n", case.title, case.workloads);
+        }
+    }
+    table
+}
+
 pub fn table(results: &Results) -> String {
-    let line = |row: &Row| {
-        results.summary(row.measure, Column::Ours)?;
-        let cell = |column| {
-            results.summary(row.measure, column).map(|summary| row.unit.show_spread(&summary)).unwrap_or_default()
-        };
-        let figures = [Column::Ours, Column::Reloader, Column::Wave, Column::Floor].map(cell).join(" | ");
-        Some(format!("| {} | {figures} |\n", row.work))
-    };
+    let line = |row: &Row| Some(format!("| {} | {} |\n", row.work, figures(results, row.measure, row.unit, &COLUMNS)?));
     let head = "| Work | operator-reloader | Reloader | Wave | Floor |\n|---|---|---|---|---|\n";
     ROWS.iter().filter_map(line).fold(head.into(), |table, line| table + &line)
 }
@@ -124,14 +149,21 @@ pub fn publish(results: &Results, chart: Option<String>) -> anyhow::Result<()> {
     if let Some(row) = ROWS.iter().find(|row| results.summary(row.measure, Column::Ours).is_none()) {
         bail!("the page would lose the row {:?}, which has no figures here: run without --rows", row.work);
     }
+    if results.summary(Measure::BadValue(0), Column::Ours).is_none() {
+        bail!("the README would lose its table of bad values, which has no figures here: run without --rows");
+    }
     let chart = chart.context("the chart needs Reloader's figures: run with E2E_RELOADER")?;
-    let docs = e2e::repository().join("docs");
-    let page = std::fs::read_to_string(docs.join("performance.md")).context("cannot read docs/performance.md")?;
+    write_table("docs/performance.md", &table(results))?;
+    write_table("README.md", &bad_value_table(results))?;
+    Ok(std::fs::write(e2e::repository().join("docs/performance.svg"), chart)?)
+}
+
+fn write_table(name: &str, table: &str) -> anyhow::Result<()> {
+    let path = e2e::repository().join(name);
+    let page = std::fs::read_to_string(&path).with_context(|| format!("cannot read {name}"))?;
     let parts = page.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-    let (before, after) =
-        parts.with_context(|| format!("docs/performance.md needs the lines {BEGIN:?} and {END:?}"))?;
-    std::fs::write(docs.join("performance.md"), format!("{before}{BEGIN}\n{}\n{END}{after}", table(results)))?;
-    Ok(std::fs::write(docs.join("performance.svg"), chart)?)
+    let (before, after) = parts.with_context(|| format!("{name} needs the lines {BEGIN:?} and {END:?}"))?;
+    Ok(std::fs::write(path, format!("{before}{BEGIN}\n{table}\n{END}{after}"))?)
 }
 
 #[cfg(test)]
@@ -157,6 +189,6 @@ mod tests {
     fn figures_with_a_row_missing_are_not_published() {
         let mut results = Results::default();
         results.record(Measure::FanOut, Column::Ours, 0.5);
-        assert!(publish(&results, None).unwrap_err().to_string().contains("An unrelated change"));
+        assert!(publish(&results, None).unwrap_err().to_string().contains("until all are replaced"));
     }
 }

@@ -11,7 +11,15 @@ pub enum Measure {
     FanOut,
     Unrelated,
     Rollouts,
-    PodLists,
+    RolloutsAtOnce,
+    /// By its position in `bad_values::CASES`.
+    BadValue(usize),
+    StalledRequests(Size),
+    StalledLedger(Size),
+    StalledProcessor(Size),
+    Recovery,
+    RolloutPods(Size),
+    RolloutProcessor(Size),
     Namespaces,
     Single,
     Shared,
@@ -44,6 +52,12 @@ pub enum Measure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Size {
+    Small,
+    Tenfold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Column {
     Ours,
     Reloader,
@@ -51,8 +65,10 @@ pub enum Column {
     Floor,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Results(BTreeMap<Measure, BTreeMap<Column, Vec<f64>>>);
+type Samples = BTreeMap<Column, Vec<f64>>;
+
+#[derive(Default)]
+pub struct Results(BTreeMap<Measure, Samples>);
 
 pub struct Summary {
     pub median: f64,
@@ -76,14 +92,29 @@ fn file() -> PathBuf {
 impl Results {
     pub fn load() -> anyhow::Result<Self> {
         let Ok(json) = std::fs::read_to_string(file()) else { return Ok(Self::default()) };
-        serde_json::from_str(&json)
-            .with_context(|| format!("cannot read {}: delete it to start afresh", file().display()))
+        let rows: Vec<(Measure, Samples)> = serde_json::from_str(&json)
+            .with_context(|| format!("cannot read {}: delete it to start afresh", file().display()))?;
+        Ok(Self(rows.into_iter().collect()))
+    }
+
+    /// Measures each item on a thread of its own.
+    pub fn side_by_side<T: Sync>(items: &[T], measure: impl Fn(&T) -> Self + Sync) -> Self {
+        let mut all = Self::default();
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| measure(item))).collect();
+            for (measure, samples) in threads.into_iter().flat_map(|thread| thread.join().expect("its figures").0) {
+                for (column, samples) in samples {
+                    all.0.entry(measure).or_default().entry(column).or_default().extend(samples);
+                }
+            }
+        });
+        all
     }
 
     /// Replaces whole rows, so that the columns of a row always come from one run.
     pub fn update(&mut self, newer: Self) -> anyhow::Result<()> {
         self.0.extend(newer.0);
-        std::fs::write(file(), serde_json::to_string_pretty(self)?)
+        std::fs::write(file(), serde_json::to_string_pretty(&Vec::from_iter(&self.0))?)
             .with_context(|| format!("cannot write {}", file().display()))
     }
 

@@ -8,7 +8,7 @@ use e2e::identity::Identity;
 use e2e::prelude::*;
 use jiff::Timestamp;
 
-use crate::contender::{Contender, only_ours};
+use crate::contender::{Contender, NO_DELAY, only_ours};
 use crate::load::{self, Patches, create_namespaces, random_secret, rotate, user_of};
 use crate::results::{Column, Measure, Results, Summary};
 
@@ -61,39 +61,51 @@ pub fn fan_out(turns: &[Contender]) -> Results {
     results
 }
 
-/// Kubernetes' own controllers roll the pods, so the floor is the same rollouts started by bare patches. No peer runs,
-/// since none knows when a rollout is done.
+/// Kubernetes' own controllers roll the pods, so the floor is the same rollouts started by bare patches.
 pub fn rollouts(turns: &[Contender]) -> Results {
-    let (cluster, mut results) = (Cluster::start().with_reports(), Results::default());
+    let (cluster, mut results) = (load::cluster_with_pods(), Results::default());
     let busy = cluster.namespace_named("busy");
     busy.apply(random_secret("shared", 16));
-    let with_pods = |index| user_of(&app(index), "shared").with(json!({"spec": {"replicas": 2}}));
-    create_all(&cluster, "Deployment", (0..WORKLOADS).map(|index| (busy.name.clone(), with_pods(index))));
-    let seconds_since = |start| Timestamp::now().duration_since(start).as_secs_f64();
-    let rolled_out = || {
-        let is_done = |it: &Value| {
-            ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| it["status"][count] == 2)
-                && it["status"]["observedGeneration"] == it["metadata"]["generation"]
-        };
-        load::wait("every rollout to end", || busy.list("Deployment").iter().all(is_done));
-    };
-    rolled_out();
+    // Old ReplicaSets would make each turn slower than the last.
+    let spec = json!({"spec": {"replicas": 2, "revisionHistoryLimit": 1}});
+    let with_pods = |index| (busy.name.clone(), user_of(&app(index), "shared").with(spec.clone()));
+    create_all(&cluster, "Deployment", (0..WORKLOADS).map(with_pods));
+    let rotation = || seconds_to_new_pods(&busy, || rotate(&cluster, [("busy", "shared")]));
 
-    for ours in only_ours(turns) {
-        let (started, _) = floor(&cluster, (0..WORKLOADS).map(|index| (busy.name.clone(), app(index))));
-        rolled_out();
-        results.record(Measure::Rollouts, Column::Floor, seconds_since(started));
-
-        let running = ours.start(&cluster);
-        let (done, mut log) = (running.reloads_done(), running.requests());
-        let started = rotate(&cluster, [("busy", "shared")]);
-        load::wait("every reload to be done", || running.reloads_done() >= done + WORKLOADS);
-        rolled_out();
-        results.record(Measure::Rollouts, ours, seconds_since(started));
-        let lists = log.read().iter().filter(|request| request.verb == "list" && request.resource == "pods").count();
-        results.record(Measure::PodLists, ours, lists as f64);
+    for &contender in turns {
+        if contender != Contender::Ours {
+            let _running = contender.start(&cluster);
+            let seconds = rotation();
+            results.record(Measure::Rollouts, contender, seconds);
+            results.record(Measure::RolloutsAtOnce, contender, seconds);
+            continue;
+        }
+        let patches = || floor(&cluster, (0..WORKLOADS).map(|index| (busy.name.clone(), app(index)))).0;
+        let seconds = seconds_to_new_pods(&busy, patches);
+        for (measure, flags) in [(Measure::Rollouts, &[][..]), (Measure::RolloutsAtOnce, &[NO_DELAY, "--canary=false"])]
+        {
+            results.record(measure, Column::Floor, seconds);
+            let _running = contender.start_with(&cluster, &cluster.url(), flags);
+            results.record(measure, contender, rotation());
+        }
     }
     results
+}
+
+/// From the time that `start` gives, until each Deployment has two new pods that are ready, and no other.
+fn seconds_to_new_pods(ns: &Namespace, start: impl FnOnce() -> Timestamp) -> f64 {
+    load::await_rollouts(ns);
+    load::rest();
+    let pods_so_far: Vec<usize> = (0..WORKLOADS).map(|index| ns.history(&app(index)).len()).collect();
+    let started = start();
+    for (index, old) in pods_so_far.into_iter().enumerate() {
+        load::look_every(Duration::from_millis(50), "new pods", || {
+            let history = ns.history(&app(index));
+            let (old, new) = history.split_at(old);
+            old.iter().all(|pod| pod.gone) && new.iter().filter(|pod| pod.ready && !pod.gone).count() == 2
+        });
+    }
+    load::seconds_since(started)
 }
 
 pub fn many_namespaces(turns: &[Contender]) -> Results {
@@ -108,7 +120,7 @@ pub fn many_namespaces(turns: &[Contender]) -> Results {
             load::rest();
             // The time counts from the first Secret's write, so the floor includes those writes too.
             let started = rotate(&cluster, secrets());
-            let writes = Timestamp::now().duration_since(started).as_secs_f64();
+            let writes = load::seconds_since(started);
             let (_, patches) = floor(&cluster, namespaces.iter().map(|namespace| (namespace.clone(), app(0))));
             results.record(Measure::Namespaces, Column::Floor, writes + patches);
         }

@@ -1,5 +1,7 @@
 //! `cargo soak`: rotates Secrets through fault after fault, and counts lost and spare restarts from the pods.
 
+mod bad_values;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -39,12 +41,15 @@ fn main() -> ExitCode {
     }
     let cluster = Cluster::start();
     println!("{rounds} rounds of {secrets} rotations; logs are in {}", cluster.logs().display());
-    let mut fleet = Fleet::start(&cluster.namespace("soak"), secrets as usize, deployments as usize);
+    let mut groups = bad_values::groups(&cluster);
+    let beside: Vec<_> = groups.iter().flat_map(|group| group.namespaces.clone()).collect();
+    let mut fleet = Fleet::start_beside(&cluster.namespace("soak"), secrets as usize, deployments as usize, &beside);
     let troubles = FATAL.iter().cycle().take(rounds / 5).chain(SURVIVABLE.iter().cycle()).take(rounds);
 
     let (mut total, mut memory) = (Tally::default(), Vec::new());
     for (round, trouble) in troubles.enumerate() {
         let started = Instant::now();
+        groups.iter_mut().for_each(|group| group.step(*trouble));
         let Tally { lost, spare } = fleet.rotate_through(*trouble);
         total = Tally { lost: total.lost + lost, spare };
         memory.push(fleet.controller.process.memory_mib("VmRSS"));
@@ -59,5 +64,19 @@ fn main() -> ExitCode {
     let done = rounds * secrets as usize;
     println!("{done} rotations: {} lost, {} spare; memory {early:.1} MiB, then {late:.1} MiB", total.lost, total.spare);
     println!("Kubernetes made {} pods twice from one template while its API server restarted", fleet.twins);
-    if total == Tally::default() && late <= early * FLAT { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let mut are_bad_values_contained = true;
+    for group in &mut groups {
+        group.finish();
+        let Tally { lost, spare } = group.tally;
+        let (name, cycles, down) = (&group.namespaces[0].name, group.cycles, group.most_down);
+        println!(
+            "{name}: {cycles} bad values, corrected: {lost} lost, {spare} spare; at most {down} left with no good pod"
+        );
+        are_bad_values_contained &= group.tally == Tally::default() && down <= 1;
+    }
+    if total == Tally::default() && are_bad_values_contained && late <= early * FLAT {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
