@@ -59,6 +59,7 @@ pub mod tools;
 pub mod tunnel;
 pub mod user;
 pub mod wait;
+pub mod webhooks;
 
 pub use paths::{path_from_env, repository};
 

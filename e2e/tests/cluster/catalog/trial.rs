@@ -5,6 +5,7 @@ use std::process::Command;
 use e2e::api::{Seen, Task, Verb};
 use e2e::prelude::*;
 use e2e::process::{Process, Run};
+use e2e::webhooks::{self, Webhook};
 use e2e::{isolation, real};
 
 pub const NAMESPACE: &str = "trial";
@@ -24,6 +25,8 @@ pub struct Trial {
     pub env: &'static [(&'static str, &'static str)],
     /// Files for that folder.
     pub files: &'static [(&'static str, &'static str)],
+    /// The admission webhooks that it serves for each of its kinds among `objects`.
+    pub webhooks: &'static [Webhook],
     /// What must be in the namespace `default` before it starts.
     pub settings: Vec<Value>,
     /// For an operator that calls its application.
@@ -81,6 +84,7 @@ pub fn run(test: &str, variable: &str, trial: fn() -> Trial) {
     for name in trial.steps.iter().map(|step| step.secret).chain(["unrelated"]) {
         ns.apply(trial.secret(name, "1"));
     }
+    trial.each_webhook(|webhook, resource| webhook.register(&ns, resource));
     trial.objects.iter().for_each(|object| drop(ns.apply(object.clone())));
     until("the operator's first pods", || {
         operator.assert_running();
@@ -90,8 +94,9 @@ pub fn run(test: &str, variable: &str, trial: fn() -> Trial) {
         Some(scenario) => scenario(&ns),
         None => trial.assert_each_step_rolls_once(&ns),
     };
+    trial.each_webhook(|webhook, resource| assert!(webhook.has_admitted(&ns, resource, "UPDATE"), "{resource}"));
     trial.assert_opting_out_works(&ns, &controller);
-    for object in trial.objects.iter().filter(|object| text(&object["apiVersion"]).contains('.')) {
+    for object in trial.resources() {
         assert_can_be_updated_and_deleted(&ns, object);
     }
     operator.assert_running();
@@ -108,6 +113,17 @@ impl Trial {
         self.keys.unwrap_or(&["key"])
     }
 
+    /// The objects of the operator's own kinds.
+    fn resources(&self) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(|object| text(&object["apiVersion"]).contains('.'))
+    }
+
+    fn each_webhook(&self, action: impl Fn(Webhook, &Value)) {
+        for resource in self.resources() {
+            self.webhooks.iter().for_each(|webhook| action(*webhook, resource));
+        }
+    }
+
     fn secret(&self, name: &str, value: &str) -> Value {
         secret(name, &Vec::from_iter(self.keys().iter().map(|key| (*key, value))))
     }
@@ -120,7 +136,9 @@ impl Trial {
         for (file, content) in self.files.iter().map(|(name, content)| (folder.join(name), content)) {
             std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(&file, content)).unwrap();
         }
+        webhooks::lend_certificate(folder);
         let mut command = real::command(cluster, variable);
+        command.env("TMPDIR", folder);
         command.current_dir(folder).args(self.args.split_whitespace()).envs(self.env.iter().copied());
         Process::spawn(&mut command, &cluster.logs().join("operator.log"))
     }

@@ -6,6 +6,7 @@ mod workloads;
 
 use e2e::kubelet::NODES;
 use e2e::prelude::*;
+use e2e::webhooks::Webhook::{Mutating, Validating};
 
 use self::observability::{eck, grafana, victoria_logs_and_traces, victoria_metrics_certificates};
 use self::stores::{click_house, milvus, tidb, vault};
@@ -84,6 +85,17 @@ fn prometheus() -> Trial {
     }
 }
 
+/// What the trials of VictoriaMetrics' operator share.
+fn victoria_operator() -> Trial {
+    Trial {
+        groups: &["operator.victoriametrics.com"],
+        companions: e2e::real::VM_COMPANIONS.into(),
+        args: "-webhook.enable -webhook.certDir=k8s-webhook-server/serving-certs",
+        webhooks: &[Validating],
+        ..Trial::default()
+    }
+}
+
 fn victoria_metrics() -> Trial {
     let resource = |kind, spec| resource("operator.victoriametrics.com/v1beta1", kind, "main", spec);
     let part = |secret: &str| json!({"replicaCount": 2, "secrets": [secret]});
@@ -91,8 +103,6 @@ fn victoria_metrics() -> Trial {
     let cluster = json!({"retentionPeriod": "1", "vminsert": part("insert"), "vmselect": part("select"),
                          "vmstorage": part("storage"), "requestsLoadBalancer": balancer});
     Trial {
-        groups: &["operator.victoriametrics.com"],
-        companions: e2e::real::VM_COMPANIONS.into(),
         objects: vec![
             resource("VMCluster", cluster),
             resource("VMAlertmanager", part("alerts")),
@@ -108,7 +118,7 @@ fn victoria_metrics() -> Trial {
             step("single", "vmsingle-main", 1, "vmsingles/main"),
             step("auth", "vmauth-main", 2, "vmauths/main"),
         ],
-        ..Trial::default()
+        ..victoria_operator()
     }
 }
 
@@ -116,7 +126,8 @@ fn redis() -> Trial {
     let spec = json!({"kubernetesConfig": {"image": "redis:7", "redisSecret": {"name": "password", "key": "key"}}});
     Trial {
         groups: &["redis.redis.opstreelabs.in"],
-        args: "manager --enable-webhooks=false",
+        args: "manager --enable-webhooks=true",
+        webhooks: &[Validating],
         objects: vec![resource("redis.redis.opstreelabs.in/v1beta2", "Redis", "cache", spec)],
         steps: vec![step("password", "cache", 1, "redis/cache")],
         ..Trial::default()
@@ -197,7 +208,8 @@ fn open_search() -> Trial {
 fn rabbitmq() -> Trial {
     Trial {
         groups: &["rabbitmq.com"],
-        env: &[("ENABLE_WEBHOOKS", "false"), ("OPERATOR_NAMESPACE", "default")],
+        env: &[("OPERATOR_NAMESPACE", "default")],
+        webhooks: &[Mutating, Validating],
         objects: vec![resource(
             "rabbitmq.com/v1beta1",
             "RabbitmqCluster",
@@ -274,6 +286,8 @@ fn cassandra() -> Trial {
     Trial {
         groups: &["cassandra.datastax.com"],
         companions: vec![("control.k8ssandra.io/v1alpha1", "CassandraTask ScheduledTask")],
+        args: "--webhook-cert-path=k8s-webhook-server/serving-certs",
+        webhooks: &[Mutating, Validating],
         settings: vec![
             config_map("images", &[("image_config.yaml", &images.to_string())])
                 .labelled("k8ssandra.io/config", "image"),

@@ -4,9 +4,7 @@ use e2e::kubelet::NODES;
 use e2e::prelude::*;
 
 use super::super::trial::{Step, Trial, step};
-use super::{from_secret, resource};
-
-const VICTORIA: &[&str] = &["operator.victoriametrics.com"];
+use super::{from_secret, resource, victoria_operator};
 
 /// The pods mount only the operator's copy of each certificate, which it makes at its next pass.
 pub fn victoria_metrics_certificates() -> Trial {
@@ -17,8 +15,6 @@ pub fn victoria_metrics_certificates() -> Trial {
     };
     let alert = json!({"datasource": endpoint("alert"), "notifier": {"url": "http://127.0.0.1:9093"}});
     Trial {
-        groups: VICTORIA,
-        companions: e2e::real::VM_COMPANIONS.into(),
         env: &[("VM_FORCERESYNCINTERVAL", "3s")],
         objects: vec![
             resource("VMAlert", alert),
@@ -34,7 +30,7 @@ pub fn victoria_metrics_certificates() -> Trial {
                 ..step("agent", "vmagent-main", 1, "vmagents/main")
             },
         ],
-        ..Trial::default()
+        ..victoria_operator()
     }
 }
 
@@ -43,8 +39,6 @@ pub fn victoria_logs_and_traces() -> Trial {
     let part = |secret| json!({"replicaCount": 1, "extraEnvs": from_secret(secret)});
     let agent = part("agent").with(json!({"remoteWrite": [{"url": "http://127.0.0.1:9428"}]}));
     Trial {
-        groups: VICTORIA,
-        companions: e2e::real::VM_COMPANIONS.into(),
         objects: vec![
             resource("VLSingle", part("logs")),
             resource("VTSingle", part("traces")),
@@ -63,7 +57,7 @@ pub fn victoria_logs_and_traces() -> Trial {
             step("t2", "vtselect-main", 1, "vtclusters/main"),
             step("t3", "vtstorage-main", 1, "vtclusters/main"),
         ],
-        ..Trial::default()
+        ..victoria_operator()
     }
 }
 
