@@ -562,6 +562,7 @@ spec:
             - --state-namespace=operator-reloader
             - --track=keys
             - --mappings-dir=/mappings/values
+            - --metrics-token-file=/metrics-token/token
           env:
             - name: POD_NAME
               valueFrom:
@@ -601,9 +602,16 @@ spec:
             - name: mappings
               mountPath: /mappings/values
               readOnly: true
+            - name: metrics-token
+              mountPath: /metrics-token
+              readOnly: true
       volumes:
         - name: mappings
           configMap:
             name: operator-reloader-mappings
+        - name: metrics-token
+          secret:
+            secretName: "operator-reloader-metrics"
+            optional: true
       nodeSelector:
         kubernetes.io/os: linux

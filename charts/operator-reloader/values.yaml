@@ -221,6 +221,10 @@ metrics:
   byNamespace: false
   # -- The `job` label that monitors set and alert rules select. Defaults to `NAMESPACE/NAME`.
   job: ""
+  # -- Name targets and namespaces in `/metrics` to every pod that asks. Otherwise that takes a token, which the monitors send.
+  public: false
+  # -- Your own Secret with that token under the key `token`. Empty means that the chart makes `NAME-metrics` for a monitor or a `job`.
+  tokenSecret: ""
 
 service:
   # -- Create a Service for the metrics port. The ServiceMonitor needs it.
@@ -231,6 +235,8 @@ service:
 serviceMonitor:
   # -- Create a ServiceMonitor.
   enabled: false
+  # -- Its namespace, if not the release's. It then sees names only if `metrics.tokenSecret` exists in both.
+  namespace: ""
   # -- Labels by which your Prometheus selects it.
   labels: {}
   # -- How often to scrape.
@@ -241,6 +247,8 @@ serviceMonitor:
 podMonitor:
   # -- Create a PodMonitor, instead of a ServiceMonitor.
   enabled: false
+  # -- Its namespace, if not the release's. It then sees names only if `metrics.tokenSecret` exists in both.
+  namespace: ""
   # -- Labels by which your Prometheus selects it.
   labels: {}
   # -- How often to scrape.

@@ -27,6 +27,15 @@ impl User {
         Self::with_role(home, "tenant", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))
     }
 
+    /// With Kubernetes' `edit` role in the namespace, and the right to the reports that the chart adds to that role.
+    pub fn editor(home: &Namespace) -> Self {
+        let reports = json!([{"apiGroups": ["operator-reloader.io"], "resources": ["reloadreports"], "verbs": ["get", "list", "watch"]}]);
+        let user = Self::with_role(home, "visitor", reports);
+        home.kubectl(&["create", "rolebinding", "visitor-edit", "--clusterrole=edit", "--user", user.username()]).ok();
+        until("the rights to be in force", || user.identity.may("create", "", "configmaps", &home.name));
+        user
+    }
+
     pub fn with_role(home: &Namespace, name: &str, rules: Value) -> Self {
         let identity = Identity::new(home, name);
         home.apply(object(RBAC, "Role", name).with(json!({"rules": rules})));

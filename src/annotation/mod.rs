@@ -1,11 +1,13 @@
 //! What users write on their objects, and how each value is read.
 
 mod keys;
+mod overrides;
 mod pattern;
 mod table;
 mod window;
 
 pub use keys::{KeyFilter, KeySet};
+pub use overrides::{ACCEPTED, Acceptance, HELD, OVERRIDES, held};
 pub use pattern::Pattern;
 pub use table::{Definition, Place, Syntax, definition, definitions};
 pub use window::Window;

@@ -1,9 +1,9 @@
 //! The writes of the `restart` command, which a person makes with their own rights.
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
-
-use super::{Api, Error, decode, discovery::collection, encode, events::Event};
+use super::{
+    Api, Error,
+    events::{Event, RESTARTED},
+};
 use crate::{
     engine::{Operation, WriteRequest},
     mapping::StampPatch,
@@ -26,20 +26,7 @@ impl Api {
     }
 
     pub async fn record_restart(&self, object: &ObjectKey, uid: &str, user: &str, note: &str) -> Result<(), Error> {
-        let event = Event { object, uid, action: "Restart", reason: "Restarted", is_warning: false, note: note.into() };
+        let event = Event { object, uid, action: "Restart", reason: RESTARTED, is_warning: false, note: note.into() };
         self.create_event(&event, user, fastrand::u64(..)).await
     }
-
-    /// The name under which the API server knows the user.
-    pub async fn user_name(&self) -> Result<String, Error> {
-        let reviews = collection("authentication.k8s.io/v1", "", "selfsubjectreviews");
-        let answer = self.read(reviews.create(&question(), encode(&SelfSubjectReview::default()))).await?;
-        let status = decode::<SelfSubjectReview>(&answer)?.status;
-        status.and_then(|status| status.user_info?.username).ok_or(Error::Undecodable)
-    }
-}
-
-/// A review is sent like a write, but stores nothing. This tells an audit log so.
-fn question() -> PostParams {
-    PostParams { dry_run: true, ..PostParams::default() }
 }

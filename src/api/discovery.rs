@@ -2,10 +2,10 @@
 //!
 //! Only the kind's own group is asked, so a broken APIService elsewhere does no harm.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 use kube::core::Request;
 use sha2::{Digest, Sha256};
 
@@ -18,7 +18,7 @@ pub struct Resource {
     pub api_version: String,
     pub plural: String,
     pub short_names: Vec<String>,
-    namespaced: bool,
+    pub namespaced: bool,
     /// The version that the mapping names, whether or not it is served.
     pinned: Option<String>,
     pub(super) storage: Storage,
@@ -140,6 +140,12 @@ impl Api {
             return Ok(known);
         }
         self.discover(kind, known.pinned.as_deref()).await?.ok_or_else(|| not_served(kind))
+    }
+
+    /// The API groups that the cluster serves, besides the core one.
+    pub async fn groups(&self) -> Result<BTreeSet<String>, Error> {
+        let list: APIGroupList = decode(&self.read(get("/apis")).await?)?;
+        Ok(list.groups.into_iter().map(|group| group.name).collect())
     }
 
     /// The versions of a group, the preferred one first.

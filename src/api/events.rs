@@ -2,12 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{Api, Error, discovery::collection, encode, error::Tolerate, metadata_only};
-use crate::{engine::Notice, index::MANAGER, model::ObjectKey};
+use super::{Api, Error, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only};
+use crate::{
+    decide::Step,
+    engine::{EventKind, Notice},
+    index::MANAGER,
+    model::{GroupKind, ObjectKey},
+    view::StartEvent,
+};
 
+/// The reason of the Event that the `restart` command leaves. Its reporting instance is the user.
+pub(super) const RESTARTED: &str = "Restarted";
 const LONGEST_NOTE: usize = 1024;
 
 /// Events are served by two APIs, and a role grants either: a namespace's admin can give only the core one.
@@ -22,6 +30,19 @@ fn in_core(mut event: Value) -> Value {
         event[core] = event.as_object_mut().and_then(|fields| fields.remove(name)).unwrap_or_default();
     }
     event
+}
+
+/// Reads an Event of the core API.
+fn start_event(event: &Value) -> Option<StartEvent> {
+    let about = |field: &str| event["involvedObject"][field].as_str().unwrap_or_default();
+    let kind = GroupKind::of(about("apiVersion"), about("kind"));
+    let user = (event["reason"] == RESTARTED).then(|| event["reportingInstance"].as_str().unwrap_or_default().into());
+    Some(StartEvent {
+        object: ObjectKey::new(&kind, about("namespace"), about("name")),
+        time: event["eventTime"].as_str()?.parse().ok()?,
+        user,
+        note: event["message"].as_str()?.into(),
+    })
 }
 
 pub(super) struct Event<'a> {
@@ -45,6 +66,20 @@ impl Api {
             note: format!("{}: {}", notice.status.reason, notice.status.message),
         };
         self.create_event(&event, identity, suffix).await
+    }
+
+    /// The starts of reloads and of restarts by hand, in one namespace or in all when it is empty.
+    pub async fn start_events(&self, namespace: &str) -> Result<Vec<StartEvent>, Error> {
+        let with_reason = async |reason: &str| {
+            let params = ListParams::default().fields(&format!("reportingComponent={MANAGER},reason={reason}"));
+            let mut events = Vec::new();
+            let read = |json: &[u8]| serde_json::from_slice(json).map(|event| events.extend(start_event(&event)));
+            Listing::new(self, collection("v1", namespace, "events"), params, false).each(read).await?;
+            Ok::<_, Error>(events)
+        };
+        let (reloads, by_hand) =
+            tokio::try_join!(with_reason(EventKind::Step(Step::Started).name()), with_reason(RESTARTED))?;
+        Ok(reloads.into_iter().chain(by_hand).collect())
     }
 
     pub(super) async fn create_event(&self, event: &Event<'_>, identity: &str, suffix: u64) -> Result<(), Error> {

@@ -54,6 +54,10 @@ pub struct Published {
     pub settings: Given,
     pub mappings: Vec<Value>,
     pub policies: Policies,
+    /// The user name that it runs under, if that is a ServiceAccount's.
+    pub service_account: Option<String>,
+    /// What is wrong with its mapping and policy files.
+    pub problems: Vec<String>,
     /// The watches that it is refused: kind, namespace and message.
     pub refused: Vec<(GroupKind, Option<Arc<str>>, String)>,
 }

@@ -2,12 +2,17 @@
 
 mod canaries;
 mod catalog;
+mod check;
+mod completion;
+mod dependents;
 mod explain;
 mod hazards;
 mod help;
+mod history;
 mod logging;
 pub mod mappings;
 mod near_misses;
+mod overrides;
 mod picture;
 mod place;
 mod record;
@@ -18,7 +23,7 @@ mod subject;
 mod survey;
 mod terminal;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -33,13 +38,13 @@ const EXAMPLES: &str = "\
 Examples:
   operator-reloader scan -A                   Find the pods that hold old data
   operator-reloader restart prometheus/main   Replace them, through the custom resource
-  operator-reloader status -A                 Show every target and its state
+  operator-reloader status -A --problems      Show what needs attention, and what to do
   operator-reloader explain prometheus/main   Say why it did, or did not, restart
   operator-reloader run --dry-run             Log what the controller would restart
   operator-reloader mappings suggest MyKind   Print a mapping for another operator
   operator-reloader completions bash          Print the completions for bash
 
-`operator-reloader options` lists the flags of every command, and `run --help` those of the controller.";
+`operator-reloader options` lists the shared flags, and `run --help` the controller's.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
@@ -47,6 +52,12 @@ Examples:
   operator-reloader run --namespaces shop --state-namespace shop
 
 Each flag is also a variable (--delay is OPERATOR_RELOADER_DELAY) and a key in the --config file.";
+
+const COMPLETION_EXAMPLES: &str = "\
+Example:
+  source <(operator-reloader completions bash)
+
+For the kubectl plugin, link this program into your PATH as kubectl_complete-reloader too.";
 
 /// Restarts pods when a ConfigMap or Secret changes, through the custom resource that owns them.
 #[derive(Parser)]
@@ -70,6 +81,16 @@ enum Command {
     Status(status::Args),
     /// Says why a workload, owner or source does or does not cause a restart
     Explain(explain::Args),
+    /// Lists what restarted lately, and why
+    History(history::Args),
+    /// Keeps a target, or every target of a source or a namespace, from reloading
+    Hold(overrides::hold::Args),
+    /// Lifts a hold, ends a halt, or lets one target go ahead of its canary
+    Resume(overrides::resume::Args),
+    /// Vouches for the pods of Unverified targets, and restarts nothing
+    Accept(overrides::accept::Args),
+    /// Says whether the installation works, and how to mend it
+    Check(check::Args),
     /// Runs the controller
     #[command(args_override_self = true, after_help = RUN_EXAMPLES)]
     Run(Box<Settings>),
@@ -77,7 +98,7 @@ enum Command {
     #[command(subcommand)]
     Mappings(mappings::Command),
     /// Prints a shell's completion script
-    #[command(after_help = "Example:\n  source <(operator-reloader completions bash)")]
+    #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
     /// Lists the flags that every command takes
     #[command(hide = true)]
@@ -104,6 +125,15 @@ pub fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode> {
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
+    let completions = match &words[..] {
+        [program, typed @ ..] if is_kubectl_completer(program) => Some(completion::for_kubectl(typed).await),
+        [_, first, typed @ ..] if first == completion::ASK => Some(completion::for_shell(typed).await),
+        _ => None,
+    };
+    if let Some(completions) = completions {
+        return terminal::print(&completions).map(|()| ExitCode::SUCCESS);
+    }
     let mut definition = help::for_people(command());
     // Someone who only wants to see what this is must not start a controller on their laptop.
     let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
@@ -125,6 +155,11 @@ async fn run() -> Result<ExitCode> {
         Some(Command::Restart(args)) => restart::run(args, settings).await,
         Some(Command::Status(args)) => status::run(args, settings).await,
         Some(Command::Explain(args)) => explain::run(args, settings).await,
+        Some(Command::History(args)) => history::run(args, settings).await,
+        Some(Command::Hold(args)) => overrides::hold::run(args, settings).await,
+        Some(Command::Resume(args)) => overrides::resume::run(args, settings).await,
+        Some(Command::Accept(args)) => overrides::accept::run(args, settings).await,
+        Some(Command::Check(args)) => check::run(args, settings).await,
         Some(Command::Mappings(command)) => {
             catalog::local_policies(&settings.common, &settings.keys)?;
             let (catalog, is_sound) = catalog::local(&settings.common);
@@ -133,13 +168,11 @@ async fn run() -> Result<ExitCode> {
             Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
         }
         Some(Command::Options) => terminal::print(&help::shared_flags()).map(|()| ExitCode::SUCCESS),
-        Some(Command::Completions { shell }) => terminal::print(&completions(shell)).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => terminal::print(&completion::script(shell)).map(|()| ExitCode::SUCCESS),
     }
 }
 
-fn completions(shell: clap_complete::Shell) -> String {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
-    // For bash, clap_complete 4.6 spells the hyphen of our name in two ways, so that no subcommand's case matches.
-    String::from_utf8_lossy(&script).replace("operator__subcmd__reloader", "operator__reloader")
+/// kubectl asks `kubectl_complete-NAME` for the completions of the plugin `kubectl-NAME`.
+fn is_kubectl_completer(program: &str) -> bool {
+    Path::new(program).file_name().is_some_and(|name| name.to_string_lossy().starts_with("kubectl_complete-"))
 }

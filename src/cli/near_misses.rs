@@ -4,7 +4,7 @@ use crate::{
     annotation::{self, Annotations, Place, Syntax, definition, definitions, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Chain, Cluster, Plan, Verdict, resolve},
+    resolve::{Chain, Cluster, Invalid, Plan, Verdict, resolve},
     view::Checked,
 };
 
@@ -40,7 +40,7 @@ pub fn in_workload(
             && !target.is_some_and(|target| target.skips(source))
     };
     let invalid = resolution.invalid.iter().filter(|it| !it.foreign.as_ref().is_some_and(is_unjudged));
-    let mut misses: Vec<String> = invalid.map(|it| format!("{}: {}", it.object.short(), it.message)).collect();
+    let mut misses: Vec<String> = invalid.map(Invalid::describe).collect();
     // Such an operator copies its resource's annotations down, and leaves them there.
     let ignoring =
         chain.owners.iter().find(|(_, mapping)| mapping.is_some_and(|mapping| !mapping.workload_annotations_count()));

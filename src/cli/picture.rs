@@ -46,8 +46,16 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// The picture that `status` and `explain` need. If `only` names workloads, it may hold nothing else.
+    /// The picture of the states. If `only` names workloads, it may hold nothing else.
     pub async fn of_states(place: &Place, local: Settings, only: &[Name]) -> Result<Self> {
+        Self::as_reported(place, Purpose::States, local, only).await
+    }
+
+    pub async fn for_explanations(place: &Place, local: Settings) -> Result<Self> {
+        Self::as_reported(place, Purpose::Explanations, local, &[]).await
+    }
+
+    async fn as_reported(place: &Place, purpose: Purpose, local: Settings, only: &[Name]) -> Result<Self> {
         let names: Vec<String> = only.iter().map(|name| name.name.clone()).collect();
         let wanted = if only.is_empty() { Wanted::All } else { Wanted::Targets(&names) };
         let record = Record::find(place.clone(), local.clone(), wanted).await?;
@@ -60,7 +68,7 @@ impl Picture {
                 listed(List::items(&record.settings.scope.namespaces))
             );
         }
-        Self::new(record, Purpose::States, local, only).await
+        Self::new(record, purpose, local, only).await
     }
 
     /// The picture that `scan` and `restart` need, which does not depend on a controller.
@@ -89,7 +97,7 @@ impl Picture {
     /// Reads the reports again, and surveys again only if they no longer fit the last survey.
     pub async fn refresh(&mut self) -> Result<()> {
         // The controller's first report on a namespace is also how a tenant finds it, and its settings.
-        if self.record.controller.is_none() && self.purpose == Purpose::States {
+        if self.record.controller.is_none() && self.purpose != Purpose::Pods {
             let record = Record::find(self.record.place.clone(), self.local.clone(), Wanted::All).await?;
             if record.controller.is_some() {
                 self.record = record;
@@ -130,7 +138,7 @@ impl Picture {
         let may_report = |record: &Record| match record.leader() {
             Leader::Running => true,
             Leader::Hidden => {
-                record.obstacle.is_none() && (record.controller.is_some() || self.purpose == Purpose::States)
+                record.obstacle.is_none() && (record.controller.is_some() || self.purpose != Purpose::Pods)
             }
             Leader::Stopped => false,
         };

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::{catalog, place::Place, terminal};
 use crate::{
-    api::{Installation, Leader, PageId, Pages, Published, StoredPage},
+    api::{Installation, Leader, Medium, PageId, Pages, Published, StoredPage},
     mapping::Catalog,
     model::{SourceKey, listed},
     policy::Policies,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The namespace and instance of a controller that was installed as the docs say.
-const USUAL_NAME: &str = "operator-reloader";
+pub const USUAL_NAME: &str = "operator-reloader";
 /// Past this many changed pages, one list of them all is cheaper.
 const PAGES_BY_NAME: usize = 8;
 
@@ -52,7 +52,7 @@ pub enum Wanted<'a> {
 }
 
 impl Record {
-    fn local(place: Place, settings: Settings) -> Self {
+    pub fn local(place: Place, settings: Settings) -> Self {
         let (catalog, (policies, warnings, pages)) = (catalog::local(&settings.common).0, Default::default());
         Self { place, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
     }
@@ -259,15 +259,21 @@ impl Record {
 
     /// The rows of every namespace that reload for this source from outside its own, if the user may read them all.
     pub async fn users_elsewhere(&self, source: &SourceKey) -> Option<Vec<(Arc<str>, Row)>> {
-        let mut everywhere = self.place.clone();
-        everywhere.namespace = None;
         let mut users = Vec::new();
-        for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
-            let rows = page.report.into_iter().flat_map(|report| report.targets);
-            users.extend(
-                rows.filter(|row| row.shared_sources().any(|its| its == *source))
-                    .map(|row| (page.id.namespace.clone(), row)),
-            );
+        let mut add = |namespace: &Arc<str>, report: &ReloadReport| {
+            let rows = report.targets.iter().filter(|row| row.shared_sources().any(|its| its == *source));
+            users.extend(rows.map(|row| (namespace.clone(), row.clone())));
+        };
+        if self.place.namespace.is_none() {
+            for (id, (_, report)) in &self.pages {
+                add(&id.namespace, report);
+            }
+        } else {
+            let mut everywhere = self.place.clone();
+            everywhere.namespace = None;
+            for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
+                add(&page.id.namespace, &page.report.unwrap_or_default());
+            }
         }
         Some(users)
     }
@@ -280,6 +286,25 @@ impl Record {
         here.map(|(kind, _, message)| Refused { kind: kind.clone(), message: message.clone() }).collect()
     }
 
+    /// `None` for a user who may not read the controller's own ConfigMaps.
+    pub fn published(&self) -> Option<&Published> {
+        self.controller.as_ref()?.published.as_ref()
+    }
+
+    pub fn controller_version(&self) -> Option<&str> {
+        let reported = self.pages.values().find_map(|(_, report)| report.version.as_deref());
+        self.published().map(|published| &*published.version).or(reported)
+    }
+
+    /// Whether the reports are from a release that did not yet give its version in them.
+    pub fn is_of_older_controller(&self) -> bool {
+        !self.pages.is_empty() && self.pages.values().all(|(_, report)| report.version.is_none())
+    }
+
+    pub fn keeps_reports_in_config_maps(&self) -> bool {
+        self.pages.keys().any(|id| id.medium == Medium::ConfigMap)
+    }
+
     pub fn leader(&self) -> Leader {
         self.controller.as_ref().map_or(Leader::Hidden, |controller| controller.leader)
     }
@@ -287,9 +312,7 @@ impl Record {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings.clone();
         if let Some(Controller { id, leader: Leader::Stopped, .. }) = &self.controller {
-            warnings.push(format!(
-                "no replica of the controller {id} holds its Lease; unless it was uninstalled, check its pods and log"
-            ));
+            warnings.push(has_stopped(id));
         }
         for warning in self.pages.values().flat_map(|(_, report)| &report.warnings) {
             if !warnings.contains(warning) {
@@ -334,6 +357,14 @@ impl Controller {
             Err(error) => Err(self.unreadable(&error)),
         }
     }
+}
+
+pub fn has_stopped(id: &Installation) -> String {
+    format!(
+        "the controller {id} is down: no replica holds its Lease. Nothing reloads until it is back, and no change is lost. \
+         Have its pods in namespace {} checked. `operator-reloader restart` works without it",
+        id.namespace
+    )
 }
 
 pub fn covers(settings: &Settings, namespace: &str) -> bool {

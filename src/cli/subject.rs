@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::place::Place;
+use super::{near_misses, place::Place};
 use crate::{
     annotation::quoted,
     api::Api,
@@ -38,6 +38,12 @@ impl Namesakes {
         }
         let keys = index.source_namespaces(self.source.kind).map(|namespace| self.source.within(namespace));
         keys.filter(|key| index.source(key).is_some()).collect()
+    }
+
+    /// Whether it is seen that there is none.
+    pub fn are_absent(&self, cluster: &Cluster<'_>) -> bool {
+        let is_absent = |key: &SourceKey| near_misses::is_listed(cluster, key) && cluster.index.source(key).is_none();
+        self.keys(cluster.index).iter().all(is_absent)
     }
 
     pub fn absence(&self) -> anyhow::Error {
@@ -95,6 +101,10 @@ impl Name {
         let (word, group) = self.kind.split_once('.').map_or((&*self.kind, None), |(word, group)| (word, Some(group)));
         group.is_none_or(|group| *group == *kind.group)
             && (kind.kind.eq_ignore_ascii_case(word) || spellings.other_names(kind).iter().any(|other| other == word))
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        ["namespace", "namespaces", "ns"].contains(&self.kind.as_str())
     }
 
     pub fn is_pod(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::{
     evidence::{SourceDates, WriteDates},
     index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
     model::{GroupKind, ObjectKey, SourceKey},
-    resolve::{Cluster, Outcome, Past, injected, resolve},
+    resolve::{Cluster, Outcome, Past, injected, overrides_key, resolve},
     resolver::{Resolver, WatchChange},
     settings::{ReloadStrategy, Settings},
 };
@@ -47,6 +47,8 @@ enum Sight {
 pub enum Purpose {
     /// To see what the controller sees, within its scope.
     States,
+    /// The same, with the dates of the sources.
+    Explanations,
     /// To judge or replace pods, also those that the controller leaves alone. That takes the dates.
     Pods,
 }
@@ -81,7 +83,8 @@ impl Survey {
         let mut survey = Self::new(record, Purpose::States, Some(BTreeSet::new()));
         survey.settle().await?;
         let kinds: Vec<GroupKind> = survey.workload_kinds().cloned().collect();
-        let mut wanted = Vec::new();
+        let overrides = overrides_key(&record.settings.scope, &Arc::default()).source;
+        let mut wanted = vec![(overrides.kind.group_kind(), overrides.name)];
         for name in names {
             let meant = kinds.iter().filter(|kind| name.denotes(kind, &record.place.api));
             wanted.extend(meant.map(|kind| (kind.clone(), name.name.as_str().into())));
@@ -259,7 +262,7 @@ impl Survey {
     fn apply(&mut self, id: &WatchId, role: &Role, json: &[u8]) {
         let Ok(item) = role.read(&id.kind, json, &self.settings.keys, Timestamp::now()) else { return };
         match &item {
-            _ if self.purpose != Purpose::Pods => {}
+            _ if self.purpose == Purpose::States => {}
             // A SecretProviderClass holds no data, so its dates say nothing.
             Item::Source(key, _) if key.source.kind.holds_data() => {
                 if let Ok(dates) = SourceDates::read(json) {

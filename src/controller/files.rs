@@ -10,7 +10,7 @@ use crate::{
 
 pub struct Files {
     mappings: mapping::Folders,
-    mapping_problems: usize,
+    mapping_problems: Vec<mapping::Problem>,
     policies: policy::Folders,
 }
 
@@ -18,7 +18,7 @@ impl Files {
     pub fn new(settings: &Settings) -> Self {
         Self {
             mappings: mapping::Folders::new(Catalog::builtin(), settings.common.mappings_dir.clone()),
-            mapping_problems: 0,
+            mapping_problems: Vec::new(),
             policies: policy::Folders::new(&settings.common.policy_dir, &settings.keys),
         }
     }
@@ -29,7 +29,7 @@ impl Files {
             for problem in &loaded.problems {
                 tracing::error!("{problem}");
             }
-            self.mapping_problems = loaded.problems.len();
+            self.mapping_problems = loaded.problems;
             let (all, custom) = (loaded.catalog.iter().count(), loaded.catalog.custom_documents().len());
             tracing::info!("{all} kinds are mapped, {custom} of them by files");
             loaded.catalog
@@ -45,7 +45,11 @@ impl Files {
             }
             policies
         });
-        metrics.mapping_errors.set(gauge(self.mapping_problems + self.policies.problems().count()));
+        metrics.mapping_errors.set(gauge(self.problems().len()));
         (catalog, policies)
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.mapping_problems.iter().chain(self.policies.problems()).map(ToString::to_string).collect()
     }
 }

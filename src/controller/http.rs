@@ -1,15 +1,12 @@
 //! `/metrics`, `/live` and `/readyz`. Each asks the main loop, so an answer also proves that the loop runs.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
     routing::get,
 };
@@ -18,7 +15,8 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use crate::metrics::Metrics;
+use super::metrics_access::{has_token, without_names};
+use crate::{metrics::Metrics, settings::Process};
 
 pub struct Probe {
     /// The gauges are to be brought up to date first.
@@ -30,9 +28,11 @@ pub struct Probe {
 struct Server {
     probes: mpsc::Sender<Probe>,
     metrics: Arc<Metrics>,
+    token_file: Option<Arc<Path>>,
 }
 
-pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<mpsc::Receiver<Probe>> {
+pub async fn serve(process: &Process, metrics: Arc<Metrics>) -> Result<mpsc::Receiver<Probe>> {
+    let (address, token_file) = (process.metrics_addr, process.metrics_token_file.as_deref().map(Into::into));
     let listener = match TcpListener::bind(address).await {
         // A node may have no IPv6.
         Err(_) if address.ip().is_unspecified() => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await,
@@ -43,7 +43,7 @@ pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<mpsc::R
     tracing::info!("serving /metrics, /live and /readyz on {}", listener.local_addr()?);
     let (probes, inbox) = mpsc::channel(16);
     let routes = Router::new().route("/metrics", get(scrape)).route("/live", get(live)).route("/readyz", get(ready));
-    tokio::spawn(axum::serve(listener, routes.with_state(Server { probes, metrics })).into_future());
+    tokio::spawn(axum::serve(listener, routes.with_state(Server { probes, metrics, token_file })).into_future());
     Ok(inbox)
 }
 
@@ -55,11 +55,13 @@ impl Server {
     }
 }
 
-async fn scrape(State(server): State<Server>) -> Result<impl IntoResponse, StatusCode> {
+async fn scrape(State(server): State<Server>, headers: HeaderMap) -> Result<impl IntoResponse, StatusCode> {
     server.ask(true).await?;
+    let may_learn_names = server.token_file.is_none_or(|file| has_token(&headers, &file));
+    let metrics = server.metrics.encode();
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        server.metrics.encode(),
+        if may_learn_names { metrics } else { without_names(&metrics) },
     ))
 }
 
@@ -71,5 +73,8 @@ async fn ready(State(server): State<Server>) -> Result<(StatusCode, &'static str
     if server.ask(false).await? {
         return Ok((StatusCode::OK, "ready"));
     }
-    Ok((StatusCode::SERVICE_UNAVAILABLE, "not ready: a watch has not listed, or the ledger is not stored; see the log"))
+    Ok((
+        StatusCode::SERVICE_UNAVAILABLE,
+        "not ready: a watch has not listed, or the controller's state is not stored; see the log",
+    ))
 }

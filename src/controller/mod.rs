@@ -6,6 +6,7 @@ mod files;
 mod gauges;
 mod http;
 mod keeper;
+mod metrics_access;
 mod notices;
 mod publisher;
 mod queue;
@@ -83,7 +84,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     for (flag, why) in settings.obsolete.given() {
         tracing::info!("{flag} is accepted and not needed: {why}");
     }
-    let mut probes = http::serve(settings.process.metrics_addr, metrics).await?;
+    let mut probes = http::serve(&settings.process, metrics).await?;
     let mut controller = Controller::new(state.clone(), &settings, given, &identity);
 
     let ((changes, mut elections), (stop_electing, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
@@ -179,7 +180,7 @@ impl Controller {
             }
         }
         self.driver.engine.lead(ledger, last_led, Timestamp::now());
-        self.publisher.update(&self.driver.engine);
+        self.publisher.update(&self.driver.engine, self.files.problems());
         let Driver { engine, definitions, reloader_patches, .. } = &self.driver;
         let (settings, namespaces) = (self.tenants_settings.clone(), engine.cluster().settings.scope.watched());
         let rivals = Rivals::new(self.state.api.clone(), reloader_patches.clone());
@@ -201,7 +202,7 @@ impl Controller {
                     None => self.publisher.stop(),
                 }
             }
-            self.publisher.update(&self.driver.engine);
+            self.publisher.update(&self.driver.engine, self.files.problems());
         }
         if let Some(reports) = &mut self.reports {
             reports.update(&mut self.driver.engine);

@@ -30,8 +30,8 @@ impl Publisher {
         (self.last, self.task) = (None, JoinSet::new());
     }
 
-    /// Publishes the settings and refusals, if they have changed since the last time.
-    pub fn update(&mut self, engine: &Engine) {
+    /// Publishes the settings, the refusals and the `problems` of files, if they have changed since the last time.
+    pub fn update(&mut self, engine: &Engine, problems: Vec<String>) {
         let cluster = engine.cluster();
         let refused = cluster.index.watches().filter_map(|(id, _, health)| {
             let failure = health.failure.as_ref().filter(|failure| failure.forbidden)?;
@@ -42,6 +42,8 @@ impl Publisher {
             settings: self.settings.clone(),
             mappings: cluster.catalog.custom_documents(),
             policies: cluster.policies.clone(),
+            service_account: self.state.api.service_account.clone(),
+            problems,
             refused: refused.take(MOST_REFUSALS).collect(),
         };
         if self.last.as_ref() != Some(&published) {

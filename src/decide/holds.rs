@@ -10,7 +10,7 @@ use super::{
 use crate::{
     annotation::{self, KeySet, quoted},
     model::{Reason, SourceRef, listed},
-    resolve::RestartMethod,
+    resolve::{RestartMethod, describe_hold},
 };
 
 /// What stops even the next eviction of a reload under way.
@@ -33,8 +33,8 @@ fn invalid_annotation(member: &Member<'_>) -> Option<Hold> {
 }
 
 fn annotated(member: &Member<'_>) -> Option<Hold> {
-    let holder = member.plan.policy.hold.as_ref()?;
-    Some(held(Reason::Hold, format!("{} carries {}; remove it to go ahead", holder.short(), annotation::HOLD)))
+    let holder = member.plan.policy.holds.first()?;
+    Some(held(Reason::Hold, describe_hold(holder, &member.object.key.namespace)))
 }
 
 pub fn paused(member: &Member<'_>) -> Option<Hold> {

@@ -7,7 +7,10 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{annotation::quoted, model::SourceRef};
+use crate::{
+    annotation::quoted,
+    model::{SourceRef, listed},
+};
 
 pub const MOST_RELOADS: usize = 3;
 const MOST_SOURCES: usize = 5;
@@ -58,6 +61,21 @@ pub struct KeyNames(Box<str>);
 impl PastReload {
     pub fn new(started: Timestamp, sources: impl Iterator<Item = ChangedSource>) -> Self {
         Self { started, sources: sources.take(MOST_SOURCES).collect(), ..Self::default() }
+    }
+
+    /// Its sources in words, each with all that is known of the write.
+    pub fn causes(&self) -> String {
+        let describe = |changed: &ChangedSource| {
+            let version = changed.resource_version.map(|version| format!("version {version}"));
+            let details: Vec<String> =
+                [changed.details()].into_iter().filter(|it| !it.is_empty()).chain(version).collect();
+            if details.is_empty() {
+                changed.source.to_string()
+            } else {
+                format!("{} ({})", changed.source, details.join(", "))
+            }
+        };
+        listed(self.sources.iter().map(describe))
     }
 }
 

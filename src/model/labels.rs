@@ -9,10 +9,10 @@ impl Labels {
     pub const INSTANCE: &str = "app.kubernetes.io/instance";
     pub const COMPONENT: &str = "app.kubernetes.io/component";
 
-    /// Whether these are on an object that a controller, this one or another, writes for itself.
+    /// Whether these are on an object that a controller or a command writes for itself.
     pub fn mark_our_state(&self) -> bool {
         self.get(Self::NAME) == Some(env!("CARGO_PKG_NAME"))
-            && matches!(self.get(Self::COMPONENT), Some("ledger" | "key" | "settings" | "report"))
+            && matches!(self.get(Self::COMPONENT), Some("ledger" | "key" | "settings" | "report" | "overrides"))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -61,6 +61,11 @@ impl ObjectKey {
     pub fn short(&self) -> String {
         format!("{}/{}", self.kind.kind, self.name)
     }
+
+    /// `kind/name`, as one types it in a command.
+    pub fn typed(&self) -> String {
+        format!("{}/{}", self.kind.kind.to_lowercase(), self.name)
+    }
 }
 
 impl fmt::Display for ObjectKey {
@@ -164,6 +169,11 @@ impl SourceRef {
             }
             _ => SourceKey { namespace: namespace.clone(), source: self.clone() },
         }
+    }
+
+    /// For where a source stands beside workloads and owners.
+    pub fn as_object(&self, namespace: &str) -> ObjectKey {
+        ObjectKey::new(&self.kind.group_kind(), namespace, &self.name)
     }
 
     /// Whether it is in another namespace. Such a source is only a trigger: nothing about its data may be shown.

@@ -165,7 +165,7 @@ mod tests {
             let policy =
                 fixture("VMAgent", [on_owner, on_workload, json!({AUTO: "true"})]).flag("--delay=7s").plan().policy;
             assert_eq!(
-                (policy.delay.as_secs(), policy.hold.is_some(), policy.unsafe_value.is_some()),
+                (policy.delay.as_secs(), !policy.holds.is_empty(), policy.unsafe_value.is_some()),
                 expected,
                 "{name}"
             );

@@ -8,6 +8,7 @@ mod injected;
 mod jobs;
 mod levels;
 mod operator;
+mod overrides;
 mod past;
 mod plan;
 mod policy;
@@ -26,6 +27,7 @@ pub use cluster::Cluster;
 pub use injected::injected;
 use levels::Readable;
 use operator::Operator;
+pub use overrides::{accepted, describe_hold, overrides_key};
 pub use past::Past;
 pub use plan::{Outcome, Plan, RestartMethod, TargetKey, USE_EVICTIONS, map_or_evict};
 pub use policy::{Given, Invalid, OptIn, Policy};
@@ -210,12 +212,14 @@ fn plan<'a>(
         filter: &filter,
         hot_reload: policy.hot_reload,
     };
-    (found.given, found.usage) = (reader.given, reader.usage);
+    (found.given, found.usage) = (std::mem::take(&mut reader.given), reader.usage);
     let candidates = tracker.candidates(&template.uses, past, &mut found.usage).unwrap_or_default();
     found
         .topics
         .extend(candidates.iter().map(|candidate| Topic::Source(candidate.source.within(&object.key.namespace))));
     note_foreign(object, &candidates, found);
+    overrides::add_holds(cluster, object, &chain, &candidates, &mut reader, &mut policy);
+    found.invalid.append(&mut reader.invalid);
     if opt_ins.iter().flat_map(|opt_in| &opt_in.names).any(Pattern::is_open) {
         found.topics.push(Topic::SourceNames(object.key.namespace.clone()));
     }
@@ -224,6 +228,7 @@ fn plan<'a>(
     let method = trust.and_then(|()| target.method(cluster, &policy));
     let path = method.as_ref().map(RestartMethod::path).unwrap_or_default();
     Ok(Plan {
+        accepted: accepted(cluster, &object.key.namespace, &holder).into(),
         target: TargetKey { object: holder, path },
         paused,
         unmapped_owner: chain.unmapped(),

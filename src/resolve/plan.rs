@@ -9,7 +9,7 @@ use super::{
     track::Candidate,
 };
 use crate::{
-    annotation::{Annotations, KeyFilter},
+    annotation::{Acceptance, Annotations, KeyFilter},
     index::{Deploy, Index, Object, UpdateStrategy},
     mapping::StampSite,
     model::{ObjectKey, Status},
@@ -39,6 +39,7 @@ pub struct Plan {
     pub policy: Policy,
     pub filter: KeyFilter,
     pub candidates: Vec<Candidate>,
+    pub accepted: Box<[Acceptance]>,
     pub paused: Option<ObjectKey>,
     pub unmapped_owner: Option<ObjectKey>,
     /// Where its stamp is removed twice, its stale pods are evicted.

@@ -66,8 +66,10 @@ pub struct Policy {
     pub is_stage_by_policy: bool,
     /// It waits for a canary, and may be one.
     pub canary: bool,
-    /// The object that holds reloads back.
-    pub hold: Option<ObjectKey>,
+    /// What is on hold, and so holds every reload back. Sorted.
+    pub holds: Vec<ObjectKey>,
+    /// The sources that another namespace shares and has put on hold. Each holds back only a reload for itself.
+    pub shared_holds: Box<[SourceRef]>,
     /// The nearest one to the workload, each rule's and its Namespace's. All must be open.
     pub windows: Vec<Window>,
     /// Sources that the pods reload by themselves do not count under `auto`.
@@ -84,6 +86,12 @@ pub struct Invalid {
     pub message: String,
     /// The source in another namespace that does not count, where that is the mistake.
     pub foreign: Option<SourceRef>,
+}
+
+impl Invalid {
+    pub fn describe(&self) -> String {
+        format!("{}: {}", self.object.short(), self.message)
+    }
 }
 
 /// A setting in force that a rule of a policy gave.
@@ -193,12 +201,10 @@ impl<'a> Reader<'a> {
             nearest.iter().chain(&above).filter_map(|level| self.read(*level, annotation::WINDOW, Window::parse, HELD));
         let windows = windows.flatten().collect();
         // A hold anywhere holds: nobody expects another level to cancel the emergency brake.
-        let holds = [self.levels.clone(), above]
-            .into_iter()
-            .flatten()
-            .filter(|level| self.read(*level, annotation::HOLD, annotation::parse_switch, HELD) == Some(Ok(true)));
+        let holds = [self.levels.clone(), above].into_iter().flatten().filter(|level| self.is_held(*level));
         Policy {
-            hold: holds.map(|level| level.object.clone()).min(),
+            holds: holds.map(|level| level.object.clone()).collect(),
+            shared_holds: Box::default(),
             delay: delay.and_then(Result::ok).unwrap_or(settings.reloads.delay),
             pause_period: pause_period.and_then(Result::ok).unwrap_or_default(),
             strategy: strategy.and_then(Result::ok).unwrap_or_default(),
@@ -208,11 +214,12 @@ impl<'a> Reader<'a> {
             is_provisional: false,
             windows,
             hot_reload,
-            unsafe_value: self
-                .invalid
-                .get(harmless)
-                .map(|invalid| format!("{}: {}", invalid.object.short(), invalid.message)),
+            unsafe_value: self.invalid.get(harmless).map(Invalid::describe),
         }
+    }
+
+    pub fn is_held(&mut self, level: Level<'_>) -> bool {
+        self.read(level, annotation::HOLD, annotation::parse_switch, HELD) == Some(Ok(true))
     }
 
     /// Whether a Job that has finished, or a CronJob that is suspended, is to run at each change.

@@ -76,7 +76,7 @@ mod tests {
             |own| Fixture::of([auto(web(json!({"annotations": own})))]).rules(rules(&[first.clone(), second.clone()]));
         let policy = fixture(json!({WINDOW: "00:00-12:00", HOLD: "false"})).plan().policy;
         assert_eq!((policy.delay.as_secs(), policy.windows.len()), (1, 3));
-        assert_eq!(policy.hold.unwrap().short(), "Policy/team#2");
+        assert_eq!(policy.holds[0].short(), "Policy/team#2");
         assert_eq!(fixture(json!({DELAY: "9s"})).plan().policy.delay.as_secs(), 9);
         assert!(!fixture(json!({})).candidate("db").verdict.is_tracked());
     }

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::{Resolver, watches};
-use crate::index::{Topic, WatchEvent, WatchId, namespace_kind};
+use crate::{
+    annotation::OVERRIDES,
+    index::{Topic, WatchEvent, WatchId, namespace_kind},
+};
 
 impl Resolver {
     /// Takes in a watch event, and gives what it changed.
@@ -12,6 +15,12 @@ impl Resolver {
         let topics = self.index.apply(id, event);
         for topic in &topics {
             self.outdate(topic);
+            // A namespace's overrides count like its own annotations.
+            if let Topic::Source(key) = topic
+                && *key.source.name == *OVERRIDES
+            {
+                self.outdate(&Topic::Namespace(key.namespace.clone()));
+            }
         }
         if id.kind == namespace_kind() && topics.contains(&Topic::Watch(id.clone())) {
             self.update_watches();

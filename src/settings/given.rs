@@ -8,7 +8,17 @@ use super::{Settings, Url, flags};
 use crate::model::SourceKind;
 
 /// Settings that mean something only to their own process.
-const LOCAL: [&str; 8] = ["config", "kubeconfig", "context", "as", "as-group", "mappings-dir", "policy-dir", "dry-run"];
+const LOCAL: [&str; 9] = [
+    "config",
+    "kubeconfig",
+    "context",
+    "as",
+    "as-group",
+    "mappings-dir",
+    "policy-dir",
+    "metrics-token-file",
+    "dry-run",
+];
 /// Settings that may hold a token. Others learn only that they are set.
 const URLS: [&str; 3] = ["webhook-url", "alert-webhook-url", "alert-proxy"];
 

@@ -170,10 +170,11 @@ mod tests {
 
     #[test]
     fn urls_are_neither_printed_nor_published() {
-        let error = gather(&[], &[("ALERT_WEBHOOK_URL", "hooks/token")], "").unwrap_err().to_string();
-        assert!(error.contains("ALERT_WEBHOOK_URL") && !error.contains("token"), "{error}");
-        let given = gather(&["--webhook-url=http://a/token"], &[("ALERT_WEBHOOK_URL", "http://a/token")], "").unwrap();
-        assert!(!format!("{:?}{:?}", given.public(), given.parse().unwrap()).contains("token"));
+        let error = gather(&[], &[("ALERT_WEBHOOK_URL", "hooks/hunter2")], "").unwrap_err().to_string();
+        assert!(error.contains("ALERT_WEBHOOK_URL") && !error.contains("hunter2"), "{error}");
+        let given =
+            gather(&["--webhook-url=http://a/hunter2"], &[("ALERT_WEBHOOK_URL", "http://a/hunter2")], "").unwrap();
+        assert!(!format!("{:?}{:?}", given.public(), given.parse().unwrap()).contains("hunter2"));
         let seen_by_status = given.public().parse().unwrap().alerts;
         assert!(Url::reveal(&seen_by_status.webhook_url).and(Url::reveal(&seen_by_status.alert_webhook_url)).is_some());
     }

@@ -176,6 +176,9 @@ pub struct Process {
     /// Where /metrics, /live and /readyz are served
     #[arg(long, default_value = ":9090", value_name = "ADDRESS", value_parser = values::address)]
     pub metrics_addr: SocketAddr,
+    /// Name targets and namespaces in /metrics only to a request with the bearer token in this file
+    #[arg(long, value_name = "FILE")]
+    pub metrics_token_file: Option<PathBuf>,
     /// Count reloads by namespace too; also METRICS_COUNT_BY_NAMESPACE=enabled
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false",
         default_missing_value = "true", value_name = "BOOL", value_parser = values::boolean)]

@@ -6,8 +6,10 @@ mod check;
 mod report;
 mod row;
 mod target;
+mod timeline;
 
 pub use check::{Checked, Checker, Standing};
 pub use report::{MAX_STALE_PODS, Refused, ReloadReport, page_of, report_kind};
 pub use row::{Row, sharing_namespaces};
 pub use target::{Staleness, View};
+pub use timeline::{PastRestart, StartEvent, timeline};

@@ -47,6 +47,9 @@ pub struct ReloadReport {
     /// How many pages the namespace has, if it has more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pages: Option<usize>,
+    /// The controller's. The releases that gave none do not obey `hold`, `resume` and `accept`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// With these three, the commands resolve the namespace as the controller does.
     pub settings: Given,
     pub mappings: Vec<Value>,
@@ -99,6 +102,7 @@ impl ReloadReport {
         let mut catalog = cluster.catalog.clone();
         catalog.retain(|mapping| present.contains(mapping.kind()) || named_as_owners.contains(mapping.kind()));
         let blank = Self {
+            version: Some(env!("CARGO_PKG_VERSION").into()),
             settings: settings.clone(),
             mappings: catalog.custom_documents(),
             policies: cluster.policies.within(namespace),

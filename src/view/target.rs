@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     decide::{self, StalePod},
     engine::Summary,
-    ledger::{ChangedSource, PastReload},
+    ledger::PastReload,
     model::{GroupKind, ObjectKey, Reason, SourceRef, State, Status, listed, show_duration},
     resolve::TargetKey,
 };
@@ -129,19 +129,8 @@ impl View {
 
     /// A sentence for each of its last reloads.
     pub fn describe_history(&self) -> Vec<String> {
-        let source = |changed: &ChangedSource| {
-            let version = changed.resource_version.map(|version| format!("version {version}"));
-            let details: Vec<String> =
-                [changed.details()].into_iter().filter(|it| !it.is_empty()).chain(version).collect();
-            if details.is_empty() {
-                changed.source.to_string()
-            } else {
-                format!("{} ({})", changed.source, details.join(", "))
-            }
-        };
         let reload = |past: &PastReload| {
-            let (started, sources) =
-                (past.started.strftime("%Y-%m-%d %H:%M:%S UTC"), listed(past.sources.iter().map(source)));
+            let (started, sources) = (past.started.strftime("%Y-%m-%d %H:%M:%S UTC"), past.causes());
             let pods = if past.pods == 1 { "pod" } else { "pods" };
             format!("{started}: {:?}, {} {pods}, for {sources}", past.result, past.pods)
         };

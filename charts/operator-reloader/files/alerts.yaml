@@ -19,7 +19,7 @@ rules:
     expr: max by (job, namespace, kind, name) (operator_reloader_target_stale_seconds{job=$JOB, state="Reverted"})
     for: 5m
     annotations:
-      summary: 'Something removes the stamp of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} before its pods are replaced'
+      summary: 'Something undoes the restart of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} before its pods are replaced'
       description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see who, and the remedy.
       runbook_url: $RUNBOOK#reverted
   - alert: OperatorReloaderReloadFailing
@@ -34,7 +34,7 @@ rules:
     expr: max by (job, namespace, kind, name) (max_over_time(operator_reloader_target_stale_seconds{job=$JOB, reason="Flapping"}[5m]))
     for: 15m
     annotations:
-      summary: 'A source changes so often that the reloads of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} are being braked'
+      summary: 'A source changes so often that the reloads of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} are being slowed down'
       description: The target's ReloadHeld Event names the source and its last writer.
       runbook_url: $RUNBOOK#they-keep-restarting
   - alert: OperatorReloaderNoLeader
@@ -49,13 +49,13 @@ rules:
     for: 10m
     annotations:
       summary: 'Changes to {{ $labels.kind }} objects are not being seen'
-      description: The controller's log gives the cause, most often a missing right.
+      description: Run `operator-reloader check`. The cause is most often a missing right.
       runbook_url: $RUNBOOK#a-watch-is-down
   - alert: OperatorReloaderLedgerNotWritable
     expr: operator_reloader_ledger_writable{job=$JOB} == 0 and operator_reloader_leader{job=$JOB} == 1
     for: 5m
     annotations:
-      summary: The ledger cannot be stored, so no reload can start
+      summary: The controller cannot store its state, so no reload can start
       description: Check the controller's right to write ConfigMaps in its namespace, and any quota there.
       runbook_url: $RUNBOOK#the-ledger-cannot-be-stored
   - alert: OperatorReloaderMappingInvalid
@@ -63,5 +63,5 @@ rules:
     for: 10m
     annotations:
       summary: A mapping or policy file is invalid
-      description: The controller's log names the file and the mistake.
+      description: Run `operator-reloader check` to see the file and the mistake.
       runbook_url: $RUNBOOK#a-mapping-or-policy-file-is-invalid

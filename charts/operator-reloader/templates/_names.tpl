@@ -26,6 +26,13 @@
 {{ .Values.metrics.job | default (printf "%s/%s" .Release.Namespace (include "operator-reloader.fullname" .)) }}
 {{- end }}
 
+{{/* The Secret whose token shows the names in /metrics. Empty if they are public. */}}
+{{- define "operator-reloader.metricsSecret" -}}
+{{- if not .Values.metrics.public }}
+{{- .Values.metrics.tokenSecret | default (printf "%s-metrics" (include "operator-reloader.fullname" .)) }}
+{{- end }}
+{{- end }}
+
 {{- define "operator-reloader.image" -}}
 {{- with .Values.image }}
 {{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}

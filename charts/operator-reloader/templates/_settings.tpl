@@ -72,6 +72,9 @@
 {{- range .Values.existingMappingConfigMaps }}
 {{- $args = append $args (printf "--mappings-dir=/mappings/existing/%s" .) }}
 {{- end }}
+{{- if not .Values.metrics.public }}
+{{- $args = append $args "--metrics-token-file=/metrics-token/token" }}
+{{- end }}
 {{- if .Values.policies }}
 {{- $args = append $args "--policy-dir=/policies" }}
 {{- end }}

@@ -57,6 +57,11 @@ spec:
               mountPath: /policies
               readOnly: true
             {{- end }}
+            {{- if not .Values.metrics.public }}
+            - name: metrics-token
+              mountPath: /metrics-token
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -73,6 +78,12 @@ spec:
         - name: policies
           configMap:
             name: {{ include "operator-reloader.fullname" . }}-policies
+        {{- end }}
+        {{- with include "operator-reloader.metricsSecret" . }}
+        - name: metrics-token
+          secret:
+            secretName: {{ quote . }}
+            optional: true
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

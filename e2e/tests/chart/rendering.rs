@@ -173,6 +173,35 @@ fn a_disruption_budget_has_one_of_its_two_limits() {
 }
 
 #[test]
+fn only_the_monitors_get_the_token_that_shows_names() {
+    let mounted = |objects: &[Value]| {
+        let volumes = items(&only(objects, "Deployment")["spec"]["template"]["spec"]["volumes"]);
+        volumes.iter().find_map(|volume| volume["secret"]["secretName"].as_str().map(String::from))
+    };
+    let is_closed = |objects: &[Value]| args(objects).contains(&"--metrics-token-file=/metrics-token/token");
+    assert!(is_closed(&render(json!({}))) && !is_closed(&render(json!({"metrics": {"public": true}}))));
+    for (value, kind, endpoints) in
+        [("serviceMonitor", "ServiceMonitor", "endpoints"), ("podMonitor", "PodMonitor", "podMetricsEndpoints")]
+    {
+        let sent = |objects: &[Value]| {
+            only(objects, kind)["spec"][endpoints][0]["authorization"]["credentials"]["name"].as_str().map(String::from)
+        };
+        let objects = render(json!({value: {"enabled": true}}));
+        let made = only(&objects, "Secret")["metadata"]["name"].as_str().map(String::from);
+        assert_eq!([sent(&objects), mounted(&objects)], [made.clone(), made]);
+
+        let elsewhere = json!({value: {"enabled": true, "namespace": "monitoring"}});
+        let objects = render(elsewhere.clone());
+        let monitor = only(&objects, kind);
+        assert_eq!(monitor["metadata"]["namespace"], "monitoring");
+        assert_eq!(monitor["spec"]["namespaceSelector"]["matchNames"], json!(["home"]));
+        assert_eq!(sent(&objects), None, "Prometheus would drop a monitor whose Secret it cannot find");
+        let objects = render(elsewhere.with(json!({"metrics": {"tokenSecret": "mine"}})));
+        assert_eq!([sent(&objects), mounted(&objects)], [Some("mine".into()), Some("mine".into())]);
+    }
+}
+
+#[test]
 fn the_network_policy_allows_dns_on_kubernetes_and_openshift() {
     let objects = render(json!({"networkPolicy": {"enabled": true}}));
     let allowed = items(&only(&objects, "NetworkPolicy")["spec"]["egress"][0]["ports"]);

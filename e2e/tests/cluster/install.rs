@@ -27,7 +27,10 @@ pub fn release(ns: &Namespace, values: Value) -> Launch {
 
 pub fn with_flags_of(mut launch: Launch, deployment: &Value) -> Launch {
     for arg in items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]).iter().map(text) {
-        if !arg.starts_with("--metrics-addr") && !arg.starts_with("--mappings-dir") {
+        if !arg.starts_with("--metrics-addr")
+            && !arg.starts_with("--metrics-token-file")
+            && !arg.starts_with("--mappings-dir")
+        {
             launch = launch.arg(arg);
         }
     }

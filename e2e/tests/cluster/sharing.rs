@@ -130,6 +130,23 @@ fn a_policy_needs_no_consent_and_only_its_stages_order_namespaces() {
 }
 
 #[test]
+fn explain_knows_that_a_policys_stage_orders_other_namespaces() {
+    let (mesh, shop) = (Namespace::new("staged-home"), Namespace::new("staged-user"));
+    mesh.apply(anchor("1"));
+    mesh.run(deployment("first", 1).auto().uses_secret("anchor"));
+    shop.run(deployment("second", 1));
+    let folder = PolicyDir::new(json!([
+        {"match": {"name": "first"}, "annotations": {STAGE: "1"}},
+        {"match": {"name": "second"}, "annotations": {STAGE: "2", RELOAD_SECRET: format!("{}/anchor", mesh.name)}},
+    ]));
+    let controller = watching(&mesh, &[&shop]).arg(folder.flag()).start();
+    for subject in ["deploy/first", "secret/anchor"] {
+        let explained = controller.cli(&["explain", subject]).ok();
+        assert!(explained.to_lowercase().contains("stage") && !explained.contains("no effect"), "{explained}");
+    }
+}
+
+#[test]
 fn no_pod_spec_reaches_into_another_namespace() {
     let (ns, vault) = (Namespace::new("prying-volume"), Namespace::new("vault"));
     vault.apply(secret("hidden", &[("k", "1")]));

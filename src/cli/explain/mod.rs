@@ -1,7 +1,9 @@
 //! `explain`: why a workload, owner, pod or source does or does not cause a restart.
 
+mod ignored;
 mod order;
 mod page;
+mod section;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -14,18 +16,19 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use serde_json::Value;
 
-use self::page::Page;
+use self::{page::Page, section::Section};
 use super::{
     picture::Picture,
-    place::Place,
+    place::{Namespaces, Place},
     subject::{self, Name, Subject},
     survey::NamespacePods,
-    terminal::{self, Palette},
+    terminal::{self, Format, Palette},
 };
 use crate::{
-    model::{ObjectKey, listed},
-    settings::{Selector, Settings, parse_name},
+    model::{GroupKind, ObjectKey, listed},
+    settings::{Selector, Settings},
 };
 
 #[derive(clap::Args)]
@@ -33,17 +36,27 @@ use crate::{
 Examples:
   operator-reloader explain -n monitoring prometheus/main
   operator-reloader explain pod/web-7d4b9c-k2x8p   Why was it replaced, or is it stale?
-  operator-reloader explain secret/tls             What would a change of it restart?")]
+  operator-reloader explain secret/tls             What would a change of it restart?
+  operator-reloader explain secret/tls -A          The same for every copy")]
 pub struct Args {
     /// Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's
     #[arg(value_name = "KIND/NAME", required_unless_present = "selector", conflicts_with = "selector")]
     objects: Vec<String>,
-    /// Namespace; else the context's
-    #[arg(short, long, value_parser = parse_name)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    within: Namespaces,
     /// The workloads that have these labels, or whose owner has
     #[arg(short = 'l', long, value_parser = subject::parse_selector)]
     selector: Option<Selector>,
+    /// The form of the output; wide is the same as the default
+    #[arg(short, long, value_enum)]
+    output: Option<Format>,
+}
+
+/// One thing to explain.
+enum Question {
+    About(Subject),
+    /// The name of a pod, which may have gone.
+    Pod(String),
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
@@ -51,76 +64,119 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         [pod] if !pod.contains('/') => vec![Name::parse(&format!("pod/{pod}"))?],
         objects => Name::parse_all(objects)?,
     };
-    let place = Place::connect(&settings.common, args.namespace.as_deref(), false).await?;
-    let mut picture = Picture::of_states(&place, settings, &[]).await?;
+    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut picture = Picture::for_explanations(&place, settings).await?;
     picture.catch_up(|_| true).await?;
-    let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
-    // Without the right to the pods, only what a webhook injects is missing.
-    let pods = picture.survey.all_pods(&namespace).await;
+    let warnings = match &picture.record.obstacle {
+        Some(obstacle) => [vec![format!("no state is shown: {obstacle}")], picture.gaps()].concat(),
+        None => picture.warnings(&picture.targets),
+    };
+    let is_text = matches!(args.output, None | Some(Format::Wide));
+    let palette = if is_text { Palette::for_stdout() } else { Palette { colour: false, width: None } };
+    let mut sections = Vec::new();
+    for (namespace, questions) in questions(&picture, &names, args.selector.as_ref())? {
+        sections.extend(answer(&mut picture, &namespace, questions, !warnings.is_empty(), palette).await?);
+    }
+    let owners = whole_owners(&place, &sections).await;
+    sections.extend(page::notes(&picture.survey.resolver, &owners, warnings));
+    let text = || sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n");
+    terminal::print(&terminal::document(args.output, &sections)?.unwrap_or_else(text)).map(|()| ExitCode::SUCCESS)
+}
+
+/// By namespace.
+fn questions(
+    picture: &Picture,
+    names: &[Name],
+    selector: Option<&Selector>,
+) -> Result<BTreeMap<Arc<str>, Vec<Question>>> {
+    let (cluster, place) = (picture.cluster(), &picture.record.place);
+    let mut questions: BTreeMap<Arc<str>, Vec<Question>> = BTreeMap::new();
+    for name in names {
+        if let Some(namespace) = place.namespace.as_deref().map(Arc::from) {
+            let question = if name.is_pod() {
+                Question::Pod(name.name.clone())
+            } else {
+                Question::About(name.find(&cluster, &namespace, &place.api)?)
+            };
+            questions.entry(namespace).or_default().push(question);
+        } else if let Some(namesakes) = name.namesakes(place)? {
+            let copies = namesakes.keys(cluster.index);
+            if copies.is_empty() {
+                return Err(namesakes.absence());
+            }
+            for copy in copies {
+                questions.entry(copy.namespace.clone()).or_default().push(Question::About(Subject::Source(copy)));
+            }
+        }
+    }
+    if let Some(selector) = selector {
+        for workload in subject::labelled(&cluster, selector, place)? {
+            let key = workload.key.clone();
+            questions.entry(key.namespace.clone()).or_default().push(Question::About(Subject::Object(key)));
+        }
+    }
+    Ok(questions)
+}
+
+async fn answer(
+    picture: &mut Picture,
+    namespace: &Arc<str>,
+    questions: Vec<Question>,
+    has_warnings: bool,
+    palette: Palette,
+) -> Result<Vec<Section>> {
+    // Without the right to the pods, only what a webhook injects and what was ignored is missing.
+    let pods = picture.survey.all_pods(namespace).await;
     if let Ok(pods) = &pods {
         picture.survey.learn_injected(pods);
     }
-    let (mut subjects, mut owners, mut elsewhere) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
-    for name in &names {
-        let (heading, subject) = if name.is_pod() {
-            let pods =
-                pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
-            let (heading, workload) = find_pod(&picture, pods, &namespace, &name.name)?;
-            (heading, workload.map(Subject::Object))
-        } else {
-            (String::new(), Some(name.find(&picture.cluster(), &namespace, &place.api)?))
-        };
-        match &subject {
-            Some(Subject::Object(key)) => owners.extend(unmounted::owners(&picture.cluster(), key)),
-            Some(Subject::Source(key)) if key.namespace == namespace => {
-                if let Some(users) = picture.record.users_elsewhere(key).await {
-                    elsewhere.insert(key.clone(), users);
-                }
-            }
-            _ => {}
-        }
-        subjects.push((heading, subject));
-    }
-    if let Some(selector) = &args.selector {
-        let cluster = picture.cluster();
-        for workload in subject::labelled(&cluster, selector, &place)? {
-            owners.extend(unmounted::owners(&cluster, &workload.key));
-            subjects.push((String::new(), Some(Subject::Object(workload.key.clone()))));
+    let mut elsewhere = BTreeMap::new();
+    for question in &questions {
+        if let Question::About(Subject::Source(key)) = question
+            && key.namespace == *namespace
+            && let Some(users) = picture.record.users_elsewhere(key).await
+        {
+            elsewhere.insert(key.clone(), users);
         }
     }
-    let mut specs = Vec::new();
-    for owner in owners {
-        // The advice is an extra, so an owner that cannot be read is no error.
-        let json = place.api.object(&owner).await.ok().flatten().unwrap_or_default();
-        if let Ok(object) = serde_json::from_slice(&json) {
-            specs.push((owner, object));
-        }
-    }
-    let (targets, warnings) = match &picture.record.obstacle {
-        Some(obstacle) => (&[][..], [vec![format!("{obstacle}; so no state is shown")], picture.gaps()].concat()),
-        None => (&picture.targets[..], picture.warnings(&picture.targets)),
-    };
-    let palette = Palette::for_stdout();
+    let mut by_namespace = picture.targets.chunk_by(|a, b| a.namespace == b.namespace);
+    let targets = by_namespace.find(|targets| targets[0].namespace == *namespace && picture.record.obstacle.is_none());
     let page = Page {
         resolver: &picture.survey.resolver,
-        namespace: &namespace,
-        targets,
+        namespace,
+        targets: targets.unwrap_or_default(),
         elsewhere: &elsewhere,
-        owners: &specs,
-        warnings: &warnings,
+        pods: pods.as_ref().ok(),
+        dates: &picture.survey.dates.sources,
+        has_warnings,
         palette,
     };
     let mut sections = Vec::new();
-    for (heading, subject) in &subjects {
-        if !heading.is_empty() {
-            sections.push(palette.paragraph("", heading));
-        }
-        if let Some(subject) = subject {
-            sections.push(page.render(subject));
+    for question in questions {
+        match question {
+            Question::About(subject) => sections.extend(page.sections(&subject)),
+            Question::Pod(name) => {
+                let pods =
+                    pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
+                let (sentence, workload) = find_pod(picture, pods, namespace, &name)?;
+                sections.push(Section::remark(ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &name), sentence));
+                sections.extend(workload.into_iter().flat_map(|workload| page.sections(&Subject::Object(workload))));
+            }
         }
     }
-    sections.extend(page.notes());
-    terminal::print(&sections.join("\n")).map(|()| ExitCode::SUCCESS)
+    Ok(sections)
+}
+
+/// The advice that they are read for is an extra, so an owner that cannot be read is no error.
+async fn whole_owners(place: &Place, sections: &[Section]) -> Vec<(ObjectKey, Value)> {
+    let mut owners = Vec::new();
+    for owner in sections.iter().flat_map(|section| &section.owners).collect::<BTreeSet<_>>() {
+        let json = place.api.object(owner).await.ok().flatten().unwrap_or_default();
+        if let Ok(object) = serde_json::from_slice(&json) {
+            owners.push((owner.clone(), object));
+        }
+    }
+    owners
 }
 
 /// A sentence about the pod, and the workload that runs it.

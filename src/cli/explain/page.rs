@@ -4,17 +4,25 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{order, unmounted};
+use super::{
+    order,
+    section::{Field, Fields, Section},
+    unmounted,
+};
 use crate::{
     cli::{
         hazards::loss,
         near_misses,
         subject::{self, Subject},
-        terminal::{Palette, columns},
+        survey::NamespacePods,
+        terminal::Palette,
     },
+    evidence::SourceDates,
     index::Object,
     model::{ObjectKey, Reason, SourceKey, State, Status, listed},
-    resolve::{Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, climb, map_or_evict, resolve},
+    resolve::{
+        Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, climb, describe_hold, map_or_evict, resolve,
+    },
     resolver::Resolver,
     view::{Checked, Row, View},
 };
@@ -26,66 +34,47 @@ pub struct Page<'a> {
     pub targets: &'a [Checked],
     /// For each source whose users in other namespaces could be read, their namespaces and rows.
     pub elsewhere: &'a BTreeMap<SourceKey, Vec<(Arc<str>, Row)>>,
-    /// The whole objects above the subject's workloads.
-    pub owners: &'a [(ObjectKey, Value)],
-    pub warnings: &'a [String],
+    /// `None` where they may not be listed.
+    pub pods: Option<&'a NamespacePods>,
+    pub dates: &'a BTreeMap<SourceKey, SourceDates>,
+    pub has_warnings: bool,
     pub palette: Palette,
 }
 
-const LABEL: usize = 13;
-const NOTHING_TO_DO: &str = "none: it reloads when a tracked source changes";
+const NOTHING_TO_DO: &str = "none. It reloads when a tracked source changes";
 const CORRECT_MISSES: &str =
-    "correct the near misses above, and run `operator-reloader scan` for changes already missed";
+    "correct the near misses above. Then run `operator-reloader scan` to find the changes already missed";
 
-/// Labels, each with its lines.
-pub(super) type Fields = Vec<(&'static str, Vec<String>)>;
+/// What follows the last subject, if anything. `owners` are the whole objects above the subjects' workloads.
+pub fn notes(resolver: &Resolver, owners: &[(ObjectKey, Value)], warnings: Vec<String>) -> Option<Section> {
+    let unmounted: Vec<String> =
+        owners.iter().flat_map(|(owner, object)| unmounted::notes(resolver, owner, object)).collect();
+    if unmounted.is_empty() && warnings.is_empty() {
+        return None;
+    }
+    let fields = vec![("Not mounted", Field::Lines(unmounted)), ("Warnings", Field::Lines(warnings))];
+    Some(Section { fields, ..Section::default() })
+}
 
 impl Page<'_> {
-    pub fn render(&self, subject: &Subject) -> String {
+    pub fn sections(&self, subject: &Subject) -> Vec<Section> {
         match subject {
-            Subject::Source(source) => self.source(source),
-            Subject::Object(key) => self.object(key).join("\n"),
+            Subject::Source(source) => vec![self.source(source)],
+            Subject::Object(key) => self.object(key),
         }
-    }
-
-    /// What follows the last subject, if anything.
-    pub fn notes(&self) -> Option<String> {
-        let unmounted = self.owners.iter().flat_map(|(owner, object)| unmounted::notes(self.resolver, owner, object));
-        let notes = self.fields(vec![("Not mounted", unmounted.collect()), ("Warnings", self.warnings.to_vec())]);
-        Some(notes).filter(|notes| !notes.is_empty())
-    }
-
-    pub(super) fn fields(&self, fields: Fields) -> String {
-        let lines = fields.into_iter().flat_map(|(label, lines)| {
-            lines
-                .into_iter()
-                .enumerate()
-                .map(move |(at, line)| (if at == 0 { format!("{label}:") } else { String::new() }, line))
-        });
-        lines
-            .map(|(label, line)| self.palette.paragraph(&self.palette.bold(&format!("{label:<LABEL$}")), &line))
-            .collect()
-    }
-
-    /// Columns that do not fit become sentences.
-    pub(super) fn table(&self, rows: &[Vec<String>]) -> Vec<String> {
-        let lines = columns(rows);
-        let fits = |line: &String| self.palette.fits(&format!("{:LABEL$}{}", "", line.trim_end()));
-        let sentence = |row: &Vec<String>| format!("{}: {}", row[0], row[1..].join("; "));
-        if lines.iter().all(fits) { lines } else { rows.iter().map(sentence).collect() }
     }
 
     fn staleness(&self, view: &View) -> Fields {
         let row = |pod: &String| {
             [pod.clone()].into_iter().chain(view.stale_because.get(pod).map(ToString::to_string)).collect()
         };
-        let pods: Vec<_> = view.stale_pods.iter().map(row).collect();
-        let certificate = view.certificate.iter().map(|it| it.describe(self.resolver.cluster().now)).collect();
+        let certificate = view.certificate.as_ref().map(|it| it.describe(self.resolver.cluster().now));
         vec![
-            ("Changed", view.cause.clone()),
-            ("Stale pods", self.table(&pods)),
-            ("Certificate", certificate),
-            ("Reloads", view.describe_history()),
+            ("Changed", Field::Lines(view.cause.clone())),
+            ("Stale pods", Field::Table(&["pod", "why"], view.stale_pods.iter().map(row).collect())),
+            ("Progress", Field::Text(is_under_way(view).then(|| view.message.clone()))),
+            ("Certificate", Field::Text(certificate)),
+            ("Reloads", Field::Lines(view.describe_history())),
         ]
     }
 
@@ -97,21 +86,20 @@ impl Page<'_> {
         self.targets.iter().find(|target| target.covers(workload))
     }
 
-    fn object(&self, key: &ObjectKey) -> Vec<String> {
+    fn object(&self, key: &ObjectKey) -> Vec<Section> {
         let cluster = self.resolver.cluster();
         let section = |workload: &Object| {
             Some(self.workload(workload, self.resolver.outcome(&workload.key)?, &climb(&cluster, workload)))
         };
-        let sections: Vec<String> = subject::workloads(&cluster, key).into_iter().filter_map(section).collect();
+        let sections: Vec<Section> = subject::workloads(&cluster, key).into_iter().filter_map(section).collect();
         if sections.is_empty() {
-            return vec![format!(
-                "{key} owns no workload that the controller watches, so it has no pods to restart.\n"
-            )];
+            let remark = format!("{key} owns no workload that the controller watches, so it has no pods to restart.");
+            return vec![Section::remark(key.clone(), remark)];
         }
         sections
     }
 
-    fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
+    fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> Section {
         let mut misses =
             near_misses::in_workload(&self.resolver.cluster(), workload, chain, self.target(&workload.key));
         let mut fields: Fields = Vec::new();
@@ -123,16 +111,16 @@ impl Page<'_> {
             }
             // The controller may see more than this user does.
             (_, Some(view)) => {
-                fields.push(("State", vec![self.state(view)]));
+                fields.push(("State", self.state(view).into()));
                 fields.extend(self.staleness(view));
-                if view.state == State::Current { NOTHING_TO_DO.into() } else { view.message.clone() }
+                next_step(&workload.key, view).unwrap_or(NOTHING_TO_DO.into())
             }
             (Outcome::Blocked(_, status, _), None) => {
-                fields.push(("State", vec![self.reason(status.reason.state(), status.reason)]));
+                fields.push(("State", self.reason(status.reason.state(), status.reason).into()));
                 status.message.clone()
             }
             (Outcome::Ignored(why), None) => {
-                fields.push(("State", vec![format!("not reloaded: {why}")]));
+                fields.push(("State", format!("not reloaded: {why}").into()));
                 let annotated = chain.target().map_or(workload, |(owner, _)| owner);
                 let (key, auto) = (&annotated.key, &self.resolver.cluster().settings.keys.auto_annotation);
                 let opt_in = format!(
@@ -149,14 +137,27 @@ impl Page<'_> {
             }
             (Outcome::NeedsPods, None) => "none until it has a pod, from which its sources are read".into(),
             (Outcome::Waiting(_), None) => {
-                "its owner, template or Namespace is not known yet, or it is being deleted; try again".into()
+                "try again in a moment. It is being deleted, or its owner, template or Namespace is not known yet"
+                    .into()
             }
         };
         let is_troubled = view.map_or(matches!(outcome, Outcome::Blocked(..)), |view| view.state != State::Current);
         let next = if misses.is_empty() || is_troubled { next } else { CORRECT_MISSES.into() };
-        fields.push(("Take care", loss(&self.resolver.cluster(), workload).into_iter().collect()));
-        fields.extend([("By policy", self.given(workload)), ("Near misses", misses), ("Next step", vec![next])]);
-        format!("{}\n{}", self.tree(workload, outcome, chain), self.fields(fields))
+        fields.extend([
+            ("Ignored", Field::Lines(self.ignored_writes(&workload.key))),
+            ("Take care", Field::Text(loss(&self.resolver.cluster(), workload))),
+            ("By policy", Field::Lines(self.given(workload))),
+            ("Near misses", Field::Lines(misses)),
+            ("Next step", next.into()),
+        ]);
+        Section {
+            object: Some(workload.key.clone()),
+            heading: self.tree(workload, outcome, chain),
+            owners: chain.owners.iter().map(|(owner, _)| owner.key.clone()).collect(),
+            remark: None,
+            status: view.cloned(),
+            fields,
+        }
     }
 
     pub(super) fn state(&self, view: &View) -> String {
@@ -229,30 +230,34 @@ impl Page<'_> {
                 vec![candidate.source.to_string(), verdict.into(), why]
             })
             .collect();
+        let stage = |stage: i32| order::idle_stage(self.resolver, &workload.key, plan).unwrap_or(stage.to_string());
+        let holds: Vec<String> = plan.policy.holds.iter().map(|holder| holder.short()).collect();
         fields.extend([
-            ("State", view.iter().map(|view| self.state(view)).collect()),
-            ("Mapping", mapping.into_iter().collect()),
-            (label, vec![way]),
-            ("Opted in", opt_ins.collect()),
+            ("State", Field::Text(view.map(|view| self.state(view)))),
+            ("On hold", Field::Lines(holds)),
+            ("Mapping", Field::Text(mapping)),
+            (label, way.into()),
+            ("Opted in", Field::Lines(opt_ins.collect())),
+            ("Stage", Field::Text(plan.policy.stage.map(stage))),
             (
-                "Stage",
-                plan.policy
-                    .stage
-                    .iter()
-                    .map(|stage| order::idle_stage(self.resolver, &workload.key, plan).unwrap_or(stage.to_string()))
-                    .collect(),
+                "Sources",
+                if sources.is_empty() {
+                    Field::NoRows("none")
+                } else {
+                    Field::Table(&["source", "use", "why"], sources)
+                },
             ),
-            ("Sources", if sources.is_empty() { vec!["none".into()] } else { self.table(&sources) }),
         ]);
         fields.extend(view.into_iter().flat_map(|view| self.staleness(view)));
         let trouble = match view {
-            Some(view) => (view.state != State::Current).then(|| view.message.clone()),
+            Some(view) => next_step(&workload.key, view),
             None => plan.method.clone().err().map(|Status { message, .. }| message),
         };
-        match (trouble, &plan.unmapped_owner) {
+        let hold = plan.policy.holds.first().map(|holder| describe_hold(holder, &workload.key.namespace));
+        match (trouble.or(hold), &plan.unmapped_owner) {
             (Some(message), _) => message,
             (_, Some(owner)) if self.is_mapped(owner) => format!(
-                "{} cannot be read, so its operator may revert the stamp; grant the rights that `operator-reloader mappings rbac` prints",
+                "{} cannot be read, so its operator may undo a restart. Grant the rights that `operator-reloader mappings rbac` prints",
                 owner.short()
             ),
             (_, Some(owner))
@@ -260,16 +265,16 @@ impl Page<'_> {
                     && plan.target.object == workload.key =>
             {
                 format!(
-                    "{} has no mapping, so its operator may revert the stamp; {}",
+                    "{} has no mapping, so its operator may undo a restart. To prevent that, {}",
                     owner.short(),
                     map_or_evict(owner)
                 )
             }
             _ if !plan.candidates.iter().any(|candidate| self.candidate(&workload.key, candidate).0 != "skipped") => {
-                "no source is tracked, so nothing restarts it; name one in a reload annotation".into()
+                "no source is tracked, so nothing restarts it. Name one in a reload annotation".into()
             }
-            _ if let Some(why) = plan.futility(workload) => format!("{why}; {USE_EVICTIONS}"),
-            _ if !self.warnings.is_empty() => "see the warnings below".into(),
+            _ if let Some(why) = plan.futility(workload) => format!("{why}. To have them replaced, {USE_EVICTIONS}"),
+            _ if self.has_warnings => "see the warnings below".into(),
             _ => NOTHING_TO_DO.into(),
         }
     }
@@ -316,4 +321,17 @@ impl Page<'_> {
             })
             .collect()
     }
+}
+
+fn is_under_way(view: &View) -> bool {
+    matches!(view.state, State::Pending | State::Rolling)
+}
+
+/// `None` for a target that is current. The message of one in trouble has the remedy.
+fn next_step(workload: &ObjectKey, view: &View) -> Option<String> {
+    if is_under_way(view) {
+        let (namespace, name) = (&workload.namespace, workload.typed());
+        return Some(format!("wait. `operator-reloader status -n {namespace} {name} --wait` returns when it is done"));
+    }
+    (view.state != State::Current).then(|| view.message.clone())
 }

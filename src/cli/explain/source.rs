@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{order, page::Page};
+use super::{
+    order,
+    page::Page,
+    section::{Field, Section},
+};
 use crate::{
     annotation::{Place, SHARED_WITH, quoted},
     cli::near_misses,
@@ -13,11 +17,16 @@ use crate::{
 };
 
 impl Page<'_> {
-    pub(super) fn source(&self, source: &SourceKey) -> String {
+    pub(super) fn source(&self, source: &SourceKey) -> Section {
         let cluster = self.resolver.cluster();
         let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());
         let named = source.seen_from(self.namespace);
-        for (key, outcome) in self.resolver.outcomes().filter(|(key, _)| *key.namespace == *self.namespace) {
+        let workloads = cluster.index.objects_in(self.namespace).map(|object| &object.key);
+        let mut ignored = Vec::new();
+        for (key, outcome) in workloads.filter_map(|key| Some((key, self.resolver.outcome(key)?))) {
+            if let Some((date, why)) = self.ignored_write(key, &named) {
+                ignored.push(vec![key.short(), format!("it was written at {date}, but {why}")]);
+            }
             let template = cluster.index.object(key).and_then(|object| Some(&object.workload.as_ref()?.template));
             let is_used = matches!(template, Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == named));
             let target = self.target(key);
@@ -62,35 +71,41 @@ impl Page<'_> {
             None => "  (it does not exist)".into(),
             Some(_) => String::new(),
         };
-        let lines = |rows: BTreeSet<Vec<String>>| self.table(&rows.into_iter().collect::<Vec<_>>());
-        let restarts = if restarts.is_empty() { vec!["nothing".into()] } else { lines(restarts) };
+        let restarts = if restarts.is_empty() {
+            Field::NoRows("nothing")
+        } else {
+            Field::Table(&["workload", "why", "state"], restarts.into_iter().collect())
+        };
         let misses = found.map(|found| {
             near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Place::Source)
         });
         let fields = vec![
             ("Restarts", restarts),
-            ("Order", order::steps(self.resolver, self.namespace, &named)),
+            ("Order", Field::Lines(order::steps(self.resolver, self.namespace, &named))),
             ("Elsewhere", self.users_elsewhere(source)),
-            ("Leaves", lines(spared)),
-            ("Near misses", misses.unwrap_or_default()),
+            ("Leaves", Field::Table(&["workload", "why"], spared.into_iter().collect())),
+            ("Ignored", Field::Table(&["workload", "why"], ignored)),
+            ("Near misses", Field::Lines(misses.unwrap_or_default())),
         ];
-        format!("{}{note}\n\n{}", self.palette.bold(&source.to_string()), self.fields(fields))
+        let heading = format!("{}{note}\n", self.palette.bold(&source.to_string()));
+        Section { object: Some(source.source.as_object(&source.namespace)), heading, fields, ..Section::default() }
     }
 
     /// The targets of other namespaces that reload for this source.
-    fn users_elsewhere(&self, source: &SourceKey) -> Vec<String> {
+    fn users_elsewhere(&self, source: &SourceKey) -> Field {
         let consent = self.resolver.cluster().index.source(source).and_then(|found| found.annotations.get(SHARED_WITH));
         match (self.elsewhere.get(source), consent) {
             (Some(users), _) if !users.is_empty() => {
                 let row = |(namespace, row): &(Arc<str>, Row)| {
                     vec![namespace.to_string(), row.view.object().short(), self.state(&row.view)]
                 };
-                self.table(&users.iter().map(row).collect::<Vec<_>>())
+                Field::Table(&["namespace", "target", "state"], users.iter().map(row).collect())
             }
-            (_, Some(consent)) => {
-                vec![format!("it is shared with {}, and no report that you may read names it", quoted(consent))]
-            }
-            (_, None) => Vec::new(),
+            (_, Some(consent)) => Field::Lines(vec![format!(
+                "it is shared with {}, and no report that you may read names it",
+                quoted(consent)
+            )]),
+            (_, None) => Field::Text(None),
         }
     }
 }

@@ -114,22 +114,23 @@ fn explanations() {
     let resolver = resolver();
     let (targets, palette) = (targets(&resolver), Palette { colour: false, width: Some(80) });
     let page = |subject: &Subject| {
-        let keys =
-            if let Subject::Object(key) = subject { unmounted::owners(&resolver.cluster(), key) } else { [].into() };
-        let whole = |key: ObjectKey| {
-            objects().into_iter().find(|object| object["kind"] == *key.kind.kind).map(|object| (key, object))
-        };
-        let owners: Vec<_> = keys.into_iter().filter_map(whole).collect();
         let page = Page {
             resolver: &resolver,
             namespace: "shop",
             targets: &targets,
             elsewhere: &[].into(),
-            owners: &owners,
-            warnings: &[],
+            pods: None,
+            dates: &[].into(),
+            has_warnings: false,
             palette,
         };
-        [page.render(subject)].into_iter().chain(page.notes()).collect::<Vec<_>>().join("\n")
+        let mut sections = page.sections(subject);
+        let whole = |key: &ObjectKey| {
+            objects().into_iter().find(|object| object["kind"] == *key.kind.kind).map(|object| (key.clone(), object))
+        };
+        let owners: Vec<_> = sections.iter().flat_map(|section| &section.owners).filter_map(whole).collect();
+        sections.extend(page::notes(&resolver, &owners, Vec::new()));
+        sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n")
     };
     let asked = [
         "prometheus/main",

@@ -1,6 +1,6 @@
 //! Secrets that a custom resource names and no pod uses. `auto` cannot see them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
@@ -8,15 +8,9 @@ use crate::{
     cli::subject,
     index::TemplateAt,
     model::{ObjectKey, SourceKind, SourceRef},
-    resolve::{Cluster, Outcome, climb},
+    resolve::Outcome,
     resolver::Resolver,
 };
-
-/// Every owner above the object's workloads.
-pub fn owners(cluster: &Cluster<'_>, key: &ObjectKey) -> BTreeSet<ObjectKey> {
-    let chains = subject::workloads(cluster, key).into_iter().map(|workload| climb(cluster, workload));
-    chains.flat_map(|chain| chain.owners).map(|(owner, _)| owner.key.clone()).collect()
-}
 
 /// One sentence for each such Secret of the whole `object`.
 pub fn notes(resolver: &Resolver, owner: &ObjectKey, object: &Value) -> Vec<String> {
@@ -41,8 +35,8 @@ pub fn notes(resolver: &Resolver, owner: &ObjectKey, object: &Value) -> Vec<Stri
     };
     let note = |(secret, path): (SourceRef, String)| {
         format!(
-            "{} names {secret} at {path}, but no pod mounts it, so a change restarts nothing. The operator may deliver it \
-             itself; if not, add {} to {}",
+            "{} names {secret} at {path}, but no pod mounts it. So a change of it restarts nothing. Unless the operator \
+             delivers it, add {} to {}",
             owner.short(),
             secret.name,
             cluster.settings.keys.secret_annotation

@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 
 use crate::{
     cli::{
-        near_misses,
+        dependents::depends_on,
         picture::Picture,
         subject::{self, Name, Namesakes, Subject},
     },
-    index::{Object, TemplateAt},
-    model::{ObjectKey, SourceKey, SourceRef, State, listed},
-    resolve::{Outcome, climb},
+    index::Object,
+    model::{ObjectKey, SourceKey, listed},
+    resolve::Outcome,
     settings::Selector,
     view::Checked,
 };
@@ -54,9 +54,7 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
         if let Some(namesakes) = name.namesakes(place)? {
             concerns = picture.targets.iter().map(|target| depends_on(picture, target, &namesakes)).collect();
             let keys = namesakes.keys(cluster.index);
-            let is_absent =
-                |key: &SourceKey| near_misses::is_listed(&cluster, key) && cluster.index.source(key).is_none();
-            if keys.iter().all(is_absent) && !concerns.contains(&true) {
+            if !concerns.contains(&true) && namesakes.are_absent(&cluster) {
                 return Err(namesakes.absence());
             }
             let mut hidden = picture.targets.iter().flat_map(|target| &target.out_of_sight);
@@ -92,39 +90,6 @@ fn without_target(picture: &Picture, text: &str, workloads: &[&Object]) -> Resul
         }
     }
     bail!("{text} has no state: {why}. `operator-reloader explain {text}` gives the next step")
-}
-
-/// Whether a change of one of these sources reloads the target, or would if the target had not failed.
-fn depends_on(picture: &Picture, target: &Checked, namesakes: &Namesakes) -> bool {
-    let is_meant = |source: &SourceRef| namesakes.contains(&source.within(&target.namespace));
-    if target.sources.iter().any(|source| is_meant(source) && target.tracks(source)) {
-        return true;
-    }
-    let index = picture.cluster().index;
-    let mut workloads = target.workloads.iter().filter_map(|key| index.object(key));
-    workloads.any(|workload| match picture.survey.resolver.outcome(&workload.key) {
-        Some(Outcome::Planned(plan)) => {
-            plan.candidates.iter().any(|candidate| is_meant(&candidate.source) && candidate.verdict.is_tracked())
-        }
-        // It has no plan, so its sources are not known. Leaving it out could pass a wait over old data.
-        _ => {
-            target.sources.is_empty()
-                && target.view.state != State::Current
-                && may_use(picture, workload, &namesakes.source)
-        }
-    })
-}
-
-fn may_use(picture: &Picture, workload: &Object, source: &SourceRef) -> bool {
-    let cluster = picture.cluster();
-    let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) else {
-        return true;
-    };
-    let [_, reload_key, _] = cluster.settings.keys.typed(source.kind);
-    let owners = climb(&cluster, workload).owners;
-    let mut annotations =
-        owners.iter().map(|(owner, _)| &owner.annotations).chain([&workload.annotations, &template.annotations]);
-    template.uses.iter().any(|used| used.source == *source) || annotations.any(|all| all.get(reload_key).is_some())
 }
 
 /// A warning for each named source that is held by pods which none of the chosen targets would replace for it.

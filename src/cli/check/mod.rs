@@ -1,0 +1,122 @@
+//! `check`: whether the installation works. It writes nothing.
+
+mod installation;
+mod rights;
+mod workloads;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::builder::styling::AnsiColor;
+use serde::Serialize;
+
+use super::{
+    picture::Picture,
+    place::{Namespaces, Place},
+    terminal::{self, Format, Palette, printable},
+};
+use crate::{api::Right, settings::Settings};
+
+/// The most findings of one check that the table shows.
+const MOST_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None, after_help = "\
+It exits with 1 if a check fails. Without -n it covers every namespace, if you may list them all.
+
+Examples:
+  operator-reloader check
+  operator-reloader check -n shop")]
+pub struct Args {
+    #[command(flatten)]
+    within: Namespaces,
+    /// wide shows every finding, however many there are
+    #[arg(short, long, value_enum)]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    /// The user may not see what it takes.
+    Skipped,
+    Warning,
+    Failed,
+}
+
+type Findings = Vec<(Grade, String)>;
+
+#[derive(Serialize)]
+struct Line {
+    check: &'static str,
+    result: Grade,
+    message: String,
+}
+
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let mut place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let everything =
+        Right { namespace: String::new(), group: "apps".into(), resource: "deployments".into(), verb: "list".into() };
+    if args.within.namespace.is_none() && place.api.may(&everything).await? {
+        place.namespace = None;
+    }
+    let checks = match Picture::of_states(&place, settings.clone(), &[]).await {
+        Ok(mut picture) => {
+            picture.catch_up(|_| true).await?;
+            all_checks(&picture, &settings).await?
+        }
+        Err(error) => vec![("Controller", vec![(Grade::Failed, format!("{error:#}"))])],
+    };
+    let mut lines = Vec::new();
+    for (check, mut findings) in checks {
+        if args.output.is_none() && findings.len() > MOST_SHOWN {
+            let rest = findings.split_off(MOST_SHOWN);
+            findings.push((rest[0].0, format!("and {} more; -o wide shows them", rest.len())));
+        }
+        lines.extend(findings.into_iter().map(|(result, message)| Line { check, result, message }));
+    }
+    let has_failed = lines.iter().any(|line| line.result == Grade::Failed);
+    let text = terminal::document(args.output, &lines)?.unwrap_or_else(|| table(&lines, Palette::for_stdout()));
+    terminal::print(&text)?;
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Within each check, the failures come first.
+async fn all_checks(picture: &Picture, local: &Settings) -> Result<Vec<(&'static str, Findings)>> {
+    let (leader, reports, rights, rivals) = tokio::try_join!(
+        installation::leader(picture, &local.common),
+        installation::reports(picture),
+        rights::check(picture),
+        workloads::rivals(picture)
+    )?;
+    Ok(vec![
+        ("Controller", leader),
+        ("Version", installation::version(picture)),
+        ("Reports", reports),
+        ("Rights", rights),
+        ("Files", installation::files(picture, local)),
+        ("Rivals", rivals),
+        ("Opt-ins", workloads::opt_ins(picture)),
+        ("Targets", workloads::targets(picture)),
+    ])
+}
+
+fn failures_or(failures: impl IntoIterator<Item = String>, otherwise: (Grade, String)) -> Findings {
+    let findings: Findings = failures.into_iter().map(|message| (Grade::Failed, message)).collect();
+    if findings.is_empty() { vec![otherwise] } else { findings }
+}
+
+fn table(lines: &[Line], palette: Palette) -> String {
+    let line = |Line { check, result, message }: &Line| {
+        let (word, colour) = match result {
+            Grade::Ok => ("ok", AnsiColor::Green),
+            Grade::Skipped => ("skipped", AnsiColor::Cyan),
+            Grade::Warning => ("warning", AnsiColor::Yellow),
+            Grade::Failed => ("FAILED", AnsiColor::Red),
+        };
+        let word = palette.paint(colour.on_default(), &format!("{word:<9}"));
+        palette.paragraph(&format!("{word}{check:<12}"), &printable(message))
+    };
+    lines.iter().map(line).collect()
+}

@@ -1,0 +1,122 @@
+//! `hold`, `resume` and `accept`: what a person on call can overrule. None of them restarts a pod itself.
+
+pub mod accept;
+pub mod hold;
+pub mod resume;
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::{
+    dependents::depends_on,
+    picture::Picture,
+    place::{Namespaces, Place},
+    subject::{self, Name, Namesakes, Subject},
+    terminal,
+};
+use crate::{
+    api::Leader,
+    index::namespace_kind,
+    model::{ObjectKey, SourceRef, listed},
+    resolve::overrides_key,
+    settings::{Settings, parse_name},
+    view::Checked,
+};
+
+/// What one name on the command line stands for in one namespace.
+struct Named<'a> {
+    namespace: Arc<str>,
+    /// A workload, an owner, a source or the Namespace.
+    object: ObjectKey,
+    source: Option<SourceRef>,
+    targets: Vec<&'a Checked>,
+}
+
+impl Named<'_> {
+    /// The line that tells what became of it.
+    fn line(&self, place: &Place, news: &str) -> String {
+        let namespace = if place.namespace.is_none() { format!("{} ", self.namespace) } else { String::new() };
+        format!("{namespace}{}: {}\n", self.object.typed(), terminal::printable(news))
+    }
+}
+
+/// `namespace/NAME` also chooses that namespace.
+async fn picture_of(names: &[Name], within: &Namespaces, settings: Settings) -> Result<Picture> {
+    let mut namespace = within.namespace.clone();
+    for name in names.iter().filter(|name| name.is_namespace()) {
+        let named = parse_name(&name.name).map_err(|error| anyhow!("{}: {error}", name.text))?;
+        if within.all || *namespace.get_or_insert(named) != name.name {
+            bail!("{} is not the namespace that the rest of the command names; take one at a time", name.text);
+        }
+    }
+    let place = Place::connect(&settings.common, namespace.as_deref(), within.all).await?;
+    let picture = Picture::of_states(&place, settings, names).await?;
+    if let Some(obstacle) = &picture.record.obstacle {
+        bail!("{obstacle}");
+    }
+    if picture.record.is_of_older_controller() {
+        bail!("the controller is older than this command, and would not obey it; upgrade the controller first");
+    }
+    if picture.record.leader() == Leader::Stopped {
+        terminal::warn("the controller is not running. This takes effect once it is back");
+    }
+    Ok(picture)
+}
+
+fn select<'a>(picture: &'a Picture, name: &Name) -> Result<Vec<Named<'a>>> {
+    let (cluster, place) = (picture.cluster(), &picture.record.place);
+    let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
+    if name.is_namespace() {
+        let object = ObjectKey::new(&namespace_kind(), "", &namespace);
+        return Ok(vec![Named { namespace, object, source: None, targets: picture.targets.iter().collect() }]);
+    }
+    if let Some(namesakes) = name.namesakes(place)? {
+        return select_sources(picture, &namesakes);
+    }
+    // A tenant may not be able to read the owner that the reports name.
+    let is_named = |target: &&Checked| target.view.name == name.name && name.denotes(&target.view.kind, &place.api);
+    let reported: Vec<&Checked> = picture.targets.iter().filter(is_named).collect();
+    if let Some(object) =
+        reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
+    {
+        return Ok(vec![Named { namespace, object, source: None, targets: reported }]);
+    }
+    let Subject::Object(object) = name.find(&cluster, &namespace, &place.api)? else { return Ok(Vec::new()) };
+    let workloads = subject::workloads(&cluster, &object);
+    let covers = |target: &&Checked| workloads.iter().any(|workload| target.covers(&workload.key));
+    Ok(vec![Named { namespace, object, source: None, targets: picture.targets.iter().filter(covers).collect() }])
+}
+
+fn select_sources<'a>(picture: &'a Picture, namesakes: &Namesakes) -> Result<Vec<Named<'a>>> {
+    let dependents: Vec<&Checked> =
+        picture.targets.iter().filter(|target| depends_on(picture, target, namesakes)).collect();
+    if dependents.is_empty() && namesakes.are_absent(&picture.cluster()) {
+        return Err(namesakes.absence());
+    }
+    let mut selected = Vec::new();
+    for key in namesakes.keys(picture.cluster().index) {
+        let namespace = picture.record.place.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
+        let source = key.seen_from(&namespace);
+        let this = Namesakes { source: key.source, namespace: Some(key.namespace) };
+        let targets = dependents.iter().copied().filter(|target| depends_on(picture, target, &this)).collect();
+        selected.push(Named { object: source.as_object(&namespace), namespace, source: Some(source), targets });
+    }
+    Ok(selected)
+}
+
+fn select_all<'a>(picture: &'a Picture, names: &[Name]) -> Result<Vec<Named<'a>>> {
+    let selected: Vec<Vec<Named<'a>>> = names.iter().map(|name| select(picture, name)).collect::<Result<_>>()?;
+    Ok(selected.into_iter().flatten().collect())
+}
+
+/// Edits one list of the namespace's overrides. See [`crate::api::Api::edit_overrides`].
+async fn edit(picture: &Picture, namespace: &Arc<str>, key: &str, edit: impl Fn(&str, u64) -> String) -> Result<()> {
+    let home = overrides_key(&picture.record.settings.scope, namespace);
+    let edited = picture.record.place.api.edit_overrides(&home, key, edit).await;
+    edited.map_err(|error| anyhow!("cannot write {home}: {error}"))
+}
+
+fn target_names(targets: &[&Checked]) -> String {
+    listed(targets.iter().map(|target| target.view.object().typed()))
+}

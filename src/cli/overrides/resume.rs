@@ -1,0 +1,228 @@
+//! `resume`: lifts a hold, or else lets a reload go that waits for proof.
+//!
+//! It never does both at once. Whoever lifts a hold has not asked to go without a canary.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+
+use super::{Named, edit, picture_of, select, target_names};
+use crate::{
+    annotation::{self, HELD, HOLD, RELEASE, items},
+    cli::{
+        picture::Picture,
+        place::Namespaces,
+        subject::{self, Name},
+        terminal,
+    },
+    index::{Object, TemplateAt, namespace_kind},
+    model::{ObjectKey, Reason, SourceKey, SourceRef, State},
+    resolve::{Outcome, climb, describe_hold, overrides_key},
+    settings::Settings,
+    view::Checked,
+};
+
+/// What `resume` of a source overrules.
+const STOPPED: [Reason; 2] = [Reason::Halted, Reason::InvalidCertificate];
+/// What `resume` of a target overrules besides.
+const WAITING: [Reason; 1] = [Reason::Canary];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = None, after_help = "\
+If what you name is on hold, this lifts the hold, and a canary still tries each change first. Otherwise it overrules
+the controller, so be sure that the new value is good. A bad one needs no resume: correct it, or put the old one back.
+
+Examples:
+  operator-reloader resume secret/db     Restart every target that waits for it, though it was halted
+  operator-reloader resume sts/postgres  Restart this target now, ahead of the canary")]
+pub struct Args {
+    /// Workloads, owners, sources or a namespace, named as for kubectl
+    #[arg(value_name = "KIND/NAME", required = true)]
+    objects: Vec<String>,
+    #[command(flatten)]
+    within: Namespaces,
+}
+
+/// Who may go ahead on the present value of one source.
+enum Release {
+    Everyone,
+    Only(BTreeSet<String>),
+}
+
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let names = Name::parse_all(&args.objects)?;
+    let mut picture = picture_of(&names, &args.within, settings).await?;
+    picture.catch_up(|_| true).await?;
+    let (place, mut selected) = (&picture.record.place, Vec::new());
+    for name in &names {
+        match select(&picture, name) {
+            Ok(named) => selected.extend(named),
+            Err(error) if !lift_leftover(&picture, name).await? => return Err(error),
+            Err(_) => terminal::print(&format!("{}: hold lifted\n", name.text))?,
+        }
+    }
+    let (mut releases, mut lines, mut lifted, mut code) =
+        (BTreeMap::new(), String::new(), BTreeSet::new(), ExitCode::SUCCESS);
+    for named in &selected {
+        let holders = lift(&picture, named).await?;
+        if !holders.is_empty() {
+            terminal::print(&named.line(place, "hold lifted"))?;
+            lifted.extend(holders);
+            continue;
+        }
+        let going = release(named, &mut releases);
+        let stuck = named.targets.iter().find(|target| target.view.reason.is_trouble());
+        let news = match stuck {
+            _ if !going.is_empty() => format!("resumed. Going ahead without a canary: {}", target_names(&going)),
+            Some(Checked { view, .. }) => {
+                code = ExitCode::FAILURE;
+                format!(
+                    "nothing to resume. {} is {} ({}): {}",
+                    view.object().typed(),
+                    view.state,
+                    view.reason,
+                    view.message
+                )
+            }
+            None => "nothing to resume. It is not on hold, and no reload of it is stopped".into(),
+        };
+        lines += &named.line(place, &news);
+    }
+    for (source, release) in &releases {
+        write_release(&picture, source, release).await?;
+    }
+    terminal::print(&lines)?;
+    warn_of_other_holds(&picture, &selected, &lifted);
+    Ok(code)
+}
+
+fn held_by_command(picture: &Picture, namespace: &Arc<str>) -> BTreeSet<String> {
+    let overrides = picture.cluster().index.source(&overrides_key(&picture.record.settings.scope, namespace));
+    let list = overrides.and_then(|overrides| overrides.annotations.get(HELD));
+    items(list.unwrap_or_default()).map(Into::into).collect()
+}
+
+async fn remove_items(picture: &Picture, namespace: &Arc<str>, lifted: &BTreeSet<String>) -> Result<()> {
+    let without = |before: &str, _| items(before).filter(|item| !lifted.contains(*item)).collect::<Vec<_>>().join(",");
+    edit(picture, namespace, HELD, without).await
+}
+
+/// A hold outlives what it names. Says whether there was one.
+async fn lift_leftover(picture: &Picture, name: &Name) -> Result<bool> {
+    let (namespace, item) =
+        (picture.record.place.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
+    let is_held = held_by_command(picture, &namespace).contains(&item);
+    if is_held {
+        remove_items(picture, &namespace, &[item].into()).await?;
+    }
+    Ok(is_held)
+}
+
+/// Lifts the holds of the named object and of the workloads below it, however they were set. Gives those that had one.
+async fn lift(picture: &Picture, named: &Named<'_>) -> Result<BTreeSet<ObjectKey>> {
+    let (cluster, index) = (picture.cluster(), picture.cluster().index);
+    let below =
+        if index.object(&named.object).is_some() { subject::workloads(&cluster, &named.object) } else { Vec::new() };
+    let objects: BTreeSet<&ObjectKey> = below.iter().map(|workload| &workload.key).chain([&named.object]).collect();
+    let (by_command, mut lifted) = (held_by_command(picture, &named.namespace), BTreeSet::new());
+    for key in objects {
+        let annotations = match &named.source {
+            Some(source) => index.source(&source.within(&named.namespace)).map(|found| &found.annotations),
+            None if key.kind == namespace_kind() => index.namespace(&key.name).map(|found| &found.annotations),
+            None => index.object(key).map(|found| &found.annotations),
+        };
+        let value = annotations.and_then(|annotations| annotations.get(HOLD));
+        if value.is_some_and(|value| annotation::parse_switch(value) != Ok(false)) {
+            remove_annotation(picture, named, key, &below).await?;
+            lifted.insert(key.clone());
+        }
+        if by_command.contains(&key.typed()) {
+            lifted.insert(key.clone());
+        }
+    }
+    if lifted.iter().any(|key| by_command.contains(&key.typed())) {
+        remove_items(picture, &named.namespace, &lifted.iter().map(|key| key.typed()).collect()).await?;
+    }
+    Ok(lifted)
+}
+
+async fn remove_annotation(picture: &Picture, named: &Named<'_>, key: &ObjectKey, below: &[&Object]) -> Result<()> {
+    let by_hand = format!("kubectl annotate -n {} {} {HOLD}-", named.namespace, key.typed());
+    let has_copy = |workload: &&Object| match workload.workload.as_ref().map(|workload| &workload.template) {
+        Some(TemplateAt::Own(template)) => template.annotations.get(HOLD).is_some(),
+        _ => false,
+    };
+    if below.iter().any(|workload| has_copy(workload) && !climb(&picture.cluster(), workload).owners.is_empty()) {
+        bail!(
+            "the operator has copied the hold of {} to its pods, so removing it restarts them. If you want that, run `{by_hand}`",
+            key.short()
+        );
+    }
+    let removed = picture.record.place.api.annotate(key, HOLD, None).await;
+    removed.map_err(|error| anyhow!("cannot lift the hold on {}: {error}", key.short()))
+}
+
+/// Notes what lets the named object's waiting targets go, and gives those targets.
+fn release<'a>(named: &Named<'a>, releases: &mut BTreeMap<SourceKey, Release>) -> Vec<&'a Checked> {
+    let causes = |target: &Checked| -> Vec<SourceKey> {
+        let sources = target.view.cause.iter().filter_map(|cause| cause.parse::<SourceRef>().ok());
+        sources.map(|source| source.within(&target.namespace)).collect()
+    };
+    let mut waiting = named.targets.clone();
+    waiting.retain(|target| {
+        let reason = &target.view.reason;
+        named.object.kind != namespace_kind() && (STOPPED.contains(reason) || WAITING.contains(reason))
+    });
+    if let Some(source) = &named.source {
+        let source = source.within(&named.namespace);
+        waiting.retain(|target| causes(target).contains(&source));
+        if !waiting.iter().any(|target| STOPPED.contains(&target.view.reason)) {
+            return Vec::new();
+        }
+        releases.insert(source, Release::Everyone);
+        return waiting;
+    }
+    for target in &waiting {
+        for source in causes(target) {
+            if let Release::Only(targets) = releases.entry(source).or_insert(Release::Only(BTreeSet::new())) {
+                targets.insert(target.view.object().typed());
+            }
+        }
+    }
+    waiting
+}
+
+async fn write_release(picture: &Picture, source: &SourceKey, release: &Release) -> Result<()> {
+    let text = match release {
+        Release::Everyone => Timestamp::now().to_string(),
+        Release::Only(targets) => {
+            format!("{} for={}", Timestamp::now(), Vec::from_iter(targets.iter().cloned()).join(","))
+        }
+    };
+    let written =
+        picture.record.place.api.annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text)).await;
+    written.map_err(|error| {
+        anyhow!("cannot annotate {source}: {error}. `operator-reloader restart KIND/NAME --force` needs no right to it")
+    })
+}
+
+fn warn_of_other_holds(picture: &Picture, selected: &[Named<'_>], lifted: &BTreeSet<ObjectKey>) {
+    let mut warnings = BTreeSet::new();
+    // A target that is `Held` and had no hold lifted has been told of already.
+    let targets = selected.iter().flat_map(|named| &named.targets);
+    for target in targets.filter(|target| !lifted.is_empty() || target.view.state != State::Held) {
+        for workload in &target.workloads {
+            let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(workload) else { continue };
+            let others = plan.policy.holds.iter().filter(|holder| !lifted.contains(holder));
+            warnings.extend(others.map(|holder| describe_hold(holder, &workload.namespace)));
+        }
+    }
+    for warning in warnings {
+        terminal::warn(warning);
+    }
+}
