@@ -94,6 +94,8 @@ fn offences(source: &str, position: &[String], order: &[&str]) -> Vec<String> {
     let later = &order[order.iter().position(|known| *known == module).expect("a module of the architecture") + 1..];
     let is_within = |path: &str, root: &str| path == root || path.starts_with(&format!("{root}::"));
     let is_offence = |path: &String| match path.strip_prefix("crate::").and_then(|rest| rest.split("::").next()) {
+        // `restart` holds a trial by the controller's own rules.
+        Some(_) if module == "cli" && is_within(path, "crate::decide::trial") => false,
         Some(used) => later.contains(&used) || module == "cli" && NOT_FOR_COMMANDS.contains(&used),
         // The whole crate, by a glob or under another name, would hide what is taken from it.
         None => path == "crate" || !EDGE.contains(&module) && IO.iter().any(|root| is_within(path, root)),

@@ -110,7 +110,7 @@ rules:
     resources: ["configmaps","secrets"]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [pods, replicationcontrollers]
+    resources: [pods, replicationcontrollers, services]
     verbs: [list]
   - apiGroups: [apps]
     resources: [replicasets]
@@ -548,7 +548,8 @@ spec:
             - --brake-reloads=5
             - --brake-window=10m
             - --canary=true
-            - --certificates=report
+            - --canary-soak=15s
+            - --certificates=guard
             - --delay=2s
             - --deploy-wait=2m
             - --instance=operator-reloader

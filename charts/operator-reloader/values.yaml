@@ -76,8 +76,10 @@ settings:
   # -- What to do when the stamp keeps being removed. `auto` evicts where a target was opted in by name, if `evictions.enabled`.
   # @schema {"enum": ["auto", "report", "evict"]}
   onRevert: auto
-  # -- Try a change on one target of a namespace first, and halt it there after two failures.
+  # -- Have the cheapest target of a namespace prove a change before the others get it.
   canary: true
+  # -- How long a new pod must stay ready, with no restart, to prove a change.
+  canarySoak: 15s
   # -- Reloads of one target within `brakeWindow` before backing off; 0 is off.
   brakeReloads: 5
   # -- The period over which `brakeReloads` counts.
@@ -86,9 +88,9 @@ settings:
   maxConcurrentRollouts: 0
   # -- Halt a change in every namespace after this many of its reloads have stalled; 0 is off.
   haltAfterFailures: 0
-  # -- For TLS Secrets: `report` when stale pods' certificates expire, also `guard` against a bad new one, or `"off"`.
+  # -- For TLS Secrets: `guard` against a bad new certificate, only `report` when stale pods' certificates expire, or `"off"`.
   # @schema {"enum": ["off", "report", "guard"]}
-  certificates: report
+  certificates: guard
   # -- Least severe level that is logged.
   # @schema {"enum": ["trace", "debug", "info", "warn", "warning", "error", "fatal", "panic", ""]}
   logLevel: info

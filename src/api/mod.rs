@@ -20,6 +20,7 @@ mod plugin;
 mod reads;
 mod reload_reports;
 mod reviews;
+mod servers;
 mod state;
 mod tls;
 mod variable;

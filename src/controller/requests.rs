@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{OpenError, State},
-    engine::{Answer, Notice, Operation, Refusal, WriteRequest},
+    engine::{Answer, Notice, Operation, Refusal, ServerQuery, WriteRequest},
     index::PodQuery,
     ledger::Store,
     model::{Key, ObjectKey, SourceKey, back_off},
@@ -25,6 +25,7 @@ use crate::{
 const READS: usize = 8;
 const WRITES: usize = 16;
 const POD_LISTS: usize = 4;
+const SERVER_LOOKUPS: usize = 2;
 const EVENTS: usize = 4;
 /// How long the pod lists and Events of the namespaces in a burst give way to its reads, stores and writes.
 const STAMPS_FIRST: Duration = Duration::from_secs(2);
@@ -76,6 +77,7 @@ pub struct Requests {
     /// Each change has a lane.
     writes: Class<Box<WriteRequest>, Answer, Option<SourceKey>>,
     pods: Class<PodQuery>,
+    servers: Class<ServerQuery>,
     events: Class<Box<Notice>, bool>,
     store: JoinSet<Answer>,
     jobs: JoinSet<()>,
@@ -96,6 +98,7 @@ impl Requests {
             reads: Class::new(READS),
             writes: Class::new(WRITES),
             pods: Class::new(POD_LISTS),
+            servers: Class::new(SERVER_LOOKUPS),
             events: Class::new(EVENTS),
             store: JoinSet::new(),
             jobs: JoinSet::new(),
@@ -124,6 +127,10 @@ impl Requests {
 
     pub fn list_pods(&mut self, query: PodQuery) {
         self.pods.queue.push(query.namespace.clone(), (), query);
+    }
+
+    pub fn find_servers(&mut self, query: ServerQuery) {
+        self.servers.queue.push(query.namespace.clone(), (), query);
     }
 
     pub fn record(&mut self, notice: Box<Notice>) {
@@ -186,6 +193,7 @@ impl Requests {
         }
         let ready = |namespace: &str| !self.in_burst.contains(namespace);
         self.pods.start(ready, |query| list_pods(state.clone(), settings.clone(), query));
+        self.servers.start(ready, |query| find_servers(state.clone(), query));
         self.events.start(ready, |notice| record(state.clone(), self.identity.clone(), notice, !self.events_fail));
     }
 
@@ -196,6 +204,7 @@ impl Requests {
             Some(answer) = self.reads.next() => Some(answer),
             Some(answer) = self.writes.next() => Some(answer),
             Some(answer) = self.pods.next() => Some(answer),
+            Some(answer) = self.servers.next() => Some(answer),
             Some(recorded) = self.events.next() => {
                 self.events_fail = !recorded;
                 None
@@ -213,6 +222,14 @@ async fn read(state: Arc<State>, settings: Arc<Settings>, source: SourceKey, key
 async fn list_pods(state: Arc<State>, settings: Arc<Settings>, query: PodQuery) -> Answer {
     let result = state.api.pods(&query, &settings).await;
     Answer::Pods(query, result.map_err(Into::into))
+}
+
+async fn find_servers(state: Arc<State>, query: ServerQuery) -> Answer {
+    let result = state.api.servers(&query).await;
+    if let Err(error) = &result {
+        tracing::warn!("cannot tell which Services the pod {}/{} addresses: {error}", query.namespace, query.pod);
+    }
+    Answer::Servers(query, result.map_err(Into::into))
 }
 
 async fn write(state: Arc<State>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {

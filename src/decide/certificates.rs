@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{facts::Facts, hold::Hold, workload::WorkloadState};
+use super::{context::TargetContext, hold::Hold, workload::WorkloadState};
 use crate::{
     index::{CERTIFICATE_KEY, Certificate, Fit},
     ledger::OldCertificate,
@@ -34,16 +34,20 @@ pub(super) fn judge(state: &mut WorkloadState<'_>) {
 }
 
 /// A certificate that the pods hold already is no reason to keep another change from them.
-pub(super) fn guard(facts: &Facts<'_>) -> Option<Hold> {
+pub(super) fn guard(context: TargetContext<'_, '_>) -> Option<Hold> {
+    let facts = context.facts;
     let members = facts.members.iter().filter(|_| facts.settings.certificates == Certificates::Guard);
     let mut sources = members.flat_map(|member| member.sources.iter().map(move |source| (member, source)));
     sources.find_map(|(member, (candidate, reading))| {
         let (content, source) = (reading.content()?, &candidate.source);
         let is_used = candidate.verdict.is_tracked() && candidate.keys.covers(CERTIFICATE_KEY) && !source.is_foreign();
         let (flaw, cured) = flaw(content.certificate.filter(|_| is_used)?, facts.now)?;
-        let remedy = if cured == Timestamp::MAX { "correct it to go ahead" } else { "the reload goes ahead then" };
-        let message = format!("the certificate in {source} {flaw}; {remedy}");
-        member.awaits(source, content).then(|| Hold::until(cured, Reason::InvalidCertificate, message))
+        if !member.awaits(source, content) || context.resumption(source).is_some() {
+            return None;
+        }
+        let remedy = if cured == Timestamp::MAX { "Correct it" } else { "The reload goes ahead then" };
+        let message = format!("The certificate in {source} {flaw}. {remedy}. {}", context.how_to_resume(source));
+        Some(Hold::until(cured, Reason::InvalidCertificate, message))
     })
 }
 

@@ -7,7 +7,7 @@ use super::{decision::Actions, facts::Facts, target_pods::TargetPods, workload::
 use crate::{
     index::TemplateAt,
     ledger::{ChangedSource, Reload},
-    model::{later, listed},
+    model::{Digest, SourceRef, later, listed},
     resolve::RestartMethod,
 };
 
@@ -18,7 +18,50 @@ pub(super) struct TargetContext<'s, 'a> {
     pub states: &'s [WorkloadState<'a>],
 }
 
-impl<'a> TargetContext<'_, 'a> {
+/// How a person has let a change go, with the source's `release` annotation.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Resumption {
+    ForAll,
+    ByName,
+}
+
+impl<'s, 'a> TargetContext<'s, 'a> {
+    /// The reload as the entries have it. While its phases run, that is as the last decision left it.
+    pub fn reload(self) -> Option<&'s Reload> {
+        self.states.iter().find_map(|state| state.entry.reload.as_deref())
+    }
+
+    /// The annotation counts if its text is newer than the source's change. `for=KIND/NAME,…` at its end narrows it.
+    pub fn resumption(self, source: &SourceRef) -> Option<Resumption> {
+        let text = self.states.iter().find_map(|state| {
+            let text = state.member.content(source)?.release.as_deref().filter(|text| !text.is_empty())?;
+            (state.latest_transition(source)?.release? != Digest::of(text)).then_some(text)
+        })?;
+        let Some((_, names)) = text.split_once("for=") else { return Some(Resumption::ForAll) };
+        let own = self.facts.key.object.typed();
+        names.split(',').any(|name| name.trim().eq_ignore_ascii_case(&own)).then_some(Resumption::ByName)
+    }
+
+    /// The command for one object of the target's namespace, in backticks.
+    fn resume(self, object: &str) -> String {
+        let namespace = &self.facts.members[0].object.key.namespace;
+        format!("`operator-reloader resume -n {namespace} {}`", object.to_lowercase())
+    }
+
+    pub fn resume_target(self) -> String {
+        self.resume(&self.facts.key.object.short())
+    }
+
+    pub fn how_to_resume(self, source: &SourceRef) -> String {
+        if source.is_foreign() {
+            return "If the value is good, annotate this target with operator-reloader.io/canary: \"false\"".into();
+        }
+        let (all, one) = (self.resume(&source.to_string()), self.resume_target());
+        format!(
+            "If the value is good, run {all}. To let only this target go, such as a server that needs it first, run {one}"
+        )
+    }
+
     /// The pods as they were last listed.
     pub fn listed(self) -> Option<TargetPods<'a>> {
         TargetPods::of(self.states, WorkloadState::is_suspect_of_reload)
@@ -29,7 +72,9 @@ impl<'a> TargetContext<'_, 'a> {
         for state in self.states {
             state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions);
         }
-        self.listed()
+        let pods = self.listed()?;
+        pods.look_again(self.states, actions);
+        Some(pods)
     }
 
     /// The pods, if their lists are good enough to act on. Asks for all that are not at once.

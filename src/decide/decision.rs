@@ -9,7 +9,11 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{facts::Survey, trial::Participation};
+use super::{
+    facts::Survey,
+    limit::{SourceState, Standing},
+    trial::Participation,
+};
 use crate::{
     index::Pod,
     ledger::{Entry, Phase, Reload},
@@ -23,6 +27,8 @@ pub struct Decision {
     pub status: Status,
     pub claim: SlotClaim,
     pub participation: Participation,
+    /// For `--halt-after-failures`.
+    pub standings: Vec<(SourceState, Standing)>,
     pub survey: Option<Survey>,
     pub stale_pods: Vec<StalePod>,
     pub actions: Actions,
@@ -80,8 +86,19 @@ pub enum SlotClaim {
 /// The one write that a decision may ask for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Restart {
-    Stamp { stamp: Value, causes: Vec<SourceRef> },
-    Evict { workload: ObjectKey, pod: Box<Pod> },
+    Stamp {
+        stamp: Value,
+        causes: Vec<SourceRef>,
+    },
+    Evict {
+        workload: ObjectKey,
+        pod: Box<Pod>,
+    },
+    /// Evicts a pod that blocks its StatefulSet. A stamp may be on its way meanwhile, so the answers are kept apart.
+    Unblock {
+        workload: ObjectKey,
+        pod: Box<Pod>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 
 use super::{
+    canary,
     context::TargetContext,
     decision::{Actions, Next, Outlook, Restart, SlotClaim},
     facts::{Admission, Attempt},
-    holds,
+    holds, proof,
     stamping::write_failed,
     target_pods::TargetPods,
     verify::{unfinished, unless_stalled},
@@ -35,11 +36,13 @@ pub(super) fn evicting(
         ControlFlow::Break(next) => return next,
     };
     let held = |outlook| Next::Stay(Phase::Evicting { pods: at_start, progress: progress.stopped() }, outlook);
-    if let Some(hold) = holds::on_any_write(context.facts).filter(|_| pods.has_running_stale_pod()) {
+    if pods.has_running_stale_pod()
+        && let Some(hold) = holds::on_any_write(context).or_else(|| canary::hold(context, Some(reload)))
+    {
         return held(hold.wait(actions));
     }
     let at_start = at_start.unwrap_or_else(|| pods.pods().filter(|pod| !pod.terminating).count());
-    let outlook = evict(context, &pods, at_start, reload.trouble, actions);
+    let outlook = evict(context, reload, &pods, at_start, actions);
     if outlook.claim == SlotClaim::Wanted {
         return held(outlook);
     }
@@ -53,12 +56,12 @@ pub(super) fn evicting(
 /// Evicts the next pod, if that costs no more availability than one pod.
 fn evict(
     context: TargetContext<'_, '_>,
+    reload: &Reload,
     seen: &TargetPods<'_>,
     at_start: usize,
-    trouble: Option<Reason>,
     actions: &mut Actions,
 ) -> Outlook {
-    let facts = context.facts;
+    let (facts, trouble) = (context.facts, reload.trouble);
     let noting = |reason, note: &str| Outlook::rolling(reason, format!("{note}; {}", seen.outstanding()));
     let refused = || {
         let note =
@@ -96,6 +99,8 @@ fn evict(
     let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
     match (pods.next_eviction(at_start, are_available), facts.admission) {
         (Eviction::Wait, _) | (Eviction::Evict(..), Admission::Undecided) => outlook,
+        // One pod is enough to lose to a value that has yet to be proven.
+        (Eviction::Evict(_, pod), _) if pod.ready && proof::is_awaited(context, reload, actions) => outlook,
         (Eviction::Blocked(why), _) => noting(Reason::Evicting, &why),
         // It gave up its slot while it was held or stalled.
         (Eviction::Evict(..), Admission::Queued) => holds::queued(facts).wait(actions),
@@ -120,7 +125,9 @@ mod tests {
             ("successors of the same second stay",
                 "annotate ~/strategy=evict; set db a=2; start n1; start n2", "UpToDate p1 p2"),
             ("an unready pod goes first", "annotate ~/strategy=evict; unready p2; set db a=2", "Evicting p2"),
-            ("another is terminating", "annotate ~/strategy=evict; start p3; ending p3; set db a=2", "Evicting"),
+            ("another is terminating", "annotate ~/strategy=evict; ending p2; set db a=2", "Evicting"),
+            ("and has a ready successor", "annotate ~/strategy=evict; ending p2; start p3; set db a=2", "Evicting p1"),
+            ("the lowest of the unready", "annotate ~/strategy=evict; gone p1; wait 5; starting p1; unready p2; set db a=2", "Evicting p1"),
             ("not before the suspects are stored", "annotate ~/strategy=evict; is unstored; set db a=2", "Stamping"),
             ("a hold stops the next",
                 "annotate ~/strategy=evict; set db a=2; annotate ~/hold=true; start n1", "Hold p1"),

@@ -4,10 +4,13 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::trial::{ChangeId, Gate};
+use super::{
+    limit::{Limit, SourceState},
+    trial::Trial,
+};
 use crate::{
     evidence::Before,
-    index::{Content, Deploy, Health, Holders, Object, Pod, TemplateChange, Use, WatchEvent, Workload},
+    index::{Content, Deploy, Health, Holders, Object, Pod, Probes, TemplateChange, Use, WatchEvent, Workload},
     ledger::{Entry, Record},
     model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status, later},
     resolve::{Candidate, Plan, RestartMethod, TargetKey},
@@ -25,15 +28,19 @@ pub struct Facts<'a> {
     pub method: Result<&'a RestartMethod, &'a Status>,
     pub members: Vec<Member<'a>>,
     pub attempt: &'a Attempt,
+    /// The latest eviction of a pod that blocked its StatefulSet.
+    pub unblocking: &'a Attempt,
     /// Whether the ledger holds the current stamp durably; the error says why it cannot be written.
     pub stored: Result<bool, &'a str>,
     pub admission: Admission,
     /// Its reload may go on, but the next must wait for a slot of its own.
     pub has_had_its_turn: bool,
-    /// Asks the trials of these changes whether it must wait. The flag is [`super::Participation::has_canaries`].
-    pub gate: &'a dyn Fn(&[ChangeId], bool) -> Option<Gate>,
-    /// Other targets are waiting to see how its reload goes.
-    pub is_canary: bool,
+    /// Its namespace's.
+    pub trial: &'a Trial,
+    /// Asks `--halt-after-failures` whether it may take up these states of its sources.
+    pub limit: &'a dyn Fn(&[SourceState]) -> Option<Limit>,
+    /// A shared source that some target in the source's own namespace has yet to reload for.
+    pub awaited_home: Option<SourceRef>,
     /// `None` until its pods have been listed for what they use.
     pub survey: Option<Survey>,
     pub earlier_stage: Option<EarlierStage>,
@@ -56,6 +63,7 @@ pub struct Member<'a> {
     pub plan: &'a Plan,
     /// What its pod template uses.
     pub template: &'a [Use],
+    pub probes: &'a Probes,
     pub entry: Option<&'a Entry>,
     /// In the order of their sources.
     pub sources: Vec<(&'a Candidate, Reading<'a>)>,

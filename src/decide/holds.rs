@@ -4,28 +4,54 @@ use std::collections::BTreeMap;
 
 use super::{
     certificates,
+    context::TargetContext,
     facts::{Admission, EarlierStage, Facts, Member, Reading},
     hold::{Hold, held},
 };
 use crate::{
     annotation::{self, KeySet, quoted},
-    model::{Reason, SourceRef, listed},
+    model::{Reason, SourceKind, SourceRef, listed},
     resolve::{RestartMethod, describe_hold},
 };
 
 /// What stops even the next eviction of a reload under way.
-pub fn on_any_write(facts: &Facts<'_>) -> Option<Hold> {
+pub(super) fn on_any_write(context: TargetContext<'_, '_>) -> Option<Hold> {
+    let facts = context.facts;
     let checks: [fn(&Member<'_>) -> Option<Hold>; 4] = [invalid_annotation, annotated, paused, missing_source];
-    let of_target: [fn(&Facts<'_>) -> Option<Hold>; 3] = [revisions_differ, certificates::guard, earlier_stage];
     let of_a_member = checks.into_iter().find_map(|check| facts.members.iter().find_map(check));
-    of_a_member.or_else(|| of_target.into_iter().find_map(|check| check(facts)))
+    of_a_member
+        .or_else(|| revisions_differ(facts))
+        .or_else(|| certificates::guard(context))
+        .or_else(|| emptied_secret(context))
+        .or_else(|| earlier_stage(facts))
 }
 
-pub fn on_starting(facts: &Facts<'_>) -> Option<Hold> {
-    on_any_write(facts).or_else(|| outside_window(facts)).or_else(|| {
+pub(super) fn on_starting(context: TargetContext<'_, '_>) -> Option<Hold> {
+    on_any_write(context).or_else(|| outside_window(context.facts)).or_else(|| {
         let message = "the strategy is notify, so restart the stale pods yourself";
-        (facts.method == Ok(&RestartMethod::Notify)).then(|| held(Reason::Notify, message.into()))
+        (*context.method == RestartMethod::Notify).then(|| held(Reason::Notify, message.into()))
     })
+}
+
+/// A sync that goes wrong often leaves a Secret with its keys and no values.
+fn emptied_secret(context: TargetContext<'_, '_>) -> Option<Hold> {
+    let source = context
+        .states
+        .iter()
+        .find_map(|state| {
+            let is_blank = |source: &SourceRef| {
+                source.kind == SourceKind::Secret
+                    && !source.is_foreign()
+                    && state.member.content(source).is_some_and(|it| it.is_blank)
+            };
+            let mut keys = state.entry.waiting_keys().chain(state.entry.reloading_keys());
+            keys.find(|changed| {
+                changed.old.is_some() && is_blank(changed.source) && context.resumption(changed.source).is_none()
+            })
+        })?
+        .source;
+    let remedy = context.how_to_resume(source);
+    Some(held(Reason::Halted, format!("Every value of {source} has become empty. Correct the source. {remedy}")))
 }
 
 fn invalid_annotation(member: &Member<'_>) -> Option<Hold> {
@@ -119,6 +145,9 @@ mod tests {
             ("two revisions",
                 "set x a=1; template 1 db x; roll; mark x ~/revision=1; mark db ~/revision=2; set db a=2",
                 "RevisionMismatch"),
+            ("an emptied Secret", "set db a=; set db b=", "Halted stamp: has become empty"),
+            ("even for pods that are down", "--delay=1s; unready p1; unready p2; set db a=; set db b; wait 1", "Halted"),
+            ("and resumed", "--delay=1s; set db a=; set db b=; wait 1; mark db ~/release=1", "Stamped stamp"),
             ("notify", "annotate ~/strategy=notify; set db a=2", "Notify"),
             ("the cap", "is queued; set db a=2", "Queued"),
             ("its turn is over", "set db a=2; is overstaying; set db a=3", "Queued stamp"),

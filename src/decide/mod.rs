@@ -10,18 +10,19 @@
 //!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`, `first_record`), and
 //!    whether they use sources that their template lacks (`survey`).
 //! 2. See whether the change's delay is over (`waiting`), and whether anything holds it: an annotation, a window, a
-//!    stage or the cap (`holds`), a deploy or a missing source (`releases`), too many reloads (`brake`) or a canary
-//!    (`trial`). A reload under way does not. If nothing does, the change becomes the target's *reload*, and takes
+//!    stage or the cap (`holds`), a deploy or a missing source (`releases`), too many reloads (`brake`), a canary
+//!    (`canary`, `limit`) or a last ready pod (`stateful`). A reload under way does not. If nothing does, the change becomes the target's *reload*, and takes
 //!    over whatever an earlier reload had left to do (`start`).
 //! 3. Otherwise move the reload under way through its phases, in [`run_phases`]. A change that came during that reload
 //!    goes on waiting beside it.
 //! 4. Say what the target's state is, also when it has neither a change nor a reload (`rest`), and what its new pods
-//!    tell the targets that wait for a canary (`trial`).
+//!    tell the targets that wait for a canary (`proof`, `trial`).
 //!
 //! Nothing here can fetch anything. A step that needs a list of pods asks for it in [`Actions`], and the engine
 //! decides again when the list has come.
 
 mod brake;
+mod canary;
 mod certificates;
 mod compare;
 mod context;
@@ -31,18 +32,21 @@ mod facts;
 mod first_record;
 mod hold;
 mod holds;
+mod limit;
 mod observe;
 mod polling;
+mod proof;
 mod releases;
 mod rest;
 mod rolling;
 mod stamping;
 mod start;
+mod stateful;
 #[cfg(test)]
 mod story;
 mod survey;
 mod target_pods;
-mod trial;
+pub mod trial;
 mod verify;
 mod waiting;
 mod workload;
@@ -52,18 +56,18 @@ pub use facts::{
     Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, Member, Reading, Releases, Snapshot,
     Survey,
 };
-use jiff::Timestamp;
-pub use trial::{ChangeId, Gate, Participation, Standing};
+pub use limit::{Limit, SourceState, Standing, stored_standings};
 
 use self::{
+    canary::Approach,
     context::TargetContext,
     decision::{Ending, Next, Outlook},
-    trial::Approach,
+    trial::{Due, KeyChange, Participation},
     waiting::Waiting,
     workload::WorkloadState,
 };
 use crate::{
-    ledger::{Phase, Reload},
+    ledger::{Phase, PriorHealth, Reload},
     model::{Reason, State, Status},
     resolve::RestartMethod,
 };
@@ -77,6 +81,7 @@ struct Progression {
     reload: Option<Outlook>,
     /// Whether it waits for a canary, or is one.
     participation: Participation,
+    standings: Vec<(SourceState, Standing)>,
 }
 
 /// How a reload comes out of [`run_phases`].
@@ -92,7 +97,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
         (0..facts.members.len()).map(|position| WorkloadState::observe(facts, position, &mut actions)).collect();
     let survey = survey::survey(facts, &mut states, &mut actions);
 
-    let Progression { change, reload, participation } = match facts.method {
+    let Progression { change, reload, participation, standings } = match facts.method {
         Ok(method) => progress(facts, method, &mut states, &mut actions),
         // With no way to restart it, its change and reload stay as they are, and the status says why.
         Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
@@ -110,7 +115,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let mut stale_pods: Vec<StalePod> = states.iter().flat_map(WorkloadState::stale_pods).collect();
     stale_pods.sort_by(|a, b| a.name.cmp(&b.name));
     let entries = states.into_iter().map(|state| state.entry).collect();
-    Decision { entries, status, claim, participation, survey, stale_pods, actions }
+    Decision { entries, status, claim, participation, standings, survey, stale_pods, actions }
 }
 
 /// Starts a reload for the waiting change, or lets the change wait and moves the reload under way along.
@@ -125,37 +130,50 @@ fn progress<'a>(
     let method = if start::is_known_to_revert(facts, states) { &RestartMethod::Evict } else { planned };
     let context = TargetContext { facts, method, states };
 
-    // `approach` says when the change will need a canary's verdict: now, at some time, or never.
+    let mut proven: Vec<KeyChange> = states.iter().flat_map(|state| state.proven.clone()).collect();
+    let by_reload = under_way.as_ref().map(|reload| proof::proven(context, reload)).unwrap_or_default();
+    let mut has_proof = !by_reload.is_empty();
+    proven.extend(by_reload);
+
     let (change, approach, phases) = match waiting::waiting(context, actions) {
         Waiting::Due => {
-            let stamp = context.new_stamp();
-            let reload = start::begin(facts, states, under_way, stamp);
+            let (stamp, health) = (context.new_stamp(), prior_health(context));
+            let reload = start::begin(facts, states, under_way, stamp, health);
             let outlook = stamping::unsent(&reload);
-            (None, Approach::Arrived(None), Some(PhaseOutcome::GoOn(reload, outlook)))
+            has_proof = false;
+            (None, Approach::Due(Due::Now), Some(PhaseOutcome::GoOn(reload, outlook)))
         }
         Waiting::For(outlook, approach) => {
             (Some(outlook), approach, under_way.map(|it| run_phases(context, it, actions)))
         }
-        Waiting::Nothing => {
-            (None, Approach::DueAt(Timestamp::MAX), under_way.map(|it| run_phases(context, it, actions)))
-        }
+        Waiting::Nothing => (None, Approach::Due(Due::Held), under_way.map(|it| run_phases(context, it, actions))),
     };
 
     // The entries are the only memory, so the reload goes back into them, or into their history.
-    let (mut reload, mut proven_changes) = (None, Vec::new());
+    let (mut reload, mut done) = (None, Vec::new());
     match phases {
         Some(PhaseOutcome::GoOn(going_on, outlook)) => {
             reload = Some(verify::or_list_failure(facts, outlook, Some(&going_on), actions));
             start::keep(facts, states, going_on);
         }
-        Some(PhaseOutcome::Ended(ended, ending)) => {
-            proven_changes = start::end(facts, method, states, ended, ending, actions)
-        }
+        Some(PhaseOutcome::Ended(ended, ending)) => done = start::end(facts, method, states, ended, ending, actions),
         None => {}
     }
     let change = change.map(|outlook| verify::or_list_failure(facts, outlook, None, actions));
-    let participation = Participation::of(TargetContext { facts, method, states }, approach, proven_changes, actions);
-    Progression { change, reload, participation }
+    let context = TargetContext { facts, method, states };
+    let standings = limit::standings(context, done, has_proof, actions);
+    Progression { change, reload, participation: canary::participation(context, approach, proven, actions), standings }
+}
+
+/// Whether a failure of the pods that are about to start could be laid to the change.
+fn prior_health(context: TargetContext<'_, '_>) -> PriorHealth {
+    if canary::carries_a_failure(context) {
+        PriorHealth::HasCrashed
+    } else if canary::rank(context, context.reload(), &[]).is_some() {
+        PriorHealth::WasHealthy
+    } else {
+        PriorHealth::WasUnwell
+    }
 }
 
 /// Goes from phase to phase until one has to wait, or ends the reload. Each ends it once no stale pod is left.

@@ -13,7 +13,9 @@ use crate::{
     annotation::KeySet,
     evidence::{PendingJudgement, Progress, Suspects, Unverified},
     index::{CERTIFICATE_KEY, Novelty, RolloutPhase},
-    ledger::{Cause, Certainty, Change, ChangedSource, Data, DeliveringRollout, Entry, OldCertificate, Record},
+    ledger::{
+        Cause, Certainty, Change, ChangedSource, Data, DeliveringRollout, Entry, OldCertificate, Record, Transition,
+    },
     model::{Digest, SourceRef, later},
     resolve::{Consumed, Verdict},
     settings::Reloads,
@@ -28,6 +30,7 @@ const MOST_CERTIFICATES: usize = 16;
 pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entry, bool) {
     let comparison = Comparison { member, settings, now, unused_patterns: OnceCell::new() };
     let mut entry = member.entry.cloned().unwrap_or_default();
+    entry.complete_transitions();
     let listed = member.sources.iter().filter_map(|(candidate, reading)| comparison.run(candidate, *reading));
     let mut compared: Vec<Compared> = listed.collect();
     compared.extend(entry.records.iter().filter_map(|old| unlisted(&comparison, old)));
@@ -63,6 +66,7 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     entry.annotations.clone_from(&member.plan.remember);
     entry.recent_starts.retain(|(started, _)| later(*started, settings.brake_window) > now);
     note_delivery(&mut entry, member, now);
+    note_releases(&mut entry, member);
     (entry, needs_new_list)
 }
 
@@ -147,6 +151,17 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
         summary.writer = write.writer;
         summary.resource_version = (1..u64::MAX).contains(&write.version).then_some(write.version);
     }
+    let from = match earlier.as_ref().and_then(|earlier| earlier.transition.as_ref()) {
+        Some(earlier) => Some(&earlier.from),
+        None => entry
+            .records
+            .binary_search_by(|old| old.source.cmp(source))
+            .ok()
+            .map(|at| &entry.records[at])
+            .and_then(Record::data_version)
+            .map(|it| &it.digests),
+    };
+    let transition = Some(Transition::to(record, from.cloned().unwrap_or_default()));
     let (before, baseline, keys, certainty) = match earlier {
         None => (write.before, write.baseline, write.keys, write.certainty),
         Some(earlier) => {
@@ -172,9 +187,31 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     let suspects = Suspects::Unlisted(judgement.clone().into());
     change.causes.insert(
         source.clone(),
-        Cause { certainty, keys, written: write.date, before, baseline, suspects, is_delivered: false, summary }.into(),
+        Cause {
+            certainty,
+            keys,
+            written: write.date,
+            before,
+            baseline,
+            suspects,
+            is_delivered: false,
+            summary,
+            transition,
+        }
+        .into(),
     );
     remember_certificate(entry, source, &judgement);
+}
+
+/// Remembers each changed source's `release` annotation, so that only a later text lets the change go.
+fn note_releases(entry: &mut Entry, member: &Member<'_>) {
+    let causes = entry.change.iter_mut().flat_map(|change| &mut change.causes);
+    let waiting = causes.filter_map(|(source, cause)| Some((source, cause.transition.as_mut()?)));
+    for (source, transition) in waiting.chain(&mut entry.reloading) {
+        if let Some(content) = member.content(source) {
+            transition.release.get_or_insert_with(|| Digest::of(content.release.as_deref().unwrap_or_default()));
+        }
+    }
 }
 
 /// The written keys that a pod must use to be touched. `None` where every pod is: all have the one template, or an

@@ -54,7 +54,7 @@ impl<'a> WorkloadState<'a> {
         actions.list_pods(self.position, due);
     }
 
-    /// Asks for the next list sooner, because other targets wait to see how the new pods do.
+    /// Asks for the next list sooner, because the new pods have yet to prove a change.
     pub fn follow_closely(&self, actions: &mut Actions) {
         let Some(snapshot) = self.pods_since(Timestamp::MIN, actions) else { return };
         let changed = self.member.workload.rollout.changed;

@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use super::{
     context::{TargetContext, changed},
     decision::{Actions, Next, Outlook},
-    holds,
+    holds, stateful,
     verify::{as_before, unfinished, unless_stalled},
+    workload::WorkloadState,
 };
 use crate::{
     annotation::quoted,
     evidence::Progress,
-    ledger::{Phase, Reload},
+    ledger::{Phase, PriorHealth, Reload},
     model::Reason,
     resolve::{RestartMethod, USE_EVICTIONS, map_or_evict},
 };
@@ -45,9 +46,10 @@ pub(super) fn rolling(
         let hint = futility
             .filter(|_| pods.has_running_stale_pod())
             .map(|why| format!("{why}: delete them, or {USE_EVICTIONS}"));
-        let outstanding =
-            if pods.is_done() { "seeing whether its new pods stay up".into() } else { pods.outstanding() };
-        let parts: Vec<String> = [changed(reload), outstanding].into_iter().chain(hint.clone()).collect();
+        if let Some(status) = stateful::unblock(context, WorkloadState::is_suspect_of_reload, actions) {
+            return stay(status.into());
+        }
+        let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
         let outlook = Outlook::rolling(Reason::Stamped, parts.join("; "));
         let hint = hint.as_deref().unwrap_or(UNSERVED);
         return stay(unless_stalled(context, reload, &pods, progress, outlook, hint, actions));
@@ -79,10 +81,15 @@ pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions:
     if context.keeps_stamp(reload) || !pods.has_running_stale_pod() {
         return Next::Enter(Phase::Rolling { version: facts.target.seen.version, progress });
     }
-    let evicts = facts.members.iter().all(|member| member.plan.evicts_on_revert);
+    let may_evict = facts.members.iter().all(|member| member.plan.evicts_on_revert);
+    let evicts = may_evict && !is_suspect_value(context, reload);
     let by = facts.target.writer.as_deref().map(|writer| format!(", last by {}", quoted(writer))).unwrap_or_default();
     let remedy = match facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref()) {
         _ if evicts => "evicting instead".into(),
+        _ if may_evict => format!(
+            "no pod is evicted, since a new pod did not get ready on this value: correct the source, or run {}",
+            context.resume_target()
+        ),
         _ if matches!(context.method, RestartMethod::Patch(site) if site.is_flag()) => {
             "the operator took the request but did not replace the pods: read its log".into()
         }
@@ -97,6 +104,14 @@ pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions:
     // The revert is reported first, and the next decision evicts.
     actions.wake_at(facts.now);
     Next::Stay(Phase::Evicting { pods: None, progress }, outlook)
+}
+
+/// `kubectl rollout undo` looks like a revert, and people run it when the new pods do not work.
+fn is_suspect_value(context: TargetContext<'_, '_>, reload: &Reload) -> bool {
+    let changes = || context.states.iter().flat_map(WorkloadState::reloading_changes);
+    let is_unproven = changes().any(|change| !context.facts.trial.is_proven(&change));
+    let is_resumed = changes().any(|change| context.resumption(&change.source).is_some());
+    !is_resumed && (reload.health == PriorHealth::HasCrashed || reload.has_unready_try && is_unproven)
 }
 
 #[cfg(test)]
@@ -147,8 +162,14 @@ mod tests {
             ("twice", "--on-revert=report; set db a=2; revert; complete; revert; complete", "StampRemoved stamp stamp: p1, p2"),
             ("then evictions",
                 "set db a=2; revert; complete; revert; complete", "Evicting stamp stamp p1"),
-            ("and at once the next time",
-                "set db a=2; revert; complete; revert; complete; start n1; start n2; set db a=3", "Evicting stamp stamp p1 p2 n1"),
+            ("a deploy tool gets a stamp again the next time",
+                "set db a=2; revert; complete; revert; complete; start n1; start n2; set db a=3", "Stamped stamp stamp p1 p2 stamp"),
+            ("not for a value that has failed",
+                "set db a=2; pending n1; crashing n1; revert; gone n1; complete; revert; complete", "StampRemoved stamp stamp: no pod is evicted"),
+            ("nor one that a pod did not get ready on",
+                "set db a=2; starting n1; revert; gone n1; complete; revert; complete", "StampRemoved stamp stamp: no pod is evicted"),
+            ("unless it is resumed",
+                "set db a=2; starting n1; revert; gone n1; complete; revert; complete; mark db ~/release=1", "Evicting stamp stamp p1"),
             ("but not under a blanket opt-in",
                 "--auto-reload-all; annotate reloader.stakater.com/auto; set db a=2; revert; complete; revert; complete",
                 "StampRemoved stamp stamp"),

@@ -5,12 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
+    canary,
     context::{TargetContext, changed},
     decision::{Actions, Ending, Next, Outlook, Restart, SlotClaim, Step},
     facts::{Admission, Attempt, Facts},
-    holds,
+    holds, limit,
     polling::RECENT,
-    trial,
+    stateful,
     verify::until_it_would_stall,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
-const FAILURES_IN_DOUBT: u32 = 5;
+pub(super) const FAILURES_IN_DOUBT: u32 = 5;
 /// The ledger is normally stored well within this time.
 const PROMPTLY: Duration = Duration::from_secs(1);
 /// How soon a stamp that waits for the ledger is decided again, to see whether it is still needed.
@@ -56,8 +57,7 @@ pub(super) fn stamping(
         Attempt::Failed { at, error, .. } => (Some(error.clone()), *at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (error, Timestamp::MIN),
     };
-    let replaces_pods =
-        matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_) | RestartMethod::Evict);
+    let replaces_pods = context.method.replaces_pods();
     let is_late = facts.stored.is_err() || later(reload.started, PROMPTLY) <= facts.now;
     if error.is_some() || reload.trouble.is_some() || is_late && facts.stored != Ok(true) {
         context.follow_events(actions);
@@ -66,11 +66,14 @@ pub(super) fn stamping(
         }
     }
     let stay = |outlook| Next::Stay(Phase::Stamping { error: error.clone() }, outlook);
-    let hold = holds::on_starting(facts)
-        .or_else(|| trial::gate_of_stamp(context, reload).map(|gate| gate.hold()))
+    let hold = holds::on_starting(context)
+        .or_else(|| limit::on_stamp(context, reload))
+        .or_else(|| canary::hold(context, Some(reload)))
+        .or_else(|| stateful::last_ready_pod(context, actions))
         .or_else(|| (facts.admission == Admission::Queued).then(|| holds::queued(facts)));
     if let Some(hold) = hold {
-        // Nothing announces the end of a halt to a stamp that has been decided on.
+        // The cluster-wide limit tells only waiting changes of the end of its halt, so a stamp has to ask again.
+        context.follow_events(actions);
         actions.wake_at(later(facts.now, RECENT));
         return stay(hold.wait(actions));
     }

@@ -1,6 +1,6 @@
 //! From the members' changes to the target's one reload, and from that reload back into their entries.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -9,12 +9,14 @@ use super::{
     brake,
     decision::{Actions, Ending, Step},
     facts::Facts,
-    trial::ChangeId,
+    limit::{self, SourceState},
+    proof,
     workload::WorkloadState,
 };
 use crate::{
     annotation::KeySet,
-    evidence::{Baseline, Before, Listening, PendingJudgement, Suspects, canary},
+    evidence::{Baseline, Before, Listening, PendingJudgement, Suspects},
+    index::Start,
     ledger::{
         Cause, Certainty, Change, ChangedSource, DeliveringRollout, Entry, MOST_RELOADS, PastReload, Phase,
         PriorHealth, Reload, ReloadResult,
@@ -23,22 +25,31 @@ use crate::{
     resolve::RestartMethod,
 };
 
+/// An operator's revert ends new pods at once. Under one, only a pod that was unready for this long speaks against a value.
+const UNREADY_TRY: Duration = Duration::from_secs(30);
+
 fn place(facts: &Facts<'_>) -> String {
     format!("{} {}", facts.key.object.short(), facts.key.path)
 }
 
-/// A stamp's place, together with the owner that may be why it does not stay. A new mapping changes either.
-fn reverting_place(facts: &Facts<'_>) -> Box<str> {
-    let owner = facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref());
-    format!("{} {}", place(facts), owner.map(|owner| owner.short()).unwrap_or_default()).into()
+/// A stamp's place, together with the owner that reverts it. A new mapping changes either. `None` where no revert is
+/// remembered: a deploy tool can be told to stop, and `strategy: stamp` asks for another try.
+fn reverting_place(facts: &Facts<'_>) -> Option<Box<str>> {
+    let owner = facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref())?;
+    let evicts = facts.members.iter().all(|member| member.plan.evicts_on_revert && !member.plan.policy.names_strategy);
+    (evicts && facts.method.is_ok_and(RestartMethod::rolls_pods))
+        .then(|| format!("{} {}", place(facts), owner.short()).into())
 }
 
 /// Whether an earlier reload has had to evict because its stamp was reverted, so that a stamp is not worth a try.
+/// Evictions that rest on a revert which is now forgotten give way to a stamp.
 pub(super) fn is_known_to_revert(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> bool {
-    let is_stamped = matches!(facts.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_)));
-    let still_evicts = is_stamped && facts.members.iter().all(|member| member.plan.evicts_on_revert);
     for state in states.iter_mut().filter(|state| !state.member.plan.policy.is_provisional) {
-        state.entry.reverted_at.take_if(|place| !still_evicts || *place != reverting_place(facts));
+        let is_forgotten =
+            state.entry.reverted_at.take_if(|place| Some(&*place) != reverting_place(facts).as_ref()).is_some();
+        if is_forgotten && let Some(reload) = state.entry.reload.take() {
+            reopen(&mut state.entry, &reload, state.member.workload.rollout.is_aborted);
+        }
     }
     states.iter().any(|state| state.entry.reverted_at.is_some())
 }
@@ -60,6 +71,7 @@ pub(super) fn begin(
     states: &mut [WorkloadState<'_>],
     earlier: Option<Reload>,
     stamp: Value,
+    health: PriorHealth,
 ) -> Reload {
     let changed = states.iter().filter_map(|state| state.entry.stale_since()).min().unwrap_or(facts.now);
     let mut causes: BTreeMap<SourceRef, Option<Digest>> =
@@ -75,18 +87,17 @@ pub(super) fn begin(
         for (source, cause) in state.entry.change.take().into_iter().flat_map(|change| change.causes) {
             causes.insert(source.clone(), Some(state.fingerprint(&source)));
             add(&mut state.entry.suspects, cause.suspects);
+            if let Some(mut transition) = cause.transition {
+                if let Some(earlier) = state.entry.reloading.get(&source) {
+                    transition = transition.after(earlier);
+                }
+                state.entry.reloading.insert(source.clone(), transition);
+            }
             summaries.insert(source, cause.summary);
         }
     }
     let mut failed_on = earlier.as_ref().map(|earlier| earlier.failed_on.clone()).unwrap_or_default();
     failed_on.retain(|change| causes.values().any(|current| *current == Some(*change)));
-    // The pods that an earlier reload has started, or crashed, do not make the target unwell.
-    let health = match earlier.map(|earlier| (earlier.health, earlier.failed_on.is_empty())) {
-        Some((PriorHealth::HasCrashed, _)) if !failed_on.is_empty() => PriorHealth::HasCrashed,
-        Some((PriorHealth::HasCrashed, _) | (PriorHealth::WasHealthy, true)) => PriorHealth::WasHealthy,
-        _ if facts.members.iter().all(|member| canary::is_healthy(member.workload)) => PriorHealth::WasHealthy,
-        _ => PriorHealth::WasUnwell,
-    };
     Reload {
         stamp,
         place: place(facts),
@@ -98,6 +109,7 @@ pub(super) fn begin(
         phase: Phase::Stamping { error: None },
         trouble: None,
         health,
+        has_unready_try: false,
         summary: PastReload::new(facts.now, summaries.into_values()),
     }
 }
@@ -105,12 +117,16 @@ pub(super) fn begin(
 /// Gives each member its copy of a reload that goes on.
 pub(super) fn keep(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], mut reload: Reload) {
     reload.summary.pods = reload.summary.pods.max(suspects(states));
+    let has_owner = facts.members.iter().any(|member| member.plan.unmapped_owner.is_some());
+    let new_pods = || states.iter().flat_map(proof::new_pods).filter(|pod| pod.start == Start::Running);
+    reload.has_unready_try |= new_pods().any(|pod| !has_owner || pod.lasted >= UNREADY_TRY);
+    reload.has_unready_try &= !new_pods().any(|pod| pod.ready);
     let has_turned_to_evicting =
         matches!(reload.phase, Phase::Evicting { .. }) && reload.trouble == Some(Reason::StampRemoved);
     for state in states {
         state.entry.reload = Some(reload.clone().into());
         if has_turned_to_evicting {
-            state.entry.reverted_at = Some(reverting_place(facts));
+            state.entry.reverted_at = reverting_place(facts);
         }
     }
 }
@@ -123,14 +139,14 @@ pub(super) fn end(
     mut reload: Reload,
     ending: Ending,
     actions: &mut Actions,
-) -> Vec<ChangeId> {
+) -> Vec<SourceState> {
     let has_new_pods = states.iter().any(|state| !state.listed_pods().is_empty());
     // A quick rollout may have replaced every suspect before the first list.
     if reload.summary.pods == 0 {
         reload.summary.pods = states.iter().map(|state| state.listed_pods().len() as u32).sum();
     }
     for WorkloadState { member, entry, .. } in states {
-        (entry.reload, entry.suspects) = (None, Vec::new());
+        (entry.reload, entry.suspects, entry.reloading) = Default::default();
         let may_write_sources = member.workload.replicas != Some(0) && *method != RestartMethod::Webhook;
         entry.self_writes.retain(|_, series| may_write_sources || series.listening != Listening::DuringReload);
         for series in entry.self_writes.values_mut() {
@@ -144,8 +160,7 @@ pub(super) fn end(
         let took = facts.now.duration_since(reload.changed).unsigned_abs();
         actions.report(Step::Done(took), &reload, Status::new(Reason::UpToDate, message));
     }
-    let changes = reload.causes.into_iter().filter_map(|(source, fingerprint)| Some((source, fingerprint?)));
-    changes.filter(|_| has_new_pods).collect()
+    if has_new_pods { limit::of_reload(&reload).collect() } else { Vec::new() }
 }
 
 fn suspects(states: &[WorkloadState<'_>]) -> u32 {
@@ -178,6 +193,7 @@ fn add(all: &mut Vec<Suspects>, new: Suspects) {
 
 fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
     remember(entry, reload, unfinished_result(reload));
+    let mut reloading = std::mem::take(&mut entry.reloading);
     let unknown = || Suspects::Unlisted(PendingJudgement::undated().into());
     let suspects = match &std::mem::take(&mut entry.suspects)[..] {
         [] => return,
@@ -193,7 +209,13 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
     change.delivery = was_released.then_some(DeliveringRollout { at: reload.started, new_template: None });
     for source in reload.causes.keys() {
         let summary = reload.summary.sources.iter().find(|summary| summary.source == *source);
+        let transition =
+            match (change.causes.get(source).and_then(|it| it.transition.clone()), reloading.remove(source)) {
+                (Some(waiting), Some(earlier)) => Some(waiting.after(&earlier)),
+                (waiting, earlier) => waiting.or(earlier),
+            };
         let cause = Cause {
+            transition,
             certainty: Certainty::Doubtful,
             keys: KeySet::all(),
             written: None,

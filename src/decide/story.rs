@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    trial::{Due, Gate, Rank, Role as TrialRole, Showing, Surroundings, Trial, Trier},
+    *,
+};
 use crate::{
     evidence::Before,
     index::{
@@ -19,7 +22,7 @@ use crate::{
     mapping::Catalog,
     model::{GroupKind, Key, Moment, ObjectKey, SourceKind},
     policy::Policies,
-    resolve::{Cluster, Outcome, Past, resolve},
+    resolve::{Cluster, Outcome, Past, TargetKey, resolve},
     settings::Settings,
 };
 
@@ -60,7 +63,11 @@ struct Story {
     /// What another workload has recorded of `db`.
     neighbour: Option<Record>,
     snapshot: Option<Snapshot>,
+    /// The pods as they were last listed, also once that list is outdated.
+    seen: Vec<Pod>,
     attempt: Attempt,
+    unblocking: Attempt,
+    trial: Trial,
     survey: Option<Survey>,
     participation: Participation,
     /// What the steps `is …` have said.
@@ -79,10 +86,10 @@ pub fn check(states: &[(&str, &str, &str)]) {
         let mut story = Story::new(&flags);
         for step in ["set db a=1", "set db b=1", "roll", "wait 60", "not down"].iter().chain(&steps) {
             story.step(&step.split(' ').collect::<Vec<_>>());
-            story.settle();
+            story.settle(name);
         }
         let Status { reason, message } = story.status;
-        let message = format!("{message} {:?}", story.participation.standings);
+        let message = format!("{message} {:?}", story.participation);
         let found = [reason.to_string()].into_iter().chain(story.writes).collect::<Vec<_>>().join(" ");
         let (expected, text) = expected.split_once(": ").unwrap_or((expected, ""));
         (found != expected || !message.contains(text)).then(|| format!("{name}: {found}: {message}"))
@@ -94,11 +101,23 @@ fn key() -> ObjectKey {
     ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web")
 }
 
+struct Alone;
+
+impl Surroundings for Alone {
+    fn servers(&mut self, _: &TargetKey, _: &str) -> Option<Vec<TargetKey>> {
+        Some(Vec::new())
+    }
+
+    fn claim_copies(&mut self, _: &[&KeyChange], _: TrialRole, _: Rank, _: Due) -> Gate {
+        Gate::Open
+    }
+}
+
 impl Story {
     fn new(flags: &[&str]) -> Self {
         let container = json!({"image": "1", "envFrom": [{"secretRef": {"name": "db"}}]});
         let mut story = Self {
-            settings: Settings::from_flags(["--delay=0s"].iter().chain(flags).copied()).unwrap(),
+            settings: Settings::from_flags(["--delay=0s", "--canary-soak=0s"].iter().chain(flags).copied()).unwrap(),
             index: Index::default(),
             now: Timestamp::constant(1_000_000, 0),
             version: 1,
@@ -111,7 +130,10 @@ impl Story {
             entry: None,
             neighbour: None,
             snapshot: None,
+            seen: Vec::new(),
             attempt: Attempt::Unknown,
+            unblocking: Attempt::Untried,
+            trial: Trial::default(),
             survey: None,
             participation: Participation::default(),
             troubles: vec!["down".into()],
@@ -208,7 +230,8 @@ impl Story {
             created: self.second(),
             node: Some("node".into()),
             ready: start == Start::Running,
-            containers: [Container::new(Some(self.second()), 0)].into(),
+            is_unplaced: start == Start::Unscheduled,
+            containers: [Container::new((start == Start::Running).then(|| self.second()), 0)].into(),
             controlled: true,
             stamps: template["metadata"]["annotations"][STAMP].as_str().map(Into::into).into_iter().collect(),
             uses: Template::read(&template, &self.settings.keys).uses.into(),
@@ -228,7 +251,10 @@ impl Story {
             ["is", trouble] if !self.is(trouble) => self.troubles.push(trouble.into()),
             ["not", trouble] if self.is(trouble) => self.troubles.retain(|its| its != trouble),
             ["share"] => self.neighbour = self.entry.as_ref().map(|entry| entry.records[0].clone()),
-            ["crash"] => (self.attempt, self.snapshot, self.survey) = Default::default(),
+            ["crash"] => {
+                (self.attempt, self.snapshot, self.seen, self.survey) = Default::default();
+                self.trial = Trial::new(self.trial.record.clone());
+            }
             ["forget"] => (self.entry, self.snapshot, self.survey) = Default::default(),
             ["set", name, data] => self.edit_secret(name, json!({"data": pair(data)})),
             ["mark", name, annotation] => {
@@ -278,16 +304,26 @@ impl Story {
                     ("start", _) => self.add_pod(name, running),
                     ("pending", _) => self.add_pod(name, Start::Pending),
                     ("unscheduled", _) => self.add_pod(name, Start::Unscheduled),
+                    ("starting", _) => {
+                        self.add_pod(name, running);
+                        self.pods.last_mut().unwrap().ready = false;
+                    }
                     ("gone", Some(_)) => self.pods.retain(|pod| *pod.name != *name),
                     ("unready", Some(pod)) => pod.ready = false,
                     ("ending", Some(pod)) => pod.terminating = true,
                     ("restart", Some(pod)) => {
                         (pod.containers[0].restarts, pod.version) = (pod.containers[0].restarts + 1, self.version)
                     }
-                    ("crashing", Some(pod)) => {
-                        let failure =
-                            ContainerFailure { container: "app".into(), kind: FailureKind::CrashLoop { exit_code: 3 } };
-                        (pod.ready, pod.failure) = (false, Some(failure.into()));
+                    ("crashing" | "unmakeable", Some(pod)) => {
+                        let crash_loop = FailureKind::CrashLoop { exit_code: 3 };
+                        let kind = if verb == "crashing" {
+                            crash_loop
+                        } else {
+                            FailureKind::Unmakeable("CreateContainerError")
+                        };
+                        (pod.ready, pod.failure) =
+                            (false, Some(ContainerFailure { container: "app".into(), kind }.into()));
+                        pod.containers[0].restarts += if verb == "crashing" { 2 } else { 0 };
                     }
                     ("ready", Some(pod)) => (pod.ready, pod.failure, pod.start) = (true, None, running),
                     _ => panic!("no step is {words:?}"),
@@ -298,11 +334,12 @@ impl Story {
         }
     }
 
-    fn settle(&mut self) {
+    fn settle(&mut self, case: &str) {
         for _ in (0..20).take_while(|_| !self.troubles.contains(&"down".into())).collect::<Vec<_>>() {
             self.now += Duration::from_micros(1);
-            let Decision { mut entries, status, actions, survey, participation, .. } = self.decide();
+            let (target, Decision { mut entries, status, actions, survey, participation, .. }) = self.decide();
             (self.survey, self.participation) = (survey, participation);
+            let has_new_gate = self.review(target);
             let stamp = |entry: &Option<Entry>| Some(entry.as_ref()?.reload.as_ref()?.stamp.clone());
             let before = std::mem::replace(&mut self.entry, entries.pop());
             let has_new_stamp = stamp(&self.entry).is_some_and(|new| Some(new) != stamp(&before));
@@ -316,13 +353,35 @@ impl Story {
                 let db = "Secret/db".parse().unwrap();
                 let holding = self.pods.iter().filter_map(|pod| Holder::of(pod, &db)).collect();
                 let holders = BTreeMap::from([(db, holding)]).into();
-                self.snapshot =
-                    Some(Snapshot { asked: self.now, answered: self.now, pods: self.pods.clone(), holders });
-            } else if actions.to_resolve.is_empty() && actions.wake.is_none_or(|wake| wake > self.now) {
+                let mut pods = self.pods.clone();
+                pods.sort_by(|a, b| a.name.cmp(&b.name));
+                Pod::time_conditions(&mut pods, &self.seen, self.now, self.now);
+                self.seen.clone_from(&pods);
+                self.snapshot = Some(Snapshot { asked: self.now, answered: self.now, pods, holders });
+            } else if !has_new_gate && actions.to_resolve.is_empty() && actions.wake.is_none_or(|wake| wake > self.now)
+            {
                 return;
             }
         }
-        assert!(self.is("down"), "it never comes to rest");
+        assert!(self.is("down"), "{case}: it never comes to rest, as {:?}", self.status);
+    }
+
+    /// Under `is behind-a-canary` and `is halted`, another target tries whatever this one waits for.
+    fn review(&mut self, own: TargetKey) -> bool {
+        let first = TargetKey { object: ObjectKey::new(&key().kind, "shop", "first"), ..own.clone() };
+        let mut other = Participation::default();
+        if let Some(waiter) =
+            self.participation.waiter.as_ref().filter(|_| self.is("behind-a-canary") || self.is("halted"))
+        {
+            let earlier =
+                self.trial.participants().find(|(key, _)| **key == first).and_then(|(_, it)| it.trier.as_ref());
+            let trier = Trier::of(waiter.changes.clone(), earlier.map_or(self.now, |it| it.since), &[], false);
+            other.trier =
+                Some(Trier { showing: if self.is("halted") { Showing::Failed } else { Showing::Nothing }, ..trier });
+        }
+        self.trial.set(&first, other);
+        self.trial.set(&own, self.participation.clone());
+        !self.trial.review(&mut Alone, self.now).changed.is_empty()
     }
 
     fn write(&mut self, write: Restart) {
@@ -331,21 +390,23 @@ impl Story {
             return self.attempt =
                 Attempt::Failed { at: self.now, retry, error: "denied".into(), failures: 1, is_by_budget: false };
         }
+        let is_unblocking = matches!(write, Restart::Unblock { .. });
         match write {
             Restart::Stamp { stamp, .. } => {
                 self.writes.push("stamp".into());
                 self.edit_web(json!({"spec": {"template": {"metadata": {"annotations": {STAMP: stamp}}}}}));
             }
-            Restart::Evict { pod, .. } => {
+            Restart::Evict { pod, .. } | Restart::Unblock { pod, .. } => {
                 self.writes.push(pod.name.to_string());
                 self.pods.retain(|its| its.uid != pod.uid);
             }
         }
         self.now += Duration::from_micros(1);
-        self.attempt = Attempt::Succeeded { sent: self.now, answered: Moment { at: self.now, version: self.version } };
+        let attempt = if is_unblocking { &mut self.unblocking } else { &mut self.attempt };
+        *attempt = Attempt::Succeeded { sent: self.now, answered: Moment { at: self.now, version: self.version } };
     }
 
-    fn decide(&self) -> Decision {
+    fn decide(&self) -> (TargetKey, Decision) {
         let policies = &Policies { rules: Vec::new(), gap: self.is("gap").then(|| "a policy is mistyped".into()) };
         let (settings, entry) = (&self.settings, self.entry.as_ref());
         let injected = entry.map_or(&[][..], |entry| &entry.injected);
@@ -373,6 +434,7 @@ impl Story {
         let (sources_owned, hooks) = if self.is("hook") { (vec![], vec![&db]) } else { (vec![&db], vec![]) };
         let (is_hook_running, writes) = (self.is("migrating"), self.deploy_writes);
         let deploying = Deploying { deploy: &deploy, sources: sources_owned, hooks, is_hook_running, writes };
+        let template = crate::resolve::template(&cluster, workload).unwrap();
         let member = Member {
             synced: Vec::new(),
             releases: Releases {
@@ -383,7 +445,8 @@ impl Story {
             object,
             workload,
             plan: &plan,
-            template: &crate::resolve::template(&cluster, workload).unwrap().uses,
+            template: &template.uses,
+            probes: &template.probes,
             entry,
             sources: sources.collect(),
             blind: Vec::new(),
@@ -398,14 +461,11 @@ impl Story {
             pods: self.snapshot.as_ref(),
             pods_error: self.is("unlistable").then_some("forbidden"),
         };
-        let gate = |changes: &[ChangeId], has_canaries: bool| match changes.first().filter(|_| has_canaries) {
-            Some((source, _)) if self.is("halted") => Some(Gate::Halted { source: source.clone(), failures: 2 }),
-            Some(_) if self.is("behind-a-canary") => Some(Gate::Canary(None)),
-            _ => None,
-        };
-        decide(&Facts {
-            gate: &gate,
-            is_canary: false,
+        let decision = decide(&Facts {
+            trial: &self.trial,
+            limit: &|_| None,
+            awaited_home: None,
+            unblocking: &self.unblocking,
             survey: self.survey,
             now: self.now,
             settings: &settings.reloads,
@@ -419,6 +479,7 @@ impl Story {
             has_had_its_turn: self.is("overstaying"),
             earlier_stage: None,
             random: self.now.as_nanosecond().unsigned_abs(),
-        })
+        });
+        (plan.target.clone(), decision)
     }
 }

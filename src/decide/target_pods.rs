@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use jiff::Timestamp;
 
-use super::workload::WorkloadState;
+use super::{decision::Actions, workload::WorkloadState};
 use crate::{
     evidence::{PodCounts, Progress, obstacle_of},
     index::Pod,
@@ -33,11 +33,20 @@ impl<'a> TargetPods<'a> {
         let mut pods = Self::default();
         for state in states {
             let (snapshot, workload) = (state.pods?, state.member.workload);
-            pods.counts.add(&state.member.object.key, workload, &snapshot.pods, |pod| is_stale(state, pod));
+            pods.counts.add(&state.member.object.key, workload, &snapshot.pods, state.soak, |pod| is_stale(state, pod));
             pods.changed = pods.changed.max(workload.rollout.changed.min(snapshot.asked));
             pods.asked = pods.asked.max(snapshot.asked);
         }
         Some(pods)
+    }
+
+    /// Asks for a list as soon as time alone may change what a fresh pod shows.
+    pub fn look_again(&self, states: &[WorkloadState<'a>], actions: &mut Actions) {
+        if let Some(time) = self.next_look {
+            for state in states {
+                actions.list_pods(state.position, time);
+            }
+        }
     }
 
     /// Takes in what this list shows.
@@ -45,9 +54,9 @@ impl<'a> TargetPods<'a> {
         progress.after(self.stale.len(), self.ready, if self.changed > progress.at { self.changed } else { self.asked })
     }
 
-    /// The status if a new pod crashes again and again, or cannot be configured. `what_changed` opens the message.
+    /// The status if a new pod crashes again and again, or cannot be created. `what_changed` opens the message.
     pub fn failing(&self, what_changed: &str) -> Option<Status> {
-        let (pod, failure) = self.failure().filter(|(_, failure)| failure.is_lasting())?;
+        let (pod, failure) = self.failure()?;
         let remedy = "read its log, then correct the source or put the old value back";
         Some(Status::new(
             Reason::PodsFailing,

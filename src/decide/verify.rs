@@ -6,7 +6,7 @@ use super::{
     context::{TargetContext, changed},
     decision::{Actions, Ending, Next, Outlook, SlotClaim, Step},
     facts::Facts,
-    rest,
+    proof, rest,
     target_pods::TargetPods,
 };
 use crate::{
@@ -27,7 +27,13 @@ pub(super) fn unfinished<'a>(
     let Some(pods) = context.followed(reload, actions) else {
         return ControlFlow::Break(stay(as_before(reload, reason, format!("{}; asking the pods", changed(reload)))));
     };
-    if !pods.is_done() || context.facts.is_canary && pods.is_on_trial(pods.asked) {
+    let is_unproven = proof::is_awaited(context, reload, actions);
+    for state in
+        context.states.iter().filter(|state| state.reloading_changes().any(|it| !context.facts.trial.is_proven(&it)))
+    {
+        state.follow_closely(actions);
+    }
+    if !pods.is_done() || is_unproven {
         return ControlFlow::Continue(pods);
     }
     ControlFlow::Break(match rest::unproven(context.states) {

@@ -7,13 +7,15 @@ use jiff::Timestamp;
 
 use super::{
     brake,
+    canary::{self, Approach},
     context::{TargetContext, details},
     decision::{Actions, Outlook},
-    holds,
+    hold::Hold,
+    holds, limit,
     polling::RECENT,
-    releases,
+    releases, stateful,
     target_pods::TargetPods,
-    trial::{self, Approach},
+    trial::Due,
     workload::WorkloadState,
 };
 use crate::{
@@ -50,34 +52,49 @@ pub(super) fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> 
         }
         actions.wake_at(due);
         let outlook = Outlook::idle(reason, format!("gathering further changes until {due:.0}"));
-        return Waiting::For(outlook, Approach::DueAt(due));
+        return Waiting::For(outlook, Approach::Due(Due::At(due)));
     }
-    let mut approach = Approach::DueAt(Timestamp::MAX);
     if let Some(outlook) = being_delivered(context, &changed, actions) {
-        return Waiting::For(outlook, approach);
+        let starts = changed.iter().map(|(_, change)| change.delivery.map_or(change.last, |delivery| delivery.at));
+        return Waiting::For(outlook, Approach::Delivered(starts.min().unwrap_or(facts.now)));
     }
-    let mut hold = holds::on_starting(facts).or_else(|| releases::hold(context)).or_else(|| brake::hold(context));
-    if hold.is_none() {
-        // The trial comes before the cap, so that a target which waits for a canary takes no slot.
-        let gate = trial::gate_of_change(context);
-        hold = gate.as_ref().map(trial::Gate::hold).or_else(|| holds::not_admitted(facts));
-        hold = hold.or_else(|| facts.has_had_its_turn.then(|| holds::queued(facts)));
-        // A target that cannot start for want of a list would keep the others waiting, if it were chosen.
-        if gate.is_some() || facts.members.iter().all(|member| member.pods_error.is_none()) {
-            approach = Approach::Arrived(gate);
-        }
-    }
+    let (hold, due) =
+        match holds::on_starting(context).or_else(|| releases::hold(context)).or_else(|| brake::hold(context)) {
+            Some(hold) => {
+                // A deploy soon ends, and its target may well be the best canary.
+                let first = changed.iter().map(|(_, change)| change.first).min().unwrap_or(facts.now);
+                let end = later(first, facts.settings.deploy_wait);
+                let is_brief = hold.reason() == Reason::Deploying && end > facts.now;
+                actions.wake = actions.wake.into_iter().chain(is_brief.then_some(end)).min();
+                (Some(hold), if is_brief { Due::At(end) } else { Due::Held })
+            }
+            None => (turn(context, actions), if stateful::has_waited_long(context) { Due::Held } else { Due::Now }),
+        };
     if let Some(hold) = hold {
-        for (state, _) in &changed {
+        // The trial answers within this step, and a list would only get in the way of the stamp.
+        for state in context.states.iter().filter(|_| hold.reason() != Reason::Due) {
             state.follow_events(actions);
         }
-        return Waiting::For(hold.wait(actions), approach);
+        return Waiting::For(hold.wait(actions), Approach::Due(due));
     }
     if !facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
         return Waiting::Due;
     }
     // It keeps the slot that it was given while it asks the pods once more.
-    Waiting::For(Outlook::rolling(Reason::Due, "about to reload"), approach)
+    Waiting::For(Outlook::rolling(Reason::Due, "about to reload"), Approach::Due(due))
+}
+
+/// What a change that is due waits for. The cap comes last, so that a target which waits for a canary takes no slot.
+fn turn(context: TargetContext<'_, '_>, actions: &mut Actions) -> Option<Hold> {
+    let facts = context.facts;
+    let others = match limit::on_change(context) {
+        Some(halt) if halt.reason() == Reason::Halted => Some(halt),
+        limit => canary::hold(context, context.reload()).or(limit),
+    };
+    others
+        .or_else(|| stateful::last_ready_pod(context, actions))
+        .or_else(|| holds::not_admitted(facts))
+        .or_else(|| facts.has_had_its_turn.then(|| holds::queued(facts)))
 }
 
 /// Until when further changes are gathered, unless that time has passed.
@@ -108,8 +125,20 @@ fn being_delivered(
     }
     for (state, change) in changed {
         state.follow_rollout(change.last, timeout, actions);
+        if state.awaits_proof(context.facts) {
+            state.await_soak(&state.delivered_pods(), actions);
+            state.follow_closely(actions);
+        }
     }
     let pods = TargetPods::of(context.states, WorkloadState::is_suspect_of_change);
+    if let Some(pods) = &pods {
+        pods.look_again(context.states, actions);
+    }
+    if context.method.rolls_pods()
+        && let Some(status) = stateful::unblock(context, WorkloadState::is_suspect_of_change, actions)
+    {
+        return Some(status.into());
+    }
     let causes = || changed.iter().take(1).flat_map(|(_, change)| &change.causes);
     let what_changed = match &*details(causes().map(|(_, cause)| &cause.summary), causes().count() > 1) {
         "" => format!("{} changed", listed(causes().map(|(source, _)| source))),
@@ -178,6 +207,9 @@ fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actio
         | RestartMethod::Webhook => true,
     };
     let mut is_confirmed = true;
+    for state in context.states.iter().filter(|state| stateful::needs_a_list(state)) {
+        is_confirmed &= state.current_pods(Timestamp::MIN, now, actions).is_some();
+    }
     for (state, change) in changed {
         let are_all = |certainty| change.causes.values().all(|cause| cause.certainty == certainty);
         let is_live = are_all(Certainty::Live) && change.delivery.is_none() && later(change.last, RECENT) > now;

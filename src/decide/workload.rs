@@ -1,5 +1,7 @@
 //! One workload with its entry and its pods, and what the evidence says of them.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
@@ -7,11 +9,12 @@ use super::{
     decision::{Actions, StalePod, Staleness},
     facts::{Facts, Member, Snapshot},
     observe::observe,
+    trial::KeyChange,
 };
 use crate::{
-    evidence::{NodeCache, PodCounts, PodSet, Suspects},
+    evidence::{NodeCache, PodCounts, PodSet, Suspects, canary},
     index::{Pod, RolloutPhase},
-    ledger::{Cause, Certainty, Data, Entry, Record},
+    ledger::{Cause, Certainty, Data, Entry, Record, Transition},
     model::{Digest, SourceRef},
     resolve::RestartMethod,
 };
@@ -27,6 +30,10 @@ pub(super) struct WorkloadState<'a> {
     pub entry: Entry,
     /// `None` where no list has followed the last write that the entry knows of.
     pub pods: Option<&'a Snapshot>,
+    /// How long one of its pods must stay ready to prove a value.
+    pub soak: Duration,
+    /// The waiting changes that someone else's rollout has brought to a pod, and that this pod has proven.
+    pub proven: Vec<KeyChange>,
 }
 
 impl<'a> WorkloadState<'a> {
@@ -34,13 +41,15 @@ impl<'a> WorkloadState<'a> {
     pub fn observe(facts: &'a Facts<'a>, position: usize, actions: &mut Actions) -> Self {
         let member = &facts.members[position];
         let (entry, needs_new_list) = observe(member, facts.settings, facts.now);
-        let mut state = Self { position, member, entry, pods: member.pods };
+        let soak = canary::soak(facts.settings, member.workload);
+        let mut state = Self { position, member, entry, pods: member.pods, soak, proven: Vec::new() };
         if needs_new_list {
             actions.outdated.insert(position);
             state.pods = None;
         }
         if let Some(snapshot) = state.pods {
             state.judge_records(snapshot);
+            state.fix_suspects(snapshot);
             state.judge_change(snapshot, facts);
             state.judge_reload(snapshot);
         }
@@ -88,28 +97,56 @@ impl<'a> WorkloadState<'a> {
         self.entry.unverified = unverified.into();
     }
 
-    /// Drops each cause that has no suspect left, once the pods that took their place are ready.
-    fn judge_change(&mut self, snapshot: &Snapshot, facts: &Facts<'_>) {
+    fn fix_suspects(&mut self, snapshot: &Snapshot) {
         let Some(change) = &mut self.entry.change else { return };
+        for (source, cause) in &mut change.causes {
+            cause.baseline.fix(&snapshot.pods, source);
+            cause.suspects.fix(&snapshot.pods, None);
+        }
+    }
+
+    /// The pods that have the waiting change, though no reload of ours gave it to them.
+    pub fn delivered_pods(&self) -> Vec<&'a Pod> {
+        self.listed_pods().iter().filter(|pod| !pod.terminating && !self.is_suspect_of_change(pod)).collect()
+    }
+
+    /// Whether no pod that has the waiting change has stayed ready, here or in another target.
+    pub fn awaits_proof(&self, facts: &Facts<'_>) -> bool {
+        let pods = self.delivered_pods();
+        !pods.is_empty()
+            && !pods.iter().any(|pod| canary::has_soaked(pod, self.soak))
+            && !self.waiting_changes().all(|change| facts.trial.is_proven(&change))
+    }
+
+    /// Drops each cause that has no suspect left, once the pods that took their place have proven it.
+    fn judge_change(&mut self, snapshot: &Snapshot, facts: &Facts<'_>) {
         let (pods, rollout) = (&snapshot.pods, &self.member.workload.rollout);
+        let Some(change) = &mut self.entry.change else { return };
         let is_after_status = snapshot.asked >= rollout.changed;
         let has_rolled = is_after_status
             && rollout.phase == RolloutPhase::Complete
             && change.delivery.is_some_and(|delivery| delivery.new_template == Some(rollout.template));
         let has_delivery = change.delivery.is_some();
-        let mut counts = PodCounts::default();
-        counts.add(&self.member.object.key, self.member.workload, pods, |_| false);
-        // A Job's pods end by themselves, and what a webhook does is not ours to follow.
-        let awaits_readiness = !counts.is_ready()
-            && !matches!(facts.method, Ok(RestartMethod::RunJob | RestartMethod::RecreateJob | RestartMethod::Webhook));
-
-        change.causes.retain(|source, cause| {
-            cause.baseline.fix(pods, source);
-            cause.suspects.fix(pods, None);
-            let had_suspects = cause.suspects.has_named_any();
+        let mut had_suspects = Vec::new();
+        for cause in change.causes.values_mut() {
+            had_suspects.push(cause.suspects.has_named_any());
             if has_rolled {
                 cause.suspects.clear_new_template(pods, cause.written);
             }
+        }
+        let mut counts = PodCounts::default();
+        counts.add(&self.member.object.key, self.member.workload, pods, self.soak, |_| false);
+        if counts.failure().is_none() {
+            self.proven = self.proven_by(&self.delivered_pods(), self.entry.waiting_keys());
+        }
+        // A Job's pods end by themselves, and what a webhook does is not ours to follow.
+        let awaits_readiness = (!counts.is_settled() || self.awaits_proof(facts))
+            && !matches!(facts.method, Ok(RestartMethod::RunJob | RestartMethod::RecreateJob | RestartMethod::Webhook));
+
+        let Some(change) = &mut self.entry.change else { return };
+        let mut had_suspects = had_suspects.into_iter();
+        change.causes.retain(|_, cause| {
+            let had_suspects = had_suspects.next() == Some(true);
             if pods.iter().any(|pod| cause.suspects.contains(pod)) {
                 return true;
             }
@@ -147,6 +184,16 @@ impl<'a> WorkloadState<'a> {
 
     pub fn causes(&self) -> impl Iterator<Item = (&SourceRef, &Cause)> {
         self.entry.change.iter().flat_map(|change| &change.causes).map(|(source, cause)| (source, &**cause))
+    }
+
+    pub fn is_delivered(&self, source: &SourceRef) -> bool {
+        self.entry.change.as_ref().and_then(|change| change.causes.get(source)).is_some_and(|cause| cause.is_delivered)
+    }
+
+    /// The source's waiting change, or else the one that the reload brings.
+    pub fn latest_transition(&self, source: &SourceRef) -> Option<&Transition> {
+        let waiting = self.entry.change.as_ref().and_then(|change| change.causes.get(source)?.transition.as_ref());
+        waiting.or(self.entry.reloading.get(source))
     }
 
     /// Names the source's present state, for counting the reloads that fail on it. Absence is a state too.

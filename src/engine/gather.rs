@@ -54,11 +54,14 @@ impl<'a> Gatherer<'a> {
         let vanished =
             present.filter(|record| plan.candidates.binary_search_by(|it| it.source.cmp(&record.source)).is_err());
 
+        let template = template(self.cluster, workload).map_err(|_| NotReady::Object)?;
+
         Ok(Member {
             object,
             workload,
             plan,
-            template: &template(self.cluster, workload).map_err(|_| NotReady::Object)?.uses,
+            template: &template.uses,
+            probes: &template.probes,
             entry,
             synced: synced(index, key, entry, &sources),
             releases: releases(index, self.deploys, self.workloads, self.ledger, object, plan),

@@ -43,6 +43,8 @@ impl Refusal {
 pub enum Answer {
     Read(SourceKey, Result<Option<Content>, Refusal>),
     Pods(PodQuery, Result<PodList, Refusal>),
+    /// The label selectors of the Services that the pod addresses.
+    Servers(ServerQuery, Result<Vec<String>, Refusal>),
     Stored(Part, Result<(), Refusal>),
     /// It holds the target's new resource version.
     Written(TargetKey, Result<u64, Refusal>),
@@ -55,6 +57,7 @@ pub enum Effect {
     Unwatch(WatchId),
     Read(SourceKey, Key),
     ListPods(PodQuery),
+    FindServers(ServerQuery),
     Store(Store),
     Write(Box<WriteRequest>),
     /// What a dry run would have written.
@@ -65,6 +68,14 @@ pub enum Effect {
     Tell(Box<Notice>),
     /// Records a notice as an Event.
     Record(Box<Notice>),
+}
+
+/// Asks which Services a pod names in its spec, or in these sources.
+#[derive(Clone, Debug)]
+pub struct ServerQuery {
+    pub namespace: Arc<str>,
+    pub pod: Box<str>,
+    pub sources: Vec<SourceRef>,
 }
 
 #[derive(Debug)]

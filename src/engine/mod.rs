@@ -30,9 +30,11 @@
 //! event itself it keeps only what no state shows: when it came, and that an object was deleted.
 
 mod agenda;
+mod copies;
 mod deploy_writes;
 mod gather;
 mod leadership;
+mod limit;
 mod messages;
 mod mode;
 mod pod_listings;
@@ -40,6 +42,7 @@ mod queries;
 mod readings;
 mod releases;
 mod requests;
+mod servers;
 mod slots;
 mod stages;
 mod storage;
@@ -50,7 +53,9 @@ mod trials;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-pub use messages::{Answer, Effect, EventKind, Notice, Operation, Refusal, RefusalKind, Summary, WriteRequest};
+pub use messages::{
+    Answer, Effect, EventKind, Notice, Operation, Refusal, RefusalKind, ServerQuery, Summary, WriteRequest,
+};
 pub use mode::Mode;
 
 use self::{

@@ -19,9 +19,15 @@ pub(super) enum Disposition {
 impl Mode {
     pub(super) fn disposition(self, effect: &Effect) -> Disposition {
         match (self, effect) {
-            (Self::Lead, _) | (_, Effect::Watch(..) | Effect::Unwatch(_) | Effect::Read(..) | Effect::ListPods(_)) => {
-                Disposition::CarriedOut
-            }
+            (Self::Lead, _)
+            | (
+                _,
+                Effect::Watch(..)
+                | Effect::Unwatch(_)
+                | Effect::Read(..)
+                | Effect::ListPods(_)
+                | Effect::FindServers(_),
+            ) => Disposition::CarriedOut,
             (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Disposition::Pretended,
             (Self::DryRun, Effect::Tell(notice)) if notice.kind != EventKind::Step(Step::Started) => {
                 Disposition::CarriedOut

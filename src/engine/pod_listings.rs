@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{messages::Refusal, timers::Timers};
 use crate::{
     decide::Snapshot,
-    index::{Index, PodList, PodQuery},
+    index::{Index, Pod, PodList, PodQuery},
     model::{ObjectKey, back_off, later},
 };
 
@@ -42,6 +42,8 @@ pub(super) struct PodListing {
     pub snapshot: Option<Snapshot>,
     pub error: Option<Arc<str>>,
     due: Option<Timestamp>,
+    /// The pods of an outdated snapshot, whose conditions go on being timed.
+    outdated: Vec<Pod>,
     /// The workload's UID, by which the pods were picked.
     uid: Box<str>,
 }
@@ -74,8 +76,10 @@ impl PodListings {
     /// No list that was asked for so far will be shown for it.
     pub fn outdate(&mut self, key: &ObjectKey) {
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
-        if let Some(listing) = namespace.listings.get_mut(key) {
-            listing.snapshot = None;
+        if let Some(listing) = namespace.listings.get_mut(key)
+            && let Some(snapshot) = listing.snapshot.take()
+        {
+            listing.outdated = snapshot.pods;
         }
         if let Some((_, workloads)) = &mut namespace.in_flight {
             workloads.remove(key);
@@ -84,7 +88,7 @@ impl PodListings {
 
     pub fn drop_snapshot(&mut self, key: &ObjectKey) {
         if let Some(listing) = self.namespaces.get_mut(&key.namespace).and_then(|it| it.listings.get_mut(key)) {
-            listing.snapshot = None;
+            (listing.snapshot, listing.outdated) = Default::default();
         }
     }
 
@@ -150,7 +154,9 @@ impl PodListings {
                 (Some(_), Err(error)) => Err(error.clone()),
             };
             (listing.due, listing.error) = (None, found.as_ref().err().cloned());
-            if let Ok(pods) = found {
+            if let Ok(mut pods) = found {
+                let earlier = listing.snapshot.take().map_or(std::mem::take(&mut listing.outdated), |it| it.pods);
+                Pod::time_conditions(&mut pods, &earlier, asked, now);
                 listing.snapshot = Some(Snapshot { asked, answered: now, pods, holders: holders.clone() });
             }
         }

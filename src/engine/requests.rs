@@ -10,7 +10,9 @@ use crate::{
 pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<WriteRequest> {
     let (target, member) = (facts.target, facts.members.first()?);
     let (operation, cause) = match write {
-        Restart::Evict { workload, pod } => (Operation::Evict { namespace: workload.namespace.clone(), pod }, None),
+        Restart::Evict { workload, pod } | Restart::Unblock { workload, pod } => {
+            (Operation::Evict { namespace: workload.namespace.clone(), pod }, None)
+        }
         Restart::Stamp { stamp, causes } => {
             let namespace = &member.object.key.namespace;
             let operation = match facts.method.ok()? {

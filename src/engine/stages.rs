@@ -80,6 +80,29 @@ impl Peers<'_> {
         earlier.into_iter().max_by_key(|it| (std::cmp::Reverse(it.stage), it.reason.is_some_and(Reason::is_trouble)))
     }
 
+    /// A workload in a shared source's own namespace that has yet to reload for it, with that source.
+    pub fn awaited_home(&self, members: &[Member<'_>]) -> Option<(ObjectKey, SourceRef)> {
+        for member in members {
+            let shared = member.sources.iter().filter(|(it, _)| it.source.is_foreign() && it.verdict.is_tracked());
+            for (candidate, reading) in shared {
+                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading, true)) {
+                    continue;
+                }
+                let home = candidate.source.within(&member.object.key.namespace);
+                // A later stage waits for this target in turn.
+                let is_later = |entry: &Entry| member.plan.policy.stage.is_some_and(|own| entry.stage > Some(own));
+                let awaited = self.ledger.entries_in(&home.namespace).find(|(workload, entry)| {
+                    let is_reader = self.workloads.get(workload).is_some_and(|resolved| resolved.reads(&home.source));
+                    is_reader && !is_later(entry) && lacks(entry, &home.source, *reading, true)
+                });
+                if let Some((workload, _)) = awaited {
+                    return Some((workload.clone(), candidate.source.clone()));
+                }
+            }
+        }
+        None
+    }
+
     /// A workload that cannot be seen may well exist.
     fn exists(&self, workload: &ObjectKey) -> bool {
         let is_unseen = || self.index.health(&workload.kind, &workload.namespace).is_some_and(|health| !health.is_up());

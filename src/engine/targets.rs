@@ -18,18 +18,26 @@ const COLLECTION: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Target {
-    pub attempt: Attempt,
+    pub writes: Writes,
+    /// The evictions of pods that blocked its StatefulSet. Few targets ever have one.
+    pub unblocking: Option<Box<Writes>>,
     pub status: Option<Status>,
     pub stale_pods: Vec<StalePod>,
     pub survey: Option<Survey>,
     /// The last of its sources that has not been read once. No decision is worth trying before it has.
     pub unread: Option<Box<SourceKey>>,
-    failures: u32,
-    conflicts: u32,
     /// Since when its owner cannot be read.
     blocked: Option<Timestamp>,
     /// What has been reported since it was last current. Two states that alternate are no news.
     reported: Vec<Reason>,
+}
+
+/// The latest of a series of writes, and how many have failed in a row.
+#[derive(Debug, Default)]
+pub(super) struct Writes {
+    pub attempt: Attempt,
+    failures: u32,
+    conflicts: u32,
 }
 
 /// What to do about a target's status.
@@ -40,7 +48,7 @@ pub(super) enum Shown {
     As(EventKind),
 }
 
-impl Target {
+impl Writes {
     pub fn has_new_stamp(&mut self) {
         if !self.attempt.is_in_flight() {
             (self.attempt, self.failures) = (Attempt::Untried, 0);
@@ -77,6 +85,13 @@ impl Target {
             }
         };
     }
+}
+
+impl Target {
+    /// At most one write is under way.
+    pub fn in_flight(&mut self) -> Option<&mut Writes> {
+        [&mut self.writes].into_iter().chain(self.unblocking.as_deref_mut()).find(|it| it.attempt.is_in_flight())
+    }
 
     /// Sets the status, and says whether to tell of it. A reload tells of its own stalls.
     pub fn show(&mut self, status: Option<Status>, has_reload: bool, now: Timestamp) -> Shown {
@@ -88,7 +103,9 @@ impl Target {
         }
         let Some(reason) = reason.filter(|reason| !self.reported.contains(reason)) else { return Shown::Quietly };
         let kind = match reason.state() {
-            State::Failed if reason != Reason::WriteFailed || self.failures > 0 => EventKind::Failed,
+            State::Failed if reason != Reason::WriteFailed || self.writes.failures > 0 || self.unblocking.is_some() => {
+                EventKind::Failed
+            }
             State::Held => EventKind::Held,
             State::Stalled if !has_reload => EventKind::Step(Step::Stalled),
             State::Current => {

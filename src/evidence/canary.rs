@@ -1,85 +1,58 @@
-//! Which target tries a change first, and what its new pods say of that change.
+//! What a new pod shows of the value that it started on. Each span is timed on our own clock, between two sightings.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use crate::{
-    index::{Pod, UpdateStrategy, Workload},
-    model::later,
+    index::{FailureKind, Pod, Probes, Workload},
+    settings::Reloads,
 };
 
-/// A canary that shows no sign of failure holds the others this long at most.
-pub const CANARY_WAIT: Duration = Duration::from_secs(30);
+/// The kubelet tries to make a container again after at most 15 seconds, and its status shows no attempt.
+pub const KUBELET_RETRY: Duration = Duration::from_secs(20);
+/// A pod that has had no node, or no volumes, for this long may never get them.
+pub const PLACING: Duration = Duration::from_secs(60);
 /// Without a probe, being ready says nothing. A program that rejects its settings usually exits within this time.
 const UNPROBED_RUN: Duration = Duration::from_secs(5);
-/// So many failed targets halt a change in their namespace.
-pub const MOST_FAILURES: usize = 2;
 
-/// Whether a change that restarts so many targets of a namespace is tried on one first. With fewer, all of them
-/// would be tried anyway.
-pub fn is_needed(targets: usize) -> bool {
-    targets > MOST_FAILURES
+/// How long a pod of this workload must stay ready to prove a value.
+pub fn soak(settings: &Reloads, workload: &Workload) -> Duration {
+    if settings.canary { settings.canary_soak.max(workload.rollout.min_ready) } else { Duration::ZERO }
 }
 
-/// How suitable a target is as a canary. The lowest goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
-    gives_no_verdict: bool,
-    loss: Loss,
-    /// How many of the changed keys it does not use, and so would not try.
-    untried_keys: u32,
-    /// An operator takes its time to pass a stamp on.
-    has_operator: bool,
+/// Whether the pod has stayed ready for this long, with no restart.
+pub fn has_soaked(pod: &Pod, soak: Duration) -> bool {
+    pod.ready && !pod.terminating && pod.lasted >= soak
 }
 
-/// What a target loses if its new pods fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Loss {
-    Nothing,
-    SomePods,
-    EveryPod,
-}
-
-impl Rank {
-    /// A target with several workloads has the highest of their ranks.
-    pub fn of(workload: &Workload, is_evicted: bool, has_operator: bool) -> Self {
-        let rollout = &workload.rollout;
-        let lost = match rollout.strategy {
-            _ if is_evicted => 1,
-            UpdateStrategy::Surge => 0,
-            UpdateStrategy::Rolling { unavailable } => unavailable,
-            UpdateStrategy::Partitioned | UpdateStrategy::OnDelete => 1,
-            UpdateStrategy::Recreate => u32::MAX,
-        };
-        let loss = match lost {
-            0 => Loss::Nothing,
-            _ if lost < rollout.pods => Loss::SomePods,
-            _ => Loss::EveryPod,
-        };
-        // The failure of a target that was unwell before does not count, and a stamp alone may start no pod.
-        let starts_a_pod = is_evicted || has_operator || rollout.strategy.replaces_every_pod();
-        Self { gives_no_verdict: !is_healthy(workload) || !starts_a_pod, loss, untried_keys: 0, has_operator }
-    }
-
-    pub fn with_untried_keys(self, untried_keys: u32) -> Self {
-        Self { untried_keys, ..self }
-    }
-}
-
-/// From when this new pod shows that the change works, if it is still the same then.
-pub fn works_from(pod: &Pod) -> Option<Timestamp> {
-    let starts = pod.starts(None);
-    if !pod.ready || pod.terminating || starts.restarts > 0 {
-        None
-    } else if pod.lacks_probe {
-        Some(later(starts.latest.unwrap_or(pod.created), UNPROBED_RUN))
+/// How long a new pod must stay ready before its reload may end, even where another pod has proven the value.
+pub fn settling(pod: &Pod, soak: Duration) -> Duration {
+    if pod.starts(None).restarts > 0 {
+        soak
+    } else if pod.probes != Probes::OnEveryContainer {
+        soak.min(UNPROBED_RUN)
     } else {
-        Some(Timestamp::MIN)
+        Duration::ZERO
     }
 }
 
-/// Whether a failure of its next pods could be laid to the change.
-pub fn is_healthy(workload: &Workload) -> bool {
-    workload.rollout.has_ready_pod && !workload.rollout.has_unavailable_pod
+/// A crashing container without a probe is ready at each start, so only a soak undoes a failure. The exits of a
+/// terminating pod say nothing.
+pub fn has_failed(pod: &Pod, soak: Duration) -> bool {
+    match pod.failure.as_ref().map(|failure| failure.kind) {
+        _ if pod.terminating => false,
+        None | Some(FailureKind::ExitedOnce) => false,
+        Some(FailureKind::Unmakeable(_)) => pod.lasted >= KUBELET_RETRY,
+        Some(FailureKind::CrashLoop { .. }) => !has_soaked(pod, soak),
+    }
+}
+
+pub fn is_serving(pod: &Pod, soak: Duration) -> bool {
+    pod.ready && !pod.terminating && !has_failed(pod, soak)
+}
+
+/// Whether the workload has fewer of its old pods than it wants, or none that serves.
+pub fn has_lost_pods<'a>(workload: &Workload, old: impl Iterator<Item = &'a Pod>, soak: Duration) -> bool {
+    let wanted = workload.replicas.unwrap_or(1) as usize;
+    let running: Vec<&Pod> = old.filter(|pod| !pod.terminating).collect();
+    wanted > 0 && (running.len() < wanted || !running.iter().any(|pod| is_serving(pod, soak)))
 }

@@ -10,7 +10,8 @@
 //! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
 //! | `unverified` | Which pods may have been stale before the first record? (E11) |
-//! | `canary` | Which target tries a change first? |
+//! | `canary` | Has a new pod proven its value, or failed on it? |
+//! | `failure` | Which changes have failed, and what follows from that? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
 //! | `self_writes` | Do the pods change their own source? (E9) |
 //! | `dates`, `write_dates` | Without a record, what do the dates suggest? |
@@ -18,6 +19,7 @@
 mod baseline;
 pub mod canary;
 mod dates;
+mod failure;
 mod node_cache;
 mod pod_counts;
 mod pod_set;
@@ -29,6 +31,7 @@ mod write_dates;
 
 pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
+pub use failure::{ChangeId, Consequence, Failure, TrialRecord, Try};
 pub use node_cache::{NodeCache, Nodes};
 pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
 pub use pod_set::PodSet;

@@ -1,12 +1,14 @@
 //! A target's pods, sorted into stale and fresh. The controller's reloads and the `restart` command both go by this.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::canary;
 use crate::{
     annotation::quoted,
     index::{ContainerFailure, Pod, Workload},
-    model::{ObjectKey, listed},
+    model::{ObjectKey, later, listed},
 };
 
 #[derive(Default)]
@@ -17,8 +19,12 @@ pub struct PodCounts<'a> {
     pub lacking: usize,
     /// Fresh and ready, up to the wanted replicas.
     pub ready: usize,
-    /// The earliest of [`canary::works_from`] among the fresh pods that are available.
-    pub works_from: Option<Timestamp>,
+    /// The first fresh pod that has failed.
+    failed: Option<&'a Pod>,
+    /// Fresh pods that are ready, but have not been for long enough to trust that.
+    unsettled: Vec<&'a Pod>,
+    /// When time alone may next change what a fresh pod shows.
+    pub next_look: Option<Timestamp>,
     /// Some workload does not say how many pods it wants.
     lacks_replicas: bool,
 }
@@ -26,7 +32,7 @@ pub struct PodCounts<'a> {
 /// The next step of replacing pods one at a time.
 #[derive(Debug, PartialEq)]
 pub enum Eviction<'a> {
-    /// A pod is still ending, starting or to be created, or no stale pod is left.
+    /// A pod is still starting or to be created, or no stale pod is left.
     Wait,
     /// It cannot go on, for this reason.
     Blocked(String),
@@ -35,20 +41,35 @@ pub enum Eviction<'a> {
 
 impl<'a> PodCounts<'a> {
     /// Adds the pods of one of the target's workloads.
-    pub fn add(&mut self, key: &'a ObjectKey, workload: &Workload, pods: &'a [Pod], is_stale: impl Fn(&Pod) -> bool) {
+    pub fn add(
+        &mut self,
+        key: &'a ObjectKey,
+        workload: &Workload,
+        pods: &'a [Pod],
+        soak: Duration,
+        is_stale: impl Fn(&Pod) -> bool,
+    ) {
         let (stale, fresh): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| is_stale(pod));
         let wanted = workload.replicas.map(|replicas| replicas as usize);
         self.lacks_replicas |= wanted.is_none();
         self.lacking += wanted.unwrap_or(0).saturating_sub(pods.iter().filter(|pod| !pod.terminating).count());
         self.ready +=
             fresh.iter().filter(|pod| pod.ready && !pod.terminating).take(wanted.unwrap_or(usize::MAX)).count();
-        // Only the workload's status knows whether a pod has been ready for `minReadySeconds`.
-        let serving_stale = stale.iter().filter(|pod| pod.ready && !pod.terminating).count();
-        let rollout = &workload.rollout;
-        let is_counted =
-            !rollout.has_min_ready || rollout.available.is_some_and(|count| count as usize > serving_stale);
-        if is_counted {
-            self.works_from = fresh.iter().filter_map(|pod| canary::works_from(pod)).chain(self.works_from).min();
+        self.failed = self.failed.or_else(|| fresh.iter().copied().find(|pod| canary::has_failed(pod, soak)));
+        for pod in fresh.iter().copied().filter(|pod| !pod.terminating) {
+            let span = if pod.ready {
+                canary::settling(pod, soak)
+            } else if pod.is_unmakeable() {
+                canary::KUBELET_RETRY
+            } else if pod.is_unplaced {
+                canary::PLACING
+            } else {
+                Duration::ZERO
+            };
+            if pod.lasted < span {
+                self.unsettled.extend(pod.ready.then_some(pod));
+                self.next_look = self.next_look.into_iter().chain([later(pod.since, span)]).min();
+            }
         }
         self.stale.extend(stale.into_iter().map(|pod| (key, pod)));
         self.fresh.extend(fresh);
@@ -58,16 +79,6 @@ impl<'a> PodCounts<'a> {
         self.stale.iter().map(|(_, pod)| *pod).chain(self.fresh.iter().copied())
     }
 
-    /// `listed` is when the pods were listed.
-    pub fn has_working_pod(&self, listed: Timestamp) -> bool {
-        self.works_from.is_some_and(|from| from <= listed)
-    }
-
-    /// Whether a canary's new pods have yet to show that the change works, though they may all be ready.
-    pub fn is_on_trial(&self, listed: Timestamp) -> bool {
-        !self.fresh.is_empty() && !self.has_working_pod(listed)
-    }
-
     /// Whether no pod is lacking, and every fresh one is ready.
     pub fn is_ready(&self) -> bool {
         self.lacking == 0 && self.unready().next().is_none()
@@ -75,17 +86,21 @@ impl<'a> PodCounts<'a> {
 
     /// Whether a reload has nothing left to replace or to wait for.
     pub fn is_done(&self) -> bool {
-        self.stale.is_empty() && self.is_ready()
+        self.stale.is_empty() && self.is_settled()
+    }
+
+    /// Whether no pod is lacking, and every fresh one is ready and not restarting.
+    pub fn is_settled(&self) -> bool {
+        self.is_ready() && self.unsettled.is_empty()
     }
 
     fn unready(&self) -> impl Iterator<Item = &'a Pod> {
         self.fresh.iter().copied().filter(|pod| !pod.ready && !pod.terminating)
     }
 
-    /// A fresh pod that is failing, and how. One whose failure has lasted comes first.
+    /// A fresh pod that has failed, and how.
     pub fn failure(&self) -> Option<(&'a Pod, &'a ContainerFailure)> {
-        let failures = self.unready().filter_map(|pod| Some((pod, pod.failure.as_deref()?)));
-        failures.min_by_key(|(_, failure)| !failure.is_lasting())
+        Some((self.failed?, self.failed?.failure.as_deref()?))
     }
 
     /// Whether there is a stale pod that is not already on its way out.
@@ -110,6 +125,9 @@ impl<'a> PodCounts<'a> {
         if self.lacking > 0 {
             parts.push(format!("not created yet: {}", self.lacking));
         }
+        if parts.is_empty() {
+            parts.push("waiting to see that its new pods stay ready".into());
+        }
         parts.join("; ")
     }
 
@@ -118,12 +136,17 @@ impl<'a> PodCounts<'a> {
     /// `pods_at_start` stands in where a workload does not say how many pods it wants. `are_available` says whether
     /// the workloads call all their pods available, which honours `minReadySeconds`.
     pub fn next_eviction(&self, pods_at_start: usize, are_available: bool) -> Eviction<'a> {
-        let is_short = self.lacks_replicas && self.pods().count() < pods_at_start;
-        if is_short || !self.is_ready() || self.pods().any(|pod| pod.terminating) {
+        // A terminating pod that has a ready successor keeps nobody waiting, since on a dead node it may never end.
+        let is_short = self.lacks_replicas && self.pods().filter(|pod| !pod.terminating).count() < pods_at_start;
+        if is_short || !self.is_settled() {
             return Eviction::Wait;
         }
-        // An unready pod goes first, since that costs no availability.
-        let next = self.stale.iter().min_by_key(|(_, pod)| (pod.ready, !pod.controlled, pod.created));
+        // An unready pod goes first, since that costs no availability. A StatefulSet recreates only the lowest of those.
+        let running = self.stale.iter().filter(|(_, pod)| !pod.terminating);
+        let next = running.min_by_key(|(_, pod)| {
+            let ordinal = if pod.ready { None } else { pod.ordinal() };
+            (pod.ready, !pod.controlled, ordinal, pod.created)
+        });
         let Some(&(workload, pod)) = next else { return Eviction::Wait };
         if !pod.controlled {
             let orphans = listed(self.stale.iter().filter(|(_, pod)| !pod.controlled).map(|(_, pod)| &pod.name));
@@ -141,7 +164,7 @@ impl<'a> PodCounts<'a> {
 pub fn is_available(workload: &Workload, evicted: Timestamp) -> bool {
     let rollout = &workload.rollout;
     rollout.available.is_none_or(|available| Some(available) >= workload.replicas)
-        && (!rollout.has_min_ready || rollout.changed > evicted)
+        && (rollout.min_ready.is_zero() || rollout.changed > evicted)
 }
 
 /// What keeps the pod from getting ready or from ending, in brackets, to follow its name.

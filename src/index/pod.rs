@@ -1,17 +1,17 @@
 //! A pod, cut down to what can be proved from it. Pods are listed on demand and never watched.
 
-use std::{fmt, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    pod_health::{ContainerFailure, FailureKind, Probes},
     template::{self, Template, Use, each},
     wire::Metadata,
 };
 use crate::{
-    annotation::quoted,
-    model::{Digest, SourceRef},
+    model::{Digest, Labels, SourceRef},
     settings::Settings,
 };
 
@@ -27,8 +27,16 @@ pub struct Pod {
     pub containers: Box<[Container]>,
     pub terminating: bool,
     pub ready: bool,
-    /// A container of it has no readiness or startup probe, and so is ready as soon as it runs.
-    pub lacks_probe: bool,
+    /// The kubelet's date of the last change of `ready`. It only shows that there was one.
+    pub readiness_date: Option<Timestamp>,
+    /// It has no node, or that node has yet to give it its volumes and network.
+    pub is_unplaced: bool,
+    /// When we first saw it in its present condition, on our own clock.
+    pub since: Timestamp,
+    /// How long after that a list has shown it in the same condition.
+    pub lasted: Duration,
+    pub probes: Probes,
+    pub labels: Labels,
     /// What keeps it from getting ready or from ending, in Kubernetes' words.
     pub obstacle: Option<Box<str>>,
     pub failure: Option<Box<ContainerFailure>>,
@@ -66,21 +74,13 @@ pub struct Starts {
     pub restarts: u32,
 }
 
-/// A container that is not ready for a cause that its data could be. An image that cannot be pulled is not one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ContainerFailure {
-    pub container: Box<str>,
-    pub kind: FailureKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FailureKind {
-    /// It has exited with an error once, which may be chance.
-    Exited,
-    CrashLoop {
-        exit_code: i64,
-    },
-    Unconfigurable,
+/// What [`Pod::since`] times.
+#[derive(PartialEq)]
+enum Condition {
+    Unplaced,
+    Unmakeable,
+    Unready { date: Option<Timestamp> },
+    Ready { date: Option<Timestamp>, restarts: u32 },
 }
 
 impl Pod {
@@ -101,7 +101,12 @@ impl Pod {
             let waiting = statuses().find_map(|container| container["state"]["waiting"]["reason"].as_str());
             waiting.or_else(|| condition("PodScheduled")?["reason"].as_str())
         };
-        let Template { uses, variables, .. } = Template::read(pod, &settings.keys);
+        let is_being_created = |container: &Value| {
+            matches!(container["state"]["waiting"]["reason"].as_str(), Some("ContainerCreating" | "PodInitializing"))
+        };
+        // A pod whose image is being pulled has its sandbox.
+        let has_sandbox = condition("PodReadyToStartContainers").is_some_and(|it| it["status"] == "True");
+        let Template { uses, variables, probes, .. } = Template::read(pod, &settings.keys);
         let stamp = metadata.annotation(&settings.reloads.stamp_key).map(Into::into);
         Self {
             name: metadata.name.as_str().into(),
@@ -113,17 +118,68 @@ impl Pod {
             containers: statuses().map(|status| Container::read(status, &pod["spec"], &uses)).collect(),
             terminating,
             ready: condition("Ready").is_some_and(|ready| ready["status"] == "True"),
-            lacks_probe: each(&pod["spec"]["containers"])
-                .any(|container| container["readinessProbe"].is_null() && container["startupProbe"].is_null()),
+            readiness_date: condition("Ready").and_then(|ready| ready["lastTransitionTime"].as_str()?.parse().ok()),
+            is_unplaced: start != Start::Running && !has_sandbox && statuses().all(is_being_created),
+            since: Timestamp::default(),
+            lasted: Duration::ZERO,
+            probes,
+            labels: metadata.labels(),
             obstacle: obstacle.map(Into::into),
-            failure: statuses()
-                .filter_map(ContainerFailure::read)
-                .max_by_key(ContainerFailure::is_lasting)
-                .map(Box::new),
+            failure: ContainerFailure::of(pod).map(Box::new),
             controlled: metadata.owners().iter().any(|owner| owner.controller),
             stamps: stamp.into_iter().chain(variables).collect(),
             uses: uses.into(),
         }
+    }
+
+    /// Times the conditions of a list's pods, going on from the list before. Both are in the order of the names.
+    pub fn time_conditions(pods: &mut [Self], earlier: &[Self], asked: Timestamp, answered: Timestamp) {
+        for pod in pods {
+            let before = earlier.binary_search_by(|before| before.name.cmp(&pod.name)).ok().map(|at| &earlier[at]);
+            pod.succeed(before, answered);
+            pod.lasted = Duration::try_from(asked.duration_since(pod.since)).unwrap_or_default();
+        }
+    }
+
+    /// Takes over what only an earlier sighting could tell.
+    pub fn succeed(&mut self, earlier: Option<&Self>, now: Timestamp) {
+        self.since = now;
+        let Some(earlier) = earlier.filter(|earlier| earlier.uid == self.uid) else { return };
+        if earlier.condition() == self.condition() {
+            (self.since, self.lasted) = (earlier.since, earlier.lasted);
+        }
+        // A crash loop does not show while its container is ready.
+        if self.ready && earlier.failure.as_ref().is_some_and(|it| matches!(it.kind, FailureKind::CrashLoop { .. })) {
+            self.failure.clone_from(&earlier.failure);
+        }
+    }
+
+    fn condition(&self) -> Condition {
+        if self.ready {
+            Condition::Ready { date: self.readiness_date, restarts: self.starts(None).restarts }
+        } else if self.is_unplaced {
+            Condition::Unplaced
+        } else if self.is_unmakeable() {
+            Condition::Unmakeable
+        } else {
+            Condition::Unready { date: self.readiness_date }
+        }
+    }
+
+    pub fn is_unmakeable(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| matches!(failure.kind, FailureKind::Unmakeable(_)))
+    }
+
+    pub fn lacks_image(&self) -> bool {
+        matches!(
+            self.obstacle.as_deref(),
+            Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull")
+        )
+    }
+
+    /// The number that ends its name, which orders a StatefulSet's pods.
+    pub fn ordinal(&self) -> Option<u64> {
+        self.name[self.name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse().ok()
     }
 
     /// Its UID in the short form that is stored.
@@ -182,67 +238,12 @@ impl Container {
     }
 }
 
-impl ContainerFailure {
-    fn read(status: &Value) -> Option<Self> {
-        let exit_code_in = |state: &str| status[state]["terminated"]["exitCode"].as_i64();
-        let (now, before) = (exit_code_in("state"), exit_code_in("lastState"));
-        let exits = status["restartCount"].as_u64().unwrap_or(0).saturating_add(now.is_some().into());
-        let exit_code = now.or(before).unwrap_or(0);
-        let kind = match status["state"]["waiting"]["reason"].as_str() {
-            Some("CreateContainerConfigError") => FailureKind::Unconfigurable,
-            Some("CrashLoopBackOff") => FailureKind::CrashLoop { exit_code },
-            _ if exit_code == 0 || status["ready"] == true => return None,
-            _ if exits > 1 => FailureKind::CrashLoop { exit_code },
-            _ => FailureKind::Exited,
-        };
-        Some(Self { container: status["name"].as_str()?.into(), kind })
-    }
-
-    pub fn is_lasting(&self) -> bool {
-        self.kind != FailureKind::Exited
-    }
-}
-
-impl fmt::Display for ContainerFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "its container {} ", quoted(&self.container))?;
-        match self.kind {
-            FailureKind::Exited => f.write_str("has exited with an error"),
-            FailureKind::CrashLoop { exit_code } => write!(f, "keeps crashing with exit code {exit_code}"),
-            FailureKind::Unconfigurable => f.write_str("cannot be configured (CreateContainerConfigError)"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde::Deserialize;
     use serde_json::json;
 
-    use super::{FailureKind::*, *};
-
-    #[test]
-    fn only_what_the_data_could_cause_is_a_failure() {
-        let (waiting, ended) =
-            (|reason| json!({"waiting": {"reason": reason}}), |code| json!({"terminated": {"exitCode": code}}));
-        let running = || json!({"running": {}});
-        for (name, state, last, restarts, ready, expected) in [
-            ("it starts", running(), Value::Null, 0, false, None),
-            ("no image", waiting("ImagePullBackOff"), Value::Null, 0, false, None),
-            ("an init container has finished", ended(0), ended(1), 3, false, None),
-            ("its first exit", ended(1), Value::Null, 0, false, Some(Exited)),
-            ("its second try", running(), ended(1), 1, false, Some(Exited)),
-            ("its second exit", ended(2), ended(1), 1, false, Some(CrashLoop { exit_code: 2 })),
-            ("it backs off", waiting("CrashLoopBackOff"), ended(3), 1, false, Some(CrashLoop { exit_code: 3 })),
-            ("its third try", running(), ended(137), 2, false, Some(CrashLoop { exit_code: 137 })),
-            ("it has recovered", running(), ended(1), 2, true, None),
-            ("a key is missing", waiting("CreateContainerConfigError"), Value::Null, 0, false, Some(Unconfigurable)),
-        ] {
-            let status =
-                json!({"name": "app", "state": state, "lastState": last, "restartCount": restarts, "ready": ready});
-            assert_eq!(ContainerFailure::read(&status).map(|failure| failure.kind), expected, "{name}");
-        }
-    }
+    use super::*;
 
     #[test]
     fn a_source_is_judged_by_the_containers_that_read_it() {

@@ -18,7 +18,7 @@ use super::{
     wire::{Metadata, OwnerRef},
 };
 use crate::{
-    model::{Digest, GroupKind, Labels, ObjectKey, SourceRef},
+    model::{Digest, GroupKind, ObjectKey, SourceRef},
     settings::{Selector, Settings},
 };
 
@@ -46,7 +46,7 @@ pub struct Subject {
 #[derive(Debug, Default)]
 pub struct PodList {
     /// By the UID of their controller, which is empty where they have none.
-    pods: BTreeMap<Box<str>, Vec<(Pod, Labels)>>,
+    pods: BTreeMap<Box<str>, Vec<Pod>>,
     /// The kind of each ReplicaSet or ReplicationController that a pod names and no list has shown, by its UID.
     unlisted_sets: BTreeMap<Box<str>, GroupKind>,
     /// The UIDs of the others, by that of their own controller.
@@ -127,10 +127,10 @@ impl PodList {
             return Ok(());
         }
         let siblings = self.pods.entry(controller_uid).or_insert_with(|| Vec::with_capacity(1));
-        if let Some((previous, _)) = siblings.last().filter(|(previous, _)| previous.uses == pod.uses) {
+        if let Some(previous) = siblings.last().filter(|previous| previous.uses == pod.uses) {
             pod.uses = previous.uses.clone();
         }
-        siblings.push((pod, metadata.labels()));
+        siblings.push(pod);
         Ok(())
     }
 
@@ -147,7 +147,7 @@ impl PodList {
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values().flatten().map(|(pod, _)| pod)
+        self.pods.values().flatten()
     }
 
     /// In the order of their names.
@@ -163,10 +163,8 @@ impl PodList {
             }
         }
         let controlled = controllers.into_iter().filter_map(|controller| self.pods.get(controller)).flatten();
-        let mut pods: Vec<Pod> = controlled
-            .filter(|(_, labels)| Selector::all_match(&selector, labels))
-            .map(|(pod, _)| pod.clone())
-            .collect();
+        let mut pods: Vec<Pod> =
+            controlled.filter(|pod| Selector::all_match(&selector, &pod.labels)).cloned().collect();
         pods.sort_by(|a, b| a.name.cmp(&b.name));
         pods
     }
@@ -202,7 +200,8 @@ impl PodList {
 impl Template {
     /// A template for a workload that has none, made of what its newest pod uses.
     pub fn of_newest(pods: &[Pod]) -> Option<Self> {
-        pods.iter().max_by_key(|pod| pod.created).map(|pod| Self { uses: (*pod.uses).into(), ..Self::default() })
+        let newest = pods.iter().max_by_key(|pod| pod.created)?;
+        Some(Self { uses: (*newest.uses).into(), probes: newest.probes.clone(), ..Self::default() })
     }
 }
 

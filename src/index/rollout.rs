@@ -1,12 +1,18 @@
 //! What a workload's own controller says of its pods, by the status fields that the built-in kinds share with most
 //! that imitate them, and what the watch has shown of its pod template's past.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::update_strategy::UpdateStrategy;
+use super::{
+    template::each,
+    update_strategy::{PodManagement, UpdateStrategy},
+};
 use crate::model::Moment;
 
 /// Past this many in one rollout, any template may have pods.
@@ -18,14 +24,17 @@ pub struct Rollout {
     /// An Argo Rollout has gone back to its stable pods. Any change of its template would start the release again.
     pub is_aborted: bool,
     pub strategy: UpdateStrategy,
+    pub pod_management: Option<PodManagement>,
     /// How many pods it wants or has, whichever is more.
     pub pods: u32,
     /// `None` where it does not say.
     pub available: Option<u32>,
     pub has_unavailable_pod: bool,
     pub has_ready_pod: bool,
-    /// A ready pod is available only after a while.
-    pub has_min_ready: bool,
+    /// How long a pod must be ready to be available.
+    pub min_ready: Duration,
+    /// Admission, a quota or the like refuses its new pods.
+    pub is_refused: bool,
     /// When its spec or status was last seen to change, as it does when a pod comes, goes or gets ready.
     pub changed: Timestamp,
     /// The latest that was seen live.
@@ -79,11 +88,11 @@ impl Rollout {
             Some(_) if observed < generation || updated < pods => RolloutPhase::UnderWay,
             Some(_) => RolloutPhase::Complete,
         };
-        let has_min_ready = object["spec"]["minReadySeconds"].as_u64() > Some(0);
+        let min_ready = Duration::from_secs(object["spec"]["minReadySeconds"].as_u64().unwrap_or(0));
         // The built-in kinds leave a count out while it is zero.
         let is_built_in = object["spec"]["revisionHistoryLimit"].is_number() && observed.is_some();
         let available =
-            count(&["availableReplicas", "numberAvailable"]).or((has_min_ready || is_built_in).then_some(0));
+            count(&["availableReplicas", "numberAvailable"]).or((!min_ready.is_zero() || is_built_in).then_some(0));
         Self {
             phase,
             is_aborted: status["abort"] == true,
@@ -94,7 +103,9 @@ impl Rollout {
             has_ready_pod: count(&["readyReplicas", "numberReady"])
                 .max(available)
                 .map_or(replicas != Some(0), |ready| ready > 0),
-            has_min_ready,
+            min_ready,
+            is_refused: each(&status["conditions"]).any(|it| it["type"] == "ReplicaFailure" && it["status"] == "True"),
+            pod_management: PodManagement::read(&object["spec"]),
             changed: now,
             template_change: None,
             template,

@@ -44,6 +44,10 @@ pub struct Content {
     /// Names this state of the source, release annotation included, for counting the reloads that failed on it.
     pub fingerprint: Digest,
     pub revision: Option<Box<str>>,
+    /// The annotation with which a person lets a change go.
+    pub release: Option<Box<str>>,
+    /// Every value is empty.
+    pub is_blank: bool,
     /// The resource version at which this data was first read.
     pub changed: u64,
     /// The API server's date of the last write of anything, its metadata included.
@@ -154,9 +158,12 @@ impl Content {
 
     fn annotated<'a>(version: Arc<DataVersion>, annotation: impl Fn(&str) -> Option<&'a str>, key: &Key) -> Self {
         let all: String = version.digests.iter().map(|(_, digest)| digest.to_string()).collect();
+        let is_blank = version.digests.iter().all(|(name, its)| its == key.digest(&[b"data", name.as_bytes(), b""]));
         Self {
             fingerprint: key.digest(&[all.as_bytes(), annotation(RELEASE).unwrap_or_default().as_bytes()]),
             revision: annotation(REVISION).map(Into::into),
+            release: annotation(RELEASE).map(Into::into),
+            is_blank,
             changed: version.resource_version,
             touched: None,
             certificate: None,

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::pod_health::Probes;
 use crate::{
     annotation::{Annotations, KeySet},
     model::{Digest, SourceKind, SourceRef},
@@ -18,6 +19,7 @@ pub struct Template {
     pub hash: u64,
     pub annotations: Annotations,
     pub uses: Box<[Use]>,
+    pub probes: Probes,
     /// The values of the variables with [`VARIABLE_PREFIX`].
     pub variables: Box<[Box<str>]>,
 }
@@ -102,6 +104,7 @@ impl Template {
             uses: merge(
                 containers().flat_map(|(spec, container)| mounted(spec, container).chain(in_environment(container))),
             ),
+            probes: pods.first().map(|pod| Probes::read(&pod["spec"])).unwrap_or_default(),
             variables: variables.filter_map(|variable| Some(variable["value"].as_str()?.into())).collect(),
         }
     }

@@ -16,6 +16,19 @@ pub enum UpdateStrategy {
     OnDelete,
 }
 
+/// A StatefulSet's `podManagementPolicy`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodManagement {
+    OrderedReady,
+    Parallel,
+}
+
+impl PodManagement {
+    pub(super) fn read(spec: &Value) -> Option<Self> {
+        Some(if spec["podManagementPolicy"].as_str()? == "Parallel" { Self::Parallel } else { Self::OrderedReady })
+    }
+}
+
 impl UpdateStrategy {
     pub(super) fn read(spec: &Value, pods: u32) -> Self {
         let strategy = spec.get("updateStrategy").unwrap_or(&spec["strategy"]);

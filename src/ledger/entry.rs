@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::history::{ChangedSource, PastReload, ReloadResult};
+use super::{
+    history::{ChangedSource, PastReload, ReloadResult},
+    transition::Transition,
+};
 use crate::{
     annotation::{Annotations, KeySet},
-    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, Unverified},
+    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, TrialRecord, Unverified},
     index::{DataVersion, Use},
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, State},
 };
@@ -36,6 +39,8 @@ pub struct Entry {
     pub reload: Option<Box<Reload>>,
     /// The pods that the reload is to replace: those in any of these.
     pub suspects: Vec<Suspects>,
+    /// The changes of this workload's own sources that the reload brings.
+    pub reloading: BTreeMap<SourceRef, Transition>,
     /// In the order in which they were replaced.
     pub certificates: Vec<OldCertificate>,
     /// Its target's, which later stages must know even while it cannot be resolved.
@@ -49,6 +54,8 @@ pub struct Entry {
     /// When recent reloads started, and for which sources. For the brake.
     pub recent_starts: Vec<(Timestamp, Vec<SourceRef>)>,
     pub self_writes: BTreeMap<SourceRef, SelfWriteLoop>,
+    /// Only in the entry that stands for a namespace's trial, which has nothing else.
+    pub trial: Option<Box<TrialRecord>>,
 }
 
 /// A replaced certificate that stale pods may still hold.
@@ -120,6 +127,8 @@ pub struct Cause {
     /// Something else has replaced every suspect, and the new pods are not ready yet (E13).
     pub is_delivered: bool,
     pub summary: ChangedSource,
+    /// `None` until a ledger that was stored without it has been completed.
+    pub transition: Option<Transition>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -157,6 +166,8 @@ pub struct Reload {
     /// Why it is held, stalled or reverted, or cannot evict. A new leader does not report that again.
     pub trouble: Option<Reason>,
     pub health: PriorHealth,
+    /// A new pod has run without getting ready, and none has got ready since.
+    pub has_unready_try: bool,
     /// What the history will keep of it.
     pub summary: PastReload,
 }
@@ -164,9 +175,10 @@ pub struct Reload {
 /// Whether a crash of a reload's new pods can be laid to the change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PriorHealth {
+    /// It was failing already, or its restart starts no pod.
     WasUnwell,
     WasHealthy,
-    /// It was healthy, and its new pods have failed on the changes in `failed_on`.
+    /// It was healthy, and its new pods have failed.
     HasCrashed,
 }
 

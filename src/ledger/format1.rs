@@ -164,6 +164,7 @@ impl Change {
                 suspects: span.suspects(),
                 is_delivered: false,
                 summary: ChangedSource::named(&source),
+                transition: None,
             };
             (source, cause.into())
         };
@@ -191,7 +192,20 @@ impl Reload {
         let Self { stamp, place, causes, failed_on, changed, started, repeated, trouble, .. } = self;
         let (health, summary) =
             (PriorHealth::WasUnwell, PastReload::new(started, causes.keys().map(ChangedSource::named)));
-        entry::Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble, health, summary }
-            .stop_clock_if_held()
+        entry::Reload {
+            stamp,
+            place,
+            causes,
+            failed_on,
+            changed,
+            started,
+            repeated,
+            phase,
+            trouble,
+            health,
+            has_unready_try: false,
+            summary,
+        }
+        .stop_clock_if_held()
     }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    annotation::quoted,
+    annotation::{KeySet, quoted},
     model::{SourceRef, listed},
 };
 
@@ -101,6 +101,11 @@ impl ChangedSource {
 impl KeyNames {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Every key, where these are not all of them.
+    pub fn as_key_set(&self) -> KeySet {
+        if self.is_empty() || self.0.ends_with('…') { KeySet::all() } else { self.iter().collect() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {

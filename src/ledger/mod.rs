@@ -9,6 +9,7 @@ mod open;
 mod part;
 #[cfg(test)]
 mod tests;
+mod transition;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -21,8 +22,12 @@ pub use history::{ChangedSource, KeyNames, MOST_RELOADS, PastReload, ReloadResul
 use layout::Layout;
 pub use open::{Loss, NewerFormat, newer_format};
 pub use part::{Part, Prefix};
+pub use transition::{ChangedKey, Transition};
 
-use crate::model::{Digests, GroupKind, Key, ObjectKey, Reason, Status};
+use crate::{
+    evidence::TrialRecord,
+    model::{Digests, GroupKind, Key, ObjectKey, Reason, Status},
+};
 
 /// Far below the 1 MiB limit of a ConfigMap, since every stamp waits for its shard to be written.
 const SHARD_BYTES: usize = 96 * 1024;
@@ -58,7 +63,14 @@ pub struct Store {
 }
 
 fn apart(entry: &Entry) -> impl Iterator<Item = &Digests> {
-    entry.data_versions().map(|version| &version.digests).filter(|digests| format2::is_stored_apart(digests))
+    let in_transit = entry.transitions().flat_map(|transition| [&transition.from, &transition.to]);
+    let all = entry.data_versions().map(|version| &version.digests).chain(in_transit);
+    all.filter(|digests| format2::is_stored_apart(digests))
+}
+
+/// The name under which a namespace's trial is stored among its workloads.
+fn trial_key(namespace: &str) -> ObjectKey {
+    ObjectKey::new(&GroupKind::new("operator-reloader.io", "Trial"), namespace, "trial")
 }
 
 impl Ledger {
@@ -91,7 +103,20 @@ impl Ledger {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&ObjectKey, &Entry)> {
-        self.rows.iter().map(|(key, row)| (key, &row.entry))
+        self.rows.iter().map(|(key, row)| (key, &row.entry)).filter(|(_, entry)| entry.trial.is_none())
+    }
+
+    pub fn trial_records(&self) -> impl Iterator<Item = (&Arc<str>, &TrialRecord)> {
+        self.rows.iter().filter_map(|(key, row)| Some((&key.namespace, row.entry.trial.as_deref()?)))
+    }
+
+    /// A record that is past a limit stays in memory only.
+    pub fn put_trial_record(&mut self, namespace: &str, record: &TrialRecord) {
+        if record.is_empty() {
+            return self.remove(&trial_key(namespace));
+        }
+        let _ =
+            self.put(vec![(&trial_key(namespace), Entry { trial: Some(record.clone().into()), ..Entry::default() })]);
     }
 
     pub fn entries_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a Entry)> {

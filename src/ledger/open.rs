@@ -116,6 +116,9 @@ impl Opened {
                     record.data = Data::Unread;
                 }
             }
+            for (_, entry) in &mut entries {
+                entry.forget_transitions();
+            }
             self.entries.extend(entries);
             return Err(Loss::OtherKey);
         }

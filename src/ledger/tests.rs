@@ -233,6 +233,7 @@ fn busy() -> Entry {
         suspects,
         is_delivered: false,
         summary: ChangedSource::named(&source),
+        transition: None,
     };
     let delivery = Some(DeliveringRollout { at, new_template: Some(u64::MAX) });
     let reload = Reload {
@@ -246,6 +247,7 @@ fn busy() -> Entry {
         phase: Phase::Evicting { pods: Some(3), progress: Progress { at, best: Some((1, 2)), is_stopped: false } },
         trouble: Some(Reason::PodsNotReady),
         health: PriorHealth::WasUnwell,
+        has_unready_try: false,
         summary: PastReload::new(at, [ChangedSource::named(&source)].into_iter()),
     };
     let bare = |name, data| Record { consumed: None, is_unmatched: true, data, ..record(name, 0, 0) };
@@ -293,8 +295,16 @@ fn busier() -> Entry {
     let judgement =
         PendingJudgement { source: Some(source.clone()), date_clears: false, ..PendingJudgement::undated() };
     (cause.is_delivered, cause.summary, cause.suspects) = (true, summary, Suspects::Unlisted(judgement.into()));
+    let (id, digests) = (Digest::of("id"), |keys| record("db", keys, 1).data_version().unwrap().digests.clone());
+    let transition = Transition { from: digests(2), to: digests(40), keys: keys.clone(), release: Some(id) };
+    cause.transition = Some(transition.clone());
+    entry.reloading.insert(source.clone(), transition);
+    let tried = crate::evidence::Try { target: workload(2), path: "path".into(), changes: vec![id], since: at };
+    let failure =
+        crate::evidence::Failure { tried: tried.clone(), stage: Some(1), outcome: crate::evidence::Consequence::Halt };
+    entry.trial = Some(TrialRecord { failures: vec![failure], servers: vec![tried] }.into());
     let reload = entry.reload.as_mut().unwrap();
-    (reload.health, reload.summary) = (PriorHealth::HasCrashed, past.clone());
+    (reload.health, reload.has_unready_try, reload.summary) = (PriorHealth::HasCrashed, true, past.clone());
     entry.self_writes.get_mut(&source).unwrap().lag = Some(std::time::Duration::from_secs(35));
     let write = crate::evidence::LastWrite {
         date: at,

@@ -29,6 +29,11 @@ impl Digest {
         Self(hash.iter().take(8).fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
     }
 
+    /// Names the pair of two digests.
+    pub fn mixed(self, other: Self) -> Self {
+        Self(self.0.rotate_left(17) ^ other.0)
+    }
+
     pub fn bits(self) -> u64 {
         self.0
     }

@@ -34,9 +34,9 @@ macro_rules! reasons {
 
 reasons! {
     Current: UpToDate;
-    Pending: Delay, PausePeriod, Deploying, Canary, Due;
+    Pending: Delay, PausePeriod, Deploying, Canary, Readiness, Due;
     Held: Hold, Window, Paused, MissingSource, RevisionMismatch, InvalidAnnotation, Notify, Flapping, Queued,
-        Halted, DisruptionBudget, InvalidCertificate, Stage, Aborted, JobRunning;
+        Halted, DisruptionBudget, InvalidCertificate, Stage, Aborted, JobRunning, Unproven, LastReadyPod;
     Rolling: Stamping, Stamped, TemplateChanged, Evicting;
     Stalled: StalePods, PodsNotReady, PodsFailing, NodeCache;
     Reverted: StampRemoved;

@@ -181,13 +181,15 @@ fn plan<'a>(
         let held = |gap| Outcome::Blocked(target(), Status::new(Reason::InvalidAnnotation, gap), false);
         return Err(gap.map_or(Outcome::Ignored(NOT_OPTED_IN), held));
     }
-    if shape.needs_own_opt_in() && matches!(asker, Asker::Controller) && !reader.reruns() {
+    let reruns = shape.needs_own_opt_in() && reader.reruns();
+    if shape.needs_own_opt_in() && matches!(asker, Asker::Controller) && !reruns {
         found.invalid.append(&mut reader.invalid);
         if let Some(why) = jobs::left_alone(object, workload, &opt_ins, &cluster.settings.keys, &mut found.invalid) {
             return Err(Outcome::Ignored(why));
         }
     }
     let (mut policy, filter) = (reader.policy(), reader.key_filter());
+    policy.reruns = reruns;
     if let Asker::Person(chosen) = asker {
         // Under `notify` the controller leaves the restart to people, and this is one.
         let annotated = if policy.strategy == Strategy::Notify { Strategy::Stamp } else { policy.strategy };
@@ -233,6 +235,7 @@ fn plan<'a>(
         paused,
         unmapped_owner: chain.unmapped(),
         evicts_on_revert: reverts::evicts(cluster, object, &chain, &rules, &opt_ins, method.as_ref().ok()),
+        eviction_bar: reverts::eviction_bar(cluster, object, &chain),
         remember,
         method,
         opt_ins,

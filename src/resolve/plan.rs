@@ -44,6 +44,8 @@ pub struct Plan {
     pub unmapped_owner: Option<ObjectKey>,
     /// Where its stamp is removed twice, its stale pods are evicted.
     pub evicts_on_revert: bool,
+    /// Why a stale pod that blocks its StatefulSet may not be evicted, if it may not.
+    pub eviction_bar: Option<&'static str>,
     /// The annotations to remember, which come back as [`super::Past::annotations`].
     pub remember: Vec<(ObjectKey, Annotations)>,
 }
@@ -92,6 +94,15 @@ pub enum RestartMethod {
 }
 
 impl RestartMethod {
+    /// Whether it changes the pod template, so that the workload's controller replaces the pods.
+    pub fn rolls_pods(&self) -> bool {
+        matches!(self, Self::Patch(_) | Self::Variable(_))
+    }
+
+    pub fn replaces_pods(&self) -> bool {
+        self.rolls_pods() || *self == Self::Evict
+    }
+
     /// What tells two targets on one object apart, as [`TargetKey::path`].
     pub fn path(&self) -> Arc<str> {
         match self {

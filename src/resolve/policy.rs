@@ -62,10 +62,14 @@ pub struct Policy {
     pub delay: Duration,
     pub pause_period: Duration,
     pub strategy: Strategy,
+    /// The strategy is given, and not the default.
+    pub names_strategy: bool,
     pub stage: Option<i32>,
     pub is_stage_by_policy: bool,
     /// It waits for a canary, and may be one.
     pub canary: bool,
+    /// It is a Job or CronJob that runs at each change.
+    pub reruns: bool,
     /// What is on hold, and so holds every reload back. Sorted.
     pub holds: Vec<ObjectKey>,
     /// The sources that another namespace shares and has put on hold. Each holds back only a reload for itself.
@@ -207,10 +211,12 @@ impl<'a> Reader<'a> {
             shared_holds: Box::default(),
             delay: delay.and_then(Result::ok).unwrap_or(settings.reloads.delay),
             pause_period: pause_period.and_then(Result::ok).unwrap_or_default(),
+            names_strategy: strategy.is_some(),
             strategy: strategy.and_then(Result::ok).unwrap_or_default(),
             stage,
             is_stage_by_policy: stage.is_some() && !self.levels.iter().any(|level| level.has(annotation::STAGE)),
             canary: canary && settings.reloads.canary,
+            reruns: false,
             is_provisional: false,
             windows,
             hot_reload,

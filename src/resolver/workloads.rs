@@ -77,10 +77,6 @@ impl Workloads {
         self.users.get(topic).into_iter().flatten()
     }
 
-    pub fn count_users(&self, topic: &Topic) -> usize {
-        self.users.get(topic).map_or(0, Vec::len)
-    }
-
     pub fn readers<'a>(&'a self, source: &'a SourceKey) -> impl Iterator<Item = &'a ResolvedWorkload> {
         self.users(&Topic::Source(source.clone()))
             .filter_map(|user| self.get(user).filter(|resolved| resolved.reads(&source.seen_from(&user.namespace))))

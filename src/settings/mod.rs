@@ -114,18 +114,21 @@ pub struct Reloads {
     /// The span in which reloads are counted; the first back-off is a twentieth of it
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = values::period)]
     pub brake_window: Duration,
-    /// Try a change on one target of a namespace first, and halt it there after two failures
+    /// Have the cheapest target of a namespace prove a change before the others get it
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true",
         default_missing_value = "true", value_name = "BOOL", value_parser = values::boolean)]
     pub canary: bool,
+    /// How long a new pod must stay ready, with no restart, to prove a change
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = parse_duration)]
+    pub canary_soak: Duration,
     /// Most reloads under way at once; 0 is unlimited
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub max_concurrent_rollouts: usize,
     /// Halt a change in every namespace once this many of its reloads have stalled; 0 never does
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub halt_after_failures: usize,
-    /// For TLS Secrets: report when the certificate of stale pods expires, or also guard against a bad new one
-    #[arg(long, value_enum, ignore_case = true, default_value = "report")]
+    /// For TLS Secrets: guard against a bad new certificate, or only report when that of stale pods expires
+    #[arg(long, value_enum, ignore_case = true, default_value = "guard")]
     pub certificates: Certificates,
     /// Write nothing, and log each patch that would be sent
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false",

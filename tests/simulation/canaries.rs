@@ -48,8 +48,8 @@ fn pods(world: &World, target: usize) -> Vec<u32> {
 }
 
 #[test]
-fn a_bad_value_reaches_two_targets_at_most_and_its_correction_reaches_all() {
-    for seed in 0..60 {
+fn a_halt_holds_beside_stages_caps_and_evictions_and_a_correction_reaches_all() {
+    for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = world(seed, &mut random);
         let before = TARGETS.map(|target| pods(&world, target));
@@ -83,17 +83,4 @@ fn a_bad_value_reaches_two_targets_at_most_and_its_correction_reaches_all() {
             assert_eq!(is_kept, is_put_back && spared.contains(&target), "seed {seed}, target {target}");
         }
     }
-}
-
-#[test]
-fn a_canary_that_never_starts_holds_the_others_for_thirty_seconds() {
-    let references = [(); 4].map(|()| vec![Reference { source: 0, key: None, optional: false }]);
-    let mut world = World::new(Setup { flags: vec!["--delay=0s".into()], references, ..Setup::default() });
-    let forever = world.cluster().now + std::time::Duration::from_secs(3600);
-    world.stall = Some((crate::cluster::PodStep::Bind, forever));
-    change(&mut world, 2);
-    world.wait(29.5);
-    assert_eq!((world.stamps(), world.reason(2)), ([0, 1, 0], Some(Reason::Canary)));
-    world.wait(1.0);
-    assert_eq!(world.stamps(), [1; 3]);
 }

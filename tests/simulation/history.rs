@@ -99,15 +99,19 @@ fn references(random: &mut fastrand::Rng, injected: Option<Reference>) -> Vec<Re
     used.into_iter().map(refer).collect()
 }
 
-/// Runs a history for each seed, or for those in `SIMULATION_SEEDS`, that leaves this remainder by `step`.
-pub fn for_each_seed(seeds: Range<u64>, (remainder, step): (u64, u64), run: fn(History)) {
+pub fn for_each_seed(seeds: Range<u64>, share: (u64, u64), run: fn(History)) {
+    for_each(seeds, share, |seed| run(History::new(seed)));
+}
+
+/// Runs each seed, or each of those in `SIMULATION_SEEDS`, that leaves this remainder by `step`.
+pub fn for_each(seeds: Range<u64>, (remainder, step): (u64, u64), run: impl Fn(u64) + panic::RefUnwindSafe) {
     let chosen = std::env::var("SIMULATION_SEEDS").ok().map(|text| {
         let (first, end) = text.split_once("..").expect("a range, like 0..5000");
         first.parse().unwrap()..end.parse().unwrap()
     });
     let seeds = chosen.unwrap_or(seeds).filter(|seed| seed % step == remainder);
     let failure = |seed| {
-        let panic = panic::catch_unwind(|| run(History::new(seed))).err()?;
+        let panic = panic::catch_unwind(|| run(seed)).err()?;
         Some(format!("seed {seed}: {}", panic.downcast_ref::<String>().map_or("see above", String::as_str)))
     };
     let failed: Vec<String> = seeds.filter_map(failure).take(20).collect();

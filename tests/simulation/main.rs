@@ -18,10 +18,12 @@
 //! - At the end, every target is `Current` with no stale pod, or names a cause that is still there.
 //!
 //! `isolation` makes the same checks beside a hostile tenant, without a right, and through a restore of etcd.
-//! `canaries` checks that a bad value reaches two targets at most, and that its correction reaches all.
+//! `canaries` checks that a halt holds beside stages, caps and evictions. `trials` drives the same process against a
+//! second model, the `fleet`, whose containers take real time. It checks what a bad value costs, and that a good one arrives.
 
 mod canaries;
 mod cluster;
+mod fleet;
 mod histories;
 mod history;
 mod isolation;
@@ -30,4 +32,5 @@ mod promises;
 mod server;
 mod tenant;
 mod timing;
+mod trials;
 mod world;

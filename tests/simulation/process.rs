@@ -8,7 +8,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use operator_reloader::{
-    engine::{Answer, Effect, Engine, Notice},
+    engine::{Answer, Effect, Engine, Notice, Refusal},
     index::{Failure, Role, WatchEvent, WatchId},
     ledger::Ledger,
     mapping::Catalog,
@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::Event,
-    server::{Handling, Server},
+    server::{Server, StoredLedger},
 };
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
@@ -29,6 +29,42 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     catalog
 });
 const TIME_OUT: Duration = Duration::from_secs(35);
+
+/// By workload: when the pods were as the engine had last seen them.
+pub type Listed = BTreeMap<Arc<str>, Timestamp>;
+
+/// A model of a cluster, as the process meets it.
+pub trait Backend {
+    /// The true time.
+    fn now(&self) -> Timestamp;
+    /// The API server's.
+    fn date(&self) -> Timestamp;
+    fn ledger(&self) -> &StoredLedger;
+    fn take_events(&mut self) -> Vec<Event>;
+    fn list(&self, kind: &str) -> Result<Vec<Value>, Refusal>;
+    fn serve(&mut self, effect: Effect, handling: Handling, listed: &Listed, settings: &Settings) -> Option<Answer>;
+
+    fn hangs_on(&self, _: &Effect) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handling {
+    Served,
+    Refused,
+    AnswerLost,
+}
+
+impl Handling {
+    pub fn of<T>(self, serve: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+        match self {
+            Self::Served => serve(),
+            Self::Refused => Err(Refusal::new("the request was refused".into())),
+            Self::AnswerLost => serve().and(Err(Refusal::new("the connection was reset".into()))),
+        }
+    }
+}
 
 struct Watch {
     role: Role,
@@ -46,8 +82,7 @@ enum Delivery {
 struct Request {
     due: Timestamp,
     effect: Effect,
-    /// By workload: when the pods were as the engine had last seen them.
-    listed: BTreeMap<Arc<str>, Timestamp>,
+    listed: Listed,
 }
 
 /// Every time here is the true one. Only the engine is told another.
@@ -69,7 +104,7 @@ pub struct Process {
     requests: Vec<Request>,
     /// Each with when it arrives, and when it was given.
     answers: Vec<(Timestamp, Timestamp, Answer)>,
-    listed: BTreeMap<Arc<str>, Timestamp>,
+    listed: Listed,
     random: fastrand::Rng,
 }
 
@@ -104,12 +139,12 @@ impl Process {
             policy::parse(document.to_string().as_bytes(), "policy.json".as_ref(), &self.settings.keys).unwrap();
     }
 
-    pub fn start(&mut self, server: &Server) {
+    pub fn start(&mut self, server: &impl Backend) {
         if std::mem::take(&mut self.is_down) {
-            let now = server.cluster.now + self.clock;
+            let now = server.now() + self.clock;
             self.engine = Engine::new(self.settings.clone(), CATALOG.clone(), self.random.u64(..), now);
             self.read_policies();
-            self.engine.lead(Ledger::open(Key::new(b"key"), &server.ledger).unwrap(), self.last_led, now);
+            self.engine.lead(Ledger::open(Key::new(b"key"), server.ledger()).unwrap(), self.last_led, now);
         }
     }
 
@@ -120,7 +155,7 @@ impl Process {
     }
 
     /// A request that is on its way may still land.
-    pub fn crash(&mut self, server: &mut Server) {
+    pub fn crash(&mut self, server: &mut impl Backend) {
         for Request { effect, listed, .. } in std::mem::take(&mut self.requests) {
             server.serve(
                 effect,
@@ -130,7 +165,7 @@ impl Process {
             );
         }
         let renewed = Duration::from_secs(self.random.u64(..3));
-        self.last_led = if self.is_down { self.last_led } else { Some(server.cluster.date() - renewed) };
+        self.last_led = if self.is_down { self.last_led } else { Some(server.date() - renewed) };
         self.is_down = true;
         self.watches.clear();
         self.answers.clear();
@@ -177,8 +212,8 @@ impl Process {
     }
 
     /// Does whatever is due.
-    pub fn run(&mut self, server: &mut Server) {
-        let now = server.cluster.now;
+    pub fn run(&mut self, server: &mut impl Backend) {
+        let now = server.now();
         for Request { effect, listed, .. } in Vec::from_iter(self.requests.extract_if(.., |request| request.due <= now))
         {
             let handling = match self.random.u8(..12) {
@@ -190,9 +225,9 @@ impl Process {
             self.answers
                 .extend(server.serve(effect, handling, &listed, &self.settings).map(|answer| (due, now, answer)));
         }
-        for Event { kind, is_deletion, object } in std::mem::take(&mut server.cluster.events) {
+        for Event { kind, is_deletion, object } in server.take_events() {
             let due = self.after(now);
-            let open = self.watches.iter_mut().find(|(id, _)| *id.kind.kind == *kind && server.forbidden != Some(kind));
+            let open = self.watches.iter_mut().find(|(id, _)| *id.kind.kind == *kind);
             let delivery = if is_deletion { Delivery::Deleted(object) } else { Delivery::Applied(object) };
             if let Some((_, watch)) = open {
                 watch.queue.push_back((due, delivery));
@@ -222,8 +257,8 @@ impl Process {
         }
     }
 
-    fn deliver_events(&mut self, server: &Server) {
-        let (now, its_time) = (server.cluster.now, server.cluster.now + self.clock);
+    fn deliver_events(&mut self, server: &impl Backend) {
+        let (now, its_time) = (server.now(), server.now() + self.clock);
         for (id, Watch { role, queue, has_rewound }) in &mut self.watches {
             let read = |object: &Value| {
                 role.read(&id.kind, object.to_string().as_bytes(), &self.settings.keys, its_time).unwrap()

@@ -1,6 +1,6 @@
 //! The API server: it carries out the engine's requests, and holds each write against the promises.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use operator_reloader::{
@@ -14,7 +14,8 @@ use operator_reloader::{
 use serde_json::Value;
 
 use crate::{
-    cluster::{Cluster, NAMESPACE, STAMP},
+    cluster::{Cluster, Event, NAMESPACE, STAMP},
+    process::{Backend, Handling, Listed},
     promises::Promises,
     tenant::{Manner, NOISY, Tenant},
 };
@@ -22,13 +23,6 @@ use crate::{
 const CONFIG_MAP_BYTES: usize = 1 << 20;
 
 pub type StoredLedger = BTreeMap<Part, String>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Handling {
-    Served,
-    Refused,
-    AnswerLost,
-}
 
 #[derive(Default)]
 pub struct Server {
@@ -47,16 +41,6 @@ fn refusal<T>(message: &str) -> Result<T, Refusal> {
     Err(Refusal::new(message.into()))
 }
 
-impl Handling {
-    fn of<T>(self, serve: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
-        match self {
-            Self::Served => serve(),
-            Self::Refused => refusal("the request was refused"),
-            Self::AnswerLost => serve().and(refusal("the connection was reset")),
-        }
-    }
-}
-
 impl Server {
     fn manner(&self, effect: &Effect) -> Manner {
         let namespace = match effect {
@@ -66,42 +50,6 @@ impl Server {
             _ => NAMESPACE,
         };
         self.tenant.as_ref().filter(|_| namespace == NOISY).map_or(Manner::Served, |tenant| tenant.manner)
-    }
-
-    pub fn hangs_on(&self, effect: &Effect) -> bool {
-        self.manner(effect) == Manner::Hanging || self.lists_pods_slowly && matches!(effect, Effect::ListPods(_))
-    }
-
-    pub fn list(&self, kind: &str) -> Result<Vec<Value>, Refusal> {
-        if self.forbidden == Some(kind) {
-            return refusal("it is forbidden");
-        }
-        Ok(self
-            .cluster
-            .list(kind)
-            .into_iter()
-            .chain(self.tenant.iter().flat_map(|it| it.list(kind)).cloned())
-            .collect())
-    }
-
-    /// `listed` says, by workload, when the pods were as the engine had last seen them.
-    pub fn serve(
-        &mut self,
-        effect: Effect,
-        handling: Handling,
-        listed: &BTreeMap<Arc<str>, Timestamp>,
-        settings: &Settings,
-    ) -> Option<Answer> {
-        let handling = if self.manner(&effect) == Manner::Served { handling } else { Handling::Refused };
-        Some(match effect {
-            Effect::Read(source, key) => Answer::Read(source.clone(), handling.of(|| self.read(&source, &key))),
-            Effect::ListPods(query) => Answer::Pods(query.clone(), handling.of(|| self.pods(&query, settings))),
-            Effect::Store(store) => Answer::Stored(store.part, handling.of(|| self.store(store))),
-            Effect::Write(request) => {
-                Answer::Written(request.target.clone(), handling.of(|| self.write(&request, listed)))
-            }
-            _ => return None,
-        })
     }
 
     fn read(&self, source: &SourceKey, key: &Key) -> Result<Option<Content>, Refusal> {
@@ -139,7 +87,7 @@ impl Server {
     }
 
     /// Returns the target's resource version.
-    fn write(&mut self, request: &WriteRequest, listed: &BTreeMap<Arc<str>, Timestamp>) -> Result<u64, Refusal> {
+    fn write(&mut self, request: &WriteRequest, listed: &Listed) -> Result<u64, Refusal> {
         let (cluster, object) = (&mut self.cluster, &request.target.object);
         match &request.operation {
             _ if self.refuses_writes => refusal("an admission policy denies it"),
@@ -170,5 +118,56 @@ impl Server {
             }
             other => panic!("no workload here is restarted by {other:?}"),
         }
+    }
+}
+
+impl Backend for Server {
+    fn now(&self) -> Timestamp {
+        self.cluster.now
+    }
+
+    fn date(&self) -> Timestamp {
+        self.cluster.date()
+    }
+
+    fn ledger(&self) -> &StoredLedger {
+        &self.ledger
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.cluster.events)
+            .into_iter()
+            .filter(|event| self.forbidden != Some(event.kind))
+            .collect()
+    }
+
+    fn hangs_on(&self, effect: &Effect) -> bool {
+        self.manner(effect) == Manner::Hanging || self.lists_pods_slowly && matches!(effect, Effect::ListPods(_))
+    }
+
+    fn list(&self, kind: &str) -> Result<Vec<Value>, Refusal> {
+        if self.forbidden == Some(kind) {
+            return refusal("it is forbidden");
+        }
+        Ok(self
+            .cluster
+            .list(kind)
+            .into_iter()
+            .chain(self.tenant.iter().flat_map(|it| it.list(kind)).cloned())
+            .collect())
+    }
+
+    fn serve(&mut self, effect: Effect, handling: Handling, listed: &Listed, settings: &Settings) -> Option<Answer> {
+        let handling = if self.manner(&effect) == Manner::Served { handling } else { Handling::Refused };
+        Some(match effect {
+            Effect::Read(source, key) => Answer::Read(source.clone(), handling.of(|| self.read(&source, &key))),
+            Effect::ListPods(query) => Answer::Pods(query.clone(), handling.of(|| self.pods(&query, settings))),
+            Effect::FindServers(query) => Answer::Servers(query, handling.of(|| Ok(Vec::new()))),
+            Effect::Store(store) => Answer::Stored(store.part, handling.of(|| self.store(store))),
+            Effect::Write(request) => {
+                Answer::Written(request.target.clone(), handling.of(|| self.write(&request, listed)))
+            }
+            _ => return None,
+        })
     }
 }

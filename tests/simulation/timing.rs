@@ -40,7 +40,7 @@ fn a_reload_waits_for_quiet_but_no_longer_than_five_delays() {
 
 #[test]
 fn a_delay_goes_on_through_a_restart() {
-    let mut world = world(&["--delay=60s"]);
+    let mut world = world(&["--delay=60s", "--canary=false"]);
     world.change(2);
     world.wait(50.0);
     world.restart_controller();
@@ -143,7 +143,7 @@ fn pods_that_write_their_own_source_wait_ever_longer() {
 
 #[test]
 fn a_halt_spares_the_rest_until_the_source_is_corrected() {
-    let mut world = world(&["--max-concurrent-rollouts=1", "--halt-after-failures=1"]);
+    let mut world = world(&["--max-concurrent-rollouts=1", "--halt-after-failures=1", "--canary=false"]);
     world.change(POISON);
     world.wait(899.0);
     assert_eq!(

@@ -29,6 +29,13 @@ rules:
       summary: 'The reload of {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is {{ $labels.state }} with reason {{ $labels.reason }}'
       description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see the cause and the remedy.
       runbook_url: $RUNBOOK#stalled
+  - alert: OperatorReloaderChangeHeld
+    expr: max by (job, namespace, kind, name, reason) (operator_reloader_target_stale_seconds{job=$JOB, reason=~"Halted|Unproven|InvalidCertificate|LastReadyPod"})
+    for: 2m
+    annotations:
+      summary: 'A change is kept from {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }}, with reason {{ $labels.reason }}'
+      description: Run `operator-reloader explain -n {{ $labels.namespace }} {{ $labels.kind }}/{{ $labels.name }}` to see why. Correct the source, or let the change go with `operator-reloader resume`.
+      runbook_url: $RUNBOOK#held
   - alert: OperatorReloaderSourceFlapping
     # The brake lets a reload through now and then, so the series has gaps while the source still flaps.
     expr: max by (job, namespace, kind, name) (max_over_time(operator_reloader_target_stale_seconds{job=$JOB, reason="Flapping"}[5m]))

@@ -5,7 +5,7 @@
   resources: {{ list (ternary "configmaps" "" $scope.configMaps) (ternary "secrets" "" $scope.secrets) | compact | toJson }}
   verbs: [get, list, watch]
 - apiGroups: [""]
-  resources: [pods, replicationcontrollers]
+  resources: [pods, replicationcontrollers, services]
   verbs: [list]
 - apiGroups: [apps]
   resources: [replicasets]

@@ -53,7 +53,7 @@ fn command_of(binary: &Path) -> Command {
 }
 
 /// How to start a controller. The defaults isolate it: `--namespaces` is the scenario's, `--instance` has that
-/// name too, and its state lives in `NAMESPACE-state`. `--delay` is 500ms.
+/// name too, and its state lives in `NAMESPACE-state`. `--delay` and `--canary-soak` are 500ms.
 #[derive(Clone)]
 pub struct Launch {
     pub namespace: Namespace,
@@ -186,9 +186,11 @@ impl Launch {
             format!("--namespaces={}", self.namespace.name),
             "--delay=500ms".into(),
         ];
+        // An earlier release would not know this flag.
+        let soak = (self.binary == binary()).then(|| "--canary-soak=500ms".to_owned());
         let replaced =
             |default: &String| self.args.iter().chain(&self.omitted).any(|arg| flag_of(arg) == flag_of(default));
-        defaults.into_iter().filter(|default| !replaced(default)).chain(self.args.iter().cloned()).collect()
+        defaults.into_iter().chain(soak).filter(|default| !replaced(default)).chain(self.args.iter().cloned()).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use e2e::api::{Seen, Task};
-use e2e::kubelet::{BROKEN, START_MILLIS};
+use e2e::kubelet::{BROKEN, CRASHING, START_MILLIS};
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 
@@ -185,4 +185,61 @@ fn a_reverted_stamp_leads_to_evictions_within_the_budget_and_the_next_change_goe
     web.replaced().assert_data("db/password", "3");
     assert_eq!((count(&controller, "deployments"), count(&controller, "pods")), (2, 6));
     availability.assert_one_at_a_time();
+}
+
+#[test]
+fn undoing_a_rollout_whose_pod_crashes_never_costs_the_last_good_pod() {
+    let ns = Namespace::new("undo");
+    change(&ns, "1");
+    let web = ns.run(deployment("web", 1).auto().uses_secret("db"));
+    let controller = ns.controller().start();
+    change(&ns, CRASHING);
+    controller.state("web", "Stalled/PodsFailing");
+
+    let is_stamped = || ns.get("Deployment", "web")["spec"]["template"].to_string().contains(STAMP);
+    ns.kubectl(&["rollout", "undo", "deployment/web", "--to-revision=1"]).ok();
+    until("the stamp to return, or a revert", || {
+        is_stamped() || ns.list("ReloadReport")[0].to_string().contains("Reverted")
+    });
+    if is_stamped() {
+        ns.kubectl(&["rollout", "undo", "deployment/web"]).ok();
+    }
+    controller.state("web", "Reverted");
+    controller.settle();
+    assert_eq!(web.left(), 1);
+    assert!(controller.requests().iter().all(|request| !request.uri.contains("/eviction")));
+}
+
+#[test]
+fn the_strategy_stamp_forgets_earlier_reverts() {
+    let (ns, web) = unmapped("forget-reverts", slow_to_start());
+    let controller = ns.controller().start();
+    change(&ns, "2");
+    let web = web.gone();
+    web.stay_current(&controller);
+
+    // A paused owner reverts nothing.
+    ns.patch("Evictee", "owner", json!({"spec": {"paused": true}}));
+    ns.annotate("Deployment", "web", STRATEGY, "stamp");
+    let evictions = || controller.writes().iter().filter(|write| write.starts_with("pods")).count();
+    let before = evictions();
+    controller.settle();
+    change(&ns, "3");
+    web.replaced().assert_data("db/password", "3");
+    assert_eq!(evictions(), before);
+}
+
+#[test]
+fn a_pod_that_never_finishes_terminating_holds_no_other_eviction_once_it_has_a_successor() {
+    let (ns, web) = unmapped("dead-node", evicting(deployment("web", 3)));
+    let stuck = &web.pods[0].name;
+    ns.patch("Pod", stuck, json!({"metadata": {"finalizers": ["e2e.test/dead-node"]}}));
+    ns.delete("Pod", stuck);
+    until("a successor", || ns.pods("web").iter().filter(|pod| pod.ready).count() == 3 && web.created_since() == 1);
+    let _controller = ns.controller().start();
+
+    change(&ns, "2");
+    let is_renewed = |pod: &e2e::kubelet::Pod| pod.ready && pod.data["db/password"] == "2";
+    until("three new pods", || ns.pods("web").iter().filter(|pod| is_renewed(pod)).count() == 3);
+    ns.patch("Pod", stuck, json!({"metadata": {"finalizers": null}}));
 }

@@ -54,6 +54,7 @@ mod sources;
 mod spare;
 mod stages;
 mod startup;
+mod stateful_sets;
 mod steering;
 mod takeover;
 mod telling;

@@ -39,6 +39,25 @@ fn one_patch_serves_two_shards(cluster: &Cluster) {
     secret_rotation(cluster, sharded, &["prometheus-main", "prometheus-main-shard-1"], "prometheuses/main");
 }
 
+fn no_stamp_takes_the_last_ready_replica_of_a_prometheus(cluster: &Cluster) {
+    let ns = cluster.namespace("last-replica");
+    ns.apply(secret(TLS, &[("tls.crt", "old")]));
+    ns.apply(prometheus("main", 2).auto().with(json!({"spec": {"secrets": [TLS]}})));
+    let pods = ns.running("prometheus-main", 2);
+    let controller = ns.controller().start();
+    // It replays its log.
+    ns.set_ready("prometheus-main-0", false);
+
+    ns.apply(secret(TLS, &[("tls.crt", "new")]));
+    controller.state("main", "Pending/Readiness");
+    controller.settle();
+    assert_eq!(controller.writes(), [""; 0]);
+    pods.assert_kept();
+
+    ns.set_ready("prometheus-main-0", true);
+    pods.replaced().assert_data("prometheus-nodes-tls/tls.crt", "new");
+}
+
 fn a_paused_prometheus_is_held_until_it_resumes(cluster: &Cluster) {
     let ns = cluster.namespace("paused-owner");
     ns.apply(secret(TLS, &[("tls.crt", "old")]));
@@ -134,6 +153,7 @@ scenarios! {
         all_replicas_of_a_prometheus_are_replaced_once,
         all_replicas_of_an_alertmanager_are_replaced_once,
         one_patch_serves_two_shards,
+        no_stamp_takes_the_last_ready_replica_of_a_prometheus,
         a_paused_prometheus_is_held_until_it_resumes,
         removing_the_opt_in_from_a_prometheus_opts_it_out,
         generated_prometheus_configuration_restarts_nothing;

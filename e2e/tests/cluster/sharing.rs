@@ -166,3 +166,18 @@ fn no_pod_spec_reaches_into_another_namespace() {
     assert!(controller.requests().iter().all(|sent| sent.name != "hidden"));
     assert!(!json!(ns.list("ReloadReport")).to_string().contains("hidden"));
 }
+
+#[test]
+fn the_users_of_a_shared_source_wait_for_the_targets_of_its_own_namespace() {
+    let (ns, mesh) = (Namespace::new("team-meshed"), Namespace::new("mesh"));
+    let share = |value: &str| mesh.apply(anchor(value).annotated(SHARED_WITH, "team-*"));
+    share("1");
+    let injector = deployment("injector", 1).auto().uses_secret("anchor").pod_annotated(START_MILLIS, "3000");
+    let (injector, meshed) = (mesh.run(injector), ns.run(naming("web", &mesh, "anchor")));
+    let _controller = watching(&ns, &[&mesh]).start();
+
+    share("2");
+    until("a new meshed pod", || meshed.created_since() > 0);
+    assert_eq!(injector.left(), 0, "the old injector could have handed out the old roots");
+    meshed.replaced();
+}

@@ -4,6 +4,7 @@
 //! and the source of `between` changes while no controller runs. `bystander` owes none.
 
 use e2e::controller::Launch;
+use e2e::kubelet::CRASHING;
 use e2e::prelude::*;
 use e2e::proxy::{Call, Fault, Proxy};
 use jiff::Timestamp;
@@ -141,13 +142,23 @@ fn the_release_of_format_1_is_taken_over() {
 #[test]
 #[cfg_attr(not(e2e_released_format_2), ignore = "needs E2E_RELEASED_FORMAT_2")]
 fn the_release_of_format_2_is_taken_over() {
-    let scene = Scene::new("upgrade-2");
+    work_under_way_is_taken_over("upgrade-2", &release_of_format_2());
+}
+
+#[test]
+#[cfg_attr(not(e2e_released_last), ignore = "needs E2E_RELEASED_LAST")]
+fn the_last_release_is_taken_over() {
+    work_under_way_is_taken_over("upgrade-last", &last_release());
+}
+
+fn work_under_way_is_taken_over(hint: &str, release: &std::path::Path) {
+    let scene = Scene::new(hint);
     let mut evictions = 0;
     scene.proxy.inject(move |call| {
         evictions += usize::from(call.path.ends_with("/eviction"));
         (call.path.ends_with("/eviction") && evictions > 1).then_some(Fault::Hang)
     });
-    let released = scene.launch.clone().binary(&release_of_format_2()).start();
+    let released = scene.launch.clone().binary(release).start();
     scene.change("shared");
     scene.await_half_way();
     let launch = released.stop().binary(e2e::controller::binary());
@@ -168,6 +179,47 @@ fn an_upgrade_restarts_nothing_for_injected_sources_that_were_not_tracked_before
     controller.state("web", "Unknown/Unverified");
     controller.settle();
     pods.assert_kept();
+}
+
+/// The release halts a change once two workloads have failed on it.
+fn halt_is_taken_over(hint: &str, release: &std::path::Path, flags: &[&str]) {
+    let ns = Namespace::new(hint);
+    let rotate = |password| ns.apply(secret("db", &[("password", password)]));
+    rotate("old");
+    let all = ["a", "b", "c", "d"].map(|name| ns.run(deployment(name, 1).auto().uses_secret("db")));
+    let released = flags.iter().fold(ns.controller().binary(release), |launch, flag| launch.arg(*flag)).start();
+    rotate(CRASHING);
+    until("a halt", || released.metric("operator_reloader_targets", &["reason=\"Halted\""]) == 2.0);
+    let spared: Vec<&Pods> = all.iter().filter(|pods| pods.created_since() == 0).collect();
+    assert_eq!(spared.len(), 2);
+
+    let controller = released.stop().binary(e2e::controller::binary()).start();
+    controller.settle();
+    for pods in &spared {
+        controller.state(&pods.workload, "Held/Halted");
+        pods.assert_kept();
+    }
+    rotate("corrected");
+    for pods in spared {
+        pods.replaced().assert_data("db/password", "corrected");
+    }
+}
+
+#[test]
+#[cfg_attr(not(e2e_released_format_2), ignore = "needs E2E_RELEASED_FORMAT_2")]
+fn a_halt_of_the_first_release_of_format_2_is_taken_over() {
+    let flags = ["--halt-after-failures=2", "--max-concurrent-rollouts=2", "--rollout-timeout=3s"];
+    halt_is_taken_over("upgrade-limit", &release_of_format_2(), &flags);
+}
+
+#[test]
+#[cfg_attr(not(e2e_released_last), ignore = "needs E2E_RELEASED_LAST")]
+fn a_halt_of_the_last_release_is_taken_over() {
+    halt_is_taken_over("upgrade-halt", &last_release(), &[]);
+}
+
+fn last_release() -> std::path::PathBuf {
+    e2e::path_from_env("E2E_RELEASED_LAST").expect("a binary")
 }
 
 fn release_of_format_2() -> std::path::PathBuf {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     cli::canaries,
-    evidence::canary::{self, Rank},
+    index::Object,
     model::{ObjectKey, SourceRef, listed},
     resolve::{Candidate, Outcome, Plan, TargetKey},
     resolver::Resolver,
@@ -12,11 +12,10 @@ use crate::{
 
 /// A target that tracks the source.
 #[derive(Default)]
-struct User {
+struct User<'a> {
     stage: Option<i32>,
     is_stage_by_policy: bool,
-    /// `None` for one that neither waits for a canary nor is one.
-    rank: Option<Rank>,
+    members: Vec<(&'a Object, &'a Plan)>,
 }
 
 /// One line for each step. A single target has no order, unless it has a stage.
@@ -27,19 +26,27 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
     }
     let mut lines = Vec::new();
     let stages: BTreeSet<i32> = users.values().filter_map(|user| user.stage).collect();
-    // A later stage cannot go first, since it waits for the earlier ones.
-    let is_first = |user: &User| user.stage.is_none() || user.stage == stages.first().copied();
-    let ranked =
-        users.iter().filter(|(_, user)| is_first(user)).filter_map(|(target, user)| Some((user.rank?, target)));
-    let waiting = users.values().filter(|user| user.rank.is_some()).count();
-    if let Some((_, first)) = ranked.min().filter(|_| canary::is_needed(waiting)) {
-        lines.push(format!(
-            "{} is the likely canary; the others follow once a new pod of it works",
-            first.object.short()
-        ));
+    let cluster = resolver.cluster();
+    let entry = |user: &User<'_>| canaries::Entry::of(&cluster, &user.members, std::slice::from_ref(source));
+    let entries: BTreeMap<_, _> = users.iter().filter_map(|(key, user)| Some(((*key).clone(), entry(user)?))).collect();
+    let mut first = canaries::first(&entries, cluster.now);
+    if first.len() < entries.len() && !first.is_empty() {
+        let names = listed(first.iter().map(|target| target.object.short()));
+        lines.push(format!("first, as the likely canary: {names}"));
+    } else {
+        first.clear();
     }
-    let names =
-        |stage| listed(users.iter().filter(|(_, user)| user.stage == stage).map(|(target, _)| target.object.short()));
+    let at_once = users.keys().filter(|target| !entries.contains_key(target) && users[*target].stage.is_none());
+    let at_once: Vec<&TargetKey> = at_once.copied().filter(|_| !first.is_empty()).collect();
+    if !at_once.is_empty() {
+        lines.push(format!("at once, with no canary: {}", listed(at_once.iter().map(|target| target.object.short()))));
+    }
+    let names = |stage: Option<i32>| {
+        let is_listed_above =
+            |target: &TargetKey| stage.is_none() && (first.contains(target) || at_once.contains(&target));
+        let of_stage = users.iter().filter(|(target, user)| user.stage == stage && !is_listed_above(target));
+        listed(of_stage.map(|(target, _)| target.object.short()))
+    };
     for (position, stage) in stages.iter().enumerate() {
         let when = match position {
             _ if stages.len() == 1 && users.values().any(|user| user.is_stage_by_policy) => {
@@ -51,8 +58,13 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
         };
         lines.push(format!("stage {stage}, {when}: {}", names(Some(*stage))));
     }
-    if users.values().any(|user| user.stage.is_none()) {
-        lines.push(format!("{}: {}", if stages.is_empty() { "together" } else { "beside the stages" }, names(None)));
+    let when = match (first.is_empty(), stages.is_empty()) {
+        (false, _) => "once a new pod of the canary has stayed ready",
+        (true, true) => "together",
+        (true, false) => "beside the stages",
+    };
+    if !names(None).is_empty() {
+        lines.push(format!("{when}: {}", names(None)));
     }
     lines
 }
@@ -71,18 +83,18 @@ pub fn idle_stage(resolver: &Resolver, workload: &ObjectKey, plan: &Plan) -> Opt
     })
 }
 
-fn users<'a>(resolver: &'a Resolver, namespace: &str, source: &SourceRef) -> BTreeMap<&'a TargetKey, User> {
-    let mut users: BTreeMap<&TargetKey, User> = BTreeMap::new();
+fn users<'a>(resolver: &'a Resolver, namespace: &'a str, source: &SourceRef) -> BTreeMap<&'a TargetKey, User<'a>> {
+    let mut users: BTreeMap<&TargetKey, User<'_>> = BTreeMap::new();
     for object in resolver.cluster().index.objects_in(namespace) {
         let Some(Outcome::Planned(plan)) = resolver.outcome(&object.key) else { continue };
         let is_tracked = |its: &Candidate| its.source == *source && (its.verdict.is_tracked() || source.is_foreign());
-        let Some(candidate) = plan.candidates.iter().find(|its| is_tracked(its)) else { continue };
-        // The target that consumes the most keys tries the most of a change.
-        let untried = if candidate.keys.is_all() { 0 } else { u32::MAX - candidate.keys.iter().count() as u32 };
+        if !plan.candidates.iter().any(is_tracked) {
+            continue;
+        }
         let user = users.entry(&plan.target).or_default();
         user.stage = user.stage.max(plan.policy.stage);
         user.is_stage_by_policy |= plan.policy.is_stage_by_policy;
-        user.rank = user.rank.max(canaries::rank(object, plan).map(|rank| rank.with_untried_keys(untried)));
+        user.members.push((object, plan));
     }
     users
 }

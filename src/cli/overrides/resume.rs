@@ -28,9 +28,9 @@ use crate::{
 };
 
 /// What `resume` of a source overrules.
-const STOPPED: [Reason; 2] = [Reason::Halted, Reason::InvalidCertificate];
+const STOPPED: [Reason; 3] = [Reason::Halted, Reason::Unproven, Reason::InvalidCertificate];
 /// What `resume` of a target overrules besides.
-const WAITING: [Reason; 1] = [Reason::Canary];
+const WAITING: [Reason; 3] = [Reason::Canary, Reason::Readiness, Reason::LastReadyPod];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
@@ -181,6 +181,7 @@ fn release<'a>(named: &Named<'a>, releases: &mut BTreeMap<SourceKey, Release>) -
     if let Some(source) = &named.source {
         let source = source.within(&named.namespace);
         waiting.retain(|target| causes(target).contains(&source));
+        waiting.retain(|target| !matches!(target.view.reason, Reason::Readiness | Reason::LastReadyPod));
         if !waiting.iter().any(|target| STOPPED.contains(&target.view.reason)) {
             return Vec::new();
         }

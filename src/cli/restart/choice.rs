@@ -19,7 +19,7 @@ use crate::{
         subject::{self, Name, Subject},
     },
     index::Object,
-    model::{ObjectKey, later},
+    model::{ObjectKey, SourceRef, later},
     resolve::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
     settings::Selector,
 };
@@ -53,6 +53,7 @@ pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Sele
 pub fn restarts(
     picture: &Picture,
     workloads: &BTreeSet<ObjectKey>,
+    sources: &[SourceRef],
     strategy: Option<Strategy>,
     force: bool,
 ) -> Result<Vec<Restart>> {
@@ -84,7 +85,8 @@ pub fn restarts(
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
         let mut restart = Restart::new(place.clone(), plan.target, method, strategy, keys, warnings);
-        restart.rank = members.iter().filter_map(|(object, plan)| canaries::rank(object, plan)).max();
+        let members: Vec<(&Object, &Plan)> = members.iter().map(|(object, plan)| (*object, &**plan)).collect();
+        restart.entry = canaries::Entry::of(&cluster, &members, sources);
         restarts.push(restart);
     }
     Ok(restarts)

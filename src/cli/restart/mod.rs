@@ -68,7 +68,8 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     picture.catch_up(|_| !args.force).await?;
     // Everything is checked before anything is written.
     let workloads = choice::workloads(&picture, &names, args.selector.as_ref()).await?;
-    let restarts = choice::restarts(&picture, &workloads, strategy, args.force)?;
+    let sources: Vec<_> = names.iter().filter_map(|name| name.source(&place.api)).collect();
+    let restarts = choice::restarts(&picture, &workloads, &sources, strategy, args.force)?;
     if restarts.is_empty() {
         terminal::note("Nothing to restart: no pod of these workloads holds old data.");
     }
@@ -81,8 +82,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     }
     choice::outlast_the_second_of_the_write(&picture, &workloads).await;
     // Whoever names each target has chosen them. A source or a selector may stand for many.
-    let is_paced =
-        !args.force && (args.selector.is_some() || names.iter().any(|name| name.source(&place.api).is_some()));
+    let is_paced = !args.force && (args.selector.is_some() || !sources.is_empty());
     if !is_paced {
         return Run::new(&mut picture.survey, &args, started).all_at_once(restarts).await.map(|()| ExitCode::SUCCESS);
     }

@@ -1,16 +1,20 @@
 //! The writing part of `restart`: in what order the targets start, and how long they are followed.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 
 use super::{
     Args,
     target::{Restart, Step},
 };
 use crate::{
-    cli::{survey::Survey, terminal},
-    evidence::canary::{self, CANARY_WAIT, MOST_FAILURES},
+    cli::{canaries, survey::Survey, terminal},
+    decide::trial::{Gate, Participation, Trial},
     model::{listed, show_duration},
 };
 
@@ -40,51 +44,63 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Restarts by the controller's rule: one target goes first, the rest follow once it works, and two failures halt
-    /// them.
+    /// Restarts by the controller's rules: the cheapest target goes first, and the rest follow once a pod of it has soaked.
     pub async fn canary_first(mut self, restarts: Vec<Restart>) -> Result<()> {
-        let (mut waiting, unranked): (Vec<_>, Vec<_>) =
-            restarts.into_iter().partition(|restart| restart.rank.is_some());
-        for restart in unranked {
-            self.begin(restart).await?;
+        let entries: BTreeMap<_, _> =
+            restarts.iter().filter_map(|it| Some((it.key.clone(), it.entry.clone()?))).collect();
+        let (mut trial, mut waiters) = (Trial::default(), canaries::waiters(&entries));
+        let (mut waiting, mut trying) = (Vec::new(), Vec::new());
+        for mut restart in restarts {
+            let Some(participation) = waiters.remove(&restart.key) else {
+                self.begin(restart).await?;
+                continue;
+            };
+            restart.changes = participation.changes().cloned().collect();
+            trial.set(&restart.key, participation);
+            waiting.push(restart);
         }
-        waiting.sort_by_key(|restart| restart.rank);
-        let mut is_untried = canary::is_needed(waiting.len());
-        while is_untried {
-            if self.failures.len() >= MOST_FAILURES {
-                bail!(
-                    "{}\nhalted before {}; correct the source, or add --force",
-                    self.failures.join("\n"),
-                    listed(waiting.iter().map(Restart::name))
-                );
+        loop {
+            canaries::review(&mut trial, Timestamp::now());
+            let gate = |restart: &Restart| trial.gate(&restart.key, &restart.changes);
+            let starting: Vec<Restart> = waiting.extract_if(.., |restart| *gate(restart) == Gate::Open).collect();
+            if waiting.is_empty() {
+                trying.into_iter().for_each(|canary| self.keep(canary));
+                return self.all_at_once(starting).await;
             }
-            is_untried = !self.try_out(waiting.remove(0)).await?;
+            if starting.is_empty() && waiting.iter().all(|restart| matches!(gate(restart), Gate::Halted { .. })) {
+                let (failures, spared) = (self.failures.join("\n"), listed(waiting.iter().map(Restart::name)));
+                bail!("{failures}\nhalted before {spared}; correct the source, or add --force");
+            }
+            for mut canary in starting {
+                terminal::print(&canary.line("goes first"))?;
+                canary.is_canary = true;
+                self.write(&mut canary, true).await?;
+                trying.push(canary);
+            }
+            tokio::time::sleep(POLL).await;
+            for canary in std::mem::take(&mut trying) {
+                trying.extend(self.try_out(canary, &mut trial).await?);
+            }
+            self.check_time(&trying)?;
         }
-        self.all_at_once(waiting).await
     }
 
-    /// Restarts the canary, and says whether the others may go.
-    async fn try_out(&mut self, mut canary: Restart) -> Result<bool> {
-        terminal::print(&canary.line("goes first"))?;
-        self.write(&mut canary, true).await?;
-        let began = Instant::now();
-        canary.is_canary = true;
-        loop {
-            tokio::time::sleep(POLL).await;
-            match self.follow(&mut canary).await? {
-                Step::Done => return Ok(true),
-                Step::Failing(failure) => {
-                    self.failures.push(failure);
-                    return Ok(false);
-                }
-                Step::Working => break,
-                Step::Waiting if began.elapsed() >= CANARY_WAIT => break,
-                Step::Waiting | Step::Faltering => self.check_time(std::slice::from_ref(&canary))?,
-            }
+    /// Takes a canary's next step, and tells the trial. Gives the canary back while there is no verdict.
+    async fn try_out(&mut self, mut canary: Restart, trial: &mut Trial) -> Result<Option<Restart>> {
+        let step = self.follow(&mut canary).await?;
+        let stage = canary.entry.as_ref().and_then(|entry| entry.stage);
+        let mut participation = Participation { stage, trier: canary.trier.clone(), ..Participation::default() };
+        if canary.has_proof {
+            participation.proven.clone_from(&canary.changes);
         }
-        canary.is_canary = false;
-        self.keep(canary);
-        Ok(true)
+        trial.set(&canary.key, participation);
+        match step {
+            Step::Failing(failure) => self.failures.push(failure),
+            Step::Waiting if canary.has_proof => self.keep(canary),
+            Step::Done if canary.has_proof => {}
+            Step::Waiting | Step::Done => return Ok(Some(canary)),
+        }
+        Ok(None)
     }
 
     async fn begin(&mut self, mut restart: Restart) -> Result<()> {
@@ -127,7 +143,7 @@ impl<'a> Run<'a> {
                 match self.follow(&mut restart).await? {
                     Step::Done => {}
                     Step::Failing(failure) => bail!("{failure}"),
-                    Step::Waiting | Step::Faltering | Step::Working => self.followed.push(restart),
+                    Step::Waiting => self.followed.push(restart),
                 }
             }
             self.check_time(&self.followed)?;

@@ -11,12 +11,9 @@ use serde_json::Value;
 
 use crate::{
     annotation::Strategy,
-    cli::{place::Place, survey::Survey, terminal},
-    evidence::{
-        Eviction, PodCounts,
-        canary::{Rank, is_healthy},
-        is_available,
-    },
+    cli::{canaries::Entry, place::Place, survey::Survey, terminal},
+    decide::trial::{KeyChange, Showing, Trier},
+    evidence::{Eviction, PodCounts, canary, is_available},
     index::{Object, Pod, Workload},
     mapping::StampSite,
     model::ObjectKey,
@@ -28,18 +25,22 @@ const TRIES: u32 = 4;
 
 pub struct Restart {
     place: Place,
-    key: TargetKey,
+    pub key: TargetKey,
     method: RestartMethod,
     strategy: Option<Strategy>,
     /// All that share the target, named or not.
     workloads: Vec<ObjectKey>,
     pub warnings: Vec<String>,
-    /// Its place among the canaries, if it has one.
-    pub rank: Option<Rank>,
-    /// Whether it was healthy before. Only then is a failure of its new pods blamed on the restart.
-    was_healthy: bool,
+    /// Its place in a trial, if it has one, and what it would try there.
+    pub entry: Option<Entry>,
+    pub changes: Vec<KeyChange>,
+    /// What its new pods have shown of those changes.
+    pub trier: Option<Trier>,
+    pub has_proof: bool,
     /// Others wait to see how its new pods do.
     pub is_canary: bool,
+    /// The pods as they were last listed, whose conditions go on being timed.
+    seen: BTreeMap<ObjectKey, Vec<Pod>>,
     /// The UIDs of the pods that ran before the restart.
     old: BTreeSet<Box<str>>,
     /// What the first stamp replaced.
@@ -55,10 +56,6 @@ pub struct Restart {
 
 pub enum Step {
     Waiting,
-    /// A new pod has failed once, which may be chance.
-    Faltering,
-    /// A new pod is available.
-    Working,
     /// New pods keep failing, as this says.
     Failing(String),
     Done,
@@ -97,9 +94,12 @@ impl Restart {
             strategy,
             workloads,
             warnings,
-            rank: None,
-            was_healthy: false,
+            entry: None,
+            changes: Vec::new(),
+            trier: None,
+            has_proof: false,
             is_canary: false,
+            seen: BTreeMap::new(),
             old,
             earlier,
             writes,
@@ -149,9 +149,6 @@ impl Restart {
 
     pub async fn note_pods(&mut self, survey: &Survey) -> Result<()> {
         self.old = self.pods(survey).await?.into_values().flatten().map(|pod| pod.uid).collect();
-        let mut workloads =
-            self.workloads.iter().filter_map(|key| survey.cluster().index.object(key)?.workload.as_ref());
-        self.was_healthy = workloads.any(|workload| is_healthy(workload));
         Ok(())
     }
 
@@ -194,20 +191,27 @@ impl Restart {
         // An operator may delete a workload and create it again, so only the target itself has to stay.
         let gone = survey.reread(self.workloads.iter().chain([&self.key.object]).collect::<BTreeSet<_>>()).await?;
         ensure!(!gone.contains(&self.key.object), "{} has been deleted", self.key.object);
-        let pods = self.pods(survey).await?;
+        let (asked, mut pods) = (Timestamp::now(), self.pods(survey).await?);
+        for (key, pods) in &mut pods {
+            Pod::time_conditions(pods, self.seen.get(key).map_or(&[], Vec::as_slice), asked, Timestamp::now());
+        }
+        self.seen.clone_from(&pods);
+        if self.is_canary {
+            self.judge_trial(survey);
+        }
         let index = survey.cluster().index;
         let (mut counts, mut workloads): (PodCounts<'_>, Vec<&Workload>) = Default::default();
         for (key, pods) in &pods {
             let Some(workload) = index.object(key).and_then(|object| object.workload.as_deref()) else { continue };
-            counts.add(key, workload, pods, |pod| self.old.contains(&pod.uid));
+            counts.add(key, workload, pods, canary::soak(&survey.cluster().settings.reloads, workload), |pod| {
+                self.old.contains(&pod.uid)
+            });
             workloads.push(workload);
         }
         let is_rolling = !self.evicts() && workloads.iter().any(|workload| workload.rollout.is_under_way());
         // A workload that does not say how many pods it wants is taken to want as many as it had.
         let is_short = workloads.iter().any(|it| it.replicas.is_none()) && counts.pods().count() < self.old.len();
-        let now = Timestamp::now();
-        let is_on_trial = self.is_canary && counts.is_on_trial(now);
-        if counts.is_done() && !is_rolling && !is_short && !is_on_trial {
+        if counts.is_done() && !is_rolling && !is_short {
             self.news = "restarted; no old pod is left".into();
             return Ok(Step::Done);
         }
@@ -217,21 +221,18 @@ impl Restart {
             .sum::<Option<_>>()
             .unwrap_or(self.old.len());
         self.news = format!("{} old left, {} of {wanted} new ready", counts.stale.len(), counts.ready);
-        self.outstanding =
-            Some(counts.outstanding()).filter(|it| !it.is_empty()).unwrap_or("a rollout that has not ended".into());
-        let step = match counts.failure().filter(|_| self.was_healthy) {
-            Some((pod, failure)) if failure.is_lasting() => {
-                return Ok(Step::Failing(format!("the new pod {} of {} is failing: {failure}", pod.name, self.name())));
-            }
-            Some(_) => Step::Faltering,
-            None if counts.has_working_pod(now) => Step::Working,
-            None => Step::Waiting,
-        };
+        self.outstanding = if counts.is_done() { "a rollout that has not ended".into() } else { counts.outstanding() };
+        if let Some((pod, failure)) = counts.failure() {
+            return Ok(Step::Failing(format!("the new pod {} of {} is failing: {failure}", pod.name, self.name())));
+        }
         if self.evicts() {
             let are_available = workloads.iter().all(|workload| is_available(workload, self.last_write));
             match counts.next_eviction(self.old.len(), are_available) {
                 Eviction::Wait => {}
                 Eviction::Blocked(why) => self.outstanding += &format!("; {why}"),
+                // One pod is enough to lose to a value that has yet to be proven.
+                Eviction::Evict(_, pod)
+                    if pod.ready && self.is_canary && !self.has_proof && !counts.fresh.is_empty() => {}
                 Eviction::Evict(workload, pod) => self.evict(survey, workload, pod).await?,
             }
         } else if counts.has_running_stale_pod() && !is_rolling && self.is_stamp_removed(survey)? {
@@ -239,7 +240,31 @@ impl Restart {
         } else if counts.fresh.is_empty() {
             self.outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
         }
-        Ok(step)
+        Ok(Step::Waiting)
+    }
+
+    fn judge_trial(&mut self, survey: &Survey) {
+        let cluster = survey.cluster();
+        let (mut new_pods, mut has_lost_pods, mut is_refused) = (Vec::new(), false, false);
+        for (key, pods) in &self.seen {
+            let Some(workload) = cluster.index.object(key).and_then(|object| object.workload.as_deref()) else {
+                continue;
+            };
+            let soak = canary::soak(&cluster.settings.reloads, workload);
+            let (old, new): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| self.old.contains(&pod.uid));
+            new_pods.extend(new.into_iter().filter(|pod| !pod.terminating).map(|pod| (pod, soak)));
+            has_lost_pods |= canary::has_lost_pods(workload, old.into_iter(), soak);
+            is_refused |= workload.rollout.is_refused;
+        }
+        let trier = Trier::of(
+            self.changes.clone(),
+            self.trier.as_ref().map_or_else(Timestamp::now, |it| it.since),
+            &new_pods,
+            is_refused,
+        );
+        self.has_proof =
+            trier.showing != Showing::Failed && new_pods.iter().any(|(pod, soak)| canary::has_soaked(pod, *soak));
+        self.trier = Some(Trier { has_lost_pods, ..trier });
     }
 
     /// Another new stamp, such as the controller's, replaces the pods just as well.

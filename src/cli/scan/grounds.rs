@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     evidence::{Dates, Doubt},
-    index::{Pod, Start, Use},
+    index::{Pod, Probes, Start, Use},
     model::{Reason, SourceKey, SourceRef, State},
     view::MAX_STALE_PODS,
 };
@@ -251,7 +251,7 @@ impl<'a> Judge<'a> {
         let starts = pod.starts(None);
         let has_lasted =
             starts.latest.is_some_and(|started| self.inventory.now.duration_since(started) >= STEADY_AFTER);
-        pod.ready && (has_lasted || !pod.lacks_probe && starts.restarts == 0)
+        pod.ready && (has_lasted || pod.probes == Probes::OnEveryContainer && starts.restarts == 0)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Gathers one target's facts, has it decided, and carries out the decision.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::{EngineRefs, Leadership, emit, template_listing};
 use crate::{
-    decide::{Attempt, ChangeId, Decision, Facts, Participation, SlotClaim, Step, decide},
+    decide::{
+        Attempt, Decision, Facts, Restart, SlotClaim, SourceState, Step, decide, stored_standings, trial::Participation,
+    },
     engine::{
         agenda::Job,
         gather::{Gatherer, NotReady},
@@ -15,8 +15,7 @@ use crate::{
         stages::Peers,
         targets::Shown,
     },
-    evidence::canary,
-    index::{Object, Topic},
+    index::Object,
     ledger::Entry,
     model::{ObjectKey, SourceKey, SourceRef, Status, later},
     resolve::{Outcome, TargetKey},
@@ -33,10 +32,11 @@ impl Leadership {
             engine.agenda.decide(&self.stages.release(member));
         }
         if members.is_empty() {
-            if self.targets.get(key).is_some_and(|target| !target.attempt.is_in_flight()) {
+            if self.targets.get_mut(key).is_some_and(|target| target.in_flight().is_none()) {
                 self.targets.remove(key);
             }
             self.slots.set(key, SlotClaim::Unneeded, None);
+            engine.agenda.decide(&self.limit.set(key, Vec::new()));
             return self.trials.set(key, &key.object.namespace, Participation::default());
         }
         self.targets.entry(key.clone()).or_default().unread = None;
@@ -82,15 +82,13 @@ impl Leadership {
         let peers =
             Peers { index: cluster.index, workloads: engine.workloads, ledger: &storage.ledger, reason: &reason };
         let namespace = &members[0].object.key.namespace;
-        let gate = |changes: &[ChangeId], has_canaries: bool| {
-            let shared = changes.iter().filter(|change| is_shared(engine.workloads, namespace, change));
-            let canaries = self.trials.gate(key, namespace, shared, has_canaries);
-            canaries.or_else(|| self.trials.gate(key, namespace, changes.iter(), false))
-        };
+        let limit = |states: &[SourceState]| self.limit.limit(key, states);
+        let (home_workload, awaited_home) = peers.awaited_home(&members).unzip();
         let target = self.targets.get(key).ok_or(NotReady::Object)?;
         let facts = Facts {
-            gate: &gate,
-            is_canary: self.trials.is_canary(key),
+            trial: self.trials.of(namespace),
+            limit: &limit,
+            awaited_home,
             survey: target.survey,
             earlier_stage: peers.earlier_stage(key, &members),
             now: cluster.now,
@@ -98,17 +96,18 @@ impl Leadership {
             key,
             target: cluster.index.object(&key.object).ok_or(NotReady::Object)?,
             method: members[0].plan.method.as_ref(),
-            attempt: &target.attempt,
+            attempt: &target.writes.attempt,
+            unblocking: target.unblocking.as_ref().map_or(&Attempt::Untried, |writes| &writes.attempt),
             admission: self.slots.admission(key),
             has_had_its_turn: self.slots.has_had_its_turn(key),
             stored,
             members,
             random,
         };
-        let mut decision = decide(&facts);
-        let request = decision.actions.restart.take().and_then(|write| request(&facts, write));
-        if let Some(earlier) = facts.earlier_stage {
-            self.stages.wait(key, earlier.workload);
+        let decision = decide(&facts);
+        let request = decision.actions.restart.clone().and_then(|write| request(&facts, write));
+        for workload in facts.earlier_stage.map(|earlier| earlier.workload).into_iter().chain(home_workload) {
+            self.stages.wait(key, workload);
         }
         Ok((decision, request))
     }
@@ -121,12 +120,9 @@ impl Leadership {
         let deadline = deadline.filter(|deadline| *deadline > engine.cluster.now);
         engine.agenda.schedule(Job::Decide(key.clone()), deadline);
         self.slots.set(key, deadline.map_or(SlotClaim::Unneeded, |_| SlotClaim::Taken), reload.as_ref());
-        self.take_part(
-            engine,
-            key,
-            &members[0].namespace,
-            reload.as_ref().map(Participation::of_stored).unwrap_or_default(),
-        );
+        let entries = members.iter().filter_map(|member| self.storage.ledger.get(member));
+        self.trials.set(key, &members[0].namespace, Participation::of_stored(entries));
+        engine.agenda.decide(&self.limit.set(key, reload.as_ref().map(stored_standings).unwrap_or_default()));
         // Later stages go by the entry, so it must show a stage that has been changed or removed.
         for member in members {
             if let Some(stage) = engine.workloads.get(member).and_then(|resolved| resolved.stage) {
@@ -137,21 +133,6 @@ impl Leadership {
         }
     }
 
-    /// Enters the target in the trials of its changes. Most sources have one user, and their changes need no trial.
-    fn take_part(
-        &mut self,
-        engine: &EngineRefs<'_>,
-        key: &TargetKey,
-        namespace: &Arc<str>,
-        mut participation: Participation,
-    ) {
-        participation.standings.retain(|(change, _)| {
-            self.trials.counts_every_change()
-                || participation.has_canaries && is_shared(engine.workloads, namespace, change)
-        });
-        self.trials.set(key, namespace, participation);
-    }
-
     fn carry_out(
         &mut self,
         engine: &mut EngineRefs<'_>,
@@ -160,7 +141,7 @@ impl Leadership {
         decision: Decision,
         request: Option<WriteRequest>,
     ) {
-        let Decision { entries, status, claim, participation, survey, stale_pods, actions } = decision;
+        let Decision { entries, status, claim, participation, standings, survey, stale_pods, actions } = decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
         let needs_pods: Vec<bool> = entries.iter().map(Entry::needs_pods).collect();
         let has_new_stamp = match self.storage.ledger.put(members.iter().zip(entries).collect()) {
@@ -173,10 +154,14 @@ impl Leadership {
         let target = self.targets.entry(key.clone()).or_default();
         (target.stale_pods, target.survey) = (stale_pods, survey);
         if has_new_stamp {
-            target.has_new_stamp();
+            target.writes.has_new_stamp();
         }
-        if let Some(request) = request {
-            target.attempt = Attempt::InFlight { sent: engine.cluster.now };
+        if let Some(request) = request
+            && target.in_flight().is_none()
+        {
+            let is_unblocking = matches!(actions.restart, Some(Restart::Unblock { .. }));
+            let writes = if is_unblocking { target.unblocking.get_or_insert_default() } else { &mut target.writes };
+            writes.attempt = Attempt::InFlight { sent: engine.cluster.now };
             engine.effects.push(Effect::Write(request.into()));
         }
         if reload.is_some() && self.storage.has_stamps(members) != Ok(true) {
@@ -184,7 +169,8 @@ impl Leadership {
         }
         engine.agenda.schedule(Job::Decide(key.clone()), actions.wake);
         self.slots.set(key, claim, reload.as_deref());
-        self.take_part(engine, key, &members[0].namespace, participation);
+        self.trials.set(key, &members[0].namespace, participation);
+        engine.agenda.decide(&self.limit.set(key, standings));
         for (position, member) in members.iter().enumerate() {
             let Some(object) = engine.cluster.index.object(member) else { continue };
             if actions.outdated.contains(&position) {
@@ -243,11 +229,6 @@ impl Leadership {
             }
         }
     }
-}
-
-/// Whether so many workloads refer to the source that its change may need a canary.
-fn is_shared(workloads: &Workloads, namespace: &Arc<str>, (source, _): &ChangeId) -> bool {
-    canary::is_needed(workloads.count_users(&Topic::Source(source.within(namespace))))
 }
 
 fn tell(engine: &mut EngineRefs<'_>, key: &TargetKey, kind: EventKind, status: Status, causes: Vec<SourceKey>) {

@@ -13,10 +13,12 @@ use jiff::Timestamp;
 use super::{
     agenda::Agenda,
     deploy_writes::RecentDeploys,
+    limit::FailureLimit,
     messages::{Answer, Effect, EventKind, Notice},
     mode::Mode,
     pod_listings::PodListings,
     readings::Readings,
+    servers::Neighbourhood,
     slots::Slots,
     stages::Stages,
     storage::Storage,
@@ -52,6 +54,7 @@ pub(super) struct Leadership {
     pub decided: BTreeSet<Arc<str>>,
     slots: Slots,
     trials: Trials,
+    limit: FailureLimit,
     stages: Stages,
     /// The targets whose stamp waits for the ledger.
     unstored: BTreeSet<TargetKey>,
@@ -86,8 +89,9 @@ impl Leadership {
             began: cluster.now,
             slots: Slots::new(settings, reloading),
             readings: Readings::new(ledger.key().clone(), last_led),
+            trials: Trials::new(settings, &ledger, cluster.now),
             storage: Storage::new(ledger),
-            trials: Trials::new(settings),
+            limit: FailureLimit::new(settings),
             stages: Stages::default(),
             listings: PodListings::default(),
             targets: BTreeMap::new(),
@@ -190,6 +194,7 @@ impl Leadership {
                     self.dropped.insert(source);
                 }
             }
+            Answer::Servers(query, result) => self.trials.answered(query, result, now),
             Answer::Stored(part, result) => {
                 self.storage.answered(part, result, now);
                 let is_answered =
@@ -197,8 +202,8 @@ impl Leadership {
                 engine.agenda.decide(self.unstored.iter().filter(is_answered));
             }
             Answer::Written(key, result) => {
-                if let Some(target) = self.targets.get_mut(&key) {
-                    target.answered(result, self.random.f64(), now);
+                if let Some(writes) = self.targets.get_mut(&key).and_then(|target| target.in_flight()) {
+                    writes.answered(result, self.random.f64(), now);
                 }
                 engine.agenda.decide([&key]);
             }
@@ -209,7 +214,9 @@ impl Leadership {
     /// In a dry run nothing will come of a write, so its reload ends there.
     pub fn pretend_written(&mut self, engine: &mut EngineRefs<'_>, key: &TargetKey) {
         for member in engine.workloads.members(key) {
-            self.amend(member, |entry| (entry.reload, entry.suspects, entry.self_writes) = Default::default());
+            self.amend(member, |entry| {
+                (entry.reload, entry.suspects, entry.reloading, entry.self_writes) = Default::default()
+            });
         }
         self.answered(engine, Answer::Written(key.clone(), Ok(0)));
     }
@@ -246,14 +253,7 @@ impl Leadership {
         };
         let deferred = self.slots.keep_uncounted(is_uncounted);
         engine.agenda.decide(&deferred);
-        // A namespace's canary is chosen once each of its targets has been decided with the data at hand.
-        let is_decided = |namespace: &Arc<str>| {
-            engine.agenda.is_idle_in(namespace)
-                && engine.agenda.is_idle_in("")
-                && self.readings.have_all_been_read_in(namespace)
-        };
-        let released = self.trials.review(is_decided, now);
-        engine.agenda.decide(&released);
+        self.review_trials(engine);
         if !self.storage.has_noted_first_record() && self.has_recorded_every_workload(engine) {
             self.storage.note_first_record(now);
         }
@@ -285,11 +285,37 @@ impl Leadership {
         }
     }
 
+    /// A namespace's canary is chosen once each of its targets has been decided with the data at hand.
+    fn review_trials(&mut self, engine: &mut EngineRefs<'_>) {
+        let (index, workloads, agenda) = (engine.cluster.index, engine.workloads, &*engine.agenda);
+        let is_decided = |namespace: &Arc<str>, ledger: &Ledger| {
+            // A workload has no target until its owner's kind has been listed.
+            let is_unresolved = |(key, entry): (&ObjectKey, &Entry)| {
+                entry.stale_since().is_some()
+                    && workloads.get(key).is_some_and(|it| matches!(it.outcome, Outcome::Waiting(_)))
+            };
+            agenda.is_idle_in(namespace)
+                && agenda.is_idle_in("")
+                && self.readings.have_all_been_read_in(namespace)
+                && (index.is_settled() || !ledger.entries_in(namespace).any(is_unresolved))
+        };
+        let (listings, now) = (&self.listings, engine.cluster.now);
+        let mut around = Neighbourhood { index, workloads, listings, effects: engine.effects, now };
+        let changed = self.trials.review(is_decided, &mut self.storage.ledger, &mut around);
+        engine.agenda.decide(&changed);
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
-        [self.storage.next_due(), self.readings.next_due(), self.listings.next_due(), self.job_copies.next()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.storage.next_due(),
+            self.readings.next_due(),
+            self.listings.next_due(),
+            self.trials.next_due(),
+            self.job_copies.next(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn sweep(&mut self, engine: &mut EngineRefs<'_>) {

@@ -15,6 +15,7 @@ use crate::{
         Reload,
     },
     ledger::history::{ChangedSource, PastReload},
+    ledger::transition::Transition,
     model::{Digest, Digests, GroupKind, ObjectKey, Reason, SourceRef},
 };
 
@@ -96,7 +97,7 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> 
         injected: stored.injected.into_iter().map(injected).collect(),
         unverified: stored.unverified.into_iter().map(|(source, pods)| (source, pods.into())).collect(),
         annotations: stored.annotations.into_iter().map(|(object, pairs)| (object, Annotations::of(pairs))).collect(),
-        change: stored.change.map(|its| change(its, sets).into()),
+        change: stored.change.map(|its| change(its, sets, versions).into()),
         reload: stored.reload.map(|its| reload(its).into()),
         suspects: stored.suspects.into_iter().map(Into::into).collect(),
         certificates: stored.certificates.into_iter().map(certificate).collect(),
@@ -106,11 +107,31 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> 
         history: stored.reloads,
         recent_starts: stored.history,
         self_writes: stored.echoes.into_iter().map(|(source, self_write)| (source, self_write.into())).collect(),
+        reloading: stored
+            .reloading
+            .into_iter()
+            .filter_map(|(source, its)| Some((source, transition(its, sets, versions)?)))
+            .collect(),
+        trial: stored.trial,
     };
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)
 }
 
-fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
+fn transition(
+    stored: stored::Transition,
+    sets: &[KeySet],
+    versions: &[Option<Arc<DataVersion>>],
+) -> Option<Transition> {
+    let digests = |place: usize| Some(versions.get(place)?.as_ref()?.digests.clone());
+    Some(Transition {
+        from: digests(stored.from)?,
+        to: digests(stored.to)?,
+        keys: keys(stored.keys, sets),
+        release: stored.release,
+    })
+}
+
+fn change(stored: stored::Change, sets: &[KeySet], versions: &[Option<Arc<DataVersion>>]) -> Change {
     let cause = |source: &SourceRef, cause: stored::Cause| Cause {
         // To whoever reads it here, it did not happen live.
         certainty: if cause.certain { Certainty::Certain } else { Certainty::Doubtful },
@@ -121,6 +142,7 @@ fn change(stored: stored::Change, sets: &[KeySet]) -> Change {
         suspects: cause.suspects.into(),
         is_delivered: cause.delivered,
         summary: cause.summary.unwrap_or_else(|| ChangedSource::named(source)),
+        transition: cause.transition.and_then(|its| transition(its, sets, versions)),
     };
     let stored::Change { first, last, version, causes, carried, new_template, progressed, best } = stored;
     let causes: BTreeMap<_, _> =
@@ -148,6 +170,20 @@ fn reload(stored: stored::Reload) -> Reload {
     };
     let stored::Reload { stamp, place, causes, failed_on, changed, started, repeated, summary, .. } = stored;
     let summary = summary.unwrap_or_else(|| PastReload::new(started, causes.keys().map(ChangedSource::named)));
-    Reload { stamp, place, causes, failed_on, changed, started, repeated, phase, trouble, health, summary }
-        .stop_clock_if_held()
+    let has_unready_try = stored.unready_try;
+    Reload {
+        stamp,
+        place,
+        causes,
+        failed_on,
+        changed,
+        started,
+        repeated,
+        phase,
+        trouble,
+        health,
+        has_unready_try,
+        summary,
+    }
+    .stop_clock_if_held()
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     annotation::KeySet,
+    evidence::TrialRecord,
     ledger::history::{ChangedSource, PastReload},
     model::{Digest, ObjectKey, SourceRef},
 };
@@ -84,6 +85,15 @@ sparse! {
         reloads: Box<[PastReload]>,
         history: Vec<(Timestamp, Vec<SourceRef>)>,
         echoes: BTreeMap<SourceRef, Echo>,
+        reloading: BTreeMap<SourceRef, Transition>,
+        trial: Option<Box<TrialRecord>>,
+    }
+    /// `from` and `to` are places in the shard's `versions`.
+    Transition {
+        from: usize,
+        to: usize,
+        keys: Keys,
+        release: Option<Digest>,
     }
     Injected {
         keys: Keys,
@@ -131,6 +141,7 @@ sparse! {
         suspects: Suspects,
         delivered: bool,
         summary: Option<ChangedSource>,
+        transition: Option<Transition>,
     }
     Reload {
         stamp: Value,
@@ -149,6 +160,7 @@ sparse! {
         trouble: Option<String>,
         healthy: bool,
         crashed: bool,
+        unready_try: bool,
         summary: Option<PastReload>,
     }
     /// Without `listed`, the other fields say how to judge the first list.

@@ -10,6 +10,7 @@ use crate::{
     annotation::KeySet,
     index::{DataVersion, Use},
     ledger::entry::{Cause, Certainty, Change, Data, Entry, Phase, PriorHealth, Record, Reload},
+    ledger::transition::Transition,
     model::{Digest, Digests, ObjectKey},
 };
 
@@ -92,7 +93,7 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         injected: entry.injected.iter().map(|used| (used.source.clone(), injected(used, &mut sets))).collect(),
         unverified: entry.unverified.iter().map(|(source, pods)| (source.clone(), pods.clone().into())).collect(),
         annotations: annotations.collect(),
-        change: entry.change.as_deref().map(|its| change(its.clone(), &mut sets)),
+        change: entry.change.as_deref().map(|its| change(its.clone(), &mut sets, versions)),
         reload: entry.reload.as_deref().cloned().map(reload),
         suspects: entry.suspects.iter().cloned().map(Into::into).collect(),
         certificates: entry.certificates.iter().cloned().map(|it| (it.source, it.expires, it.pods.into())).collect(),
@@ -102,6 +103,12 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         reloads: entry.history.clone(),
         history: entry.recent_starts.clone(),
         echoes: entry.self_writes.iter().map(|(source, self_write)| (source.clone(), (*self_write).into())).collect(),
+        reloading: entry
+            .reloading
+            .iter()
+            .map(|(source, its)| (source.clone(), transition(its, &mut sets, versions)))
+            .collect(),
+        trial: entry.trial.clone(),
         keys: sets.values,
     }
 }
@@ -127,7 +134,16 @@ fn record(record: &Record, sets: &mut KeySets, versions: &mut Versions) -> store
     }
 }
 
-fn change(Change { first, last, version, causes, delivery, progress }: Change, sets: &mut KeySets) -> stored::Change {
+fn transition(transition: &Transition, sets: &mut KeySets, versions: &mut Versions) -> stored::Transition {
+    let [from, to] = [&transition.from, &transition.to].map(|digests| {
+        let bare = DataVersion::of(digests.clone());
+        versions.place(bare.id(), || version(&bare))
+    });
+    stored::Transition { from, to, keys: keys(&transition.keys, sets), release: transition.release }
+}
+
+fn change(change: Change, sets: &mut KeySets, versions: &mut Versions) -> stored::Change {
+    let Change { first, last, version, causes, delivery, progress } = change;
     let mut cause = |cause: Cause| stored::Cause {
         certain: cause.certainty != Certainty::Doubtful,
         keys: keys(&cause.keys, sets),
@@ -137,6 +153,7 @@ fn change(Change { first, last, version, causes, delivery, progress }: Change, s
         suspects: cause.suspects.into(),
         delivered: cause.is_delivered,
         summary: Some(cause.summary),
+        transition: cause.transition.map(|its| transition(&its, sets, versions)),
     };
     let causes = causes.into_iter().map(|(source, its)| (source, cause(*its))).collect();
     let (carried, new_template) = (delivery.map(|it| it.at), delivery.and_then(|it| it.new_template));
@@ -168,6 +185,7 @@ fn reload(reload: Reload) -> stored::Reload {
         trouble: trouble.map(|reason| reason.to_string()),
         healthy: health != PriorHealth::WasUnwell,
         crashed: health == PriorHealth::HasCrashed,
+        unready_try: reload.has_unready_try,
         summary: Some(summary),
     }
 }

@@ -73,7 +73,9 @@ impl Pod {
         let status = self.reported.as_ref().map_or(json!({"phase": "Pending"}), |container| {
             let ready = json!({"type": "Ready", "status": if self.is_ready() { "True" } else { "False" }});
             let state = json!({"running": {"startedAt": container.started}});
-            let mut status = json!({"name": "app", "restartCount": container.restarts, "state": state});
+            // A crashing container is first reported after its second exit.
+            let restarts = container.restarts * 2 + u32::from(container.has(CRASHING));
+            let mut status = json!({"name": "app", "restartCount": restarts, "state": state});
             if container.has(CRASHING) {
                 status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
                 status["lastState"] = json!({"terminated": {"exitCode": 1}});
