@@ -75,6 +75,12 @@ pub const ROWS: &[Row] = {
         row(NoisyMemory, "Peak memory with those tenants", MiB),
         row(ScanTime, "`scan -A`: 1,000 workloads, 2,000 pods, 10,000 Secrets of 10 KiB", Seconds),
         row(ScanMemory, "Its peak memory", MiB),
+        row(
+            SearchTime,
+            "`scan secret/NAME -A --old-value-file` there, beside a bare paged list of the Secrets",
+            Seconds,
+        ),
+        row(SearchMemory, "The search's peak memory", MiB),
     ]
 };
 

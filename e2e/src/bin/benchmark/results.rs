@@ -49,6 +49,8 @@ pub enum Measure {
     NoisyMemory,
     ScanTime,
     ScanMemory,
+    SearchTime,
+    SearchMemory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

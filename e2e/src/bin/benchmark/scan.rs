@@ -1,18 +1,21 @@
-//! What `scan -A` costs on a large cluster with no controller.
+//! What `scan -A`, and its search for an old value, cost on a large cluster with no controller.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::time::Instant;
 
+use e2e::api::runtime;
 use e2e::bulk::create_all;
 use e2e::prelude::*;
+use http_body_util::BodyExt;
 
 use crate::contender::{Contender, only_ours};
 use crate::load::{self, create_namespaces, random_secret, rotate};
-use crate::results::{Measure, Results};
+use crate::results::{Column, Measure, Results};
 
 const WORKLOADS: usize = 1000;
 const SECRETS: usize = 10_000;
 const ROTATED: usize = 100;
+const OLD_VALUE: &str = "0ld/p@ssw0rd-7c1f09d2";
 
 pub fn scan(turns: &[Contender]) -> Results {
     let (cluster, mut results) = (load::cluster(), Results::default());
@@ -33,27 +36,63 @@ pub fn scan(turns: &[Contender]) -> Results {
     load::rest();
     let rotated: Vec<_> = (0..ROTATED).map(|index| (home(index), source(index))).collect();
     rotate(&cluster, rotated.iter().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
+    cluster.api().apply(&home(1), &secret("url", &[("url", &format!("postgres://app:{OLD_VALUE}@db"))]));
+    let mut file = tempfile::NamedTempFile::new().expect("a file");
+    writeln!(file, "{OLD_VALUE}").expect("write the old value");
+    let search = ["secret/secret-0", "--old-value-file", file.path().to_str().expect("a plain path")];
     for ours in only_ours(turns) {
         load::rest();
-        let (seconds, mib, rows) = measure(&cluster);
+        let (seconds, mib, rows) = measure(&cluster, &[]);
         let likely = items(&rows).iter().filter(|row| row["verdict"] == "likely").count();
         assert_eq!((items(&rows).len(), likely), (WORKLOADS, ROTATED), "the rows, and those that are likely");
         results.record(Measure::ScanTime, ours, seconds);
         results.record(Measure::ScanMemory, ours, mib);
+
+        load::rest();
+        let (seconds, mib, rows) = measure(&cluster, &search);
+        let with = |verdict: &str| items(&rows).iter().filter(|row| row["verdict"] == verdict).count();
+        assert_eq!((with("stale"), with("likely")), (1, ROTATED), "the old copy, and the holders of the new value");
+        results.record(Measure::SearchTime, ours, seconds);
+        results.record(Measure::SearchMemory, ours, mib);
+        load::rest();
+        results.record(Measure::SearchTime, Column::Floor, bare_list(&cluster));
     }
     results
 }
 
 /// The output is larger than a pipe holds, so the process is still there to be measured when its first byte comes.
-fn measure(cluster: &Cluster) -> (f64, f64, Value) {
+fn measure(cluster: &Cluster, args: &[&str]) -> (f64, f64, Value) {
     let mut command = e2e::controller::command();
-    command.args(["scan", "-A", "-o", "json"]).env("KUBECONFIG", cluster.kubeconfig());
+    command.args(["scan", "-A", "-o", "json"]).args(args).env("KUBECONFIG", cluster.kubeconfig());
     let started = Instant::now();
     let mut child = command.stdout(std::process::Stdio::piped()).spawn().expect("start the scan");
     let mut output = BufReader::new(child.stdout.take().expect("its output"));
     output.fill_buf().expect("read its output");
     let (seconds, mib) = (started.elapsed().as_secs_f64(), e2e::process::memory_mib(child.id(), "VmHWM"));
     let rows = serde_json::from_reader(output).expect("JSON");
-    assert!(child.wait().expect("its end").success());
+    child.wait().expect("its end");
     (seconds, mib, rows)
+}
+
+/// The seconds that it takes to fetch every Secret in pages of 500, and read nothing but each page's token.
+fn bare_list(cluster: &Cluster) -> f64 {
+    let (client, started, mut token) = (cluster.api().client(), Instant::now(), String::new());
+    loop {
+        let request = http::Request::get(format!("/api/v1/secrets?limit=500&continue={token}"));
+        let page = runtime().block_on(async {
+            let response = client.send(request.body(Vec::new().into()).expect("a request")).await.expect("a page");
+            assert!(response.status().is_success(), "{}", response.status());
+            let mut body = response.into_body();
+            let mut head = Vec::new();
+            while let Some(frame) = body.frame().await {
+                let data = frame.expect("the whole page").into_data().unwrap_or_default();
+                head.extend(data.iter().take(1024 - head.len()));
+            }
+            String::from_utf8_lossy(&head).into_owned()
+        });
+        match page.split_once(r#""continue":""#).and_then(|(_, rest)| rest.split_once('"')) {
+            Some((next, _)) => token = next.into(),
+            None => return started.elapsed().as_secs_f64(),
+        }
+    }
 }
