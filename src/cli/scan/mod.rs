@@ -30,7 +30,7 @@ use self::{
     inventory::{Inventory, Way},
     page::Page,
     rows::{Row, rows},
-    search::{Pattern, old_value},
+    search::{Found, Pattern, old_value},
 };
 use super::{
     picture::{POLL, Picture},
@@ -88,11 +88,16 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
     let limit = args.fail_on.or((args.wait || old_value.is_some()).then_some(Verdict::Unknown));
     let (progress, mut last_said) = (Progress, String::new());
     progress.show("Listing workloads, ConfigMaps and Secrets…");
-    let mut picture = Picture::of_pods(&place, settings).await?;
+    let search = async || match &old_value {
+        Some(old_value) => search::in_sources(&place, &names, old_value).await.map(Some),
+        None => Ok(None),
+    };
+    let (mut picture, mut found) = tokio::try_join!(Picture::of_pods(&place, settings), search())?;
+    let mut round = started;
     loop {
-        let (round, focus) = (Instant::now(), Focus::of(&picture, &names, args.selector.as_ref())?);
+        let focus = Focus::of(&picture, &names, args.selector.as_ref())?;
         picture.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
-        let mut inventory = take_inventory(&picture, focus, old_value.as_ref(), &progress).await?;
+        let mut inventory = take_inventory(&picture, focus, found.zip(old_value.as_ref()), &progress).await?;
         inventory.since = SignedDuration::try_from(args.since).unwrap_or(SignedDuration::MAX);
         if limit.is_some() && inventory.workloads.is_empty() && inventory.unseen.is_empty() && old_value.is_none() {
             inventory.unseen.push(format!("there is no workload{}; check the namespace", place.suffix()));
@@ -129,31 +134,36 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         }
         // A large cluster is left alone for as long as a round took.
         tokio::time::sleep(round.elapsed().max(POLL * 2).min(args.timeout.saturating_sub(started.elapsed()))).await;
+        round = Instant::now();
         // A wait outlasts a hiccup of the API server.
-        while let Err(error) = picture.take_again().await {
-            if started.elapsed() >= args.timeout {
-                return Err(error);
+        found = loop {
+            match tokio::try_join!(picture.take_again(), search()) {
+                Ok(((), found)) => break found,
+                Err(error) if started.elapsed() >= args.timeout => return Err(error),
+                Err(_) => tokio::time::sleep(POLL * 2).await,
             }
-            tokio::time::sleep(POLL * 2).await;
-        }
+        };
     }
 }
 
 async fn take_inventory<'a>(
     picture: &'a Picture,
     mut focus: Focus,
-    old_value: Option<&Pattern>,
+    mut search: Option<(Found, &Pattern)>,
     progress: &Progress,
 ) -> Result<Inventory<'a>> {
-    let mut found = None;
-    if let Some(old_value) = old_value {
-        progress.show("Searching for the old value…");
-        let found = found.insert(search::search(picture, &focus.sources, old_value).await?);
+    if let Some((found, _)) = &search {
         focus.found = found.old.keys().chain(&found.alike).cloned().collect();
     }
-    let mut inventory = gather(picture, &focus, progress).await?;
+    let complete = async {
+        match &mut search {
+            Some((found, old_value)) => found.complete(picture, old_value).await,
+            None => Ok(()),
+        }
+    };
+    let (mut inventory, ()) = tokio::try_join!(gather(picture, &focus, progress), complete)?;
     gate::check_names(&inventory, picture)?;
-    inventory.found = found;
+    inventory.found = search.map(|(found, _)| found);
     for note in gate::hidden_holders(&inventory, picture).await? {
         if !inventory.unseen.contains(&note) {
             inventory.asides.retain(|aside| *aside != note);

@@ -77,7 +77,7 @@ pub const ROWS: &[Row] = {
         row(ScanMemory, "Its peak memory", MiB),
         row(
             SearchTime,
-            "`scan secret/NAME -A --old-value-file` there, beside a bare paged list of the Secrets",
+            "`scan secret/NAME -A --old-value-file`: those Secrets and 100 holders, beside a bare paged list",
             Seconds,
         ),
         row(SearchMemory, "The search's peak memory", MiB),

@@ -12,19 +12,60 @@ use crate::contender::{Contender, only_ours};
 use crate::load::{self, create_namespaces, random_secret, rotate};
 use crate::results::{Column, Measure, Results};
 
+const NAMESPACES: usize = 100;
 const WORKLOADS: usize = 1000;
 const SECRETS: usize = 10_000;
 const ROTATED: usize = 100;
 const OLD_VALUE: &str = "0ld/p@ssw0rd-7c1f09d2";
 
+fn home(index: usize) -> String {
+    format!("team-{}", index % NAMESPACES)
+}
+
+fn source(index: usize) -> String {
+    format!("secret-{index}")
+}
+
 pub fn scan(turns: &[Contender]) -> Results {
     let (cluster, mut results) = (load::cluster(), Results::default());
-    let namespaces = create_namespaces(&cluster, 100);
-    let home = |index: usize| namespaces[index % namespaces.len()].clone();
-    let source = |index| format!("secret-{index}");
+    create_namespaces(&cluster, NAMESPACES);
     eprintln!("Creating {SECRETS} Secrets, and {WORKLOADS} StatefulSets of two pods");
     create_all(&cluster, "Secret", (0..SECRETS).map(|index| (home(index), random_secret(&source(index), 10 * 1024))));
-    let pods = (0..WORKLOADS).flat_map(|index| {
+    // The holders of the Secrets that get one new value are all in the first namespace.
+    let rotated: Vec<usize> = (0..ROTATED).map(|number| number * NAMESPACES).collect();
+    create_workloads(&cluster, rotated.iter().copied());
+    load::rest();
+    let names: Vec<_> = rotated.iter().map(|index| (home(*index), source(*index))).collect();
+    rotate(&cluster, names.iter().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
+    cluster.api().apply(&home(1), &secret("url", &[("url", &format!("postgres://app:{OLD_VALUE}@db"))]));
+    let mut file = tempfile::NamedTempFile::new().expect("a file");
+    writeln!(file, "{OLD_VALUE}").expect("write the old value");
+    let search = ["secret/secret-0", "--old-value-file", file.path().to_str().expect("a plain path")];
+    let with = |verdict: &str, rows: &Value| items(rows).iter().filter(|row| row["verdict"] == verdict).count();
+    for ours in only_ours(turns) {
+        load::rest();
+        let (seconds, mib, rows) = measure(&cluster, &search);
+        assert_eq!((with("stale", &rows), with("likely", &rows)), (1, ROTATED), "the old copy, and the holders");
+        results.record(Measure::SearchTime, ours, seconds);
+        results.record(Measure::SearchMemory, ours, mib);
+        load::rest();
+        results.record(Measure::SearchTime, Column::Floor, bare_list(&cluster));
+    }
+
+    create_workloads(&cluster, (0..SECRETS).filter(|index| !rotated.contains(index)).take(WORKLOADS - ROTATED));
+    for ours in only_ours(turns) {
+        load::rest();
+        let (seconds, mib, rows) = measure(&cluster, &[]);
+        assert_eq!((items(&rows).len(), with("likely", &rows)), (WORKLOADS, ROTATED), "the rows, and the likely");
+        results.record(Measure::ScanTime, ours, seconds);
+        results.record(Measure::ScanMemory, ours, mib);
+    }
+    results
+}
+
+/// For each of these Secrets, a StatefulSet and its two pods.
+fn create_workloads(cluster: &Cluster, indexes: impl Iterator<Item = usize>) {
+    let pods = indexes.flat_map(|index| {
         let set = stateful_set(&format!("app-{index}"), 2).uses_secret(&source(index));
         let set = cluster.api().apply(&home(index), &set);
         let template = set["spec"]["template"].clone().with(json!({"spec": {"nodeName": "node"}}));
@@ -32,32 +73,7 @@ pub fn scan(turns: &[Contender]) -> Results {
             (home(index), object("v1", "Pod", &format!("app-{index}-{at}")).with(template.clone()).owned_by(&set))
         })
     });
-    create_all(&cluster, "Pod", pods.collect::<Vec<_>>());
-    load::rest();
-    let rotated: Vec<_> = (0..ROTATED).map(|index| (home(index), source(index))).collect();
-    rotate(&cluster, rotated.iter().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
-    cluster.api().apply(&home(1), &secret("url", &[("url", &format!("postgres://app:{OLD_VALUE}@db"))]));
-    let mut file = tempfile::NamedTempFile::new().expect("a file");
-    writeln!(file, "{OLD_VALUE}").expect("write the old value");
-    let search = ["secret/secret-0", "--old-value-file", file.path().to_str().expect("a plain path")];
-    for ours in only_ours(turns) {
-        load::rest();
-        let (seconds, mib, rows) = measure(&cluster, &[]);
-        let likely = items(&rows).iter().filter(|row| row["verdict"] == "likely").count();
-        assert_eq!((items(&rows).len(), likely), (WORKLOADS, ROTATED), "the rows, and those that are likely");
-        results.record(Measure::ScanTime, ours, seconds);
-        results.record(Measure::ScanMemory, ours, mib);
-
-        load::rest();
-        let (seconds, mib, rows) = measure(&cluster, &search);
-        let with = |verdict: &str| items(&rows).iter().filter(|row| row["verdict"] == verdict).count();
-        assert_eq!((with("stale"), with("likely")), (1, ROTATED), "the old copy, and the holders of the new value");
-        results.record(Measure::SearchTime, ours, seconds);
-        results.record(Measure::SearchMemory, ours, mib);
-        load::rest();
-        results.record(Measure::SearchTime, Column::Floor, bare_list(&cluster));
-    }
-    results
+    create_all(cluster, "Pod", pods.collect::<Vec<_>>());
 }
 
 /// The output is larger than a pipe holds, so the process is still there to be measured when its first byte comes.

@@ -7,12 +7,16 @@ use writers::{CertManager, ExternalSecrets, pem, with_vault_injector};
 
 const KEYS: &str = "operator-reloader.io/keys";
 
-/// The tool's resource under a heading, and the Deployment beside it, completed and given this name.
-fn recipe(heading: &str, name: &str) -> (Value, Value) {
+fn documents(heading: &str) -> Vec<Value> {
     let page = std::fs::read_to_string(e2e::repository().join("docs/recipes.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     let yaml = section.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
-    let [resource, shown]: [Value; 2] = serde_saphyr::from_multiple(yaml).unwrap().try_into().unwrap();
+    serde_saphyr::from_multiple(yaml).unwrap()
+}
+
+/// The tool's resource under a heading, and the Deployment beside it, completed and given this name.
+fn recipe(heading: &str, name: &str) -> (Value, Value) {
+    let [resource, shown]: [Value; 2] = documents(heading).try_into().unwrap();
     (resource, deployment(name, 2).with(shown).with(json!({"metadata": {"name": name}})))
 }
 
@@ -119,4 +123,40 @@ fn a_version_from_vault_restarts_injected_pods_and_the_agent_s_own_secret_does_n
         assert_eq!(pod.annotations["vault.hashicorp.com/agent-inject-status"], "injected");
         assert!(!pod.data.contains_key("db-version/version"), "the pods mount the trigger");
     }
+}
+
+#[test]
+fn watching_everything_alerts_a_team_that_never_opted_in_and_restarts_only_those_who_ask() {
+    let ns = Namespace::new("watch-only");
+    let objects = e2e::chart::render("test", "home", &documents("Watch everything")[0]);
+    let policies = objects.iter().find(|object| text(&object["metadata"]["name"]).ends_with("-policies")).unwrap();
+    let folder = e2e::process::scratch();
+    for (name, content) in policies["data"].as_object().unwrap() {
+        std::fs::write(folder.path().join(name), text(content)).unwrap();
+    }
+    let set = |value| ns.apply(secret("db", &[("password", value)]));
+    set("old");
+    let user = |name| deployment(name, 1).uses_secret("db");
+    let asking = user("asking").annotated("operator-reloader.io/strategy", "stamp");
+    let [never, opted_in, asking] = [user("never"), user("opted-in").auto(), asking].map(|workload| ns.run(workload));
+    ns.apply(e2e::batch::job("migrate").auto().uses_secret("db"));
+    let job = ns.running("migrate", 1);
+    let controller = ns.controller().arg(format!("--policy-dir={}", folder.path().display())).start();
+
+    set("new");
+    asking.replaced().assert_data("db/password", "new");
+    for pods in [&never, &opted_in, &job] {
+        controller.state(&pods.workload, "Held/Notify");
+        pods.assert_kept();
+    }
+    assert_eq!(controller.writes(), ["deployments/asking"]);
+    ns.event("never", "ReloadHeld", "stale pods");
+    let rules = items(&e2e::chart::only(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"]);
+    let alert = rules.iter().find(|rule| rule["alert"] == "OperatorReloaderPodsStale").unwrap();
+    let (series, team) = ("operator_reloader_target_stale_seconds", format!(r#"namespace="{}""#, ns.name));
+    assert!(text(&alert["expr"]).contains(series) && !text(&alert["expr"]).contains("Notify"), "{alert}");
+    until("the series that the alert reads", || controller.metric(series, &[&team, r#"name="never""#]) > 0.0);
+
+    never.delete();
+    controller.state("never", "Current");
 }

@@ -10,7 +10,8 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use futures::{StreamExt, TryStreamExt, stream};
 
 pub use self::pattern::Pattern;
 use self::{
@@ -19,13 +20,14 @@ use self::{
 };
 use crate::{
     annotation::quoted,
-    cli::picture::Picture,
+    cli::{picture::Picture, place::Place, subject::Name},
     index::{Role, WatchId},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
 };
 
 /// This much from the middle of a long present value stands for all of it.
 const SAMPLE: usize = 64;
+const KINDS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Found {
@@ -37,51 +39,69 @@ pub struct Found {
     pub alike: BTreeSet<SourceKey>,
     /// The sources that were searched to the end.
     pub searched: BTreeSet<SourceKey>,
-    /// The sources that were written after the survey, whose dates therefore say nothing of the data that was searched.
+    /// The sources that were written between the search and the survey, so that their dates say nothing of what it read.
     pub rewritten: BTreeSet<SourceKey>,
     /// What could not be searched.
     pub unseen: Vec<String>,
+    versions: Vec<(SourceKey, Option<u64>)>,
 }
 
-pub async fn search(picture: &Picture, named: &BTreeSet<SourceRef>, old: &Pattern) -> Result<Found> {
-    let mut found = Found::default();
-    let present = Pattern::any_of(&present_values(picture, named).await?)?;
-    for kind in SourceKind::ALL.into_iter().filter(|kind| kind.holds_data()) {
-        let read = |json: &[u8]| {
-            let source: Source<'_> = serde_json::from_slice(json)?;
-            if !source.is_helm_release() {
-                let key = source.key(kind);
-                if picture.cluster().index.source(&key).map(|surveyed| surveyed.version) != source.version() {
-                    found.rewritten.insert(key.clone());
-                }
-                found.add(key, &source, old, &present);
-            }
-            Ok(())
-        };
-        let refusal = list(picture, &kind.group_kind(), None, read).await?;
-        found.unseen.extend(refusal);
+/// The long part of the search. It needs no survey, so that both can run at once.
+pub async fn in_sources(place: &Place, names: &[Name], old: &Pattern) -> Result<Found> {
+    let (mut found, mut present) = (Found::default(), BTreeSet::new());
+    let kinds = || SourceKind::ALL.into_iter().filter(|kind| kind.holds_data());
+    for kind in kinds() {
+        // A kind's short names are known only once it has been discovered.
+        place.api.serves(&kind.group_kind(), None).await.map_err(|error| anyhow!("cannot list {kind}s: {error}"))?;
+        for name in names.iter().filter_map(|name| name.source(&place.api)).filter(|name| name.kind == kind) {
+            found.add_present_values(place, &name, &mut present).await?;
+        }
     }
-    for kind in specified_kinds(picture, |role| matches!(role, Role::Mapped(_) | Role::Unmapped))
-        .into_iter()
-        .chain([GroupKind::new("", "Pod")])
-    {
-        let read = |json: &[u8]| {
-            let object: Specified<'_> = serde_json::from_slice(json)?;
-            if !object.has_ended(&kind.kind) && object.holds(old) {
-                found.in_specs.push(object.key(&kind));
-            }
-            Ok(())
-        };
-        let refusal = list(picture, &kind, None, read).await?;
+    let present = Pattern::any_of(&Vec::from_iter(present))?;
+    for kind in kinds() {
+        let read = |json: &[u8]| serde_json::from_slice(json).map(|source| found.add(kind, &source, old, &present));
+        let refusal = list(place, &kind.group_kind(), None, read).await?;
         found.unseen.extend(refusal);
     }
     Ok(found)
 }
 
 impl Found {
-    fn add(&mut self, key: SourceKey, source: &Source<'_>, old: &Pattern, present: &Pattern) {
-        let mut is_whole = true;
-        for (name, value) in source.values(key.source.kind) {
+    /// Searches the specs of the kinds that the survey has, and checks the sources against it.
+    pub async fn complete(&mut self, picture: &Picture, old: &Pattern) -> Result<()> {
+        for (key, version) in std::mem::take(&mut self.versions) {
+            if picture.cluster().index.source(&key).map(|surveyed| surveyed.version) != version {
+                self.rewritten.insert(key);
+            }
+        }
+        let search = async |kind: GroupKind| {
+            let mut holders = Vec::new();
+            let read = |json: &[u8]| {
+                let object: Specified<'_> = serde_json::from_slice(json)?;
+                if object.holds(old) && !object.has_ended(&kind.kind) {
+                    holders.push(object.key(&kind));
+                }
+                Ok(())
+            };
+            let refusal = list(&picture.record.place, &kind, None, read).await?;
+            anyhow::Ok((holders, refusal))
+        };
+        let mut kinds = specified_kinds(picture, |role| matches!(role, Role::Mapped(_) | Role::Unmapped));
+        kinds.insert(GroupKind::new("", "Pod"));
+        let mut searches = stream::iter(kinds).map(search).buffered(KINDS_AT_ONCE);
+        while let Some((holders, refusal)) = searches.try_next().await? {
+            self.in_specs.extend(holders);
+            self.unseen.extend(refusal);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, kind: SourceKind, source: &Source<'_>, old: &Pattern, present: &Pattern) {
+        if source.is_helm_release() {
+            return;
+        }
+        let (key, mut is_whole) = (source.key(kind), true);
+        for (name, value) in source.values(kind) {
             match unpacked(value) {
                 Ok(value) if old.is_in(&value) => self.old.entry(key.clone()).or_default().push(name.into()),
                 Ok(value) if present.is_in(&value) => _ = self.alike.insert(key.clone()),
@@ -92,16 +112,14 @@ impl Found {
                 }
             }
         }
+        self.versions.push((key.clone(), source.version()));
         if is_whole {
             self.searched.insert(key);
         }
     }
-}
 
-/// Short values, such as a port, are left out, unless a copy has no other.
-async fn present_values(picture: &Picture, named: &BTreeSet<SourceRef>) -> Result<Vec<Vec<u8>>> {
-    let mut all = BTreeSet::new();
-    for name in named.iter().filter(|name| name.kind.holds_data()) {
+    /// Short values, such as a port, are left out, unless a copy has no other.
+    async fn add_present_values(&mut self, place: &Place, name: &SourceRef, all: &mut BTreeSet<Vec<u8>>) -> Result<()> {
         let read = |json: &[u8]| {
             let (source, mut samples): (Source<'_>, Vec<Vec<u8>>) = (serde_json::from_slice(json)?, Vec::new());
             for value in source.values(name.kind).filter_map(|(_, value)| unpacked(value).ok()) {
@@ -109,12 +127,12 @@ async fn present_values(picture: &Picture, named: &BTreeSet<SourceRef>) -> Resul
             }
             let shortest = if samples.iter().any(|sample| sample.len() >= SHORTEST) { SHORTEST } else { 1 };
             all.extend(samples.into_iter().filter(|sample| sample.len() >= shortest));
+            self.versions.push((source.key(name.kind), source.version()));
             Ok(())
         };
         // The list of the whole kind reports a refusal.
-        list(picture, &name.kind.group_kind(), Some(&name.within(&Arc::default()).source.name), read).await?;
+        list(place, &name.kind.group_kind(), Some(&name.within(&Arc::default()).source.name), read).await.map(drop)
     }
-    Ok(all.into_iter().collect())
 }
 
 fn sample(value: &[u8]) -> &[u8] {
@@ -133,7 +151,7 @@ pub async fn referring_owners(picture: &Picture, named: &BTreeSet<SourceRef>) ->
             Ok(())
         };
         // The survey has noted a refusal already.
-        list(picture, &kind, None, read).await?;
+        list(&picture.record.place, &kind, None, read).await?;
     }
     Ok(owners)
 }
@@ -145,12 +163,11 @@ fn specified_kinds(picture: &Picture, is_wanted: fn(&Role) -> bool) -> BTreeSet<
 
 /// Gives each whole object in the place to `read`. The result is a note if the kind cannot be listed.
 async fn list(
-    picture: &Picture,
+    place: &Place,
     kind: &GroupKind,
     name: Option<&str>,
     read: impl FnMut(&[u8]) -> serde_json::Result<()>,
 ) -> Result<Option<String>> {
-    let place = &picture.record.place;
     let id = WatchId { kind: kind.clone(), namespace: place.namespace.as_deref().map(Into::into) };
     let listed = async {
         place.api.serves(kind, None).await?;

@@ -9,27 +9,42 @@ const VALUES_AT_ONCE: usize = 16;
 const LINE_BREAK: &str = r"(?:\s|\\+[nr])+";
 
 /// It has no `Debug`, since that would print the values.
-pub struct Pattern(Vec<Regex>);
+pub struct Pattern(Vec<Expressions>);
+
+struct Expressions {
+    /// Matches wherever `exact` does. Its forms start with fixed text, which is twenty times faster to look for.
+    quick: Regex,
+    exact: Regex,
+}
 
 impl Pattern {
+    /// No value may be empty.
     pub fn any_of(values: &[Vec<u8>]) -> Result<Self> {
         let mut expressions = Vec::new();
         for values in values.chunks(VALUES_AT_ONCE) {
-            let mut forms = Vec::new();
-            for value in values {
-                forms.push(as_text(value));
-                forms.extend((0..3).map(|offset| as_base64(value, offset)));
+            let mut exact: Vec<String> = values.iter().map(|value| as_text(value)).collect();
+            let mut quick = exact.clone();
+            for digits in values.iter().flat_map(|value| (0..3).map(|offset| base64_digits(value, offset))) {
+                // Long base64 is often broken into lines. A break spares one of any two short runs.
+                exact.push(digits.join(r"\s*"));
+                let start = &digits[1..digits.len().min(16)];
+                let (first, second) = start.split_at(start.len() / 2);
+                quick.extend([first.concat(), second.concat()]);
             }
-            let built = RegexBuilder::new(&forms.join("|")).unicode(false).size_limit(usize::MAX).build();
-            // The library's error would quote the values.
-            expressions.push(built.map_err(|_| anyhow!("cannot search for this value"))?);
+            expressions.push(Expressions { quick: any_form(&quick)?, exact: any_form(&exact)? });
         }
         Ok(Self(expressions))
     }
 
     pub fn is_in(&self, bytes: &[u8]) -> bool {
-        self.0.iter().any(|expression| expression.is_match(bytes))
+        self.0.iter().any(|Expressions { quick, exact }| quick.is_match(bytes) && exact.is_match(bytes))
     }
+}
+
+fn any_form(forms: &[String]) -> Result<Regex> {
+    let built = RegexBuilder::new(&forms.join("|")).unicode(false).size_limit(usize::MAX).build();
+    // The library's error would quote the values.
+    built.map_err(|_| anyhow!("cannot search for this value"))
 }
 
 /// The value as it stands in a URL, or in JSON, YAML, XML or a shell script. Its lines may be indented.
@@ -73,7 +88,7 @@ fn each_byte(prefix: &str, bytes: &[u8]) -> String {
 
 /// The value inside base64, where it starts `offset` bytes into a group of three. The first and the last digit may
 /// share their bits with the bytes around it, so each digit is the class of all that agree on the value's own bits.
-fn as_base64(value: &[u8], offset: usize) -> String {
+fn base64_digits(value: &[u8], offset: usize) -> Vec<String> {
     let digits = alphabet::STANDARD.as_str();
     let between = |filler: u8| {
         let encoded = BASE64_STANDARD_NO_PAD.encode([&vec![filler; offset], value, &[filler; 2]].concat());
@@ -88,8 +103,7 @@ fn as_base64(value: &[u8], offset: usize) -> String {
             classes.push(format!("[{}]", class.replace('+', r"+\-").replace('/', "/_")));
         }
     }
-    // Long base64 is often broken into lines.
-    classes.join(r"\s*")
+    classes
 }
 
 #[cfg(test)]
@@ -133,7 +147,7 @@ mod tests {
             let pattern = Pattern::any_of(std::slice::from_ref(&value)).unwrap();
             let mut whole = [&before[..], &value, &after].concat();
             let mut wrapped = BASE64_STANDARD.encode(&whole);
-            wrapped.insert(9, '\n');
+            wrapped.insert(before.len() + 5, '\n');
             for text in [&whole, wrapped.as_bytes(), BASE64_URL_SAFE_NO_PAD.encode(&whole).as_bytes()] {
                 assert!(pattern.is_in(text), "{value:?} in {text:?}");
             }
