@@ -60,17 +60,17 @@ impl Api {
                 // A kind without a CRD has an API server of its own, which converts it without loss.
                 let crd = Crd::from_value(decode::<Value>(&body)?["items"][0].clone());
                 let Some(loss) = crd.and_then(|crd| crd.loss_through(version)) else { return Ok(()) };
-                format!("{loss}; serve that version again")
+                format!("{loss}. Serve that version again")
             }
             None if resource.is_pinned() => return Ok(()),
             None => format!(
-                "a write through {version} may erase fields; serve the storage version, or allow listing CRDs, or set \
+                "a write through {version} may erase fields. Serve the storage version, or allow listing CRDs. Or set \
                  `owner.version` in a mapping once `operator-reloader mappings check` accepts it"
             ),
         };
         Err(Error::WouldLoseData(format!(
-            "{} is not patched, because the storage version of {kind} is not served and {risk}, or annotate it with \
-             operator-reloader.io/strategy: evict",
+            "{} is not patched: the storage version of {kind} is not served, and {risk}. \
+             To do without a patch, annotate it with operator-reloader.io/strategy: evict",
             key.short()
         )))
     }

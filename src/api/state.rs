@@ -67,8 +67,8 @@ pub enum OpenError {
     #[error(transparent)]
     Api(#[from] Error),
     #[error(
-        "ConfigMap {0} is in ledger format {1}, newer than this version's {FORMAT}, and is left untouched; upgrade \
-         operator-reloader, or delete the ledger's ConfigMaps to record afresh, which restarts nothing"
+        "ConfigMap {0} was written by a newer release (format {1}, and this one reads {FORMAT}), and is left untouched. \
+         Upgrade operator-reloader. Or delete the ConfigMaps labelled app.kubernetes.io/component=ledger, which restarts nothing"
     )]
     Newer(String, u64),
     #[error("Secret {0} holds no key; delete it to have a new one made, which restarts nothing")]

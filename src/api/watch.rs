@@ -149,7 +149,7 @@ impl<T: Send> Watch<T> {
             match progress.logged.replace(forbidden) {
                 Some(logged) if logged == forbidden => {}
                 _ if forbidden && self.optional && self.is_mapped => {
-                    tracing::warn!("going without {}, so its workloads are stamped directly: {error}", self.id);
+                    tracing::warn!("going without {}, so its workloads are patched directly: {error}", self.id);
                 }
                 _ if forbidden && self.optional => tracing::info!("going without {}: {error}", self.id),
                 _ => tracing::warn!("cannot watch {}, and will keep trying: {error}", self.id),

@@ -127,7 +127,7 @@ impl Checker<'_> {
             Err(DeadEnd::WrongType(cause)) => self.add(Verdict::Invalid, place, cause),
         }
         if crosses_atomic_list(schema, steps) {
-            self.add(Verdict::Warning, place, "in an atomic list: applying the resource again strips the stamp");
+            self.add(Verdict::Warning, place, "in an atomic list: applying the resource again removes our annotation");
         }
         if let Some(seed) = place.seed
             && let Err(DeadEnd::Pruned(cause) | DeadEnd::WrongType(cause)) = follow(schema, seed.path.steps())
@@ -161,8 +161,8 @@ impl Checker<'_> {
             let message = format!("creating this path fails for lack of `{sibling}`; add `requires` for its parent");
             self.add(Verdict::Warning, place, message);
         } else if creation.pod_template().is_some_and(|depth| !is_seeded(depth, "spec")) {
-            let message = "this can create a pod template without `spec.containers`, which the schema then demands \
-                           of the operator's own updates; `seed` it with [], or add `requires` for the template";
+            let message = "this can create a pod template without `spec.containers`. The schema then refuses \
+                           the operator's own updates. `seed` it with [], or add `requires` for the template";
             self.add(Verdict::Warning, place, message);
         }
     }

@@ -261,7 +261,7 @@ impl Picture {
             }
             if let Standing::Unchecked(kind) = &target.standing {
                 unchecked.insert(format!(
-                    "you may not list {kind}s, so the states are as last reported, and could not be checked for a newer change"
+                    "you may not list {kind}s, so the states are as last reported. They may miss a newer change"
                 ));
             }
             for source in &target.out_of_sight {

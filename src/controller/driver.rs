@@ -131,13 +131,13 @@ impl Driver {
         let was_writable = self.engine.is_ledger_writable();
         if let (Answer::Stored(_, Err(refusal)), true) = (&answer, was_writable) {
             tracing::error!(
-                "cannot store the ledger, so its workloads cannot reload until it works again: {}",
+                "cannot write the ConfigMaps that keep our state, so no reload starts until that works again: {}",
                 refusal.message
             );
         }
         self.engine.answered(answer, Timestamp::now());
         if !was_writable && self.engine.is_ledger_writable() {
-            tracing::info!("the ledger is stored again");
+            tracing::info!("our state is stored again");
         }
     }
 

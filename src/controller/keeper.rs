@@ -59,8 +59,11 @@ async fn check(state: Arc<State>) -> Vec<String> {
         Ok(true) => tracing::warn!("Secret {} was deleted, and has been written again", state.key_name()),
         Err(error) => tracing::debug!("cannot check the key: {error}"),
     }
-    let lost =
-        state.lost().await.inspect_err(|error| tracing::debug!("cannot check the ledger: {error}")).unwrap_or_default();
+    let lost = state
+        .lost()
+        .await
+        .inspect_err(|error| tracing::debug!("cannot check the ConfigMaps that keep our state: {error}"))
+        .unwrap_or_default();
     if !lost.is_empty() {
         tracing::warn!("ConfigMap {} was deleted or edited, and is being written again", listed(&lost));
     }

@@ -174,9 +174,9 @@ impl Controller {
             match lost(loss) {
                 shards if shards.is_empty() => {}
                 _ if loss == Loss::Missing && last_led.is_none() && ledger.stored().next().is_none() => {
-                    tracing::info!("there is no ledger yet; recording the workloads, which restarts nothing");
+                    tracing::info!("there is no stored state yet; recording the workloads, which restarts nothing");
                 }
-                shards => tracing::warn!("ledger shard {shards} {what}"),
+                shards => tracing::warn!("our state in ConfigMap {shards} {what}"),
             }
         }
         self.driver.engine.lead(ledger, last_led, Timestamp::now());
@@ -235,7 +235,7 @@ impl Controller {
             }
         };
         if tokio::time::timeout(STOP_WITHIN, store).await.is_err() || !driver.engine.is_ledger_writable() {
-            tracing::warn!("cannot store the ledger's last edits; the next leader works them out again");
+            tracing::warn!("cannot store the last changes of our state; the next leader works them out again");
         }
     }
 }
@@ -250,7 +250,10 @@ async fn open(state: &State) -> Result<Ledger, OpenError> {
                 failures += 1;
                 if failures == 1 {
                     state.api.metrics.ledger_writable.set(0);
-                    tracing::error!("cannot open the ledger in {}, and will keep trying: {error}", state.namespace);
+                    tracing::error!(
+                        "cannot read our state in namespace {}, and will keep trying: {error}",
+                        state.namespace
+                    );
                 }
                 let asked = if let OpenError::Api(error) = &error { error.retry_after() } else { Duration::ZERO };
                 tokio::time::sleep(back_off(failures, Duration::from_secs(10)).max(asked)).await;

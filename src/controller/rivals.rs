@@ -163,7 +163,7 @@ impl Rivals {
             ours().filter_map(|workload| Some((*patches.dates.get(*workload)?, workload))).max()
         {
             let warning = format!(
-                "stakater/Reloader patched {workload} at {date}; while both run, a change can restart pods twice, so uninstall it"
+                "stakater/Reloader patched {workload} at {date}. While both run, pods can restart twice, so uninstall it"
             );
             warnings.insert(RELOADER.to_owned(), warning);
         }
@@ -179,7 +179,7 @@ impl Rivals {
                 _ if shared.is_empty() => {}
                 Some(liveness) if liveness.is_running => {
                     let warning = format!(
-                        "another controller, {writer}, also reloads {shared} in {namespace}; while both run, a change can restart pods twice, so stop one or narrow its scope"
+                        "another controller, {writer}, also reloads {shared} in {namespace}. While both run, pods can restart twice. Stop one, or narrow its scope"
                     );
                     warnings.insert(writer.to_string(), warning);
                 }

@@ -31,10 +31,14 @@ pub(super) fn hold(context: TargetContext<'_, '_>) -> Option<Hold> {
     if until == Timestamp::MAX {
         return Some(held(
             Reason::Flapping,
-            format!("{message}; its operator does that, so exclude it or map its owner"),
+            format!("{message}. Its operator does that, so exclude the source, or map the owner"),
         ));
     }
-    Some(Hold::until(until, Reason::Flapping, format!("{message}; the next starts at {until:.0}")))
+    Some(Hold::until(
+        until,
+        Reason::Flapping,
+        format!("{message}. Stop that writer, or exclude the source. The next reload starts at {until:.0}"),
+    ))
 }
 
 /// Counts a reload towards the brake. Call it before the entry's change becomes the reload.

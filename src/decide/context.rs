@@ -42,21 +42,19 @@ impl<'s, 'a> TargetContext<'s, 'a> {
         names.split(',').any(|name| name.trim().eq_ignore_ascii_case(&own)).then_some(Resumption::ByName)
     }
 
-    /// The command for one object of the target's namespace, in backticks.
-    fn resume(self, object: &str) -> String {
-        let namespace = &self.facts.members[0].object.key.namespace;
-        format!("`operator-reloader resume -n {namespace} {}`", object.to_lowercase())
+    pub fn resume_target(self) -> String {
+        command("resume", self.facts, &self.facts.key.object.short())
     }
 
-    pub fn resume_target(self) -> String {
-        self.resume(&self.facts.key.object.short())
+    pub fn restart_command(self) -> String {
+        command("restart", self.facts, &self.facts.key.object.short())
     }
 
     pub fn how_to_resume(self, source: &SourceRef) -> String {
         if source.is_foreign() {
             return "If the value is good, annotate this target with operator-reloader.io/canary: \"false\"".into();
         }
-        let (all, one) = (self.resume(&source.to_string()), self.resume_target());
+        let (all, one) = (command("resume", self.facts, &source.to_string()), self.resume_target());
         format!(
             "If the value is good, run {all}. To let only this target go, such as a server that needs it first, run {one}"
         )
@@ -123,6 +121,11 @@ impl<'s, 'a> TargetContext<'s, 'a> {
             _ => random.into(),
         }
     }
+}
+
+/// One of our commands for one object of the target's namespace, in backticks.
+pub(super) fn command(verb: &str, facts: &Facts<'_>, object: &str) -> String {
+    format!("`operator-reloader {verb} -n {} {}`", facts.members[0].object.key.namespace, object.to_lowercase())
 }
 
 /// Such as `Secret/db changed (key password, written by "helm")`. It never holds a value.

@@ -64,8 +64,7 @@ fn evict(
     let (facts, trouble) = (context.facts, reload.trouble);
     let noting = |reason, note: &str| Outlook::rolling(reason, format!("{note}; {}", seen.outstanding()));
     let refused = || {
-        let note =
-            "a disruption budget keeps refusing the eviction; add a replica, loosen the budget, or use strategy: stamp";
+        let note = "A disruption budget keeps refusing the eviction. Add a replica, or loosen the budget";
         noting(Reason::DisruptionBudget, note)
     };
     let outlook = match facts.attempt {
@@ -81,7 +80,7 @@ fn evict(
         // Between two answers, and for a new leader, the last answer stands.
         Attempt::Unknown | Attempt::InFlight { .. } if trouble == Some(Reason::DisruptionBudget) => refused(),
         Attempt::Unknown | Attempt::InFlight { .. } if trouble == Some(Reason::WriteFailed) => {
-            write_failed(facts, "the last eviction was refused, as the ReloadFail Event tells")
+            write_failed(facts, "The last eviction was refused. The ReloadFail Event says why")
         }
         _ => noting(Reason::Evicting, "evicting one pod at a time"),
     };

@@ -28,8 +28,11 @@ pub(super) fn on_any_write(context: TargetContext<'_, '_>) -> Option<Hold> {
 
 pub(super) fn on_starting(context: TargetContext<'_, '_>) -> Option<Hold> {
     on_any_write(context).or_else(|| outside_window(context.facts)).or_else(|| {
-        let message = "the strategy is notify, so restart the stale pods yourself";
-        (*context.method == RestartMethod::Notify).then(|| held(Reason::Notify, message.into()))
+        let message = format!(
+            "Its strategy is notify, so nothing restarts it. When it suits you, run {}",
+            context.restart_command()
+        );
+        (*context.method == RestartMethod::Notify).then(|| held(Reason::Notify, message))
     })
 }
 
@@ -59,13 +62,18 @@ fn invalid_annotation(member: &Member<'_>) -> Option<Hold> {
 }
 
 fn annotated(member: &Member<'_>) -> Option<Hold> {
-    let holder = member.plan.policy.holds.first()?;
-    Some(held(Reason::Hold, describe_hold(holder, &member.object.key.namespace)))
+    let policy = &member.plan.policy;
+    if let Some(holder) = policy.holds.first() {
+        return Some(held(Reason::Hold, describe_hold(holder, &member.object.key.namespace)));
+    }
+    let is_awaited = |source: &&SourceRef| member.content(source).is_some_and(|content| member.awaits(source, content));
+    let source = policy.shared_holds.iter().find(is_awaited)?;
+    Some(held(Reason::Hold, format!("{source} is on hold in its own namespace. Ask its owners to resume it")))
 }
 
 pub fn paused(member: &Member<'_>) -> Option<Hold> {
     let paused = member.plan.paused.as_ref()?;
-    Some(held(Reason::Paused, format!("{} is paused; resume it to go ahead", paused.short())))
+    Some(held(Reason::Paused, format!("{} is paused. Unpause it to go ahead", paused.short())))
 }
 
 fn missing_source(member: &Member<'_>) -> Option<Hold> {
@@ -79,7 +87,7 @@ fn missing_source(member: &Member<'_>) -> Option<Hold> {
         }
         _ => None,
     })?;
-    Some(held(Reason::MissingSource, format!("new pods could not start without {missing}; create it to go ahead")))
+    Some(held(Reason::MissingSource, format!("New pods could not start without {missing}. Create it to go ahead")))
 }
 
 fn revisions_differ(facts: &Facts<'_>) -> Option<Hold> {
@@ -93,7 +101,7 @@ fn revisions_differ(facts: &Facts<'_>) -> Option<Hold> {
     (revisions.len() > 1).then(|| {
         held(
             Reason::RevisionMismatch,
-            format!("{}; give them the same {} to go ahead", listed(each), annotation::REVISION),
+            format!("{}. Give them the same {} to go ahead", listed(each), annotation::REVISION),
         )
     })
 }
@@ -136,6 +144,11 @@ mod tests {
             ("a hold", "annotate ~/hold=true; set db a=2; set db a=3", "Hold: Deployment/web"),
             ("lifted", "annotate ~/hold=true; set db a=2; set db a=3; annotate ~/hold=false", "Stamped stamp"),
             ("the pods are replaced behind it", "annotate ~/hold=true; set db a=2; roll; wait 2", "UpToDate"),
+            ("a hold on the source", "mark db ~/hold=true; set db a=2", "Hold: resume -n shop secret/db"),
+            ("it is lifted", "mark db ~/hold=true; set db a=2; mark db ~/hold", "Stamped stamp"),
+            ("on another source", "set x a=1; template 1 db x; roll; mark x ~/hold=true; set db a=2", "Hold: Secret/x"),
+            ("on one that is not tracked", "set x a=1; mark x ~/hold=true; set db a=2", "Stamped stamp"),
+            ("a mistyped one", "mark db ~/hold=yes; set db a=2", "InvalidAnnotation: Secret/db"),
             ("an invalid stage", "annotate ~/stage=first; set db a=2", "InvalidAnnotation: whole number"),
             ("a window", "annotate ~/window=22:00-23:00; set db a=2", "Window: T22:00:00Z"),
             ("it opens", "annotate ~/window=22:00-23:00; set db a=2; wait 29600", "Stamped stamp"),

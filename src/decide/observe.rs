@@ -10,7 +10,7 @@ use super::{
     facts::{Arrival, Member, Reading},
 };
 use crate::{
-    annotation::KeySet,
+    annotation::{Acceptance, KeySet},
     evidence::{PendingJudgement, Progress, Suspects, Unverified},
     index::{CERTIFICATE_KEY, Novelty, RolloutPhase},
     ledger::{
@@ -61,6 +61,7 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
         unverified.retain(|(source, _)| member.source(source).is_some_and(|(it, _)| it.verdict.is_tracked()));
         drop_void_causes(&mut entry, &comparison);
     }
+    forget_accepted(member, &mut unverified, &mut entry.records);
     unverified.sort_by(|a, b| a.0.cmp(&b.0));
     entry.unverified = unverified.into();
     entry.annotations.clone_from(&member.plan.remember);
@@ -68,6 +69,19 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     note_delivery(&mut entry, member, now);
     note_releases(&mut entry, member);
     (entry, needs_new_list)
+}
+
+/// Drops the doubts that a person has accepted. A read may be ahead of the watch, and show a later write.
+fn forget_accepted(member: &Member<'_>, unverified: &mut Vec<(SourceRef, Unverified)>, records: &mut [Record]) {
+    for Acceptance { source, version } in &member.plan.accepted {
+        if member.content(source).is_some_and(|content| content.data_version.resource_version > *version) {
+            continue;
+        }
+        unverified.retain(|(its, _)| its != source);
+        for record in records.iter_mut().filter(|record| record.source == *source) {
+            record.cache.take_if(|cache| cache.is_unseen());
+        }
+    }
 }
 
 /// A waiting change outlasts most edits of what is tracked (rule 9 of docs/guarantees.md), but not these.

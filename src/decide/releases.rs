@@ -45,7 +45,7 @@ fn deploying(context: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: 
     let limit = later(waiting_from(deploying, change), deploy_wait);
     let doing = if deploying.is_hook_running { "runs a hook" } else { "is being deployed" };
     let message = format!(
-        "{deploy} {doing}, and may bring the template that goes with {source}; waiting until {limit:.0} at the latest"
+        "{deploy} {doing}, and may bring the template that goes with {source}. The reload waits until {limit:.0} at the latest"
     );
     (limit.min(past_the_target(deploying, state, change)) > context.facts.now).then_some((Reason::Deploying, message))
 }
@@ -93,8 +93,9 @@ fn past_the_target(deploying: &Deploying<'_>, state: &WorkloadState<'_>, change:
 fn aborted_with_it(_: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &Change) -> Option<(Reason, String)> {
     (state.member.workload.rollout.is_aborted && change.delivery.is_some()).then(|| {
         let rollout = state.member.object.key.short();
-        let message =
-            format!("the release of {rollout} that had this change was aborted; correct the source, or retry it");
+        let message = format!(
+            "The release of {rollout} that had this change was aborted. Correct the source, or retry the release"
+        );
         (Reason::Aborted, message)
     })
 }
@@ -107,7 +108,7 @@ fn would_retry_a_borrower(
     let is_stamped = matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_));
     let rollout = state.member.releases.aborted_borrower.filter(|_| is_stamped)?.short();
     let message = format!(
-        "{rollout} has this template and is aborted, so a stamp would release it again; retry or undo that release"
+        "{rollout} has this template and is aborted. A restart would release it again. Retry or undo that release"
     );
     Some((Reason::Aborted, message))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
+    context::command,
     decision::Actions,
     facts::{Facts, Member, Reading},
     verify::pods_unreadable,
@@ -17,7 +18,7 @@ use crate::{
 };
 
 const EMPTY_THE_NODES: &str =
-    "give the source a new name, or stop all such pods there at once, by scaling to zero or draining the node";
+    "give the source a new name. Or stop all such pods there at once: scale to zero, or drain the node";
 
 pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveyed: bool, actions: &Actions) -> Status {
     let awaits_pods = |state: &WorkloadState<'_>| {
@@ -68,8 +69,8 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
 pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
     let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unproven_by(pod).collect())?;
     let message = format!(
-        "{sources} was immutable and has been recreated, and the kubelet on {nodes} serves the old data while any pod \
-         there refers to it; {EMPTY_THE_NODES}"
+        "{sources} was immutable and has been recreated. The kubelet on {nodes} serves the old data while any pod there \
+         uses it. To end that, {EMPTY_THE_NODES}"
     );
     Some(Status::new(Reason::NodeCache, message))
 }
@@ -78,8 +79,8 @@ pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
 fn unseen_cache(states: &[WorkloadState<'_>]) -> Option<Status> {
     let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unverified_by_cache(pod).collect())?;
     let message = format!(
-        "{sources} is immutable and was recreated before any controller saw it, so the kubelet on {nodes} may serve \
-         its earlier data; to be sure, {EMPTY_THE_NODES}"
+        "{sources} is immutable, and was recreated while no controller watched. The kubelet on {nodes} may serve \
+         its earlier data. To be sure, {EMPTY_THE_NODES}"
     );
     Some(Status::new(Reason::Unverified, message))
 }
@@ -105,13 +106,11 @@ fn unverified(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status>
     let doubts = states.iter().flat_map(|state| &state.entry.unverified);
     let sources: BTreeSet<&SourceRef> =
         doubts.filter(|(_, pods)| matches!(pods, Unverified::Listed(_))).map(|(source, _)| source).collect();
-    let (target, namespace) = (&facts.key.object, &facts.members.first()?.object.key.namespace);
+    let [restart, accept] = ["restart", "accept"].map(|verb| command(verb, facts, &facts.key.object.short()));
     let message = format!(
-        "the dates say that {} was written after its pods started, but no controller saw what they started with, and a new label \
-         moves a date too; to be sure, run `operator-reloader restart {}/{} -n {namespace}`",
-        listed(&sources),
-        target.kind.kind.to_lowercase(),
-        target.name
+        "Its pods may hold old data. They started before the last write of {}, which no controller saw. \
+         To be sure, run {restart}. If you know that the data did not change, run {accept}",
+        listed(&sources)
     );
     (!sources.is_empty()).then(|| Status::new(Reason::Unverified, message))
 }
@@ -124,7 +123,7 @@ mod tests {
     fn dates_alone_raise_a_doubt_and_restart_nothing() {
         #[rustfmt::skip]
         check(&[
-            ("installed over stale pods", "is down; set db a=2; forget; not down", "Unverified: restart deployment/web -n shop"),
+            ("installed over stale pods", "is down; set db a=2; forget; not down", "Unverified: restart -n shop deployment/web"),
             ("they have been replaced", "is down; set db a=2; wait 1; roll; forget; not down", "UpToDate"),
             ("it ends when they go", "is down; set db a=2; forget; not down; roll; wait 2", "UpToDate"),
             ("not before", "is down; set db a=2; forget; not down; gone p1; start n1; wait 2; crash", "Unverified"),

@@ -1,26 +1,31 @@
 //! The stamp is written, and the workload's controller replaces the pods. Or someone removes the stamp (rule 13 of
 //! docs/guarantees.md).
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     context::{TargetContext, changed},
     decision::{Actions, Next, Outlook},
+    facts::Member,
     holds, stateful,
+    target_pods::TargetPods,
     verify::{as_before, unfinished, unless_stalled},
     workload::WorkloadState,
 };
 use crate::{
     annotation::quoted,
     evidence::Progress,
+    index::TemplateAt,
     ledger::{Phase, PriorHealth, Reload},
-    model::Reason,
+    model::{Reason, later},
     resolve::{RestartMethod, USE_EVICTIONS, map_or_evict},
 };
 
-const UNSERVED: &str = "nothing replaces them, as under an OnDelete strategy or a partition: delete them";
+const UNSERVED: &str = "Nothing replaces them, as under an OnDelete strategy or a partition. Delete them";
+/// How long an operator may take to change its workload's template before people are told.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(30);
 
 /// `version` is the target's resource version once it held the stamp.
 pub(super) fn rolling(
@@ -45,9 +50,13 @@ pub(super) fn rolling(
         let futility = facts.members.iter().find_map(|member| member.plan.futility(member.object));
         let hint = futility
             .filter(|_| pods.has_running_stale_pod())
-            .map(|why| format!("{why}: delete them, or {USE_EVICTIONS}"));
+            .map(|why| format!("{why}. Delete them, or {USE_EVICTIONS}"));
         if let Some(status) = stateful::unblock(context, WorkloadState::is_suspect_of_reload, actions) {
             return stay(status.into());
+        }
+        if let Some(why) = not_passed_on(context, &pods, version, progress.at, actions) {
+            let outlook = Outlook::rolling(Reason::AwaitingOperator, format!("{}. {why}", changed(reload)));
+            return stay(unless_stalled(context, reload, &pods, progress, outlook, &why, actions));
         }
         let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
         let outlook = Outlook::rolling(Reason::Stamped, parts.join("; "));
@@ -64,10 +73,49 @@ pub(super) fn rolling(
     let is_flag = matches!(context.method, RestartMethod::Patch(site) if site.is_flag());
     let since = if is_flag { facts.target.seen.at } else { Timestamp::MIN };
     if is_rolling || context.current(since, actions).is_none() {
-        let removed = || as_before(reload, Reason::Stamped, format!("the stamp was removed; {}", pods.outstanding()));
+        let removed =
+            || as_before(reload, Reason::Stamped, format!("Our pod annotation was removed; {}", pods.outstanding()));
         return stay(pods.failing(&changed(reload)).map_or_else(removed, Outlook::from));
     }
     if reload.repeated { Next::Enter(Phase::Reverted) } else { Next::Repeat }
+}
+
+/// Says so if the owner has held the stamp `since` a while, and no template below it has changed. An operator that
+/// runs bare pods, or is asked with a flag, changes none.
+fn not_passed_on(
+    context: TargetContext<'_, '_>,
+    pods: &TargetPods<'_>,
+    version: u64,
+    since: Timestamp,
+    actions: &mut Actions,
+) -> Option<String> {
+    let (facts, RestartMethod::Patch(site)) = (context.facts, context.method) else { return None };
+    let is_untouched = |member: &Member<'_>| {
+        member.object.key != facts.key.object
+            && matches!(member.workload.template, TemplateAt::Own(_))
+            && !member.workload.rollout.is_under_way()
+            && member.template_change.is_none_or(|change| change.seen.version < version)
+    };
+    if site.is_flag()
+        || !pods.fresh.is_empty()
+        || !pods.has_running_stale_pod()
+        || !facts.members.iter().all(is_untouched)
+    {
+        return None;
+    }
+    let due = later(since, OPERATOR_PATIENCE);
+    if facts.now < due {
+        actions.wake_at(due);
+        return None;
+    }
+    let (owner, workload) = (&facts.key.object, facts.members[0].object.key.short());
+    Some(format!(
+        "{} was patched at {}, but its operator has not passed that on to {workload}. Check that the operator runs. \
+         If it does, the mapping's path may be wrong: run `operator-reloader mappings suggest {}`, or {USE_EVICTIONS}",
+        owner.short(),
+        site.id(),
+        owner.kind
+    ))
 }
 
 /// The second stamp was removed too.
@@ -85,18 +133,21 @@ pub(super) fn reverted(context: TargetContext<'_, '_>, reload: &Reload, actions:
     let evicts = may_evict && !is_suspect_value(context, reload);
     let by = facts.target.writer.as_deref().map(|writer| format!(", last by {}", quoted(writer))).unwrap_or_default();
     let remedy = match facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref()) {
-        _ if evicts => "evicting instead".into(),
+        _ if evicts => "The stale pods are evicted instead".into(),
         _ if may_evict => format!(
-            "no pod is evicted, since a new pod did not get ready on this value: correct the source, or run {}",
+            "A new pod did not get ready on this value, so no pod is evicted. Correct the source, or run {}",
             context.resume_target()
         ),
         _ if matches!(context.method, RestartMethod::Patch(site) if site.is_flag()) => {
-            "the operator took the request but did not replace the pods: read its log".into()
+            "The operator took the request but did not replace the pods. Read its log".into()
         }
-        Some(owner) => format!("its owner {} has no mapping: {}", owner.short(), map_or_evict(owner)),
-        None => format!("have that tool ignore {}, or {USE_EVICTIONS}", facts.settings.stamp_key),
+        Some(owner) => format!("Its owner {} has no mapping. To get past that, {}", owner.short(), map_or_evict(owner)),
+        None => format!("Have that tool ignore {}, or {USE_EVICTIONS}", facts.settings.stamp_key),
     };
-    let message = format!("the stamp was removed twice{by}; {remedy}; stale pods: {}", pods.stale_names());
+    let message = format!(
+        "The pod annotation that restarts it was removed twice{by}. {remedy}. Still stale: {}",
+        pods.stale_names()
+    );
     let outlook = Outlook::idle(Reason::StampRemoved, message);
     if !evicts {
         return Next::Stay(Phase::Reverted, outlook);

@@ -90,7 +90,11 @@ pub(super) fn stamping(
                 SlotClaim::Unneeded
             };
             return stay(
-                Outlook::idle(Reason::LedgerFailed, format!("cannot store the ledger: {cause}")).claiming(claim),
+                Outlook::idle(
+                    Reason::LedgerFailed,
+                    format!("The controller cannot store its state, so no reload starts: {cause}"),
+                )
+                .claiming(claim),
             );
         }
     }
@@ -156,7 +160,7 @@ fn still_unsent(context: TargetContext<'_, '_>, reload: &Reload, error: Option<S
 fn written(context: TargetContext<'_, '_>, reload: &Reload, version: u64, actions: &mut Actions) -> Next {
     let (reason, how) = match context.method {
         RestartMethod::Evict => (Reason::Evicting, "evicting the stale pods one at a time".into()),
-        RestartMethod::Patch(site) => (Reason::Stamped, format!("stamped {}", site.id())),
+        RestartMethod::Patch(site) => (Reason::Stamped, format!("patched {}", site.id())),
         other => (Reason::Stamped, format!("reloading by {}", other.path())),
     };
     actions.report(Step::Started, reload, Status::new(reason, format!("{}; {how}", changed(reload))));
@@ -176,7 +180,7 @@ pub(super) fn unsent(reload: &Reload) -> Outlook {
 }
 
 pub(super) fn write_failed(facts: &Facts<'_>, error: &str) -> Outlook {
-    let outlook = Outlook::rolling(Reason::WriteFailed, format!("{error}; it is retried until it succeeds"));
+    let outlook = Outlook::rolling(Reason::WriteFailed, format!("{error}. It is retried until it succeeds"));
     match facts.attempt {
         Attempt::Failed { failures, retry, .. } if *failures > FAILURES_IN_DOUBT && *retry > facts.now => {
             outlook.claiming(SlotClaim::Unneeded)

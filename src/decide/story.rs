@@ -243,8 +243,10 @@ impl Story {
     fn step(&mut self, words: &[&str]) {
         self.now += Duration::from_millis(1);
         let (running, pair) = (Start::Running, |text: &'_ str| {
-            text.split_once('=')
-                .map_or(json!({text: null}), |(key, value)| json!({key.replace("~/", "operator-reloader.io/"): value}))
+            text.split_once('=').map_or(
+                json!({text.replace("~/", "operator-reloader.io/"): null}),
+                |(key, value)| json!({key.replace("~/", "operator-reloader.io/"): value}),
+            )
         });
         match *words {
             ["wait", seconds] => self.now += Duration::from_secs(seconds.parse().unwrap()),

@@ -57,10 +57,10 @@ impl<'a> TargetPods<'a> {
     /// The status if a new pod crashes again and again, or cannot be created. `what_changed` opens the message.
     pub fn failing(&self, what_changed: &str) -> Option<Status> {
         let (pod, failure) = self.failure()?;
-        let remedy = "read its log, then correct the source or put the old value back";
+        let remedy = "Read its log. Then correct the source or put the old value back";
         Some(Status::new(
             Reason::PodsFailing,
-            format!("{what_changed}, and the new pod {} fails: {failure}; {remedy}", pod.name),
+            format!("{what_changed}, and the new pod {} fails: {failure}. {remedy}", pod.name),
         ))
     }
 
@@ -69,15 +69,15 @@ impl<'a> TargetPods<'a> {
         let is_in_stateful_set = |workload: &ObjectKey| &*workload.kind.kind == "StatefulSet";
         let unready_stale = self.stale.iter().find(|(workload, pod)| !pod.ready && is_in_stateful_set(workload));
         let (reason, hint) = if let Some(pod) = self.pods().find(|pod| pod.terminating) {
-            let remedy = "check its node and its finalizers, or delete it with --force";
-            (Reason::StalePods, format!("{} is stuck terminating{}: {remedy}", pod.name, obstacle_of(pod)))
+            let remedy = "Check its node and its finalizers, or delete it with --force";
+            (Reason::StalePods, format!("{} is stuck terminating{}. {remedy}", pod.name, obstacle_of(pod)))
         } else if !self.is_ready() {
-            (Reason::PodsNotReady, "look at their events and logs; correcting the source starts a new reload".into())
+            (Reason::PodsNotReady, "Read their events and logs. If the data is at fault, correct the source".into())
         } else if let Some((_, pod)) = unready_stale {
             (
                 Reason::StalePods,
                 format!(
-                    "{} is not ready{}, which blocks a StatefulSet's rollout: delete it",
+                    "{} is not ready{}, which blocks a StatefulSet's rollout. Delete it",
                     pod.name,
                     obstacle_of(pod)
                 ),
@@ -85,6 +85,6 @@ impl<'a> TargetPods<'a> {
         } else {
             (Reason::StalePods, otherwise.into())
         };
-        Status::new(reason, format!("after {timeout} without progress, {}; {hint}", self.outstanding()))
+        Status::new(reason, format!("After {timeout} without progress, {}. {hint}", self.outstanding()))
     }
 }

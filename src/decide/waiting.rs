@@ -152,7 +152,7 @@ fn being_delivered(
             state.pods_since(deadline, actions);
         }
         if let Some(pods) = &pods {
-            let hint = "they have an earlier template: finish or undo its rollout";
+            let hint = "They have an earlier template. Finish or undo its rollout";
             return Some(pods.stalled(&show_duration(timeout), hint).into());
         }
     }
@@ -160,7 +160,7 @@ fn being_delivered(
     let outstanding = pods.map_or_else(|| "asking the pods".into(), |pods| pods.outstanding());
     Some(Outlook::idle(
         Reason::TemplateChanged,
-        format!("a rollout that replaces the stale pods delivers it; {outstanding}"),
+        format!("another rollout is already replacing the stale pods; {outstanding}"),
     ))
 }
 

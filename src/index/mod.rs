@@ -33,7 +33,7 @@ pub use deploy::{Deploy, Hook};
 pub use holders::Holders;
 pub use hosts::HostSearch;
 use object::Found;
-pub use object::{Object, TemplateAt, Workload};
+pub use object::{Object, Skip, TemplateAt, Workload};
 pub use pod::{Container, Pod, Start, Starts};
 pub use pod_health::{ContainerFailure, FailureKind, Probes};
 pub use pod_list::{PodList, PodQuery, Subject};
@@ -125,7 +125,7 @@ impl Index {
         let mut jobs = onwards.take_while(|(key, _)| key.kind == kind && *key.namespace == *namespace);
         jobs.any(|(_, (_, job))| {
             job.deploy.as_deref() == Some(&Deploy::HelmHook(Hook::Before))
-                && job.workload.as_ref().is_some_and(|workload| !workload.skipped)
+                && job.workload.as_ref().is_some_and(|workload| workload.skipped.is_none())
         })
     }
 

@@ -50,9 +50,18 @@ pub struct Workload {
     pub selector: Option<Box<str>>,
     pub replicas: Option<u32>,
     pub rollout: Rollout,
-    pub skipped: bool,
+    /// Why a `skip` condition of its mapping holds, if one does.
+    pub skipped: Option<Skip>,
     /// It is a CronJob that is suspended or a Job that has finished, which a reload could run again.
     pub is_dormant: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    MadeByCronJob,
+    Suspended,
+    /// A Job has finished, or a condition in someone's own mapping holds.
+    Other,
 }
 
 #[derive(Clone, Debug)]
@@ -134,7 +143,7 @@ impl Workload {
 
     /// Whether its status leaves room for any pod.
     pub fn may_have_pods(&self) -> bool {
-        self.selector.is_some() && !self.skipped && (self.rollout.pods > 0 || self.replicas.is_none())
+        self.selector.is_some() && self.skipped.is_none() && (self.rollout.pods > 0 || self.replicas.is_none())
     }
 
     fn read(key: &ObjectKey, shape: &Shape, object: &Value, keys: &AnnotationKeys, now: Timestamp) -> Self {
@@ -145,11 +154,15 @@ impl Workload {
         };
         let replicas = shape.replicas(object);
         let hash = if let TemplateAt::Own(template) = &template { template.hash } else { 0 };
-        let skipped = shape.is_skipped(object);
         let is_by_cron_job = each(&object["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "CronJob");
+        let skipped = shape.is_skipped(object).then(|| match &object["spec"]["suspend"] {
+            _ if is_by_cron_job => Skip::MadeByCronJob,
+            Value::Bool(true) => Skip::Suspended,
+            _ => Skip::Other,
+        });
         let is_dormant = match (&*key.kind.group, &*key.kind.kind) {
-            ("batch", "CronJob") => skipped,
-            ("batch", "Job") => skipped && object["spec"]["suspend"] != true && !is_by_cron_job,
+            ("batch", "CronJob") => skipped.is_some(),
+            ("batch", "Job") => skipped == Some(Skip::Other),
             _ => false,
         };
         Self {

@@ -158,9 +158,9 @@ impl Ledger {
         let growth = (bytes + unnamed().sum::<usize>().saturating_sub(replaced)).saturating_sub(old);
         let in_namespace = self.bytes_by_namespace.get(&key.namespace).copied().unwrap_or(0);
         let limit = if unnamed().chain([bytes]).any(|bytes| bytes > MOST_BYTES) {
-            format!("{} KiB of the ledger, the limit for one workload or source", MOST_BYTES >> 10)
+            format!("{} KiB of stored state, the limit for one workload or source", MOST_BYTES >> 10)
         } else if growth > 0 && in_namespace + growth > MOST_NAMESPACE_BYTES {
-            format!("is left of the {} MiB of the ledger that one namespace may use", MOST_NAMESPACE_BYTES >> 20)
+            format!("is left of the {} MiB of stored state that one namespace may use", MOST_NAMESPACE_BYTES >> 20)
         } else {
             return Ok(bytes);
         };

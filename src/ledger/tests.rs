@@ -181,7 +181,7 @@ fn what_cannot_be_stored_is_refused_and_harms_no_other() {
     }
     let long_keys = |number| with(vec![wide(number, 800_000)]);
     let refused = (0..50).find_map(|number| ledger.put(vec![(&workload(number), long_keys(number))]).err());
-    assert!(refused.unwrap().message.contains("32 MiB of the ledger that one namespace may use"));
+    assert!(refused.unwrap().message.contains("32 MiB of stored state that one namespace may use"));
     assert!(ledger.put(vec![(&ObjectKey::new(&workload(0).kind, "other", "web"), long_keys(99))]).is_ok());
 }
 

@@ -26,7 +26,7 @@ pub struct Mapping {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum LocateError {
     #[error(
-        "no rule of the mapping for {kind} applies to {workload}{}; add a rule for it in a mappings folder, or set \
+        "no rule of the mapping for {kind} applies to {workload}{}. Add a rule for it in a mappings folder, or set \
          the annotation operator-reloader.io/strategy: evict",
         .unmet.iter().map(|cause| format!(" ({cause})")).collect::<String>()
     )]

@@ -168,7 +168,10 @@ impl StampSite {
             }
         }
         if node.is_object() || node.is_array() {
-            return Err(Mismatch::Broken(format!("{} holds a map or a list, which a stamp would overwrite", self.id)));
+            return Err(Mismatch::Broken(format!(
+                "{} holds a map or a list, which the patch would overwrite",
+                self.id
+            )));
         }
         self.current = Some(node.clone());
         if self.value == ValueKind::Counter && self.count().is_none() {

@@ -37,7 +37,7 @@ reasons! {
     Pending: Delay, PausePeriod, Deploying, Canary, Readiness, Due;
     Held: Hold, Window, Paused, MissingSource, RevisionMismatch, InvalidAnnotation, Notify, Flapping, Queued,
         Halted, DisruptionBudget, InvalidCertificate, Stage, Aborted, JobRunning, Unproven, LastReadyPod;
-    Rolling: Stamping, Stamped, TemplateChanged, Evicting;
+    Rolling: Stamping, Stamped, AwaitingOperator, TemplateChanged, Evicting;
     Stalled: StalePods, PodsNotReady, PodsFailing, NodeCache;
     Reverted: StampRemoved;
     Failed: WriteFailed, LedgerFailed, OwnerUnreadable, NoRule, UntrustedOwner, SourceUnreadable, PodsUnreadable,
@@ -49,6 +49,11 @@ impl Reason {
     /// Whether it may well last until someone acts.
     pub fn is_trouble(self) -> bool {
         !matches!(self.state(), State::Current | State::Pending | State::Rolling) && self != Self::Queued
+    }
+
+    /// Whether its message is worth showing unasked, for the remedy in it.
+    pub fn needs_a_look(self) -> bool {
+        self.is_trouble() || self == Self::AwaitingOperator
     }
 }
 

@@ -74,8 +74,8 @@ impl Limit {
     fn refuse_namespace(self, workload: &ObjectKey) -> Status {
         let (limit, remedy) = self.explain(self.for_a_namespace());
         let message = format!(
-            "the workloads of {} together need more than {limit}, the limit for one namespace, and {} is among the \
-             costliest; {remedy}",
+            "the workloads of {} together need more than {limit}, the limit for one namespace. {} is among the \
+             costliest, so {remedy}",
             workload.namespace,
             workload.short()
         );

@@ -2,12 +2,14 @@
 
 use super::policy::{Invalid, OptIn};
 use crate::{
-    index::{Object, Workload},
+    index::{Object, Skip, Workload},
     settings::AnnotationKeys,
 };
 
-const DORMANT: &str = "it is finished or suspended, so its opt-in does nothing; \
-                       annotate it with operator-reloader.io/rerun: \"true\" to run it at each change";
+const FINISHED: &str = "it has finished, so its opt-in does nothing. \
+                        To run it at each change, annotate it with operator-reloader.io/rerun: \"true\"";
+const SUSPENDED: &str = "it is suspended, so its opt-in does nothing. \
+                         To run it at each change, annotate it with operator-reloader.io/rerun: \"true\"";
 const INHERITED: &str = "it only inherited auto from its owner, so it is left to finish";
 
 /// Why one without the `rerun` annotation is left alone, if it is. An opt-in that does nothing is noted in `invalid`.
@@ -22,8 +24,9 @@ pub(super) fn left_alone(
         return Some(INHERITED);
     }
     if workload.is_dormant {
-        invalid.push(Invalid { object: object.key.clone(), message: DORMANT.into(), foreign: None });
-        return Some(DORMANT);
+        let why = if workload.skipped == Some(Skip::Suspended) { SUSPENDED } else { FINISHED };
+        invalid.push(Invalid { object: object.key.clone(), message: why.into(), foreign: None });
+        return Some(why);
     }
     None
 }

@@ -41,7 +41,7 @@ pub use walk::{Chain, End, MAX_DEPTH, climb};
 
 use crate::{
     annotation::{Pattern, Strategy},
-    index::{Object, Template, TemplateAt, Topic, WatchId, Workload, namespace_kind},
+    index::{Object, Skip, Template, TemplateAt, Topic, WatchId, Workload, namespace_kind},
     model::{GroupKind, ObjectKey, Reason, SourceKind, Status},
 };
 
@@ -131,7 +131,8 @@ fn plan<'a>(
     };
     check_scope(cluster, object, workload)?;
     if workload.is_dormant && matches!(asker, Asker::Person(_)) {
-        return Err(Outcome::Ignored("it is finished or suspended"));
+        let is_suspended = workload.skipped == Some(Skip::Suspended);
+        return Err(Outcome::Ignored(if is_suspended { "it is suspended" } else { "it has finished" }));
     }
     let mut chain = if shape.needs_own_opt_in() { Chain::default() } else { climb(cluster, object) };
     (found.topics, found.owner_kinds) = (std::mem::take(&mut chain.topics), std::mem::take(&mut chain.kinds));

@@ -54,7 +54,7 @@ pub struct Plan {
 pub fn map_or_evict(owner: &ObjectKey) -> String {
     let kind = &owner.kind;
     format!(
-        "add the one from `operator-reloader mappings suggest {kind}` to the chart's mappings (--mappings-dir), or {USE_EVICTIONS}"
+        "{USE_EVICTIONS}. Or run `operator-reloader mappings suggest {kind}`, and add its output to the chart's mappings"
     )
 }
 
@@ -69,7 +69,7 @@ impl Plan {
         let is_on_delete =
             object.workload.as_ref()?.rollout.strategy == UpdateStrategy::OnDelete && object.owners.is_empty();
         (is_on_delete && matches!(self.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_))))
-            .then(|| format!("{} has the update strategy OnDelete, so a stamp replaces no pod", object.key.short()))
+            .then(|| format!("{} has the update strategy OnDelete, so nothing replaces its pods", object.key.short()))
     }
 }
 

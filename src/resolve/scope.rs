@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{cluster::Cluster, plan::Outcome};
 use crate::{
-    index::{Object, Workload, namespace_kind},
+    index::{Object, Skip, Workload, namespace_kind},
     settings::{List, Selector},
 };
 
@@ -13,8 +13,12 @@ pub fn check_scope(cluster: &Cluster<'_>, object: &Object, workload: &Workload) 
     if object.deleting || !cluster.index.health(&object.key.kind, name).is_some_and(|health| health.listed) {
         return Err(Outcome::Waiting(None));
     }
-    if workload.skipped && !workload.is_dormant {
-        return Err(Outcome::Ignored("it is suspended or skipped by its mapping, or a CronJob made it"));
+    if let Some(skip) = workload.skipped.filter(|_| !workload.is_dormant) {
+        return Err(Outcome::Ignored(match skip {
+            Skip::MadeByCronJob => "a CronJob made it, and only the CronJob can opt in",
+            Skip::Suspended => "it is suspended",
+            Skip::Other => "it meets a `skip` condition of its mapping",
+        }));
     }
     check_namespace(cluster, name)
 }

@@ -129,7 +129,7 @@ impl fmt::Display for Verdict {
             Self::Named => "a reload annotation names it",
             Self::Search => "search and match",
             Self::Auto => "auto",
-            Self::Reloadable => "auto (the pods reload it: operator-reloader.io/hot-reload would spare the restart)",
+            Self::Reloadable => "auto (the pods reread it, so operator-reloader.io/hot-reload would spare the restart)",
             Self::Owned => "auto (its owner has no mapping)",
             Self::HotReloaded => "the pods reload it by themselves",
             Self::Retired => "its owner has moved on to a newer revision",

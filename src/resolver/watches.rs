@@ -91,7 +91,7 @@ impl Watches {
         if kinds.len() >= MOST_OWNER_KINDS && !kinds.contains(kind) {
             let message = format!(
                 "the workloads of {namespace} name more than {MOST_OWNER_KINDS} kinds without a mapping as owners, \
-                 the limit for one namespace; remove the ownerReferences that mean nothing"
+                 the limit for one namespace. Remove the ownerReferences that mean nothing"
             );
             return Err(Status::new(Reason::LimitExceeded, message));
         }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     annotation::REPLACES,
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceRef, State, Status},
-    resolve::{Outcome, RestartMethod, TargetKey, climb},
+    resolve::{Outcome, RestartMethod, TargetKey, accepted, climb},
     resolver::Resolver,
     settings::Scope,
 };
@@ -172,11 +172,18 @@ impl Checker<'_> {
             target.doubt(&refusal);
         } else if !lacks_a_source && let Some(kind) = unlisted {
             target.standing = Standing::Unchecked(kind.into());
-        } else if lacks_a_source || has_changed {
+        } else if lacks_a_source || has_changed || self.is_accepted(namespace, &row.view) {
             target.standing = Standing::Awaited;
-            target.doubt("its sources or workloads have changed since");
+            target.doubt("its sources or workloads have changed since. If this lasts, run `operator-reloader check`");
         }
         Some(target)
+    }
+
+    /// Whether someone has accepted a doubt that the row still shows.
+    fn is_accepted(&self, namespace: &Arc<str>, view: &View) -> bool {
+        let is_doubted = |source: &SourceRef| view.stale_because.values().any(|it| it.sources.contains(source));
+        view.reason == Reason::Unverified
+            && accepted(&self.resolver.cluster(), namespace, &view.object()).iter().any(|it| is_doubted(&it.source))
     }
 
     /// `None` for a workload that nothing opts in.
@@ -194,7 +201,7 @@ impl Checker<'_> {
             None if is_cut_short => (Standing::Unseen, "its row is too large for the ReloadReport".into()),
             None => (
                 Standing::Awaited,
-                "the controller has not reported it; check that one runs and watches this namespace".into(),
+                "the controller has not reported it yet. If that lasts, run `operator-reloader check`".into(),
             ),
         };
         Some(Checked::new(View::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)), standing, workload))

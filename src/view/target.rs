@@ -77,7 +77,7 @@ impl fmt::Display for Staleness {
         if self.unproven {
             write!(f, "its node may still serve the old {}", listed(&self.sources))
         } else if self.unverified {
-            write!(f, "by the dates it started before {} was written", listed(&self.sources))
+            write!(f, "it started before {} was last written", listed(&self.sources))
         } else {
             write!(f, "it was there before {} changed", listed(&self.sources))
         }

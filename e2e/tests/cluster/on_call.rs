@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use e2e::controller::{binary, command};
+use e2e::operator::OwnerKind;
 use e2e::owners::prometheus;
 use e2e::prelude::*;
 use e2e::user::{User, assert_says};
@@ -161,6 +162,26 @@ fn explain_says_when_a_write_was_ignored_and_why() {
     assert_says(text(&explained("deploy/plain")["ignored"][0]), &[text(&written), "no annotation opts it in"]);
     assert_eq!(items(&explained("secret/db")["ignored"]).len(), 2);
     assert_eq!(explained("deploy/web")["status"]["state"], "Current");
+}
+
+#[test]
+fn a_restart_that_the_operator_does_not_pass_on_is_told_within_a_minute() {
+    let (ns, kind) = (Namespace::new("wrong-path"), OwnerKind::new("on-call.example.com", "Deaf"));
+    ns.cluster.operate(kind.clone());
+    rotate(&ns, "1");
+    ns.apply(kind.owning("main", deployment("main", 1).uses_secret("db")).auto());
+    let pods = ns.running("main", 1);
+    let mapping = kind.mapping().with(json!({"rules": [{"path": "$.spec.annotations"}]}));
+    let controller = ns.controller().mapping("deaf.yaml", mapping).start();
+    rotate(&ns, "2");
+    controller.state("main", "Rolling/AwaitingOperator");
+    for command in ["status", "explain"] {
+        assert_says(
+            &controller.cli(&[command, "deaf/main"]).ok(),
+            &["has not passed", "spec.annotations", "mappings suggest"],
+        );
+    }
+    pods.assert_kept();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `hold`, `resume` and `accept`, as a tenant with the `edit` role runs them.
 
+use e2e::kubelet::CRASHING;
 use e2e::operator::OwnerKind;
 use e2e::prelude::*;
 use e2e::user::{User, assert_says};
@@ -100,4 +101,88 @@ fn a_hold_works_where_the_controller_reads_no_config_map_and_outlives_its_object
     tenant.run(&["resume", "deployment/gone", "deploy/web"]).ok();
     web.replaced();
     assert!(ns.get("Secret", "operator-reloader-overrides")["metadata"]["annotations"].is_null());
+}
+
+#[test]
+fn a_shared_sources_hold_keeps_only_its_own_change_from_other_namespaces() {
+    let (ns, mesh) = (Namespace::new("hold-shared"), Namespace::new("mesh"));
+    let share =
+        |value| mesh.apply(secret("anchor", &[("k", value)]).annotated("operator-reloader.io/shared-with", "*"));
+    share("1");
+    rotate(&ns, "1");
+    mesh.apply(deployment("own", 0).auto());
+    let web = ns.run(user("web").annotated(RELOAD_SECRET, &format!("{}/anchor", mesh.name)));
+    let controller = ns.controller().arg(format!("--namespaces={},{}", ns.name, mesh.name)).start();
+    let owner = User::editor(&mesh);
+    owner.run(&["hold", "secret/anchor"]).ok();
+
+    rotate(&ns, "2");
+    let web = web.replaced_once(&controller);
+    share("2");
+    assert_says(text(&controller.state("web", "Held/Hold")["message"]), &["anchor", "its own namespace"]);
+    web.assert_kept();
+    owner.run(&["resume", "secret/anchor"]).ok();
+    web.replaced();
+}
+
+#[test]
+fn accept_ends_the_doubt_about_what_was_named_and_no_later_one() {
+    let ns = Namespace::new("accept");
+    rotate(&ns, "old");
+    let [first, second] = ["first", "second"].map(|name| ns.run(user(name)));
+    let late = ns.run(deployment("late", 1).uses_secret("db"));
+    let_dates_differ();
+    rotate(&ns, "new");
+    let controller = ns.controller().start();
+    let tenant = User::editor(&ns);
+    assert_says(text(&controller.state("first", "Unknown/Unverified")["message"]), &["operator-reloader accept"]);
+
+    assert_says(&tenant.run(&["accept", "deploy/first"]).ok(), &["deployment/first: accepted"]);
+    tenant.run(&["status", "deploy/first", "--wait"]).ok();
+    controller.state("second", "Unknown/Unverified");
+    tenant.run(&["accept"]).ok();
+    second.stay_current(&controller);
+    ns.annotate("Deployment", "late", AUTO, "true");
+    controller.state("late", "Unknown/Unverified");
+
+    // What was accepted is stored, and is no excuse for a write that nobody saw.
+    let launch = controller.stop();
+    let controller = launch.start();
+    first.stay_current(&controller);
+    let ledger = controller.ledger();
+    let launch = controller.stop();
+    for shard in ledger {
+        launch.state.delete("ConfigMap", text(&shard["metadata"]["name"]));
+    }
+    rotate(&ns, "newer");
+    let controller = launch.start();
+    controller.state("first", "Unknown/Unverified");
+    for pods in [first, second, late] {
+        pods.assert_kept();
+    }
+}
+
+#[test]
+fn resume_lets_one_target_or_all_past_a_halt_but_lifting_a_hold_lets_none() {
+    let ns = Namespace::new("resume-halt");
+    rotate(&ns, "good");
+    ns.run(user("canary"));
+    let [one, other] = ["one", "other"].map(|name| ns.run(stateful_set(name, 1).auto().uses_secret("db")));
+    let controller = ns.controller().start();
+    let tenant = User::editor(&ns);
+    controller.state("one", "Current");
+    tenant.run(&["hold", "secret/db"]).ok();
+    rotate(&ns, CRASHING);
+    controller.state("one", "Held/Hold");
+    tenant.run(&["resume", "secret/db"]).ok();
+    controller.state("other", "Held/Halted");
+    controller.state("one", "Held/Halted");
+    one.assert_kept();
+
+    assert_says(&tenant.run(&["resume", "sts/one"]).ok(), &["Going ahead: statefulset/one"]);
+    until("the resumed target to restart", || one.created_since() > 0);
+    controller.settle();
+    other.assert_kept();
+    tenant.run(&["resume", "secret/db"]).ok();
+    until("the other target to restart", || other.created_since() > 0);
 }

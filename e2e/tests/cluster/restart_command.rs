@@ -25,7 +25,7 @@ fn an_operators_deployment_is_restarted_once_through_its_owner() {
     set(&ns, "2");
     let dry_run = user.run(&["restart", "deploy/vmagent-main", "--dry-run"]);
     assert_says(&dry_run.stderr, &["a restart loses the samples in its queue"]);
-    assert_says(&dry_run.ok(), &["vmagent/main: would be stamped"]);
+    assert_says(&dry_run.ok(), &["vmagent/main: would be patched"]);
     assert_eq!(user.writes(), [""; 0]);
 
     user.run(&["restart", "deployment/vmagent-main", "--wait"]).ok();

@@ -63,7 +63,7 @@ fn pods_that_were_stale_at_the_install_are_unverified_until_they_are_restarted()
     let controller = ns.controller().start();
 
     let row = controller.state("stale", "Unknown/Unverified");
-    assert!(text(&row["message"]).contains(&format!("restart deployment/stale -n {}", ns.name)), "{row}");
+    assert!(text(&row["message"]).contains(&format!("restart -n {} deployment/stale", ns.name)), "{row}");
     assert_eq!(row["stalePods"], json!([stale.pods[0].name]));
     let lists = controller.requests().into_iter().filter(|sent| sent.resource == "pods").count();
     assert_eq!(lists, 1, "a first start lists a namespace's pods once");

@@ -176,7 +176,7 @@ fn a_job_that_has_ended_is_listed_as_doing_nothing_until_it_asks_to_be_rerun() {
     ns.apply(suspended.annotated("operator-reloader.io/rerun", "true"));
     let controller = ns.controller().start();
     let page = flat(controller.cli(&["scan"]).ok());
-    assert_says(&page, &["Opt-ins that do nothing", "Job/done: it is finished or suspended", "rerun"]);
+    assert_says(&page, &["Opt-ins that do nothing", "Job/done: it has finished", "rerun"]);
     assert!(!page.contains("set-password"), "{page}");
     assert_says(&flat(controller.cli(&["explain", "job/done"]).ok()), &["not reloaded", "rerun"]);
     assert_says(

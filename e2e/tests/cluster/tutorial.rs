@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
+use e2e::api::Verb;
 use e2e::identity::Identity;
 use e2e::prelude::*;
 use e2e::tools::{HELM, KUBECTL};
@@ -15,7 +16,7 @@ fn follow_the_tutorial(cluster: &Cluster) {
     let page = std::fs::read_to_string(e2e::repository().join("docs/tutorial.md")).unwrap();
     let blocks: Vec<&str> = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     // The node test builds the image. The simulated kubelet runs none, so the controller is started here.
-    let [_build, install, run, opt_in, rotate, hold, lift, clean_up] = blocks[..] else { panic!("{blocks:?}") };
+    let [_build, install, run, opt_in, rotate, hold, lift, revoke, clean_up] = blocks[..] else { panic!("{blocks:?}") };
     let variables: Vec<&str> =
         page.lines().filter(|line| line.starts_with("IMAGE=") || line.starts_with("CERTS=")).collect();
     let tools = e2e::process::scratch();
@@ -36,6 +37,7 @@ fn follow_the_tutorial(cluster: &Cluster) {
     let mut launch = home.controller().cluster_wide().instance(OURS).identity(&Identity::new(&home, OURS));
     launch.state = home.clone();
     let _controller = with_flags_of(launch.without("--delay"), &home.get("Deployment", OURS)).start();
+    shell("operator-reloader check");
     shell(run);
     let first = ns.running("prometheus-main", 3);
 
@@ -48,7 +50,7 @@ fn follow_the_tutorial(cluster: &Cluster) {
 
     let said = shell(rotate);
     assert_eq!(first.left(), 0);
-    assert!(said.contains("Reloading"), "{said}");
+    assert!(said.contains("Done") && said.contains("Secret/nodes-tls (keys"), "{said}");
     let second = first.replaced();
     second.assert_data("nodes-tls/tls.crt", &certificate("ecdsa.crt").unwrap());
 
@@ -57,7 +59,14 @@ fn follow_the_tutorial(cluster: &Cluster) {
     second.assert_kept();
     shell(lift);
     assert_eq!((second.left(), first.created_since()), (0, 6));
-    second.replaced().assert_data("nodes-tls/tls.crt", &certificate("ed25519.crt").unwrap());
+    let third = second.replaced();
+    third.assert_data("nodes-tls/tls.crt", &certificate("ed25519.crt").unwrap());
+
+    shell(revoke);
+    assert!(third.left() == 0 && ns.find("ServiceAccount", "key-1").is_none());
+    let review = json!({"spec": {"token": third.replaced().pods[0].data["api/token"]}});
+    let review = ns.api().request(Verb::Create, "/apis/authentication.k8s.io/v1/tokenreviews", &review);
+    assert_eq!(review["status"]["user"]["username"], "system:serviceaccount:tutorial:key-2");
     shell(clean_up);
 }
 

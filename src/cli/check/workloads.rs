@@ -61,7 +61,8 @@ pub fn opt_ins(picture: &Picture) -> Findings {
                 idle.push((Grade::Warning, format!("{key} is opted in, but tracks no source. `{explain}` says why")));
             }
         }
-        misses.extend(own.into_iter().map(|miss| format!("{key}: {miss}")));
+        let itself = format!("{}: ", key.short());
+        misses.extend(own.iter().map(|miss| format!("{key}: {}", miss.trim_start_matches(&itself))));
     }
     for kind in SourceKind::ALL {
         for namespace in cluster.index.source_namespaces(kind) {
@@ -93,7 +94,7 @@ pub fn targets(picture: &Picture) -> Findings {
     };
     let failures = picture.targets.iter().filter(has_failed).map(describe);
     let (all, place) = (picture.targets.len(), &picture.record.place);
-    let otherwise = match picture.targets.iter().filter(|target| target.view.reason.is_trouble()).count() {
+    let otherwise = match picture.targets.iter().filter(|target| target.view.reason.needs_a_look()).count() {
         0 => (Grade::Ok, format!("{all}{}, and none needs attention", place.suffix())),
         troubled => {
             let within = place.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"));

@@ -324,7 +324,7 @@ impl Page<'_> {
 }
 
 fn is_under_way(view: &View) -> bool {
-    matches!(view.state, State::Pending | State::Rolling)
+    matches!(view.state, State::Pending | State::Rolling) && !view.reason.needs_a_look()
 }
 
 /// `None` for a target that is current. The message of one in trouble has the remedy.

@@ -14,7 +14,7 @@ use crate::{api::Api, authoring, mapping::Catalog};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
-    /// Lists the mapped kinds, and where each takes the stamp
+    /// Lists the mapped kinds, and the field that restarts each
     List(list::Args),
     /// Checks the paths of mappings against CRD schemas
     Check(check::Args),

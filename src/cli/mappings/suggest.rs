@@ -41,7 +41,7 @@ pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<A
     };
     let suggestion = Suggestion::new(&crd, &evidence).with_context(|| {
         format!(
-            "nothing in the schema of {} looks like pod annotations; look in the operator's manual, or replace its \
+            "nothing in the schema of {} looks like pod annotations. Look in the operator's manual, or replace its \
              pods with the annotation operator-reloader.io/strategy: evict",
             crd.kind
         )

@@ -35,7 +35,7 @@ type Doubt = (Arc<str>, ObjectKey, SourceRef);
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let mut picture = picture_of(&names, &args.within, settings).await?;
+    let mut picture = picture_of(&names, &names, &args.within, settings).await?;
     picture.catch_up(|_| true).await?;
     let (selected, mut doubts) = (select_all(&picture, &names)?, BTreeSet::new());
     for Named { namespace, source, targets, .. } in &selected {

@@ -32,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let picture = picture_of(&names, &args.within, settings).await?;
+    let picture = picture_of(&names, &names, &args.within, settings).await?;
     for named in select_all(&picture, &names)? {
         add(&picture, &named).await?;
         let held = match named.targets.len() {

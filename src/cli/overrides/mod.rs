@@ -41,8 +41,8 @@ impl Named<'_> {
     }
 }
 
-/// `namespace/NAME` also chooses that namespace.
-async fn picture_of(names: &[Name], within: &Namespaces, settings: Settings) -> Result<Picture> {
+/// `namespace/NAME` also chooses that namespace. If `only` names workloads, the picture may hold nothing else.
+async fn picture_of(names: &[Name], only: &[Name], within: &Namespaces, settings: Settings) -> Result<Picture> {
     let mut namespace = within.namespace.clone();
     for name in names.iter().filter(|name| name.is_namespace()) {
         let named = parse_name(&name.name).map_err(|error| anyhow!("{}: {error}", name.text))?;
@@ -51,7 +51,7 @@ async fn picture_of(names: &[Name], within: &Namespaces, settings: Settings) -> 
         }
     }
     let place = Place::connect(&settings.common, namespace.as_deref(), within.all).await?;
-    let picture = Picture::of_states(&place, settings, names).await?;
+    let picture = Picture::of_states(&place, settings, only).await?;
     if let Some(obstacle) = &picture.record.obstacle {
         bail!("{obstacle}");
     }

@@ -24,7 +24,7 @@ use crate::{
     model::{ObjectKey, Reason, SourceKey, SourceRef, State},
     resolve::{Outcome, climb, describe_hold, overrides_key},
     settings::Settings,
-    view::Checked,
+    view::{Checked, View},
 };
 
 /// What `resume` of a source overrules.
@@ -56,7 +56,7 @@ enum Release {
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let mut picture = picture_of(&names, &args.within, settings).await?;
+    let mut picture = picture_of(&names, &[], &args.within, settings).await?;
     picture.catch_up(|_| true).await?;
     let (place, mut selected) = (&picture.record.place, Vec::new());
     for name in &names {
@@ -75,10 +75,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             lifted.extend(holders);
             continue;
         }
-        let going = release(named, &mut releases);
+        let going = release(&picture, named, &mut releases);
         let stuck = named.targets.iter().find(|target| target.view.reason.is_trouble());
         let news = match stuck {
-            _ if !going.is_empty() => format!("resumed. Going ahead without a canary: {}", target_names(&going)),
+            _ if !going.is_empty() => format!("resumed. Going ahead: {}", target_names(&going)),
             Some(Checked { view, .. }) => {
                 code = ExitCode::FAILURE;
                 format!(
@@ -168,34 +168,50 @@ async fn remove_annotation(picture: &Picture, named: &Named<'_>, key: &ObjectKey
 }
 
 /// Notes what lets the named object's waiting targets go, and gives those targets.
-fn release<'a>(named: &Named<'a>, releases: &mut BTreeMap<SourceKey, Release>) -> Vec<&'a Checked> {
-    let causes = |target: &Checked| -> Vec<SourceKey> {
-        let sources = target.view.cause.iter().filter_map(|cause| cause.parse::<SourceRef>().ok());
-        sources.map(|source| source.within(&target.namespace)).collect()
-    };
+fn release<'a>(picture: &Picture, named: &Named<'a>, releases: &mut BTreeMap<SourceKey, Release>) -> Vec<&'a Checked> {
     let mut waiting = named.targets.clone();
-    waiting.retain(|target| {
-        let reason = &target.view.reason;
-        named.object.kind != namespace_kind() && (STOPPED.contains(reason) || WAITING.contains(reason))
-    });
+    waiting.retain(|target| named.object.kind != namespace_kind() && can_be_let_go(&target.view));
     if let Some(source) = &named.source {
         let source = source.within(&named.namespace);
         waiting.retain(|target| causes(target).contains(&source));
-        waiting.retain(|target| !matches!(target.view.reason, Reason::Readiness | Reason::LastReadyPod));
         if !waiting.iter().any(|target| STOPPED.contains(&target.view.reason)) {
             return Vec::new();
         }
         releases.insert(source, Release::Everyone);
         return waiting;
     }
+    // On a shared source, a target's name would stand for its namesakes in every namespace.
+    let own_causes = |target: &Checked| causes(target).into_iter().filter(|source| source.namespace == named.namespace);
+    waiting.retain(|target| own_causes(target).next().is_some());
     for target in &waiting {
-        for source in causes(target) {
-            if let Release::Only(targets) = releases.entry(source).or_insert(Release::Only(BTreeSet::new())) {
+        for source in own_causes(target) {
+            let release =
+                releases.entry(source).or_insert_with_key(|source| Release::Only(going_by_name(picture, source)));
+            if let Release::Only(targets) = release {
                 targets.insert(target.view.object().typed());
             }
         }
     }
     waiting
+}
+
+fn can_be_let_go(view: &View) -> bool {
+    // Of the reverted targets, only one whose evictions wait for proof is offered this command.
+    let awaits_evictions = view.reason == Reason::StampRemoved && view.message.contains("`operator-reloader resume");
+    STOPPED.contains(&view.reason) || WAITING.contains(&view.reason) || awaits_evictions
+}
+
+fn causes(target: &Checked) -> Vec<SourceKey> {
+    let sources = target.view.cause.iter().filter_map(|cause| cause.parse::<SourceRef>().ok());
+    sources.map(|source| source.within(&target.namespace)).collect()
+}
+
+/// The targets that an earlier `resume` named and that are still under way. A text without them would stop their evictions.
+fn going_by_name(picture: &Picture, source: &SourceKey) -> BTreeSet<String> {
+    let text = picture.cluster().index.source(source).and_then(|found| found.annotations.get(RELEASE));
+    let earlier = text.and_then(|text| text.split_once("for=")).map_or("", |(_, names)| names);
+    let rolling = picture.targets.iter().filter(|it| it.view.state == State::Rolling && causes(it).contains(source));
+    rolling.map(|target| target.view.object().typed()).filter(|name| items(earlier).any(|its| its == name)).collect()
 }
 
 async fn write_release(picture: &Picture, source: &SourceKey, release: &Release) -> Result<()> {

@@ -117,7 +117,7 @@ impl Restart {
     pub fn deed(&self) -> String {
         match &self.method {
             RestartMethod::Evict => "restarted by evicting one pod at a time".into(),
-            method => format!("stamped at {}", method.path()),
+            method => format!("patched at {}", method.path()),
         }
     }
 

@@ -66,7 +66,7 @@ fn notes<'a>(rows: impl Iterator<Item = &'a View>, args: &Args, palette: Palette
     for row in rows {
         let mut sentences = Vec::from_iter(row.certificate.as_ref().map(|certificate| certificate.describe(now)));
         // `-o wide` has the message in a column.
-        if (row.reason.is_trouble() || args.problems) && args.output.is_none() && !row.message.is_empty() {
+        if (row.reason.needs_a_look() || args.problems) && args.output.is_none() && !row.message.is_empty() {
             sentences.push(printable(&row.message));
         }
         for sentence in sentences {

@@ -9,6 +9,7 @@ use e2e::owners::{prometheus, prometheus_kind};
 use e2e::prelude::*;
 use e2e::user::User;
 
+use crate::commands;
 use crate::contender::{Contender, Running, only_ours};
 use crate::load::{self, create_namespaces, random_secret, rotate, user_of};
 use crate::results::{Measure, Results};
@@ -193,6 +194,9 @@ pub fn scale(turns: &[Contender]) -> Results {
         results.record(Measure::RestartMemory, ours, restarted.process.memory_mib("VmHWM"));
         let is_read = |request: &&Request| request.verb == "get" && request.name.starts_with("secret-");
         results.record(Measure::RestartReads, ours, log.read().iter().filter(is_read).count() as f64);
+
+        let sources: Vec<String> = (2..10_000).step_by(NAMESPACES).map(source).collect();
+        commands::measure(&spread.cluster.namespace_named(spread.home(2)), &sources, &restarted, &mut results);
     }
     results
 }

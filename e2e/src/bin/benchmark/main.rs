@@ -2,6 +2,7 @@
 
 mod bad_values;
 mod chart;
+mod commands;
 mod contender;
 mod footprint;
 mod immutable;
@@ -55,7 +56,7 @@ enum Rows {
     Unused,
     /// An immutable Secret is recreated under 1,000 Deployments of four pods
     Immutable,
-    /// 100,000 Secrets, 10,000 workloads and 1,000 owners, beside a tenth of that, and a restart there
+    /// 100,000 Secrets, 10,000 workloads and 1,000 owners, beside a tenth of that, a restart there, and the commands
     Scale,
     /// A neighbour's reload, and peak memory, beside every hostile input at once
     Noisy,
