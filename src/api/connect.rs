@@ -34,6 +34,7 @@ impl Api {
             writer,
             metrics,
             resources: Default::default(),
+            job_lists: Default::default(),
             leading_until: Default::default(),
             rewinds: Default::default(),
         };

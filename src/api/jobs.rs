@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use kube::{
-    api::{DeleteParams, GetParams, ListParams, Preconditions},
+    api::{DeleteParams, GetParams, Preconditions},
     core::Request,
 };
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ use super::{
     discovery::{collection, is_path_safe},
     encode,
     error::Tolerate,
-    list::Listing,
+    running_jobs::RunningJob,
     writes::post_params,
 };
 use crate::{
@@ -81,13 +81,6 @@ fn recreation(job: &Value) -> &Value {
     &job["spec"]["template"]["metadata"]["annotations"][RECREATED]
 }
 
-fn is_running_under(job: &Value, cron_job: &Value) -> bool {
-    let is_end =
-        |condition: &Value| matches!(text(&condition["type"]), "Complete" | "Failed") && condition["status"] == "True";
-    each(&job["metadata"]["ownerReferences"]).any(|owner| owner["uid"] == cron_job["metadata"]["uid"])
-        && !each(&job["status"]["conditions"]).any(is_end)
-}
-
 impl Api {
     async fn get(&self, objects: &Request, name: &str) -> Result<Option<Value>, Error> {
         self.read(objects.get(name, &GetParams::default())).await.unless(&[404])?.map(|body| decode(&body)).transpose()
@@ -127,24 +120,10 @@ impl Api {
         result.unless(&[409]).map(drop)
     }
 
-    /// The name and UID of each running Job of a CronJob, whose own status lacks those that it did not start on
-    /// schedule.
-    async fn running_jobs(&self, namespace: &str, cron_job: &Value) -> Result<Vec<[String; 2]>, Error> {
-        let (mut listing, mut running) =
-            (Listing::new(self, jobs(namespace), ListParams::default(), false), Vec::new());
-        while let Some(json) = listing.next().await? {
-            let job: Value = decode(json)?;
-            if is_running_under(&job, cron_job) {
-                running.push(["name", "uid"].map(|field| text(&job["metadata"][field]).to_owned()));
-            }
-        }
-        Ok(running)
-    }
-
     /// Succeeds once the CronJob's `concurrencyPolicy` allows another Job.
     async fn make_room(&self, namespace: &str, cron_job: &Value) -> Result<(), Error> {
         let policy @ ("Forbid" | "Replace") = text(&cron_job["spec"]["concurrencyPolicy"]) else { return Ok(()) };
-        for [name, uid] in self.running_jobs(namespace, cron_job).await? {
+        for RunningJob { name, uid } in self.running_jobs(namespace, cron_job).await? {
             if policy == "Forbid" {
                 return Err(Error::Busy(format!("concurrencyPolicy is Forbid, and Job {name} still runs")));
             }
@@ -164,7 +143,9 @@ impl Api {
         let mut job = manifest(template, &name);
         job["metadata"]["annotations"]["cronjob.kubernetes.io/instantiate"] = "manual".into();
         job["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": key.name, "uid": cron_job["metadata"]["uid"], "controller": true}]);
-        self.create_job(&key.namespace, job).await
+        let created = self.create_job(&key.namespace, job).await;
+        self.job_lists.outdate(&key.namespace, text(&cron_job["metadata"]["uid"]));
+        created
     }
 
     pub(super) async fn recreate_job(&self, key: &ObjectKey, uid: &str, stamp: &Value) -> Result<(), Error> {

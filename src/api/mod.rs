@@ -20,6 +20,7 @@ mod plugin;
 mod reads;
 mod reload_reports;
 mod reviews;
+mod running_jobs;
 mod servers;
 mod state;
 mod tls;
@@ -63,6 +64,7 @@ pub struct Api {
     writer: Writer,
     pub metrics: Arc<Metrics>,
     resources: Mutex<HashMap<GroupKind, Arc<Resource>>>,
+    job_lists: running_jobs::JobLists,
     /// Until when the Lease is surely ours.
     leading_until: Mutex<Option<Instant>>,
     /// A message here makes every watch list again.

@@ -210,6 +210,28 @@ fn a_cron_job_that_forbids_concurrency_waits_for_its_running_job() {
 }
 
 #[test]
+fn cron_jobs_that_forbid_concurrency_share_their_lists_and_still_see_their_own_runs() {
+    const COUNT: usize = 30;
+    let ns = Namespace::new("forbid-many");
+    ns.apply(secret("db", &[("k", "1")]));
+    for index in 0..COUNT {
+        let report = cron_job(job(&format!("report-{index}")).auto().uses_secret("db"));
+        ns.apply(report.with(json!({"spec": {"concurrencyPolicy": "Forbid"}})));
+    }
+    let controller = ns.controller().start();
+    let lists = || controller.requests().iter().filter(|sent| sent.verb == "list" && sent.resource == "jobs").count();
+
+    ns.apply(secret("db", &[("k", "2")]));
+    jobs(&ns, COUNT);
+    assert!(lists() < COUNT / 2, "{} lists", lists());
+
+    ns.apply(secret("db", &[("k", "3")]));
+    controller.state("report-0", "Held/JobRunning");
+    controller.settle();
+    assert_eq!(ns.list("Job").len(), COUNT);
+}
+
+#[test]
 fn a_cron_job_that_replaces_ends_its_running_job_first() {
     let ns = Namespace::new("replace");
     let first = busy_cron_job(&ns, "Replace");
