@@ -21,7 +21,7 @@ use crate::{
     settings::{ReloadStrategy, Settings},
 };
 
-const AT_ONCE: usize = 8;
+pub const AT_ONCE: usize = 8;
 /// Past this many objects, whole lists are cheaper than asking for each by name.
 const MOST_BY_NAME: usize = 40;
 
@@ -214,9 +214,10 @@ impl Survey {
 
     /// Brings these objects up to date. Gives those that no longer exist.
     pub async fn reread(&mut self, keys: impl IntoIterator<Item = &ObjectKey>) -> Result<Vec<ObjectKey>> {
-        let mut gone = Vec::new();
-        for key in keys {
-            let json = self.place.api.object(key).await.map_err(|error| anyhow!("cannot read {key}: {error}"))?;
+        let (api, mut gone) = (self.place.api.clone(), Vec::new());
+        let mut answers = stream::iter(keys).map(async |key| (key, api.object(key).await)).buffer_unordered(AT_ONCE);
+        while let Some((key, answer)) = answers.next().await {
+            let json = answer.map_err(|error| anyhow!("cannot read {key}: {error}"))?;
             match json.zip(self.list_of(&key.kind)) {
                 Some((json, (id, role))) => self.apply(&id, &role, &json),
                 None => gone.push(key.clone()),

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::{
@@ -13,7 +14,11 @@ use super::{
     target::{Restart, Step},
 };
 use crate::{
-    cli::{canaries, survey::Survey, terminal},
+    cli::{
+        canaries,
+        survey::{AT_ONCE, Survey},
+        terminal,
+    },
     decide::trial::{Gate, Participation, Trial},
     model::{listed, show_duration},
 };
@@ -36,9 +41,7 @@ impl<'a> Run<'a> {
     }
 
     pub async fn all_at_once(mut self, restarts: Vec<Restart>) -> Result<()> {
-        for restart in restarts {
-            self.begin(restart).await?;
-        }
+        self.begin(restarts).await?;
         self.follow_to_the_end().await?;
         ensure!(self.failures.is_empty(), "{}", self.failures.join("\n"));
         Ok(())
@@ -49,20 +52,21 @@ impl<'a> Run<'a> {
         let entries: BTreeMap<_, _> =
             restarts.iter().filter_map(|it| Some((it.key.clone(), it.entry.clone()?))).collect();
         let (mut trial, mut waiters) = (Trial::default(), canaries::waiters(&entries));
-        let (mut waiting, mut trying) = (Vec::new(), Vec::new());
+        let (mut free, mut waiting, mut trying) = (Vec::new(), Vec::new(), Vec::new());
         for mut restart in restarts {
             let Some(participation) = waiters.remove(&restart.key) else {
-                self.begin(restart).await?;
+                free.push(restart);
                 continue;
             };
             restart.changes = participation.changes().cloned().collect();
             trial.set(&restart.key, participation);
             waiting.push(restart);
         }
+        self.begin(free).await?;
         loop {
             canaries::review(&mut trial, Timestamp::now());
             let gate = |restart: &Restart| trial.gate(&restart.key, &restart.changes);
-            let starting: Vec<Restart> = waiting.extract_if(.., |restart| *gate(restart) == Gate::Open).collect();
+            let mut starting: Vec<Restart> = waiting.extract_if(.., |restart| *gate(restart) == Gate::Open).collect();
             if waiting.is_empty() {
                 trying.into_iter().for_each(|canary| self.keep(canary));
                 return self.all_at_once(starting).await;
@@ -71,13 +75,14 @@ impl<'a> Run<'a> {
                 let (failures, spared) = (self.failures.join("\n"), listed(waiting.iter().map(Restart::name)));
                 bail!("{failures}\nhalted before {spared}; correct the source, or add --force");
             }
-            for mut canary in starting {
+            for canary in &mut starting {
                 terminal::print(&canary.line("goes first"))?;
                 canary.is_canary = true;
-                self.write(&mut canary, true).await?;
-                trying.push(canary);
             }
+            self.write(&mut starting, true).await?;
+            trying.append(&mut starting);
             tokio::time::sleep(POLL).await;
+            Restart::look_at(&mut trying, self.survey).await?;
             for canary in std::mem::take(&mut trying) {
                 trying.extend(self.try_out(canary, &mut trial).await?);
             }
@@ -103,9 +108,9 @@ impl<'a> Run<'a> {
         Ok(None)
     }
 
-    async fn begin(&mut self, mut restart: Restart) -> Result<()> {
-        self.write(&mut restart, self.args.wait).await?;
-        self.keep(restart);
+    async fn begin(&mut self, mut restarts: Vec<Restart>) -> Result<()> {
+        self.write(&mut restarts, self.args.wait).await?;
+        restarts.into_iter().for_each(|restart| self.keep(restart));
         Ok(())
     }
 
@@ -116,13 +121,33 @@ impl<'a> Run<'a> {
     }
 
     /// Pods are listed only for a restart that will be followed, so that a stamp needs no right to them.
-    async fn write(&mut self, restart: &mut Restart, is_followed: bool) -> Result<()> {
-        if is_followed || restart.evicts() {
-            restart.note_pods(self.survey).await?;
-        }
-        if !restart.evicts() {
-            restart.stamp(self.survey).await?;
-            terminal::print(&restart.line(&restart.deed()))?;
+    async fn write(&mut self, restarts: &mut [Restart], is_followed: bool) -> Result<()> {
+        for batch in restarts.chunks_mut(AT_ONCE) {
+            let survey = &*self.survey;
+            let first_try = async |restart: &mut Restart| {
+                if is_followed || restart.evicts() {
+                    restart.note_pods(survey).await?;
+                }
+                if restart.evicts() { Ok(false) } else { restart.try_stamp(survey).await }
+            };
+            let answers = join_all(batch.iter_mut().map(first_try)).await;
+            // Whatever was written is told before any failure ends the command.
+            let mut failure = None;
+            for (restart, answer) in batch.iter_mut().zip(answers) {
+                let written = match answer {
+                    Ok(_) if restart.evicts() => continue,
+                    Ok(true) => Ok(()),
+                    Ok(false) => restart.stamp(self.survey).await,
+                    Err(error) => Err(error),
+                };
+                match written {
+                    Ok(()) => terminal::print(&restart.line(&restart.deed()))?,
+                    Err(error) => failure = failure.or(Some(error)),
+                }
+            }
+            if let Some(failure) = failure {
+                return Err(failure);
+            }
         }
         Ok(())
     }
@@ -139,6 +164,7 @@ impl<'a> Run<'a> {
     async fn follow_to_the_end(&mut self) -> Result<()> {
         while !self.followed.is_empty() {
             tokio::time::sleep(POLL).await;
+            Restart::look_at(&mut self.followed, self.survey).await?;
             for mut restart in std::mem::take(&mut self.followed) {
                 match self.follow(&mut restart).await? {
                     Step::Done => {}

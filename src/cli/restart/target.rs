@@ -5,13 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     annotation::Strategy,
-    cli::{canaries::Entry, place::Place, survey::Survey, terminal},
+    cli::{
+        canaries::Entry,
+        place::Place,
+        survey::{AT_ONCE, Survey},
+        terminal,
+    },
     decide::trial::{KeyChange, Showing, Trier},
     evidence::{Eviction, PodCounts, canary, is_available},
     index::{Object, Pod, Workload},
@@ -153,20 +159,28 @@ impl Restart {
     }
 
     pub async fn stamp(&mut self, survey: &mut Survey) -> Result<()> {
-        for tries in 1.. {
-            let (site, target) = (self.site(survey)?, self.object(survey)?);
-            let stamp = site.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
-            let patch = site.patch(&target.uid, &target.seen.version.to_string(), &stamp);
-            if self.writes == 0 {
-                self.earlier = site.current().filter(|earlier| **earlier != stamp).cloned();
+        for _ in 0..TRIES {
+            if self.try_stamp(survey).await? {
+                return Ok(());
             }
-            match survey.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
-                Ok(()) => break,
-                Err(error) if error.is_outdated() && tries < TRIES => _ = survey.reread([&self.key.object]).await?,
-                Err(error) => bail!("cannot restart {}: {error}", self.name()),
-            }
+            survey.reread([&self.key.object]).await?;
         }
-        self.note_write(survey).await
+        bail!("cannot restart {}: it changed during each of {TRIES} tries. Try again", self.name())
+    }
+
+    /// Gives `false` if the target has changed since it was read, so that nothing was written.
+    pub async fn try_stamp(&mut self, survey: &Survey) -> Result<bool> {
+        let (site, target) = (self.site(survey)?, self.object(survey)?);
+        let stamp = site.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
+        let patch = site.patch(&target.uid, &target.seen.version.to_string(), &stamp);
+        if self.writes == 0 {
+            self.earlier = site.current().filter(|earlier| **earlier != stamp).cloned();
+        }
+        match survey.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
+            Ok(()) => self.note_write(survey).await.map(|()| true),
+            Err(error) if error.is_outdated() => Ok(false),
+            Err(error) => bail!("cannot restart {}: {error}", self.name()),
+        }
     }
 
     /// The first write leaves an Event, so that whoever wonders later finds the cause.
@@ -186,16 +200,29 @@ impl Restart {
         Ok(())
     }
 
-    /// Looks at the pods, and takes the next step.
-    pub async fn follow(&mut self, survey: &mut Survey) -> Result<Step> {
+    /// Reads the objects of these restarts again, and then their pods.
+    pub async fn look_at(restarts: &mut [Self], survey: &mut Survey) -> Result<()> {
+        let objects = restarts.iter().flat_map(|restart| restart.workloads.iter().chain([&restart.key.object]));
+        let gone = survey.reread(objects.collect::<BTreeSet<_>>()).await?;
         // An operator may delete a workload and create it again, so only the target itself has to stay.
-        let gone = survey.reread(self.workloads.iter().chain([&self.key.object]).collect::<BTreeSet<_>>()).await?;
-        ensure!(!gone.contains(&self.key.object), "{} has been deleted", self.key.object);
+        if let Some(restart) = restarts.iter().find(|restart| gone.contains(&restart.key.object)) {
+            bail!("{} has been deleted", restart.key.object);
+        }
+        stream::iter(restarts).map(Ok).try_for_each_concurrent(AT_ONCE, |restart| restart.look_at_pods(survey)).await
+    }
+
+    async fn look_at_pods(&mut self, survey: &Survey) -> Result<()> {
         let (asked, mut pods) = (Timestamp::now(), self.pods(survey).await?);
         for (key, pods) in &mut pods {
             Pod::time_conditions(pods, self.seen.get(key).map_or(&[], Vec::as_slice), asked, Timestamp::now());
         }
-        self.seen.clone_from(&pods);
+        self.seen = pods;
+        Ok(())
+    }
+
+    /// Takes the next step, by what [`Self::look_at`] has found.
+    pub async fn follow(&mut self, survey: &mut Survey) -> Result<Step> {
+        let pods = self.seen.clone();
         if self.is_canary {
             self.judge_trial(survey);
         }
