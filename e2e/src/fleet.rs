@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::admission::Denial;
 use crate::api::Verb;
-use crate::controller::{Controlled, Controller, Start};
+use crate::controller::{Controlled, Controller, Launch, Start};
 use crate::namespace::Namespace;
 use crate::objects::{Edit, STAMP, deployment, secret};
 use crate::pods::Workloads;
@@ -61,11 +61,12 @@ pub struct Fleet {
 impl Fleet {
     /// `secrets` Secrets, each used by `users` Deployments of one pod, and a controller behind a proxy.
     pub fn start(namespace: &Namespace, secrets: usize, users: usize) -> Self {
-        Self::start_beside(namespace, secrets, users, &[])
+        Self::start_with(namespace.controller(), secrets, users)
     }
 
-    /// The controller also watches these namespaces.
-    pub fn start_beside(namespace: &Namespace, secrets: usize, users: usize, others: &[Namespace]) -> Self {
+    /// The fleet runs in the launch's namespace.
+    pub fn start_with(launch: Launch, secrets: usize, users: usize) -> Self {
+        let namespace = launch.namespace.clone();
         let secrets: Vec<_> = (0..secrets).map(|index| format!("secret-{index}")).collect();
         let mut members = Vec::new();
         for name in &secrets {
@@ -82,10 +83,9 @@ impl Fleet {
             namespace.running(member, 1);
         }
         let proxy = Proxy::start(&namespace.cluster);
-        let launch = namespace.controller().server(&proxy.url).arg("--lease-duration=6s").arg("--request-timeout=3s");
-        let watched: Vec<_> = others.iter().chain([namespace]).map(|it| it.name.as_str()).collect();
-        let controller = launch.arg("--brake-reloads=0").arg(format!("--namespaces={}", watched.join(","))).start();
-        Self { namespace: namespace.clone(), proxy, controller, secrets, members, round: 0, twins: 0 }
+        let launch = launch.server(&proxy.url).arg("--lease-duration=6s").arg("--request-timeout=3s");
+        let controller = launch.arg("--brake-reloads=0").start();
+        Self { namespace, proxy, controller, secrets, members, round: 0, twins: 0 }
     }
 
     /// Gives every Secret a new value through `trouble`. Spare pods are counted from the fleet's start.

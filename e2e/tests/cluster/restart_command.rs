@@ -38,6 +38,25 @@ fn an_operators_deployment_is_restarted_once_through_its_owner() {
 }
 
 #[test]
+fn each_command_that_advises_a_restart_says_what_it_would_lose() {
+    let ns = Namespace::new("restart-loss");
+    set(&ns, "1");
+    ns.apply(prometheus("main", 1).auto().with(json!({"spec": {"secrets": ["db"]}})));
+    ns.running("prometheus-main", 1);
+    e2e::wait::let_dates_differ();
+    set(&ns, "2");
+    let controller = ns.controller().start();
+    controller.state("main", "Unknown/Unverified");
+
+    for command in
+        [&["status"][..], &["explain", "prometheus/main"], &["scan"], &["restart", "prometheus/main", "--dry-run"]]
+    {
+        let output = controller.cli(command);
+        assert_says(&(output.stdout + &output.stderr), &["a restart loses all its samples"]);
+    }
+}
+
+#[test]
 fn an_owners_shards_share_one_stamp() {
     let ns = Namespace::new("restart-shards");
     ns.apply(prometheus("main", 1).with(json!({"spec": {"shards": 2}})));

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 use self::choice::{Choice, choose};
 use super::{
+    hazards,
     picture::{POLL, Picture},
     place::{Namespaces, Place},
     subject::{self, Name},
@@ -85,6 +86,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             continue;
         }
         let mut warnings = [picture.warnings(choice.targets.iter().copied()), choice.pending.clone()].concat();
+        warnings.extend(losses(&picture, &choice));
         if verdict.is_some() {
             warnings.extend(choice::uncovered_holders(&picture, &choice).await);
             if picture.record.leader() == Leader::Hidden {
@@ -177,6 +179,18 @@ fn verdict(
         }
         None => Ok(()),
     })
+}
+
+/// What a restart would lose, for each target whose message advises one.
+fn losses(picture: &Picture, choice: &Choice<'_>) -> Vec<String> {
+    let (cluster, mut losses) = (picture.cluster(), Vec::new());
+    for target in choice.targets.iter().filter(|target| target.view.reason == Reason::Unverified) {
+        let mut workloads = target.workloads.iter().filter_map(|key| cluster.index.object(key));
+        if let Some(loss) = workloads.find_map(|workload| hazards::loss(&cluster, workload)) {
+            losses.push(format!("{}: {loss}", picture.record.place.name(&target.view.object())));
+        }
+    }
+    losses
 }
 
 /// Prints each round, leaving out what the last one said.

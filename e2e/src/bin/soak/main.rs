@@ -42,8 +42,11 @@ fn main() -> ExitCode {
     let cluster = Cluster::start();
     println!("{rounds} rounds of {secrets} rotations; logs are in {}", cluster.logs().display());
     let mut groups = bad_values::groups(&cluster);
-    let beside: Vec<_> = groups.iter().flat_map(|group| group.namespaces.clone()).collect();
-    let mut fleet = Fleet::start_beside(&cluster.namespace("soak"), secrets as usize, deployments as usize, &beside);
+    let home = cluster.namespace("soak");
+    let watched: Vec<_> =
+        groups.iter().flat_map(|group| &group.namespaces).chain([&home]).map(|ns| &*ns.name).collect();
+    let launch = home.controller().without("--canary-soak").arg(format!("--namespaces={}", watched.join(",")));
+    let mut fleet = Fleet::start_with(launch, secrets as usize, deployments as usize);
     let troubles = FATAL.iter().cycle().take(rounds / 5).chain(SURVIVABLE.iter().cycle()).take(rounds);
 
     let (mut total, mut memory) = (Tally::default(), Vec::new());
