@@ -9,6 +9,7 @@ mod credentials;
 mod discovery;
 mod error;
 mod events;
+mod helm;
 mod jobs;
 mod kubeconfig;
 mod lease;

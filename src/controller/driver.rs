@@ -72,6 +72,7 @@ impl Driver {
                 Effect::Read(source, key) => self.requests.read(source, key),
                 Effect::ListPods(query) => self.requests.list_pods(query),
                 Effect::FindServers(query) => self.requests.find_servers(query),
+                Effect::ReadHelm(query, key) => self.requests.read_helm(query, key),
                 Effect::Store(store) => self.requests.store(store),
                 Effect::Describe(request) => {
                     tracing::info!("dry run: {} would get {}", request.target.object, request.operation)

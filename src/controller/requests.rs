@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{OpenError, State},
-    engine::{Answer, Notice, Operation, Refusal, ServerQuery, WriteRequest},
+    engine::{Answer, HelmQuery, Notice, Operation, Refusal, ServerQuery, WriteRequest},
     index::PodQuery,
     ledger::Store,
     model::{Key, ObjectKey, SourceKey, back_off},
@@ -26,6 +26,8 @@ const READS: usize = 8;
 const WRITES: usize = 16;
 const POD_LISTS: usize = 4;
 const SERVER_LOOKUPS: usize = 2;
+const HELM_READS: usize = 1;
+const HELM_TRIES: u32 = 4;
 const EVENTS: usize = 4;
 /// How long the pod lists and Events of the namespaces in a burst give way to its reads, stores and writes.
 const STAMPS_FIRST: Duration = Duration::from_secs(2);
@@ -78,6 +80,7 @@ pub struct Requests {
     writes: Class<Box<WriteRequest>, Answer, Option<SourceKey>>,
     pods: Class<PodQuery>,
     servers: Class<ServerQuery>,
+    helm: Class<(Arc<HelmQuery>, Key)>,
     events: Class<Box<Notice>, bool>,
     store: JoinSet<Answer>,
     jobs: JoinSet<()>,
@@ -99,6 +102,7 @@ impl Requests {
             writes: Class::new(WRITES),
             pods: Class::new(POD_LISTS),
             servers: Class::new(SERVER_LOOKUPS),
+            helm: Class::new(HELM_READS),
             events: Class::new(EVENTS),
             store: JoinSet::new(),
             jobs: JoinSet::new(),
@@ -131,6 +135,10 @@ impl Requests {
 
     pub fn find_servers(&mut self, query: ServerQuery) {
         self.servers.queue.push(query.namespace.clone(), (), query);
+    }
+
+    pub fn read_helm(&mut self, query: Arc<HelmQuery>, key: Key) {
+        self.helm.queue.push(query.namespace.clone(), (), (query, key));
     }
 
     pub fn record(&mut self, notice: Box<Notice>) {
@@ -194,6 +202,7 @@ impl Requests {
         let ready = |namespace: &str| !self.in_burst.contains(namespace);
         self.pods.start(ready, |query| list_pods(state.clone(), settings.clone(), query));
         self.servers.start(ready, |query| find_servers(state.clone(), query));
+        self.helm.start(ready, |(query, key)| read_helm(state.clone(), query, key));
         self.events.start(ready, |notice| record(state.clone(), self.identity.clone(), notice, !self.events_fail));
     }
 
@@ -205,6 +214,7 @@ impl Requests {
             Some(answer) = self.writes.next() => Some(answer),
             Some(answer) = self.pods.next() => Some(answer),
             Some(answer) = self.servers.next() => Some(answer),
+            Some(answer) = self.helm.next() => Some(answer),
             Some(recorded) = self.events.next() => {
                 self.events_fail = !recorded;
                 None
@@ -230,6 +240,18 @@ async fn find_servers(state: Arc<State>, query: ServerQuery) -> Answer {
         tracing::warn!("cannot tell which Services the pod {}/{} addresses: {error}", query.namespace, query.pod);
     }
     Answer::Servers(query, result.map_err(Into::into))
+}
+
+/// A history that cannot be read leaves its doubts as they are.
+async fn read_helm(state: Arc<State>, query: Arc<HelmQuery>, key: Key) -> Answer {
+    for tries in 1..=HELM_TRIES {
+        match state.api.helm_history(&query, &key).await {
+            Ok(history) => return Answer::Helm(query, history),
+            Err(error) => tracing::warn!("cannot read a Helm release's history in {}: {error}", query.namespace),
+        }
+        tokio::time::sleep(back_off(tries, Duration::from_secs(2))).await;
+    }
+    Answer::Helm(query, Default::default())
 }
 
 async fn write(state: Arc<State>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     index::Pod,
     ledger::{Entry, Phase, Reload},
-    model::{ObjectKey, Reason, SourceRef, Status},
+    model::{ObjectKey, Reason, SourceKey, SourceRef, Status},
 };
 
 #[derive(Debug)]
@@ -45,6 +45,8 @@ pub struct Actions {
     pub outdated: BTreeSet<usize>,
     /// Members whose pods use sources that their plan lacks, or the other way round.
     pub to_resolve: BTreeSet<usize>,
+    /// The sources whose Helm release's history is wanted.
+    pub helm: BTreeSet<SourceKey>,
     pub milestones: Vec<Milestone>,
 }
 

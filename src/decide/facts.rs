@@ -1,6 +1,6 @@
 //! Everything that a decision may look at.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -9,10 +9,10 @@ use super::{
     trial::Trial,
 };
 use crate::{
-    evidence::Before,
+    evidence::{Before, HelmHistory},
     index::{Content, Deploy, Health, Holders, Object, Pod, Probes, TemplateChange, Use, WatchEvent, Workload},
     ledger::{Entry, Record},
-    model::{Moment, ObjectKey, Reason, SourceKind, SourceRef, Status, later},
+    model::{Moment, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status, later},
     resolve::{Candidate, Plan, RestartMethod, TargetKey},
     settings::Reloads,
 };
@@ -41,11 +41,19 @@ pub struct Facts<'a> {
     pub limit: &'a dyn Fn(&[SourceState]) -> Option<Limit>,
     /// A shared source that some target in the source's own namespace has yet to reload for.
     pub awaited_home: Option<SourceRef>,
+    /// Gives the history of the Helm release that a source belongs to.
+    pub helm: &'a dyn Fn(&SourceKey) -> HelmAnswer,
     /// `None` until its pods have been listed for what they use.
     pub survey: Option<Survey>,
     pub earlier_stage: Option<EarlierStage>,
     /// The random value for a new stamp, should one be needed.
     pub random: u128,
+}
+
+pub enum HelmAnswer {
+    NoRelease,
+    Awaited,
+    Read(Arc<HelmHistory>),
 }
 
 /// The last time that a target's pods were compared with their templates (E12).

@@ -8,7 +8,7 @@
 //!
 //! 1. Compare each member's sources with its entry. A difference becomes the entry's *change*. A list of the member's
 //!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`, `first_record`), and
-//!    whether they use sources that their template lacks (`survey`).
+//!    whether they use sources that their template lacks (`survey`). Where only dates raise a doubt, Helm is asked (`helm`).
 //! 2. See whether the change's delay is over (`waiting`), and whether anything holds it: an annotation, a window, a
 //!    stage or the cap (`holds`), a deploy or a missing source (`releases`), too many reloads (`brake`), a canary
 //!    (`canary`, `limit`) or a last ready pod (`stateful`). A reload under way does not. If nothing does, the change becomes the target's *reload*, and takes
@@ -30,6 +30,7 @@ mod decision;
 mod evicting;
 mod facts;
 mod first_record;
+mod helm;
 mod hold;
 mod holds;
 mod limit;
@@ -53,8 +54,8 @@ mod workload;
 
 pub use decision::{Actions, Decision, Milestone, Restart, SlotClaim, StalePod, Staleness, Step};
 pub use facts::{
-    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, Member, Reading, Releases, Snapshot,
-    Survey,
+    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, HelmAnswer, Member, Reading, Releases,
+    Snapshot, Survey,
 };
 pub use limit::{Limit, SourceState, Standing, stored_standings};
 

@@ -41,6 +41,7 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
     for Compared { record, write, doubt } in compared {
         needs_new_list |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
         if let Some(write) = write {
+            entry.note_rotation(&record, write.date.unwrap_or(now));
             note(&mut entry, member, &record, write, now);
         }
         if let Some(doubt) = doubt
@@ -53,6 +54,11 @@ pub(super) fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -
         }
     }
     unverified.extend(Unverified::of(doubts));
+    if !member.plan.policy.is_provisional {
+        entry.lost = lost(member, &entry);
+    }
+    let has_data = |source: &SourceRef| records.iter().any(|it| it.source == *source && it.data_version().is_some());
+    entry.rotations = entry.rotations.into_iter().filter(|rotated| has_data(&rotated.source)).collect();
     let uid = Some(Digest::of(&member.object.uid));
     entry.adopts |= entry.uid.is_some() && entry.uid != uid;
     (entry.uid, entry.records, entry.has_gaps) = (uid, records, false);
@@ -82,6 +88,15 @@ fn forget_accepted(member: &Member<'_>, unverified: &mut Vec<(SourceRef, Unverif
             record.cache.take_if(|cache| cache.is_unseen());
         }
     }
+}
+
+/// The shared sources that no longer count. `entry` must still have its earlier records.
+fn lost(member: &Member<'_>, entry: &Entry) -> Box<[SourceRef]> {
+    let was_shared = |source: &&SourceRef| {
+        entry.lost.contains(source) || entry.record(source).is_some_and(|record| record.data_version().is_some())
+    };
+    let unshared = member.sources.iter().filter(|(candidate, _)| candidate.verdict == Verdict::NotShared);
+    unshared.map(|(candidate, _)| &candidate.source).filter(was_shared).cloned().collect()
 }
 
 /// A waiting change outlasts most edits of what is tracked (rule 9 of docs/guarantees.md), but not these.

@@ -27,13 +27,41 @@ pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveye
     };
     if let Some(status) = facts.members.iter().find_map(|member| unreadable(member).or_else(|| undecidable(member))) {
         status
-    } else if let Some(status) = unproven(states) {
+    } else if let Some(status) = lost(states).or_else(|| unproven(states)) {
         status
     } else if !is_surveyed || !actions.to_resolve.is_empty() || states.iter().any(awaits_pods) {
         pods_unreadable(facts, actions).unwrap_or_else(|| Status::new(Reason::Due, "asking the pods"))
+    } else if states.iter().any(|state| state.helm.is_awaited) {
+        Status::new(Reason::Due, "reading the Helm release's history")
     } else {
-        unseen_cache(states).or_else(|| unverified(facts, states)).unwrap_or_else(Status::current)
+        let doubt = stale_by_helm(facts, states).or_else(|| unseen_cache(states)).or_else(|| unverified(facts, states));
+        doubt.unwrap_or_else(Status::current)
     }
+}
+
+/// The write that withdrew a shared source may have changed it too. A deletion gets the same words, so that a tenant
+/// cannot tell whether it still exists.
+fn lost(states: &[WorkloadState<'_>]) -> Option<Status> {
+    let sources: BTreeSet<&SourceRef> = states.iter().flat_map(|state| &state.entry.lost).collect();
+    let message = format!(
+        "{} is gone or no longer shared with this namespace, so the pods may hold its old data. Ask its owner to restore \
+         operator-reloader.io/shared-with, or take it out of the reload annotation",
+        listed(&sources)
+    );
+    (!sources.is_empty()).then(|| Status::new(Reason::SourceUnreadable, message))
+}
+
+/// An install restarts nothing, so pods that were stale before it are only reported.
+fn stale_by_helm(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status> {
+    let sources: BTreeSet<_> = states.iter().flat_map(|state| &state.helm.stale).map(|(_, source)| source).collect();
+    let message = format!(
+        "Helm's history shows that pods started with an earlier {}. That was before the controller tracked it, so \
+         nothing restarts them. Run `operator-reloader restart {} -n {}`",
+        listed(&sources),
+        facts.key.object.typed(),
+        facts.members.first()?.object.key.namespace
+    );
+    (!sources.is_empty()).then(|| Status::new(Reason::Notify, message))
 }
 
 /// The status of a workload that has an unreadable source, which cannot be vouched for.

@@ -467,6 +467,7 @@ impl Story {
             trial: &self.trial,
             limit: &|_| None,
             awaited_home: None,
+            helm: &|_| super::HelmAnswer::NoRelease,
             unblocking: &self.unblocking,
             survey: self.survey,
             now: self.now,

@@ -8,6 +8,7 @@ use super::{
     certificates,
     decision::{Actions, StalePod, Staleness},
     facts::{Facts, Member, Snapshot},
+    helm::{self, HelmFindings},
     observe::observe,
     trial::KeyChange,
 };
@@ -34,6 +35,7 @@ pub(super) struct WorkloadState<'a> {
     pub soak: Duration,
     /// The waiting changes that someone else's rollout has brought to a pod, and that this pod has proven.
     pub proven: Vec<KeyChange>,
+    pub helm: HelmFindings,
 }
 
 impl<'a> WorkloadState<'a> {
@@ -42,7 +44,15 @@ impl<'a> WorkloadState<'a> {
         let member = &facts.members[position];
         let (entry, needs_new_list) = observe(member, facts.settings, facts.now);
         let soak = canary::soak(facts.settings, member.workload);
-        let mut state = Self { position, member, entry, pods: member.pods, soak, proven: Vec::new() };
+        let mut state = Self {
+            position,
+            member,
+            entry,
+            pods: member.pods,
+            soak,
+            proven: Vec::new(),
+            helm: HelmFindings::default(),
+        };
         if needs_new_list {
             actions.outdated.insert(position);
             state.pods = None;
@@ -53,6 +63,7 @@ impl<'a> WorkloadState<'a> {
             state.judge_change(snapshot, facts);
             state.judge_reload(snapshot);
         }
+        state.helm = helm::ask(facts, member, state.pods.map(|it| &it.pods[..]), &mut state.entry, actions);
         let change = &state.entry.change;
         let has_change = |source: &SourceRef| change.as_ref().is_some_and(|change| change.causes.contains_key(source));
         state.entry.self_writes.retain(|source, series| !series.is_over(has_change(source), facts.now));
@@ -242,7 +253,8 @@ impl<'a> WorkloadState<'a> {
             let by_reload = reload.into_iter().flat_map(|reload| reload.causes.keys());
             let by_dates =
                 self.entry.unverified.iter().filter(|(_, pods)| pods.contains(pod)).map(|(source, _)| source);
-            stale_pod(pod, Staleness::Changed, by_change.chain(by_reload))
+            let by_helm = by_dates.clone().filter(|source| self.helm.stale.contains(&(pod.id(), (*source).clone())));
+            stale_pod(pod, Staleness::Changed, by_change.chain(by_reload).chain(by_helm))
                 .or_else(|| stale_pod(pod, Staleness::NodeCache, self.unproven_by(pod)))
                 .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates.chain(self.unverified_by_cache(pod))))
         })

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use crate::{
     decide::{StalePod, Step},
+    evidence::HelmHistory,
     index::{Content, Pod, PodList, PodQuery, Role, WatchId},
-    ledger::{OldCertificate, Part, PastReload, Store},
+    ledger::{OldCertificate, Part, PastReload, RotatedSource, Store},
     mapping::StampPatch,
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
     resolve::TargetKey,
@@ -45,6 +46,8 @@ pub enum Answer {
     Pods(PodQuery, Result<PodList, Refusal>),
     /// The label selectors of the Services that the pod addresses.
     Servers(ServerQuery, Result<Vec<String>, Refusal>),
+    /// It is empty if it could not be read.
+    Helm(Arc<HelmQuery>, HelmHistory),
     Stored(Part, Result<(), Refusal>),
     /// It holds the target's new resource version.
     Written(TargetKey, Result<u64, Refusal>),
@@ -58,6 +61,7 @@ pub enum Effect {
     Read(SourceKey, Key),
     ListPods(PodQuery),
     FindServers(ServerQuery),
+    ReadHelm(Arc<HelmQuery>, Key),
     Store(Store),
     Write(Box<WriteRequest>),
     /// What a dry run would have written.
@@ -68,6 +72,16 @@ pub enum Effect {
     Tell(Box<Notice>),
     /// Records a notice as an Event.
     Record(Box<Notice>),
+}
+
+/// Asks what a Helm release's revisions have put into one namespace.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HelmQuery {
+    pub namespace: Arc<str>,
+    /// Newest first.
+    pub revisions: Vec<SourceKey>,
+    /// The highest of their resource versions.
+    pub version: u64,
 }
 
 /// Asks which Services a pod names in its spec, or in these sources.
@@ -183,5 +197,6 @@ pub struct Summary<'a> {
     pub certificate: Option<&'a OldCertificate>,
     /// Its last reloads, newest first.
     pub history: Vec<PastReload>,
+    pub rotations: Vec<&'a RotatedSource>,
     pub stale_since: Option<jiff::Timestamp>,
 }

@@ -33,6 +33,7 @@ mod agenda;
 mod copies;
 mod deploy_writes;
 mod gather;
+mod helm_histories;
 mod leadership;
 mod limit;
 mod messages;
@@ -54,7 +55,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 pub use messages::{
-    Answer, Effect, EventKind, Notice, Operation, Refusal, RefusalKind, ServerQuery, Summary, WriteRequest,
+    Answer, Effect, EventKind, HelmQuery, Notice, Operation, Refusal, RefusalKind, ServerQuery, Summary, WriteRequest,
 };
 pub use mode::Mode;
 

@@ -25,6 +25,7 @@ impl Mode {
                 Effect::Watch(..)
                 | Effect::Unwatch(_)
                 | Effect::Read(..)
+                | Effect::ReadHelm(..)
                 | Effect::ListPods(_)
                 | Effect::FindServers(_),
             ) => Disposition::CarriedOut,

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{Engine, Mode, Startup, Summary, targets::Target};
 use crate::{
     ledger::{Entry, Ledger},
-    model::{GroupKind, ObjectKey, Status},
+    model::{GroupKind, ObjectKey, Reason, Status},
     resolve::TargetKey,
     resolver::Resolver,
 };
@@ -59,6 +59,9 @@ impl Engine {
         let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();
         causes.sort();
         causes.dedup();
+        // Without a change, `Notify` means that Helm's history has turned a doubt into a fact.
+        let is_by_helm = target.status.as_ref()?.reason == Reason::Notify && causes.is_empty();
+        let stale_since = if is_by_helm { Entry::unverified_since } else { Entry::stale_since };
         Some(Summary {
             target: key,
             workloads: members.iter().collect(),
@@ -67,7 +70,8 @@ impl Engine {
             stale_pods: &target.stale_pods,
             certificate: entries().flat_map(|entry| &entry.certificates).min_by_key(|it| it.expires),
             history: entries().map(Entry::reloads).max_by_key(Vec::len).unwrap_or_default(),
-            stale_since: entries().filter_map(Entry::stale_since).min(),
+            rotations: entries().flat_map(|entry| &entry.rotations).collect(),
+            stale_since: entries().filter_map(stale_since).min(),
         })
     }
 

@@ -10,6 +10,7 @@
 //! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
 //! | `unverified` | Which pods may have been stale before the first record? (E11) |
+//! | `helm_history` | What had Helm deployed when such a pod started? |
 //! | `canary` | Has a new pod proven its value, or failed on it? |
 //! | `failure` | Which changes have failed, and what follows from that? |
 //! | `progress` | Is a reload getting anywhere? (E8) |
@@ -20,6 +21,7 @@ mod baseline;
 pub mod canary;
 mod dates;
 mod failure;
+mod helm_history;
 mod node_cache;
 mod pod_counts;
 mod pod_set;
@@ -32,6 +34,7 @@ mod write_dates;
 pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
 pub use failure::{ChangeId, Consequence, Failure, TrialRecord, Try};
+pub use helm_history::{HelmHistory, HelmQuestion, StartedWith};
 pub use node_cache::{NodeCache, Nodes};
 pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
 pub use pod_set::PodSet;

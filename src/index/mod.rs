@@ -5,6 +5,7 @@ mod certificate;
 mod copies;
 mod deploy;
 mod helm_release;
+mod helm_revision;
 pub mod holders;
 mod hosts;
 mod object;
@@ -30,6 +31,7 @@ pub use application::{Application, ApplicationKey, GitOps, SyncProgress};
 pub use certificate::{CERTIFICATE_KEY, Certificate, Fit};
 pub use deploy::{Deploy, Hook};
 
+pub use helm_revision::{HelmRevision, HelmStatus};
 pub use holders::Holders;
 pub use hosts::HostSearch;
 use object::Found;
@@ -48,7 +50,7 @@ pub use watch::{Failure, Health, Item, Namespace, Role, WatchEvent, WatchId};
 pub use wire::{Headed, MANAGER, Metadata, OwnerRef};
 pub use writers::{ManagedEntry, ManagedFields, Writers};
 
-use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind};
+use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef};
 
 /// Something in the index that an event changed, and that a resolution can depend on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,6 +102,25 @@ impl Index {
         let revisions = |namespace, kind| self.sources.starting(namespace, kind, &prefix).map(|(_, it)| &it.labels);
         let mut places = namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)]);
         places.any(|(namespace, kind)| deploy::is_pending(release, revisions(&**namespace, kind)))
+    }
+
+    /// The Secrets or ConfigMaps in which Helm keeps this release's revisions, newest first.
+    pub fn helm_revisions(&self, deploy: &Deploy) -> impl Iterator<Item = SourceKey> + use<> {
+        let mut revisions: Vec<(u64, SourceKey)> = Vec::new();
+        if let Deploy::Helm { release, namespaces, .. } = deploy {
+            let prefix = deploy::revision_prefix(release);
+            for (namespace, kind) in
+                namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)])
+            {
+                for (name, found) in self.sources.starting(namespace, kind, &prefix) {
+                    if let (Ok(number), Some("helm")) = (name[prefix.len()..].parse(), found.labels.get("owner")) {
+                        revisions.push((number, SourceRef::new(kind, name).within(namespace)));
+                    }
+                }
+            }
+        }
+        revisions.sort();
+        revisions.into_iter().rev().map(|(_, key)| key)
     }
 
     /// Whether this application's sync is due or under way, and has not said that it is past the target.

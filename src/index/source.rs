@@ -100,6 +100,11 @@ impl PartialEq for DataVersion {
     }
 }
 
+/// Of one key, whose value is as the API server gives it in `field`.
+pub(super) fn digest_of(key: &Key, field: &str, name: &str, value: &str) -> Digest {
+    key.digest(&[field.as_bytes(), name.as_bytes(), value.as_bytes()])
+}
+
 impl Content {
     /// A failure says no more than that, since a parser's message can quote a Secret's value.
     pub fn read(json: &[u8], key: &Key) -> Option<Self> {
@@ -120,7 +125,7 @@ impl Content {
         let digests = fields.flat_map(|(field, values)| {
             values.into_iter().flatten().map(move |(name, value)| {
                 let value = value.as_ref().map_or("", |text| &text.0);
-                let digest = key.digest(&[field.as_bytes(), name.as_bytes(), value.as_bytes()]);
+                let digest = digest_of(key, field, &name, value);
                 (name, digest)
             })
         });

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     history::{ChangedSource, PastReload, ReloadResult},
+    rotation::RotatedSource,
     transition::Transition,
 };
 use crate::{
@@ -51,6 +52,10 @@ pub struct Entry {
     pub reverted_at: Option<Box<str>>,
     /// The last reloads that have ended, newest first.
     pub history: Box<[PastReload]>,
+    /// The sources that were seen to change.
+    pub rotations: Box<[RotatedSource]>,
+    /// The sources of other namespaces that it tracked, and that have since been deleted or are no longer shared.
+    pub lost: Box<[SourceRef]>,
     /// When recent reloads started, and for which sources. For the brake.
     pub recent_starts: Vec<(Timestamp, Vec<SourceRef>)>,
     pub self_writes: BTreeMap<SourceRef, SelfWriteLoop>,
@@ -216,6 +221,11 @@ impl Entry {
     /// Since when its pods may be stale.
     pub fn stale_since(&self) -> Option<Timestamp> {
         self.change.iter().map(|change| change.first).chain(self.reload.iter().map(|reload| reload.changed)).min()
+    }
+
+    /// The earliest last write of the sources that some pod may have missed before any controller saw them.
+    pub fn unverified_since(&self) -> Option<Timestamp> {
+        self.unverified.iter().filter_map(|(source, _)| self.record(source)?.data_version()?.written).min()
     }
 
     pub fn causes(&self) -> impl Iterator<Item = &SourceRef> {

@@ -7,6 +7,7 @@ mod history;
 mod layout;
 mod open;
 mod part;
+mod rotation;
 #[cfg(test)]
 mod tests;
 mod transition;
@@ -22,6 +23,7 @@ pub use history::{ChangedSource, KeyNames, MOST_RELOADS, PastReload, ReloadResul
 use layout::Layout;
 pub use open::{Loss, NewerFormat, newer_format};
 pub use part::{Part, Prefix};
+pub use rotation::{RotatedSource, Rotation};
 pub use transition::{ChangedKey, Transition};
 
 use crate::{

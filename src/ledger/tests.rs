@@ -302,6 +302,9 @@ fn busier() -> Entry {
     let tried = crate::evidence::Try { target: workload(2), path: "path".into(), changes: vec![id], since: at };
     let failure =
         crate::evidence::Failure { tried: tried.clone(), stage: Some(1), outcome: crate::evidence::Consequence::Halt };
+    let last = super::Rotation { at, put_back: true };
+    entry.rotations = [super::RotatedSource { source: source.clone(), last, earlier: vec![id] }].into();
+    entry.lost = ["Secret/mesh/anchor".parse().unwrap()].into();
     entry.trial = Some(TrialRecord { failures: vec![failure], servers: vec![tried] }.into());
     let reload = entry.reload.as_mut().unwrap();
     (reload.health, reload.has_unready_try, reload.summary) = (PriorHealth::HasCrashed, true, past.clone());

@@ -5,8 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
-
 use super::{
     basis,
     report::{Refused, ReloadReport},
@@ -15,6 +13,7 @@ use super::{
 };
 use crate::{
     annotation::REPLACES,
+    ledger::Rotation,
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceRef, State, Status},
     resolve::{Outcome, RestartMethod, TargetKey, accepted, climb},
     resolver::Resolver,
@@ -34,7 +33,7 @@ pub struct Checked {
     pub sources: BTreeSet<SourceRef>,
     skipped: BTreeSet<SourceRef>,
     /// When the controller last saw the data of each change.
-    pub rotations: BTreeMap<SourceRef, Timestamp>,
+    pub rotations: BTreeMap<SourceRef, Rotation>,
     /// Its sources in other namespaces, if the user may not check them for a newer change.
     pub out_of_sight: Vec<SourceKey>,
 }

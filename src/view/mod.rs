@@ -8,6 +8,7 @@ mod row;
 mod target;
 mod timeline;
 
+pub use crate::ledger::Rotation;
 pub use check::{Checked, Checker, Standing};
 pub use report::{MAX_STALE_PODS, Refused, ReloadReport, page_of, report_kind};
 pub use row::{Row, sharing_namespaces};

@@ -5,12 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{basis, target::View};
 use crate::{
     engine::{Engine, Summary},
+    ledger::{RotatedSource, Rotation},
     model::{ObjectKey, SourceKey, SourceRef, Status},
 };
 
@@ -25,7 +25,7 @@ pub struct Row {
     pub skipped: BTreeSet<SourceRef>,
     /// When the controller last saw the data of each source change.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub rotations: BTreeMap<SourceRef, Timestamp>,
+    pub rotations: BTreeMap<SourceRef, Rotation>,
     pub basis: String,
     #[serde(default, rename = "sharedBasis", skip_serializing_if = "Option::is_none")]
     pub shared_basis: Option<String>,
@@ -38,7 +38,8 @@ impl Row {
     pub(super) fn new(engine: &Engine, namespace: &str, summary: &Summary<'_>) -> Self {
         let workloads: Vec<&ObjectKey> =
             summary.workloads.iter().copied().filter(|workload| *workload.namespace == *namespace).collect();
-        let view = if workloads.len() == summary.workloads.len() {
+        let is_whole = workloads.len() == summary.workloads.len();
+        let view = if is_whole {
             View::of(summary)
         } else {
             // A cluster-scoped owner serves other tenants too, and their names stay out.
@@ -56,8 +57,11 @@ impl Row {
             basis::annotation_hashes(index, workloads.iter().copied().chain([&summary.target.object]));
         let basis = basis::hash(index, &workloads, &sources);
         let mut rotations = BTreeMap::new();
-        for past in view.history.iter().rev() {
-            rotations.extend(past.sources.iter().map(|changed| (changed.source.clone(), past.started)));
+        for RotatedSource { source, last, .. } in summary.rotations.iter().filter(|_| is_whole) {
+            rotations
+                .entry(source.clone())
+                .and_modify(|known: &mut Rotation| *known = *last.max(known))
+                .or_insert(*last);
         }
         let mut row = Self { view, basis, sources, skipped, rotations, shared_basis: None, annotation_basis };
         if row.shared_sources().next().is_some() {

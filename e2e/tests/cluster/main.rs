@@ -20,6 +20,7 @@ mod evict;
 mod exit_codes;
 mod faults;
 mod filters;
+mod first_day;
 mod harness;
 mod holders;
 mod hook;

@@ -140,17 +140,37 @@ fn a_holder_whose_new_pod_crashes_or_never_comes_keeps_the_gate_shut() {
 }
 
 #[test]
-fn a_value_that_was_put_back_is_no_rotation() {
+fn a_value_that_was_put_back_after_a_failure_is_no_rotation() {
     let ns = Namespace::new("put-back");
     set(&ns, "db", "old");
-    let pods = ns.run(deployment("web", 1).auto().uses_secret("db").annotated("operator-reloader.io/hold", "true"));
-    let controller = ns.controller().start();
+    ns.run(deployment("web", 1).auto().uses_secret("db"));
+    let (controller, user) = (ns.controller().start(), User::tenant(&ns));
     let_dates_differ();
-    set(&ns, "db", "new");
-    controller.state("web", "Held");
+    set(&ns, "db", CRASHING);
+    controller.state("web", "Stalled");
     set(&ns, "db", "old");
-    pods.stay_current(&controller);
-    gate(&User::tenant(&ns), &[]).failed();
+    user.run(&["status", "--wait"]).ok();
+    let _controller = controller.kill().start();
+    assert_says(&refusal(gate(&user, &[])), &["an earlier value was put back"]);
+
+    set(&ns, "db", "new");
+    user.run(&["scan", "secret/db", "--wait", "--timeout=90s"]).ok();
+    ns.running("web", 1).assert_data("db/password", "new");
+}
+
+#[test]
+fn a_rotation_that_a_deploy_delivers_counts_though_it_needs_no_reload() {
+    let ns = Namespace::new("delivered");
+    let release = |password| {
+        let web = deployment("web", 1).auto().uses_secret("db").pod_annotated("checksum", password);
+        crate::deploy_tools::helm_upgrade(&ns, &[secret("db", &[("password", password)]), web]);
+    };
+    release("old");
+    let pods = ns.running("web", 1);
+    let controller = ns.controller().without("--delay").start();
+    release("new");
+    User::tenant(&ns).run(&["scan", "secret/db", "--wait", "--timeout=90s"]).ok();
+    assert_eq!((pods.left(), controller.writes()), (0, Vec::new()));
 }
 
 #[test]

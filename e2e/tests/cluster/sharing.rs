@@ -34,7 +34,7 @@ fn a_shared_source_restarts_its_users_and_tells_them_nothing_else() {
     share("2");
     let pods = pods.replaced_once(&controller);
     mesh.delete("Secret", "anchor");
-    controller.settle();
+    let when_deleted = controller.state("web", "Failed/SourceUnreadable");
     share("3");
     let pods = pods.replaced_once(&controller);
     ns.event("web", "Reloaded", &format!("Secret/{}/anchor changed", mesh.name));
@@ -43,9 +43,15 @@ fn a_shared_source_restarts_its_users_and_tells_them_nothing_else() {
     assert!(!seen.contains("private-key-name"), "{seen}");
 
     // Consent is withdrawn with the next value, and given again without one.
-    mesh.apply(anchor("4"));
-    pods.stay_current(&controller);
-    share("4");
+    let file = crate::old_value::old_value_file(&anchor("4").to_string());
+    mesh.kubectl(&["replace", "--filename", file.path().to_str().unwrap()]).ok();
+    controller.cli(&["status", "deploy/web", "--wait", "--timeout=2s"]).failed();
+    let controller = controller.kill().start();
+    assert_eq!(controller.state("web", "Failed/SourceUnreadable")["message"], when_deleted["message"]);
+    let gate = crate::revocation::as_admin(&ns, &["scan", "secret/anchor", "-A", "--wait", "--timeout=0s"]);
+    assert!(gate.failed().contains(&format!("Deployment {}/web", ns.name)));
+    pods.assert_kept();
+    mesh.annotate("Secret", "anchor", SHARED_WITH, "other, team-*");
     controller.state("web", "Unknown/Unverified");
     assert_eq!(pods.created_since(), 0);
     share("5");

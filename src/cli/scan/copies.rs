@@ -90,8 +90,11 @@ fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&Workload<'_>]) 
         }
     }
     let is_recent = |date: Timestamp| inventory.now.duration_since(date) <= inventory.since;
-    if holders.iter().filter_map(|holder| holder.rotations.get(key).copied()).any(is_recent) {
-        return (Verdict::Fresh, "the controller saw its data change".into());
+    let seen = holders.iter().filter_map(|holder| holder.rotations.get(key)).max().filter(|seen| is_recent(seen.at));
+    match seen {
+        Some(seen) if seen.put_back => return (Verdict::Unknown, "an earlier value was put back".into()),
+        Some(_) => return (Verdict::Fresh, "the controller saw its data change".into()),
+        None => {}
     }
     let Some(dates) = inventory.sources.get(key) else {
         let why = if inventory.has_listed(key) { "does not exist" } else { "its dates cannot be seen" };

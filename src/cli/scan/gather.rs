@@ -196,7 +196,7 @@ fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Opti
         excused,
         template: template.iter().map(|used| used.source.clone()).collect(),
         named: named(picture, focus, key),
-        rotations: rotations.map(|(source, date)| (source.within(&key.namespace), *date)).collect(),
+        rotations: rotations.map(|(source, rotation)| (source.within(&key.namespace), *rotation)).collect(),
         wants_pods: keeps_pods && shape.is_some_and(|shape| shape.replicas > Some(0)),
         loss: hazards::loss(&cluster, object),
         deployed,

@@ -78,7 +78,7 @@ impl Ground {
     pub fn why(self) -> &'static str {
         match self {
             Self::HoldsOldValue => "holds the old value",
-            Self::Reported => "the controller saw it change",
+            Self::Reported => "the controller knows that it has changed",
             Self::Unfinished => "the controller's reload is not done",
             Self::NotReady => "the new pods are not ready, or have only just started",
             Self::NotRotated => "not seen to be rotated",
@@ -206,9 +206,13 @@ impl<'a> Judge<'a> {
             None => Doubt::about(pod, used, Dates::Unlisted),
         };
         let (word, is_asked_about) = (word(workload, source), self.copies.contains_key(&key));
-        if word == Word::Fresh {
-            // The write that passes for the rotation may be one that the controller never saw, or that undid another.
-            let is_unaccounted = |written| is_asked_about && workload.rotations.get(&key) < Some(&written);
+        // For a stale pod the controller names only the first sources, and none of its lesser doubts.
+        let is_stale = matches!(&workload.reported, Some(Reported::Confirmed { view, .. })
+            if view.stale_because.contains_key(&*pod.name));
+        if word == Word::Fresh && !is_stale {
+            // The write that passes for the rotation may be one that the controller never saw.
+            let is_unaccounted =
+                |written| is_asked_about && workload.rotations.get(&key).is_none_or(|seen| seen.at < written);
             return match doubt? {
                 doubt @ Doubt::WrittenLater(written) if is_unaccounted(written) => Some(Ground::Dates(doubt)),
                 _ => None,

@@ -18,7 +18,7 @@ use crate::{
     index::{Pod, Use},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     settings::Selector,
-    view::View,
+    view::{Rotation, View},
 };
 
 pub struct Inventory<'a> {
@@ -76,7 +76,7 @@ pub struct Workload<'a> {
     /// The sources in focus that only a `reload` annotation names. Every pod counts as having read them at its start.
     pub named: Vec<Use>,
     /// When the controller last saw the data of each source change.
-    pub rotations: BTreeMap<SourceKey, Timestamp>,
+    pub rotations: BTreeMap<SourceKey, Rotation>,
     /// It keeps pods running, and is not scaled to zero.
     pub wants_pods: bool,
     /// For each source, the dates of this workload and its owners where they belong to the source's release.

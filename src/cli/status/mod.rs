@@ -146,6 +146,8 @@ fn verdict(
         Standing::Confirmed => {
             matches!(target.view.state, State::Stalled | State::Reverted)
                 || matches!(target.view.reason, Reason::Halted | Reason::Unverified)
+                // The pods were stale before any change that the controller saw, and nothing will replace them.
+                || target.view.reason == Reason::Notify && target.view.cause.is_empty()
         }
         Standing::Unchecked(_) | Standing::Unseen => true,
         Standing::Awaited => false,

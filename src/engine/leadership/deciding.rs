@@ -36,6 +36,7 @@ impl Leadership {
                 self.targets.remove(key);
             }
             self.slots.set(key, SlotClaim::Unneeded, None);
+            self.helm.ask(key, &[].into(), engine.cluster.index, self.storage.ledger.key());
             engine.agenda.decide(&self.limit.set(key, Vec::new()));
             return self.trials.set(key, &key.object.namespace, Participation::default());
         }
@@ -85,7 +86,9 @@ impl Leadership {
         let limit = |states: &[SourceState]| self.limit.limit(key, states);
         let (home_workload, awaited_home) = peers.awaited_home(&members).unzip();
         let target = self.targets.get(key).ok_or(NotReady::Object)?;
+        let helm = |source: &SourceKey| self.helm.answer(cluster.index, source);
         let facts = Facts {
+            helm: &helm,
             trial: self.trials.of(namespace),
             limit: &limit,
             awaited_home,
@@ -168,6 +171,7 @@ impl Leadership {
             self.unstored.insert(key.clone());
         }
         engine.agenda.schedule(Job::Decide(key.clone()), actions.wake);
+        engine.effects.extend(self.helm.ask(key, &actions.helm, engine.cluster.index, self.storage.ledger.key()));
         self.slots.set(key, claim, reload.as_deref());
         self.trials.set(key, &members[0].namespace, participation);
         engine.agenda.decide(&self.limit.set(key, standings));

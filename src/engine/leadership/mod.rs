@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use super::{
     agenda::Agenda,
     deploy_writes::RecentDeploys,
+    helm_histories::HelmHistories,
     limit::FailureLimit,
     messages::{Answer, Effect, EventKind, Notice},
     mode::Mode,
@@ -56,6 +57,7 @@ pub(super) struct Leadership {
     trials: Trials,
     limit: FailureLimit,
     stages: Stages,
+    helm: HelmHistories,
     /// The targets whose stamp waits for the ledger.
     unstored: BTreeSet<TargetKey>,
     /// Sources that some workload has stopped reading.
@@ -93,6 +95,7 @@ impl Leadership {
             storage: Storage::new(ledger),
             limit: FailureLimit::new(settings),
             stages: Stages::default(),
+            helm: HelmHistories::default(),
             listings: PodListings::default(),
             targets: BTreeMap::new(),
             decided: BTreeSet::new(),
@@ -195,6 +198,7 @@ impl Leadership {
                 }
             }
             Answer::Servers(query, result) => self.trials.answered(query, result, now),
+            Answer::Helm(query, history) => engine.agenda.decide(&self.helm.answered(&query, history)),
             Answer::Stored(part, result) => {
                 self.storage.answered(part, result, now);
                 let is_answered =

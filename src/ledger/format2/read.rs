@@ -105,6 +105,8 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> 
         is_stage_by_policy: stored.stage_by_policy,
         reverted_at: stored.reverted_at,
         history: stored.reloads,
+        rotations: stored.rotations,
+        lost: stored.lost,
         recent_starts: stored.history,
         self_writes: stored.echoes.into_iter().map(|(source, self_write)| (source, self_write.into())).collect(),
         reloading: stored

@@ -9,7 +9,10 @@ use serde_json::Value;
 use crate::{
     annotation::KeySet,
     evidence::TrialRecord,
-    ledger::history::{ChangedSource, PastReload},
+    ledger::{
+        history::{ChangedSource, PastReload},
+        rotation::RotatedSource,
+    },
     model::{Digest, ObjectKey, SourceRef},
 };
 
@@ -83,6 +86,8 @@ sparse! {
         stage_by_policy: bool,
         reverted_at: Option<Box<str>>,
         reloads: Box<[PastReload]>,
+        rotations: Box<[RotatedSource]>,
+        lost: Box<[SourceRef]>,
         history: Vec<(Timestamp, Vec<SourceRef>)>,
         echoes: BTreeMap<SourceRef, Echo>,
         reloading: BTreeMap<SourceRef, Transition>,

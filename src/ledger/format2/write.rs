@@ -101,6 +101,8 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
         stage_by_policy: entry.is_stage_by_policy,
         reverted_at: entry.reverted_at.clone(),
         reloads: entry.history.clone(),
+        rotations: entry.rotations.clone(),
+        lost: entry.lost.clone(),
         history: entry.recent_starts.clone(),
         echoes: entry.self_writes.iter().map(|(source, self_write)| (source.clone(), (*self_write).into())).collect(),
         reloading: entry
