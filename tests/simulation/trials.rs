@@ -141,6 +141,14 @@ fn a_server_proves_nothing_for_its_clients() {
     assert_eq!((fleet.stamps(), fleet.count(Unproven)), (vec![1, 1, 0, 0], 2));
 }
 
+#[test]
+fn the_next_in_line_stays_unproven_when_a_second_canary_starts() {
+    let mut fleet = fleet(specs("DDDS"));
+    fleet.rotate(2, NeverReady);
+    fleet.wait(180.0);
+    assert_eq!((fleet.stamps(), fleet.count(Unproven)), (vec![1, 1, 0, 0], 2));
+}
+
 fn databases(namespaces: usize) -> Fleet {
     fleet((0..namespaces).map(|namespace| Spec { namespace, ..Spec::of(Shape::Ordered) }).collect())
 }

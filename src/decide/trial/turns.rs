@@ -61,7 +61,11 @@ pub(super) fn gates(
     }
     let mut turns = Turns { trial, by_change: BTreeMap::new(), awaiting_server, now };
     turns.seat_triers();
-    let gates = candidates.iter().map(|it| (it.key.clone(), turns.admit(it, surroundings))).collect();
+    let mut gates = BTreeMap::new();
+    for candidate in &candidates {
+        let gate = turns.admit(candidate, surroundings);
+        gates.insert(candidate.key.clone(), turns.longest_wait(candidate, gate));
+    }
 
     let triers = trial.participants.values().filter_map(|participation| participation.trier.as_ref());
     let starts = triers.flat_map(|trier| [Some(trier.since), trier.unready_since]).flatten();
@@ -154,6 +158,19 @@ impl<'a> Turns<'a> {
         for change in unproven {
             let told = if gate == Gate::Open { waits(&change.source, key, None, None) } else { gate.clone() };
             self.seat(change, Turn { holder: key, stage, allows: None, gate: told });
+        }
+        gate
+    }
+
+    /// A wait dates from the first canary, so that `Unproven` does not end each time another joins it.
+    fn longest_wait(&self, candidate: &Candidate<'_>, mut gate: Gate) -> Gate {
+        let turns = candidate.waiter.changes.iter().filter_map(|change| self.by_change.get(&change.id)).flatten();
+        for turn in turns.filter(|turn| turn.holder != candidate.key && candidate.heeds(turn.stage)) {
+            if let (Gate::Waits { since, .. }, Gate::Waits { since: Some(other), .. }) = (&gate, &turn.gate)
+                && since.is_none_or(|since| *other < since)
+            {
+                gate = turn.gate.clone();
+            }
         }
         gate
     }
