@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use clap::Parser;
-use e2e::kubelet::{CRASHING, START_MILLIS};
+use e2e::kubelet::{BROKEN, START_MILLIS};
 use e2e::owners::{prometheus, prometheus_kind};
 use e2e::prelude::*;
-use e2e::wait::next_second;
+use e2e::wait::{next_second, within};
 
 const SECRET: &str = "remote-write-aws";
 const KEY: &str = "AWS_SECRET_ACCESS_KEY";
 const WORKLOAD: &str = "prometheus-main";
 const REPLICAS: usize = 3;
-const SHOP: [&str; 6] = ["api", "cart", "checkout", "mailer", "search", "web"];
+const DATABASE: &str = "database";
+/// Workloads, and their replicas.
+const SHOP: [(&str, usize); 6] = [("api", 2), ("cart", 2), (DATABASE, 1), ("mailer", 2), ("search", 2), ("web", 2)];
 
 /// Shows a direct edit leaving stale pods, scan finding them, operator-reloader replacing them all, and a bad value
 /// being stopped. Needs no cluster.
@@ -100,7 +102,8 @@ fn scan(ns: &Namespace) {
 
 fn reload_through_the_owner(ns: &Namespace) -> Controller {
     println!("\n[6/8] With operator-reloader: the key is rotated again");
-    let controller = ns.controller().cluster_wide().without("--delay").instance("operator-reloader").start();
+    let with_defaults = ns.controller().cluster_wide().without("--delay").without("--canary-soak");
+    let controller = with_defaults.instance("operator-reloader").start();
     let old = ns.running(WORKLOAD, REPLICAS);
     rotate(ns, "march");
     println!("      Event Reloading: {}", ns.event("main", "Reloading", ""));
@@ -112,33 +115,43 @@ fn reload_through_the_owner(ns: &Namespace) -> Controller {
 }
 
 fn stop_a_bad_value(shop: &Namespace, controller: &Controller) {
-    println!("\n[7/8] Six Deployments share the Secret db, and it gets a password that makes them crash");
+    println!("\n[7/8] Five Deployments and a database with one pod share the Secret db.");
+    println!("      It gets a password with which a pod runs, but never gets ready.");
     set_password(shop, "first");
-    for name in SHOP {
-        shop.apply(deployment(name, 2).auto().uses_secret("db"));
-    }
-    let before = SHOP.map(|name| shop.running(name, 2));
-    for name in SHOP {
+    let before = SHOP.map(|(name, replicas)| {
+        let workload = if name == DATABASE { stateful_set(name, replicas) } else { deployment(name, replicas) };
+        shop.run(workload.auto().uses_secret("db"))
+    });
+    for (name, _) in SHOP {
         controller.recorded(name);
     }
     next_second();
-    set_password(shop, CRASHING);
-    until("the change to halt", || {
+    set_password(shop, BROKEN);
+    let tried = || before.iter().filter(|pods| pods.created_since() > 0).count();
+    let rows = |reason: &str| {
         let page = run(shop, &["status"]).stdout;
-        let rows = |reason: &str| page.lines().filter(|line| line.split_whitespace().nth(2) == Some(reason)).count();
-        (rows("PodsFailing"), rows("Halted")) == (2, 4)
+        page.lines().filter(|line| line.split_whitespace().nth(2) == Some(reason)).count()
+    };
+    until("one workload to try the password", || tried() == 1 && rows("Canary") == SHOP.len() - 1);
+    println!("      One Deployment tries it beside its old pods, and the others wait.");
+    println!("      The new pod may only be slow, so it gets two minutes before anyone is told...");
+    within(Duration::from_secs(300), "the others to be held", || {
+        if tried() == 2 && rows("Unproven") == SHOP.len() - 2 { Ok(()) } else { Err("they are not") }
     });
     show_command(shop, &["status"]);
-    let tried = before.iter().filter(|pods| pods.created_since() > 0).count();
-    let (serving, all) = (before.iter().map(Pods::left).sum::<usize>(), 2 * SHOP.len());
-    println!("      {tried} of {} Deployments got the bad value. {serving} of {all} pods still serve.", SHOP.len());
-    assert_eq!((tried, serving), (2, all));
+
+    let serving: usize = before.iter().map(Pods::left).sum();
+    let all: usize = before.iter().map(|pods| pods.pods.len()).sum();
+    println!("      {} Deployments tried the bad value. {serving} of {all} old pods still serve.", tried());
+    assert_eq!(serving, all);
+    assert!(matches!(&shop.history(DATABASE)[..], [only] if only.ready));
+    println!("      The database was never restarted.");
 }
 
 fn correct_the_value(shop: &Namespace) {
-    println!("\n[8/8] The password is corrected, which ends the halt");
+    println!("\n[8/8] The password is corrected. Once a pod has stayed ready on it for 15 s, the others follow.");
     set_password(shop, "corrected");
-    let corrected = SHOP.map(|name| shop.running_with(name, 2, "db/password", "corrected").pods.len());
+    let corrected = SHOP.map(|(name, pods)| shop.running_with(name, pods, "db/password", "corrected").pods.len());
     show_command(shop, &["status", "--wait"]);
     println!("      All {} pods have the corrected password.", corrected.iter().sum::<usize>());
 }
