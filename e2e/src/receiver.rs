@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use serde_json::Value;
 
@@ -28,6 +29,7 @@ pub struct Post {
     /// Absolute when the receiver was used as a proxy.
     pub uri: String,
     pub content_type: String,
+    pub authorization: String,
     pub body: String,
     pub arrived: Instant,
     pub answer: Answer,
@@ -63,11 +65,20 @@ impl Receiver {
         let port = listener.local_addr().expect("the receiver's address").port();
         let posts = Arc::<Mutex<Vec<Post>>>::default();
         let seen = posts.clone();
-        let handle = move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
-            let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let handle = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
+            let [content_type, authorization] = [header::CONTENT_TYPE, header::AUTHORIZATION]
+                .map(|name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("").into());
             let mut seen = seen.lock().unwrap();
-            let (answer, content_type) = (choose(&seen), content_type.unwrap_or("").into());
-            seen.push(Post { method, uri: uri.to_string(), content_type, body, arrived: Instant::now(), answer });
+            let (answer, body) = (choose(&seen), String::from_utf8_lossy(&body).into());
+            seen.push(Post {
+                method,
+                uri: uri.to_string(),
+                content_type,
+                authorization,
+                body,
+                arrived: Instant::now(),
+                answer,
+            });
             async move {
                 let status = match answer {
                     Answer::Accept => StatusCode::OK,

@@ -73,7 +73,7 @@ fn observe(cluster: &Cluster) -> Steps {
     let names = |value: &str| Shape::ALL.map(|shape| format!("{value}-{shape:?}").to_lowercase());
     let reach = |value: &str, what: &str, wanted: fn(&Status) -> bool| {
         for pod in names(value) {
-            within(Duration::from_secs(180), &format!("{pod} to be {what}"), || {
+            within(crate::SLOW, &format!("{pod} to be {what}"), || {
                 let seen = steps.lock().unwrap().get(&pod).cloned().unwrap_or_default();
                 if seen.iter().any(|step| wanted(&step.status)) { Ok(()) } else { Err(format!("{seen:#?}")) }
             });
@@ -147,9 +147,7 @@ fn record(ns: &Namespace) -> (Arc<Mutex<Steps>>, Task) {
 
 impl Status {
     fn of(pod: &Value) -> Option<Self> {
-        let status = &pod["status"];
-        let mut containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-        let app = containers.find(|container| container["name"] == "app")?;
+        let app = crate::app_status(pod);
         let describe = |state: &Value| match state.as_object().and_then(|state| state.iter().next()) {
             Some((name, _)) if name == "running" => name.clone(),
             Some((name, details)) => format!("{name} {} {}", text(&details["reason"]), details["exitCode"]),
@@ -161,7 +159,7 @@ impl Status {
             restarts: app["restartCount"].as_u64()?,
             is_ready: app["ready"] == true,
             is_pod_ready: crate::is_ready(pod),
-            phase: text(&status["phase"]).into(),
+            phase: text(&pod["status"]["phase"]).into(),
             is_terminating: pod["metadata"]["deletionTimestamp"].is_string(),
         })
     }

@@ -2,6 +2,7 @@
 //! of a cluster's network.
 
 use std::fs;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -36,8 +37,9 @@ pub fn run(scenario: impl FnOnce(&Cluster)) {
     static TURN: Mutex<()> = Mutex::new(());
     if isolation::is_inside() {
         let node = Node::start();
-        scenario(&node.cluster);
-        return node.drain();
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| scenario(&node.cluster)));
+        node.drain();
+        return outcome.unwrap_or_else(|failure| std::panic::resume_unwind(failure));
     }
     let _turn = TURN.lock();
     let mut isolate = script("isolate.sh");
@@ -62,6 +64,19 @@ pub fn images() -> &'static Path {
         })
     });
     &FOLDER
+}
+
+/// The binary that a variable gives, such as `E2E_VM_CONFIG_RELOADER` for `vm-config-reloader`.
+pub fn program(name: &str) -> PathBuf {
+    let variable = format!("E2E_{}", name.to_uppercase().replace('-', "_"));
+    e2e::path_from_env(&variable).unwrap_or_else(|| panic!("set {variable} to the path of {name}, or skip this test"))
+}
+
+/// Gives the node an image of that [`program`], and returns the image's name.
+pub fn import(name: &str) -> String {
+    let work = scratch();
+    script("program-image.sh").arg(work.path()).arg(name).arg(program(name)).run().ok();
+    format!("localhost/{name}:test")
 }
 
 fn script(name: &str) -> Command {
