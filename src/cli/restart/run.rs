@@ -120,14 +120,11 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Pods are listed only for a restart that will be followed, so that a stamp needs no right to them.
     async fn write(&mut self, restarts: &mut [Restart], is_followed: bool) -> Result<()> {
         for batch in restarts.chunks_mut(AT_ONCE) {
             let survey = &*self.survey;
+            Restart::note_pods(batch, is_followed, survey).await?;
             let first_try = async |restart: &mut Restart| {
-                if is_followed || restart.evicts() {
-                    restart.note_pods(survey).await?;
-                }
                 if restart.evicts() { Ok(false) } else { restart.try_stamp(survey).await }
             };
             let answers = join_all(batch.iter_mut().map(first_try)).await;

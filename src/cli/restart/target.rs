@@ -6,18 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     annotation::Strategy,
-    cli::{
-        canaries::Entry,
-        place::Place,
-        survey::{AT_ONCE, Survey},
-        terminal,
-    },
+    cli::{canaries::Entry, place::Place, survey::Survey, terminal},
     decide::trial::{KeyChange, Showing, Trier},
     evidence::{Eviction, PodCounts, canary, is_available},
     index::{Object, Pod, Workload},
@@ -80,6 +74,18 @@ pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy
         _ => "it is being deleted, or its owner or template is not there yet; try again".into(),
     };
     bail!("cannot restart {}: {why}", place.name(workload))
+}
+
+/// The pods of each workload of these restarts, from one list in each namespace.
+async fn pods_of(restarts: impl Iterator<Item = &Restart>, survey: &Survey) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
+    let mut workloads: Vec<ObjectKey> = restarts.flat_map(|restart| restart.workloads.clone()).collect();
+    workloads.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+    let mut all = BTreeMap::new();
+    for workloads in workloads.chunk_by(|a, b| a.namespace == b.namespace) {
+        let (pods, namespace) = (survey.pods(workloads).await, &workloads[0].namespace);
+        all.extend(pods.map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?);
+    }
+    Ok(all)
 }
 
 impl Restart {
@@ -153,8 +159,13 @@ impl Restart {
         })
     }
 
-    pub async fn note_pods(&mut self, survey: &Survey) -> Result<()> {
-        self.old = self.pods(survey).await?.into_values().flatten().map(|pod| pod.uid).collect();
+    /// Notes the pods that run before the restart. If it will not be followed, a stamp needs no right to list them.
+    pub async fn note_pods(restarts: &mut [Self], is_followed: bool, survey: &Survey) -> Result<()> {
+        let mut pods = pods_of(restarts.iter().filter(|restart| is_followed || restart.evicts()), survey).await?;
+        for restart in restarts {
+            restart.old =
+                restart.workloads.iter().filter_map(|key| pods.remove(key)).flatten().map(|pod| pod.uid).collect();
+        }
         Ok(())
     }
 
@@ -208,15 +219,15 @@ impl Restart {
         if let Some(restart) = restarts.iter().find(|restart| gone.contains(&restart.key.object)) {
             bail!("{} has been deleted", restart.key.object);
         }
-        stream::iter(restarts).map(Ok).try_for_each_concurrent(AT_ONCE, |restart| restart.look_at_pods(survey)).await
-    }
-
-    async fn look_at_pods(&mut self, survey: &Survey) -> Result<()> {
-        let (asked, mut pods) = (Timestamp::now(), self.pods(survey).await?);
-        for (key, pods) in &mut pods {
-            Pod::time_conditions(pods, self.seen.get(key).map_or(&[], Vec::as_slice), asked, Timestamp::now());
+        let (asked, mut listed) = (Timestamp::now(), pods_of(restarts.iter(), survey).await?);
+        for restart in restarts {
+            let mut pods: BTreeMap<_, _> =
+                restart.workloads.iter().filter_map(|key| listed.remove_entry(key)).collect();
+            for (key, pods) in &mut pods {
+                Pod::time_conditions(pods, restart.seen.get(key).map_or(&[], Vec::as_slice), asked, Timestamp::now());
+            }
+            restart.seen = pods;
         }
-        self.seen = pods;
         Ok(())
     }
 
@@ -326,11 +337,6 @@ impl Restart {
             }
             Err(error) => bail!("cannot evict {}: {error}", pod.name),
         }
-    }
-
-    async fn pods(&self, survey: &Survey) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
-        let pods = survey.pods(&self.workloads).await;
-        pods.map_err(|error| anyhow!("cannot list the pods of {}: {error}", self.name()))
     }
 
     fn object<'a>(&self, survey: &'a Survey) -> Result<&'a Object> {

@@ -65,15 +65,13 @@ pub fn stalled(turns: &[Contender]) -> Results {
             let requests = log.read().iter().filter(|request| request.resource != "leases").count();
             results.record(Measure::StalledRequests(size), ours, requests as f64 / WINDOW.as_secs_f64());
 
-            if size == Size::Tenfold {
-                let ns = cluster.namespace_named(&namespaces[count / 2]);
-                ns.patch("ConfigMap", "backend", backend("up"));
-                ns.delete("Pod", &ns.pods("app").last().expect("the crashing pod").name);
-                until("a new pod to be ready", || ns.history("app").iter().skip(2).any(|pod| pod.ready));
-                let recovered = Instant::now();
-                load::look_every(Duration::from_millis(100), "the stall to end", || running.stalled() < count);
-                results.record(Measure::Recovery, ours, recovered.elapsed().as_secs_f64());
-            }
+            let ns = cluster.namespace_named(&namespaces[count / 2]);
+            ns.patch("ConfigMap", "backend", backend("up"));
+            ns.delete("Pod", &ns.pods("app").last().expect("the crashing pod").name);
+            until("a new pod to be ready", || ns.history("app").iter().skip(2).any(|pod| pod.ready));
+            let recovered = Instant::now();
+            load::look_every(Duration::from_millis(100), "the stall to end", || running.stalled() < count);
+            results.record(Measure::Recovery(size), ours, recovered.elapsed().as_secs_f64());
         }
     }
     results

@@ -17,7 +17,7 @@ pub enum Measure {
     StalledRequests(Size),
     StalledLedger(Size),
     StalledProcessor(Size),
-    Recovery,
+    Recovery(Size),
     RolloutPods(Size),
     RolloutProcessor(Size),
     Namespaces,
