@@ -153,30 +153,6 @@ fn finish(ns: &Namespace) {
 }
 
 #[test]
-fn a_config_map_that_is_a_hook_waits_for_the_migration_and_the_new_image() {
-    let ns = Namespace::new("pre-hook");
-    let config = |mode: &str| {
-        let config = config_map("app", &[("mode", mode)]).annotated("helm.sh/hook", "pre-install,pre-upgrade");
-        config.annotated("helm.sh/hook-weight", "-1")
-    };
-    helm_upgrade(&ns, &[config("1"), web("app:1")]);
-    let pods = ns.running("web", 2);
-    let controller = ns.controller().start();
-
-    std::thread::scope(|scope| {
-        scope.spawn(|| helm_upgrade(&ns, &[config("2"), hook("pre-upgrade"), web("app:2")]));
-        ns.running("hook", 1);
-        // The migration takes longer than the quiet spell that ends an ordinary wait.
-        controller.settle_after("15s");
-        let created = pods.created_since();
-        finish(&ns);
-        assert_eq!(created, 0, "pods were started during the migration");
-    });
-    pods.replaced_once(&controller).assert_data("app/mode", "2");
-    assert!(ns.history("web").iter().all(|pod| pod.annotations["image"] == format!("app:{}", pod.data["app/mode"])));
-}
-
-#[test]
 fn an_upgrade_that_waits_for_unready_pods_gets_them_restarted() {
     let ns = Namespace::new("helm-wait");
     helm_upgrade(&ns, &[config_map("app", &[("mode", BROKEN)]), web("app:1")]);
@@ -216,6 +192,7 @@ fn a_migration_that_outlasts_the_deploy_wait_is_waited_for() {
     std::thread::scope(|scope| {
         scope.spawn(|| helm_upgrade(&ns, &[config("2"), hook("pre-upgrade"), web("app:2")]));
         ns.running("hook", 1);
+        // This is also longer than the quiet spell that ends an ordinary wait.
         controller.settle_after("15s");
         let created = pods.created_since();
         finish(&ns);
