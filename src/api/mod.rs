@@ -27,6 +27,7 @@ mod state;
 mod tls;
 mod variable;
 mod watch;
+mod watch_stream;
 mod writes;
 
 use std::{

@@ -1,15 +1,20 @@
 //! What is read on demand: a source's data, and a workload's pods.
 
+use std::time::Instant;
+
 use kube::api::{GetParams, ListParams};
+use tokio::sync::mpsc::Sender;
 
 use super::{
     Api, Error, decode,
     discovery::{collection, is_path_safe},
     error::Tolerate,
     list::Listing,
+    watch_stream::{Event, WatchStream, is_cut_short},
 };
 use crate::{
-    index::{Content, Headed, PodList, PodQuery},
+    engine::{Answer, PodWatch},
+    index::{Content, Headed, PodEvent, PodList, PodQuery},
     model::{GroupKind, Key, SourceKey},
     settings::Settings,
 };
@@ -34,10 +39,39 @@ impl Api {
         while let Some(json) = listing.next().await? {
             pods.add_pod(&decode(json)?, settings).map_err(|_| Error::Undecodable)?;
         }
+        pods.version = listing.resource_version.and_then(|version| version.parse().ok()).ok_or(Error::Undecodable)?;
         for kind in pods.replica_set_kinds() {
             self.add_replica_sets(&kind, &query.namespace, params.clone(), &mut pods).await?;
         }
         Ok(pods)
+    }
+
+    /// Sends every event until the API server cuts the watch short, or it fails. What follows may then be missed.
+    pub async fn watch_pods(
+        &self,
+        watch: &PodWatch,
+        settings: &Settings,
+        events: &Sender<Answer>,
+    ) -> Result<(), Error> {
+        let request = collection("v1", watch.namespace.as_deref().unwrap_or_default(), "pods");
+        let mut from = watch.from.to_string();
+        loop {
+            let started = Instant::now();
+            let mut stream = WatchStream::open(self, &request, &from, false).await?;
+            while let Some(line) = stream.next().await? {
+                let event = Event::parse(&line)?;
+                from = event.version().unwrap_or(from);
+                if event.r#type != "BOOKMARK" {
+                    let pod = PodEvent::read(&decode(event.json())?, event.r#type == "DELETED", settings);
+                    let answer = Answer::Pod(watch.serial, pod.map_err(|_| Error::Undecodable)?.into());
+                    // The receiver goes only when this task is about to be dropped too.
+                    let _ = events.send(answer).await;
+                }
+            }
+            if is_cut_short(started) {
+                return Ok(());
+            }
+        }
     }
 
     async fn add_replica_sets(

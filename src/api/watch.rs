@@ -8,18 +8,17 @@ use std::{
 
 use jiff::Timestamp;
 use kube::{
-    api::{GetParams, ListParams, WatchParams},
+    api::{GetParams, ListParams},
     core::Request,
 };
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
 
 use super::{
     Api, Error, decode,
     discovery::{collection, may_be_custom},
     error::Tolerate,
-    list::{Listing, next_chunk},
+    list::Listing,
+    watch_stream::{Event, Versioned, WatchStream, is_cut_short},
 };
 use crate::{
     index::{Failure, Headed, WatchEvent, WatchId, namespace_kind},
@@ -27,9 +26,6 @@ use crate::{
     model::{GroupKind, back_off},
 };
 
-/// The server ends each watch after this many seconds. One that outlives that by the margin is dead.
-const WATCH_SECONDS: std::ops::Range<u32> = 35..45;
-const MARGIN: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// The longest wait before an optional watch is tried again, since its refusal may be intended.
 const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(300);
@@ -60,11 +56,6 @@ pub struct Watch<T> {
 /// How many times a CRD of each group has changed; `None` while CRDs cannot be watched.
 #[derive(Clone)]
 pub struct Definitions(watch::Receiver<Option<HashMap<String, u64>>>);
-
-#[derive(Deserialize)]
-struct Versioned {
-    metadata: kube::core::ListMeta,
-}
 
 #[derive(Default)]
 struct Progress {
@@ -212,7 +203,7 @@ impl<T: Send> Watch<T> {
         }
         let started = Instant::now();
         let result = self.stream(api, &request, progress).await;
-        progress.was_cut_short = result.is_err() || started.elapsed().as_secs() + 1 < WATCH_SECONDS.start.into();
+        progress.was_cut_short = result.is_err() || is_cut_short(started);
         if result.as_ref().is_err_and(|error| matches!(error.code(), Some(404 | 410 | 504))) {
             progress.resume_from = None;
         }
@@ -254,48 +245,23 @@ impl<T: Send> Watch<T> {
     }
 
     async fn stream(&self, api: &Api, request: &Request, progress: &mut Progress) -> Result<(), Error> {
-        let seconds = fastrand::u32(WATCH_SECONDS);
-        let (params, from) =
-            (WatchParams::default().timeout(seconds), progress.resume_from.as_deref().unwrap_or_default());
-        let request =
-            if self.metadata_only { request.watch_metadata(&params, from) } else { request.watch(&params, from) };
-        let lifetime = Duration::from_secs(seconds.into()) + MARGIN;
-        let ends = Instant::now() + lifetime;
-        let mut body = api.open("watch", request, api.timeout).await?.into_body();
+        let from = progress.resume_from.as_deref().unwrap_or_default();
+        let mut stream = WatchStream::open(api, request, from, self.metadata_only).await?;
         if progress.logged.take().is_some() {
             tracing::info!("watching {} again", self.id);
             self.send(WatchEvent::Resumed).await;
         }
-        let mut line = Vec::new();
-        let silent = |error| if matches!(error, Error::Timeout(_)) { Error::Timeout(lifetime) } else { error };
-        while let Some(chunk) =
-            next_chunk(&mut body, ends.saturating_duration_since(Instant::now())).await.map_err(silent)?
-        {
-            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if line.ends_with(b"\n") {
-                    self.event(api, &std::mem::take(&mut line), progress).await?;
-                }
-            }
+        while let Some(line) = stream.next().await? {
+            self.event(api, &line, progress).await?;
         }
         Ok(())
     }
 
     async fn event(&self, api: &Api, line: &[u8], progress: &mut Progress) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            r#type: &'a str,
-            object: &'a RawValue,
-        }
         // Only a list can make up for an event that was not understood.
         let resume_from = progress.resume_from.take();
-        let event: Event<'_> = serde_json::from_slice(line).map_err(|_| Error::Undecodable)?;
-        let json = event.object.get().as_bytes();
-        if event.r#type == "ERROR" {
-            return Err(Error::in_stream(&decode(json)?));
-        }
-        progress.resume_from =
-            decode::<Versioned>(json).ok().and_then(|versioned| versioned.metadata.resource_version).or(resume_from);
+        let event = Event::parse(line)?;
+        progress.resume_from = event.version().or(resume_from);
         let (name, wrap): (&str, fn(T) -> WatchEvent<T>) = match event.r#type {
             "ADDED" => ("add", WatchEvent::Applied),
             "MODIFIED" => ("update", WatchEvent::Applied),
@@ -309,7 +275,7 @@ impl<T: Send> Watch<T> {
                 .get_or_create(&labels([("event_type", name), ("resource_type", &resource.plural)]))
                 .inc();
         }
-        if let Some(item) = self.decode(json) {
+        if let Some(item) = self.decode(event.json()) {
             self.send(wrap(item)).await;
         }
         Ok(())

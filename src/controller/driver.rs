@@ -71,6 +71,8 @@ impl Driver {
                 Effect::Unwatch(id) => self.unwatch(&id),
                 Effect::Read(source, key) => self.requests.read(source, key),
                 Effect::ListPods(query) => self.requests.list_pods(query),
+                Effect::WatchPods(watch) => self.requests.pod_watches.start(watch),
+                Effect::UnwatchPods(watch) => self.requests.pod_watches.stop(&watch),
                 Effect::FindServers(query) => self.requests.find_servers(query),
                 Effect::ReadHelm(query, key) => self.requests.read_helm(query, key),
                 Effect::Store(store) => self.requests.store(store),

@@ -8,6 +8,7 @@ mod http;
 mod keeper;
 mod metrics_access;
 mod notices;
+mod pod_watches;
 mod publisher;
 mod queue;
 mod reload_reports;

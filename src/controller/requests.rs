@@ -10,6 +10,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::{
     alerts::Announcer,
+    pod_watches::PodWatches,
     queue::{FairQueue, Ticket},
 };
 use crate::{
@@ -79,6 +80,7 @@ pub struct Requests {
     /// Each change has a lane.
     writes: Class<Box<WriteRequest>, Answer, Option<SourceKey>>,
     pods: Class<PodQuery>,
+    pub pod_watches: PodWatches,
     servers: Class<ServerQuery>,
     helm: Class<(Arc<HelmQuery>, Key)>,
     events: Class<Box<Notice>, bool>,
@@ -95,6 +97,7 @@ impl Requests {
     pub fn new(state: Arc<State>, settings: Arc<Settings>, identity: Arc<str>) -> Self {
         Self {
             announcer: Arc::new(Announcer::new(&settings)),
+            pod_watches: PodWatches::new(state.api.clone(), settings.clone()),
             state,
             settings,
             identity,
@@ -213,6 +216,7 @@ impl Requests {
             Some(answer) = self.reads.next() => Some(answer),
             Some(answer) = self.writes.next() => Some(answer),
             Some(answer) = self.pods.next() => Some(answer),
+            Some(answer) = self.pod_watches.next() => Some(answer),
             Some(answer) = self.servers.next() => Some(answer),
             Some(answer) = self.helm.next() => Some(answer),
             Some(recorded) = self.events.next() => {

@@ -112,8 +112,8 @@ fn explain(context: TargetContext<'_, '_>, gate: &Gate) -> Option<Hold> {
     const ANYWAY: &str = "A pod that restarts for any other reason gets the new value anyway";
     Some(match gate {
         Gate::Open => return None,
-        // It has given up its turn, and asks again once a second pod is ready.
-        Gate::Unreviewed if stateful::has_waited_long(context) => return None,
+        // The target has given up its turn, and asks again once its stamp is stored or a second pod is ready.
+        Gate::Unreviewed if context.facts.stored.is_err() || stateful::has_waited_long(context) => return None,
         Gate::Unreviewed => held(Reason::Due, "choosing the target that tries this change first".into()),
         Gate::Waits { source, canary, since } => {
             let who = match canary {
@@ -212,7 +212,8 @@ fn is_barred(context: TargetContext<'_, '_>, reload: &Reload) -> bool {
         Phase::Stamping { .. } => holds::on_starting(context),
         _ => holds::on_any_write(context),
     };
-    hold.is_some() || matches!(reload.phase, Phase::Stamping { .. }) && stateful::has_waited_long(context)
+    let is_unsent = matches!(reload.phase, Phase::Stamping { .. });
+    hold.is_some() || is_unsent && (context.facts.stored.is_err() || stateful::has_waited_long(context))
 }
 
 #[cfg(test)]

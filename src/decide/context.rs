@@ -65,10 +65,10 @@ impl<'s, 'a> TargetContext<'s, 'a> {
         TargetPods::of(self.states, WorkloadState::is_suspect_of_reload)
     }
 
-    /// The pods as they were last listed. It also asks for the next list in good time.
-    pub fn followed(self, reload: &Reload, actions: &mut Actions) -> Option<TargetPods<'a>> {
+    /// The pods as they were last seen. It also has them watched.
+    pub fn followed(self, actions: &mut Actions) -> Option<TargetPods<'a>> {
         for state in self.states {
-            state.follow_rollout(reload.started, self.facts.settings.rollout_timeout, actions);
+            state.watch_pods(actions);
         }
         let pods = self.listed()?;
         pods.look_again(self.states, actions);

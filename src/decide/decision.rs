@@ -41,6 +41,8 @@ pub struct Actions {
     pub wake: Option<Timestamp>,
     /// Members, by position, whose pods are wanted as of this time or later.
     pub listings: BTreeMap<usize, Timestamp>,
+    /// Members whose pods are to be kept up to date by a watch.
+    pub followed: BTreeSet<usize>,
     /// Members with a new write. No list that was asked for before it may be used again.
     pub outdated: BTreeSet<usize>,
     /// Members whose pods use sources that their plan lacks, or the other way round.

@@ -147,6 +147,8 @@ pub struct Snapshot {
     /// It shows everything that happened before this.
     pub asked: Timestamp,
     pub answered: Timestamp,
+    /// When a watch last changed its pods; else as `asked`.
+    pub updated: Timestamp,
     pub pods: Vec<Pod>,
     pub holders: Holders,
 }

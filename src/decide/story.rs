@@ -65,6 +65,8 @@ struct Story {
     snapshot: Option<Snapshot>,
     /// The pods as they were last listed, also once that list is outdated.
     seen: Vec<Pod>,
+    /// The pods have changed since a watch last showed them.
+    has_pod_event: bool,
     attempt: Attempt,
     unblocking: Attempt,
     trial: Trial,
@@ -131,6 +133,7 @@ impl Story {
             neighbour: None,
             snapshot: None,
             seen: Vec::new(),
+            has_pod_event: false,
             attempt: Attempt::Unknown,
             unblocking: Attempt::Untried,
             trial: Trial::default(),
@@ -209,6 +212,7 @@ impl Story {
     }
 
     fn report(&mut self, updated: Option<usize>) {
+        self.has_pod_event = true;
         let available = self.pods.iter().filter(|pod| pod.ready && !pod.terminating).count();
         let updated = updated.map_or(self.web["status"]["updatedReplicas"].clone(), Into::into);
         let status = json!({"observedGeneration": 1, "updatedReplicas": updated, "availableReplicas": available, "at": self.version});
@@ -347,11 +351,15 @@ impl Story {
             let has_new_stamp = stamp(&self.entry).is_some_and(|new| Some(new) != stamp(&before));
             self.status = status;
             self.snapshot.take_if(|_| !actions.outdated.is_empty());
+            let is_listing_due = actions.listings.values().any(|since| *since <= self.now);
+            let has_event = !actions.followed.is_empty() && std::mem::take(&mut self.has_pod_event);
             if has_new_stamp {
+                self.has_pod_event = true;
                 self.attempt = Attempt::Untried;
             } else if let Some(write) = actions.restart {
+                self.has_pod_event = true;
                 self.write(write);
-            } else if actions.listings.values().any(|since| *since <= self.now) && !self.is("unlistable") {
+            } else if (is_listing_due || has_event) && !self.is("unlistable") {
                 let db = "Secret/db".parse().unwrap();
                 let holding = self.pods.iter().filter_map(|pod| Holder::of(pod, &db)).collect();
                 let holders = BTreeMap::from([(db, holding)]).into();
@@ -359,7 +367,8 @@ impl Story {
                 pods.sort_by(|a, b| a.name.cmp(&b.name));
                 Pod::time_conditions(&mut pods, &self.seen, self.now, self.now);
                 self.seen.clone_from(&pods);
-                self.snapshot = Some(Snapshot { asked: self.now, answered: self.now, pods, holders });
+                self.snapshot =
+                    Some(Snapshot { asked: self.now, answered: self.now, updated: self.now, pods, holders });
             } else if !has_new_gate && actions.to_resolve.is_empty() && actions.wake.is_none_or(|wake| wake > self.now)
             {
                 return;

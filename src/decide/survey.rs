@@ -44,6 +44,8 @@ pub(super) fn survey(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], action
     let due = match last {
         None => Timestamp::MIN,
         Some(survey) if survey.at >= changed => return last,
+        // The pods of a reload are watched, and are compared once it is over.
+        Some(_) if with_pods.iter().all(|state| state.entry.reload.is_some() && state.pods.is_some()) => return last,
         Some(survey) if survey.templates != Some(templates) && is_settled => changed,
         Some(survey) => changed.max(later(survey.at, AGAIN_AFTER)),
     };

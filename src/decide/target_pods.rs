@@ -16,6 +16,7 @@ pub(super) struct TargetPods<'a> {
     counts: PodCounts<'a>,
     /// When the pods last changed, as far as can be told.
     changed: Timestamp,
+    updated: Timestamp,
     pub asked: Timestamp,
 }
 
@@ -34,7 +35,8 @@ impl<'a> TargetPods<'a> {
         for state in states {
             let (snapshot, workload) = (state.pods?, state.member.workload);
             pods.counts.add(&state.member.object.key, workload, &snapshot.pods, state.soak, |pod| is_stale(state, pod));
-            pods.changed = pods.changed.max(workload.rollout.changed.min(snapshot.asked));
+            pods.changed = pods.changed.max(workload.rollout.changed.min(snapshot.updated));
+            pods.updated = pods.updated.max(snapshot.updated);
             pods.asked = pods.asked.max(snapshot.asked);
         }
         Some(pods)
@@ -51,7 +53,11 @@ impl<'a> TargetPods<'a> {
 
     /// Takes in what this list shows.
     pub fn progress(&self, progress: Progress) -> Progress {
-        progress.after(self.stale.len(), self.ready, if self.changed > progress.at { self.changed } else { self.asked })
+        progress.after(
+            self.stale.len(),
+            self.ready,
+            if self.changed > progress.at { self.changed } else { self.updated },
+        )
     }
 
     /// The status if a new pod crashes again and again, or cannot be created. `what_changed` opens the message.

@@ -24,15 +24,10 @@ pub(super) fn unfinished<'a>(
     actions: &mut Actions,
 ) -> ControlFlow<Next, TargetPods<'a>> {
     let stay = |outlook| Next::Stay(reload.phase.clone(), outlook);
-    let Some(pods) = context.followed(reload, actions) else {
+    let Some(pods) = context.followed(actions) else {
         return ControlFlow::Break(stay(as_before(reload, reason, format!("{}; asking the pods", changed(reload)))));
     };
     let is_unproven = proof::is_awaited(context, reload, actions);
-    for state in
-        context.states.iter().filter(|state| state.reloading_changes().any(|it| !context.facts.trial.is_proven(&it)))
-    {
-        state.follow_closely(actions);
-    }
     if !pods.is_done() || is_unproven {
         return ControlFlow::Continue(pods);
     }
@@ -106,7 +101,8 @@ pub(super) fn note_trouble(reload: &mut Reload, status: &Status, actions: &mut A
 
 /// Why the lists that this decision has asked for do not come.
 pub(super) fn pods_unreadable(facts: &Facts<'_>, actions: &Actions) -> Option<Status> {
-    let error = actions.listings.keys().find_map(|position| facts.members[*position].pods_error)?;
+    let error =
+        actions.listings.keys().chain(&actions.followed).find_map(|position| facts.members[*position].pods_error)?;
     Some(Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}")))
 }
 

@@ -123,11 +123,10 @@ fn being_delivered(
         }
         deadline = deadline.min(context.deadline(last_progress));
     }
-    for (state, change) in changed {
-        state.follow_rollout(change.last, timeout, actions);
+    for (state, _) in changed {
+        state.follow_rollout(actions);
         if state.awaits_proof(context.facts) {
             state.await_soak(&state.delivered_pods(), actions);
-            state.follow_closely(actions);
         }
     }
     let pods = TargetPods::of(context.states, WorkloadState::is_suspect_of_change);

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{
     certificates,
     decision::{Actions, StalePod, Staleness},
@@ -80,7 +78,7 @@ impl<'a> WorkloadState<'a> {
             if self.entry.cached().any(Record::has_outdated_cache)
                 || self.listed_pods().iter().any(|pod| pod.terminating && is_in_doubt(pod))
             {
-                self.follow_rollout(Timestamp::MIN, facts.settings.rollout_timeout, actions);
+                self.watch_pods(actions);
             } else {
                 self.follow_events(actions);
             }
@@ -178,7 +176,7 @@ impl<'a> WorkloadState<'a> {
             }
         });
         let left = pods.iter().filter(|pod| change.causes.values().any(|cause| cause.suspects.contains(pod))).count();
-        change.progress = change.progress.after(left, if left == 0 { counts.ready } else { 0 }, snapshot.asked);
+        change.progress = change.progress.after(left, if left == 0 { counts.ready } else { 0 }, snapshot.updated);
         self.entry.change.take_if(|change| change.causes.is_empty());
     }
 

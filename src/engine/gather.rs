@@ -1,6 +1,6 @@
 //! Gathers what is known of one workload, for its resolution and for its target's decision.
 
-use super::{deploy_writes::RecentDeploys, pod_listings::PodListings, readings::Readings, releases::releases};
+use super::{deploy_writes::RecentDeploys, pods::PodListings, readings::Readings, releases::releases};
 use crate::{
     decide::{Arrival, Member, Reading},
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, mount_report_kind},

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     decide::{StalePod, Step},
     evidence::HelmHistory,
-    index::{Content, Pod, PodList, PodQuery, Role, WatchId},
+    index::{Content, Pod, PodEvent, PodList, PodQuery, Role, WatchId},
     ledger::{OldCertificate, Part, PastReload, RotatedSource, Store},
     mapping::StampPatch,
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
@@ -44,6 +44,9 @@ impl Refusal {
 pub enum Answer {
     Read(SourceKey, Result<Option<Content>, Refusal>),
     Pods(PodQuery, Result<PodList, Refusal>),
+    /// From the watch with this serial number.
+    Pod(u64, Box<PodEvent>),
+    PodWatchEnded(PodWatch, Refusal),
     /// The label selectors of the Services that the pod addresses.
     Servers(ServerQuery, Result<Vec<String>, Refusal>),
     /// It is empty if it could not be read.
@@ -60,6 +63,9 @@ pub enum Effect {
     Unwatch(WatchId),
     Read(SourceKey, Key),
     ListPods(PodQuery),
+    /// Gives an answer for each event, until it ends or is stopped.
+    WatchPods(PodWatch),
+    UnwatchPods(PodWatch),
     FindServers(ServerQuery),
     ReadHelm(Arc<HelmQuery>, Key),
     Store(Store),
@@ -82,6 +88,15 @@ pub struct HelmQuery {
     pub revisions: Vec<SourceKey>,
     /// The highest of their resource versions.
     pub version: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodWatch {
+    pub serial: u64,
+    /// `None` for all.
+    pub namespace: Option<Arc<str>>,
+    /// It is to show every event after this resource version.
+    pub from: u64,
 }
 
 /// Asks which Services a pod names in its spec, or in these sources.

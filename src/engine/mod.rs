@@ -38,7 +38,7 @@ mod leadership;
 mod limit;
 mod messages;
 mod mode;
-mod pod_listings;
+mod pods;
 mod queries;
 mod readings;
 mod releases;
@@ -55,7 +55,8 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 pub use messages::{
-    Answer, Effect, EventKind, HelmQuery, Notice, Operation, Refusal, RefusalKind, ServerQuery, Summary, WriteRequest,
+    Answer, Effect, EventKind, HelmQuery, Notice, Operation, PodWatch, Refusal, RefusalKind, ServerQuery, Summary,
+    WriteRequest,
 };
 pub use mode::Mode;
 

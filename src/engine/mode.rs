@@ -27,6 +27,8 @@ impl Mode {
                 | Effect::Read(..)
                 | Effect::ReadHelm(..)
                 | Effect::ListPods(_)
+                | Effect::WatchPods(_)
+                | Effect::UnwatchPods(_)
                 | Effect::FindServers(_),
             ) => Disposition::CarriedOut,
             (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Disposition::Pretended,

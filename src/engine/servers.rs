@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     messages::{Effect, Refusal, ServerQuery},
-    pod_listings::PodListings,
+    pods::PodListings,
 };
 use crate::{
     decide::trial::PATIENCE, index::Index, model::later, resolve::TargetKey, resolver::Workloads, settings::Selector,

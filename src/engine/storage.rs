@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -14,8 +14,13 @@ use crate::{
     model::{ObjectKey, back_off, later},
 };
 
-/// Edits that no stamp waits for gather this long for each part that they touch.
+/// Edits that no stamp waits for gather for longer, the more bytes they would have rewritten.
 const GATHER: Duration = Duration::from_millis(100);
+const LEISURE_BYTES_A_SECOND: f64 = 64.0 * 1024.0;
+const LONGEST_GATHER: Duration = Duration::from_secs(45);
+/// Once this many bytes have been stored within the span, no part is stored twice in it. Stamps then share a request.
+const BUSY_BYTES: usize = 1 << 20;
+const BUSY_SPAN: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests at once, and how many of them may be ones that no stamp waits for.
 const AT_ONCE: usize = 16;
@@ -27,10 +32,13 @@ const KEEP_ABSENT: Duration = Duration::from_secs(600);
 
 pub(super) struct Storage {
     pub ledger: Ledger,
+    gathering_since: Option<Timestamp>,
     gathering_until: Option<Timestamp>,
     /// The parts whose edits have gathered long enough.
     ripe: BTreeSet<Part>,
     failures: BTreeMap<Part, Failure>,
+    /// The stores of the last [`BUSY_SPAN`], each with its end and its bytes.
+    recent: VecDeque<(Timestamp, Part, usize)>,
     /// The edit with which every workload had first been recorded.
     first_record: Option<u64>,
     absent_since: BTreeMap<ObjectKey, Timestamp>,
@@ -45,8 +53,17 @@ struct Failure {
 
 impl Storage {
     pub fn new(ledger: Ledger) -> Self {
-        let (ripe, failures, absent_since) = Default::default();
-        Self { ledger, gathering_until: None, ripe, failures, first_record: None, absent_since }
+        let (ripe, failures, recent, absent_since) = Default::default();
+        Self {
+            ledger,
+            gathering_since: None,
+            gathering_until: None,
+            ripe,
+            failures,
+            recent,
+            first_record: None,
+            absent_since,
+        }
     }
 
     /// The requests that are due, or a fair share of them. An answer to one brings the next step, and with it the rest.
@@ -67,31 +84,40 @@ impl Storage {
             failure.retry.take_if(|retry| *retry <= now);
         }
         if self.gathering_until.take_if(|end| *end <= now).is_some() {
+            self.gathering_since = None;
             self.ripe.extend(self.ledger.writable().map(|(part, _)| part));
         }
+        while self.recent.pop_front_if(|(end, ..)| *end <= now).is_some() {}
         while let Some(part) = self.due() {
             let was_ripe = self.ripe.remove(&part);
             match self.ledger.begin_store(part) {
-                Some(store) => return Some(store),
+                Some(store) => {
+                    self.recent.push_back((later(now, BUSY_SPAN), part, store.text.as_ref().map_or(0, String::len)));
+                    return Some(store);
+                }
                 // It was split, and its edits have waited as long in the halves.
                 None if was_ripe => self.ripe.extend(part.halves()),
                 None => {}
             }
         }
         let is_unripe = |(part, _): &(Part, bool)| !self.ripe.contains(part) && !self.failures.contains_key(part);
-        let unripe = u32::try_from(self.ledger.writable().filter(is_unripe).count()).unwrap_or(u32::MAX);
-        if unripe > 0 && self.gathering_until.is_none() {
+        let unripe = self.ledger.writable().filter(is_unripe).map(|(part, _)| self.ledger.last_bytes(part));
+        if let Some(bytes) = unripe.reduce(usize::saturating_add) {
+            let for_its_size = Duration::from_secs_f64(bytes as f64 / LEISURE_BYTES_A_SECOND);
             // While the first reads come in, each would make another shard out of date.
-            let wait = if self.first_record.is_some() { GATHER * unripe } else { LONGEST_WAIT };
-            self.gathering_until = Some(later(now, wait.min(LONGEST_WAIT)));
+            let wait =
+                if self.first_record.is_some() { for_its_size.clamp(GATHER, LONGEST_GATHER) } else { LONGEST_WAIT };
+            self.gathering_until = Some(later(*self.gathering_since.get_or_insert(now), wait));
         }
         None
     }
 
     fn due(&self) -> Option<Part> {
         let in_flight = self.ledger.stores_in_flight();
+        let resting: BTreeSet<Part> = self.resting().map(|(_, part, _)| *part).collect();
         let is_due = |(part, is_awaited): &(Part, bool)| match self.failures.get(part) {
             Some(failure) => failure.retry.is_none() && in_flight < AT_LEISURE,
+            None if resting.contains(part) => false,
             None if *is_awaited => in_flight < AT_ONCE,
             None => self.ripe.contains(part) && in_flight < AT_LEISURE,
         };
@@ -100,8 +126,15 @@ impl Storage {
         self.ledger.writable().filter(is_due).max_by_key(rank).map(|(part, _)| part)
     }
 
+    /// The recent stores, if they are so many that their parts have to wait.
+    fn resting(&self) -> impl Iterator<Item = &(Timestamp, Part, usize)> {
+        let is_busy = self.recent.iter().map(|(.., bytes)| bytes).sum::<usize>() > BUSY_BYTES;
+        self.recent.iter().take(if is_busy { usize::MAX } else { 0 })
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.failures.values().filter_map(|failure| failure.retry).chain(self.gathering_until).min()
+        let rest_ends = self.resting().next().map(|(end, ..)| *end);
+        self.failures.values().filter_map(|failure| failure.retry).chain(self.gathering_until).chain(rest_ends).min()
     }
 
     pub fn answered(&mut self, part: Part, result: Result<(), Refusal>, now: Timestamp) {
@@ -127,6 +160,7 @@ impl Storage {
     /// Stores everything without waiting.
     pub fn hurry(&mut self, now: Timestamp) {
         self.gathering_until = Some(now);
+        self.recent.clear();
     }
 
     /// Every workload has been recorded, so nothing is gained by gathering more edits.

@@ -43,6 +43,37 @@ pub struct SoleHolder {
     pub occupant: Digest,
 }
 
+/// The pods that hold one source, each after its node.
+#[derive(Debug)]
+pub struct Occupancy(BTreeSet<(Digest, Digest)>);
+
+impl Occupancy {
+    /// Notes whether a pod on this node holds the source now. Says whether it was the last there that did.
+    pub fn empties(&mut self, node: Digest, pod: Digest, holds: bool) -> bool {
+        if holds {
+            self.0.insert((node, pod));
+            return false;
+        }
+        let neighbours = |all: &BTreeSet<(Digest, Digest)>| {
+            [all.range(..(node, pod)).next_back(), all.range((node, pod)..).next()].map(|it| it.map(|(its, _)| *its))
+        };
+        self.0.remove(&(node, pod)) && !neighbours(&self.0).contains(&Some(node))
+    }
+}
+
+impl<'a> FromIterator<&'a Holder> for Occupancy {
+    fn from_iter<I: IntoIterator<Item = &'a Holder>>(holders: I) -> Self {
+        Self(holders.into_iter().map(|holder| (holder.node, holder.place.occupant)).collect())
+    }
+}
+
+impl Holding {
+    /// The node has been without a pod that holds the source.
+    pub fn clear(&mut self, node: Digest) {
+        Arc::make_mut(&mut self.nodes).remove(&node);
+    }
+}
+
 impl Holder {
     /// `None` for a pod that has no node yet. Its name is its seat.
     pub fn of(pod: &Pod, source: &SourceRef) -> Option<Self> {

@@ -1,4 +1,4 @@
-//! A pod, cut down to what can be proved from it. Pods are listed on demand and never watched.
+//! A pod, cut down to what can be proved from it. Pods are listed on demand, and watched only during a reload.
 
 use std::{sync::Arc, time::Duration};
 

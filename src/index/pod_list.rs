@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    holders::{self, Holder, Holders, SoleHolder},
+    holders::{self, Holder, Holders, Occupancy, SoleHolder},
     object::Object,
     pod::Pod,
+    pod_event::Life,
     rollout::RolloutPhase,
     template::Template,
     update_strategy::UpdateStrategy,
@@ -45,6 +46,8 @@ pub struct Subject {
 
 #[derive(Debug, Default)]
 pub struct PodList {
+    /// The resource version of the list, from which a watch can go on.
+    pub version: u64,
     /// By the UID of their controller, which is empty where they have none.
     pods: BTreeMap<Box<str>, Vec<Pod>>,
     /// The kind of each ReplicaSet or ReplicationController that a pod names and no list has shown, by its UID.
@@ -73,6 +76,10 @@ impl PodQuery {
     /// Whether it wants no pod at all, as for a CronJob, which has none of its own.
     pub fn is_empty(&self) -> bool {
         self.subjects.is_empty() && self.cached.is_empty()
+    }
+
+    pub fn subject(&self, workload: &ObjectKey) -> Option<&Subject> {
+        self.subjects.binary_search_by(|subject| subject.workload.cmp(workload)).ok().map(|at| &self.subjects[at])
     }
 
     /// The label selector for the API server. It may let more pods through than are wanted.
@@ -104,16 +111,14 @@ impl PodList {
 
     pub fn add_pod(&mut self, json: &Value, settings: &Settings) -> serde_json::Result<()> {
         let metadata = Metadata::deserialize(&json["metadata"])?;
-        let has_ended = matches!(json["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        // The kubelet reports the end, then lets go of the sources, and only then deletes the pod with no grace period.
-        let awaits_kubelet = json["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|grace| grace > 0);
-        if has_ended && !awaits_kubelet {
+        let life = Life::of(json);
+        if life == Life::Over {
             return Ok(());
         }
         let mut pod = Pod::read(json, &metadata, settings);
-        let controller = controller(&metadata);
+        let controller = metadata.controller();
         let controller_uid = controller.as_ref().map(|owner| owner.uid.clone()).unwrap_or_default();
-        if let Some(owner) = controller.filter(is_replica_set) {
+        if let Some(owner) = controller.filter(OwnerRef::is_replica_set) {
             self.unlisted_sets.insert(owner.uid, owner.kind);
         }
         if !self.holders.is_empty() {
@@ -123,7 +128,7 @@ impl PodList {
                 }
             }
         }
-        if has_ended {
+        if life != Life::Live {
             return Ok(());
         }
         let siblings = self.pods.entry(controller_uid).or_insert_with(|| Vec::with_capacity(1));
@@ -141,9 +146,18 @@ impl PodList {
 
     pub fn add_replica_set(&mut self, metadata: &Metadata) {
         if let Some((uid, _)) = self.unlisted_sets.remove_entry(metadata.uid.as_str()) {
-            let controller = controller(metadata).map(|owner| owner.uid).unwrap_or_default();
+            let controller = metadata.controller().map(|owner| owner.uid).unwrap_or_default();
             self.replica_sets.entry(controller).or_default().push(uid);
         }
+    }
+
+    /// The UID of each, with that of its controller.
+    pub fn replica_sets(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.replica_sets.iter().flat_map(|(owner, sets)| sets.iter().map(|set| (&**set, &**owner)))
+    }
+
+    pub fn occupancies(&self) -> impl Iterator<Item = (&SourceRef, Occupancy)> {
+        self.holders.iter().map(|(source, holders)| (source, holders.iter().map(|(holder, _)| holder).collect()))
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
@@ -203,14 +217,6 @@ impl Template {
         let newest = pods.iter().max_by_key(|pod| pod.created)?;
         Some(Self { uses: (*newest.uses).into(), probes: newest.probes.clone(), ..Self::default() })
     }
-}
-
-fn controller(metadata: &Metadata) -> Option<OwnerRef> {
-    metadata.owners().into_iter().find(|owner| owner.controller)
-}
-
-fn is_replica_set(owner: &OwnerRef) -> bool {
-    matches!((&*owner.kind.group, &*owner.kind.kind), ("apps", "ReplicaSet") | ("", "ReplicationController"))
 }
 
 #[cfg(test)]

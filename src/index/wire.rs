@@ -60,6 +60,13 @@ pub struct OwnerRef {
     pub controller: bool,
 }
 
+impl OwnerRef {
+    /// Whether it stands between a pod and its workload.
+    pub fn is_replica_set(&self) -> bool {
+        matches!((&*self.kind.group, &*self.kind.kind), ("apps", "ReplicaSet") | ("", "ReplicationController"))
+    }
+}
+
 impl Metadata {
     /// The API promises that the versions of one kind compare as numbers. Zero stands for one that does not.
     pub fn version(&self) -> u64 {
@@ -80,6 +87,10 @@ impl Metadata {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         Some(self.annotations.as_ref()?.get(key)?)
+    }
+
+    pub fn controller(&self) -> Option<OwnerRef> {
+        self.owners().into_iter().find(|owner| owner.controller)
     }
 
     pub fn owners(&self) -> Box<[OwnerRef]> {

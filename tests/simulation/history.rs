@@ -461,9 +461,10 @@ impl History {
     /// The remedy for what the nodes have cached.
     fn empty_the_nodes(&mut self) {
         println!("{} emptying the nodes", self.world.cluster().now);
-        for (replicas, seconds) in [(0, 90.0), (REPLICAS, 0.0)] {
-            (0..4).for_each(|index| self.world.cluster().scale(index, replicas));
-            self.world.wait(seconds);
+        (0..4).for_each(|index| self.world.cluster().scale(index, 0));
+        while !self.world.cluster().objects.pods.is_empty() {
+            self.world.wait(0.05);
         }
+        (0..4).for_each(|index| self.world.cluster().scale(index, REPLICAS));
     }
 }

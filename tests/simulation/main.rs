@@ -27,6 +27,7 @@ mod fleet;
 mod histories;
 mod history;
 mod isolation;
+mod pod_watches;
 mod process;
 mod promises;
 mod server;

@@ -20,6 +20,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::Event,
+    pod_watches::PodWatches,
     server::{Server, StoredLedger},
 };
 
@@ -43,6 +44,10 @@ pub trait Backend {
     fn take_events(&mut self) -> Vec<Event>;
     fn list(&self, kind: &str) -> Result<Vec<Value>, Refusal>;
     fn serve(&mut self, effect: Effect, handling: Handling, listed: &Listed, settings: &Settings) -> Option<Answer>;
+
+    fn is_forbidden(&self, _: &str) -> bool {
+        false
+    }
 
     fn hangs_on(&self, _: &Effect) -> bool {
         false
@@ -101,6 +106,7 @@ pub struct Process {
     last_led: Option<Timestamp>,
     rules: Vec<Rule>,
     watches: BTreeMap<WatchId, Watch>,
+    pod_watches: PodWatches,
     requests: Vec<Request>,
     /// Each with when it arrives, and when it was given.
     answers: Vec<(Timestamp, Timestamp, Answer)>,
@@ -126,6 +132,7 @@ impl Process {
             last_led,
             rules,
             watches,
+            pod_watches: PodWatches::default(),
             requests,
             answers,
             listed,
@@ -168,11 +175,15 @@ impl Process {
         self.last_led = if self.is_down { self.last_led } else { Some(server.date() - renewed) };
         self.is_down = true;
         self.watches.clear();
+        self.pod_watches.stop_all();
         self.answers.clear();
     }
 
     /// The watches of this kind, or all if it is empty, lose what they had not delivered, and list again.
     pub fn break_watches(&mut self, kind: &str, now: Timestamp) {
+        if kind.is_empty() || kind == "Pod" {
+            self.pod_watches.cut(now);
+        }
         for id in Vec::from_iter(self.watches.keys().filter(|id| kind.is_empty() || *id.kind.kind == *kind).cloned()) {
             let due = self.after(now);
             self.watches.get_mut(&id).unwrap().queue = [(due, Delivery::List)].into();
@@ -181,6 +192,7 @@ impl Process {
 
     pub fn notice_restore(&mut self, now: Timestamp) {
         self.break_watches("", now);
+        self.pod_watches.forget_events();
         self.watches.values_mut().for_each(|watch| watch.has_rewound = true);
     }
 
@@ -193,13 +205,14 @@ impl Process {
         let events = self.watches.values().filter_map(|watch| Some(watch.queue.front()?.0));
         let (requests, answers) = (self.requests.iter().map(|it| it.due), self.answers.iter().map(|(due, ..)| *due));
         let timer = self.engine.next_step().filter(|_| !self.is_down).map(|due| due - self.clock);
-        events.chain(requests).chain(answers).chain(timer).min()
+        events.chain(requests).chain(answers).chain(self.pod_watches.next_due()).chain(timer).min()
     }
 
     /// It has seen everything, and the ledger says so durably.
     pub fn is_calm(&self, server: &Server) -> bool {
         let is_quiet = self.requests.is_empty()
             && self.answers.is_empty()
+            && self.pod_watches.next_due().is_none()
             && server.cluster.events.is_empty()
             && self.watches.values().all(|watch| watch.queue.is_empty());
         !self.is_down
@@ -227,6 +240,10 @@ impl Process {
         }
         for Event { kind, is_deletion, object } in server.take_events() {
             let due = self.after(now);
+            if kind == "Pod" {
+                self.pod_watches.note(object, is_deletion, now, due);
+                continue;
+            }
             let open = self.watches.iter_mut().find(|(id, _)| *id.kind.kind == *kind);
             let delivery = if is_deletion { Delivery::Deleted(object) } else { Delivery::Applied(object) };
             if let Some((_, watch)) = open {
@@ -243,6 +260,9 @@ impl Process {
             }
             self.engine.answered(answer, now + self.clock);
         }
+        for answer in self.pod_watches.take_due(now, &self.settings) {
+            self.engine.answered(answer, now + self.clock);
+        }
         for effect in self.engine.step(now + self.clock) {
             let due = self.after(now);
             match effect {
@@ -250,6 +270,11 @@ impl Process {
                     self.watches.insert(id, Watch { role, queue: [(due, Delivery::List)].into(), has_rewound: false }),
                 ),
                 Effect::Unwatch(id) => drop(self.watches.remove(&id)),
+                Effect::WatchPods(watch) => {
+                    let is_refused = self.faulty && self.random.u8(..6) == 0 || server.is_forbidden("Pod");
+                    self.pod_watches.start(watch, is_refused, due);
+                }
+                Effect::UnwatchPods(watch) => self.pod_watches.stop(&watch),
                 Effect::Tell(notice) => self.notices.push(*notice),
                 Effect::Record(_) => {}
                 effect => self.requests.push(Request { due, effect, listed: self.listed.clone() }),

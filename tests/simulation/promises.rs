@@ -10,7 +10,6 @@ use crate::cluster::{Cluster, Data, Pod, Reference};
 const SURELY_ROLLING: Duration = Duration::from_secs(25);
 /// A list of pods that is older than this excuses nothing.
 const OLDEST_LIST: Duration = Duration::from_secs(10);
-const NEXT_LIST: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Promises {
@@ -61,12 +60,6 @@ fn is_stale(cluster: &Cluster, pod: &Pod, counts: impl Fn(usize) -> bool) -> boo
     let held = pod.container.iter().flat_map(|container| container.data.iter().zip(pod.references()));
     let mut comparable = held.filter(|(_, reference)| cluster.objects.sources[reference.source].data.is_some());
     comparable.any(|(data, reference)| counts(reference.source) && *data != cluster.read(*reference))
-}
-
-/// No event tells which node a new pod gets, so only the next list of pods can.
-fn was_just_misled(cluster: &Cluster, pod: u32) -> bool {
-    let misled = cluster.pod(pod).and_then(|pod| pod.container.as_ref()?.misled);
-    misled.is_some_and(|at| cluster.now < at + NEXT_LIST)
 }
 
 pub fn stale_pods(cluster: &Cluster, target: usize) -> Vec<u32> {
@@ -121,8 +114,7 @@ impl Promises {
             account.evictions = Evictions::Seen;
         }
         if is_current {
-            let mut stale = stale_pods(cluster, target);
-            stale.retain(|pod| !was_just_misled(cluster, *pod));
+            let stale = stale_pods(cluster, target);
             assert!(stale.is_empty(), "target {target} is Current over the stale pods {stale:?}");
             (account.allowance, account.owed, account.turn) = (0, None, Turn::Current);
         }
@@ -153,6 +145,10 @@ impl Promises {
         let account = &mut self.targets[target];
         (account.allowance, account.stamps) = (account.allowance - 1, account.stamps + 1);
         account.rollout = Some((cluster.now, account.owed.take().unwrap_or_default()));
+        // A change of strategy ends a reload, also one whose stamp was on its way.
+        if cluster.objects.targets[target].annotations.values().any(|value| value == "evict" || value == "notify") {
+            account.interrupt();
+        }
     }
 
     /// `listed` is when the pods were as the controller last saw them.

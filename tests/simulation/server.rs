@@ -67,6 +67,7 @@ impl Server {
 
     fn pods(&self, query: &PodQuery, settings: &Settings) -> Result<PodList, Refusal> {
         let mut list = PodList::new(query);
+        list.version = self.cluster.version();
         for pod in self.list("Pod")?.iter().filter(|_| *query.namespace == *NAMESPACE) {
             list.add_pod(pod, settings).unwrap();
         }
@@ -139,6 +140,10 @@ impl Backend for Server {
             .into_iter()
             .filter(|event| self.forbidden != Some(event.kind))
             .collect()
+    }
+
+    fn is_forbidden(&self, kind: &str) -> bool {
+        self.forbidden == Some(kind)
     }
 
     fn hangs_on(&self, effect: &Effect) -> bool {

@@ -5,7 +5,10 @@
   resources: {{ list (ternary "configmaps" "" $scope.configMaps) (ternary "secrets" "" $scope.secrets) | compact | toJson }}
   verbs: [get, list, watch]
 - apiGroups: [""]
-  resources: [pods, replicationcontrollers, services]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [replicationcontrollers, services]
   verbs: [list]
 - apiGroups: [apps]
   resources: [replicasets]

@@ -51,7 +51,7 @@ fn a_held_target_shows_the_expiry_of_what_its_pods_hold() {
     let controller = ns.controller().start();
     // No pod ever starts with the one that has expired.
     ns.apply(tls("tls", "expired.crt", "rsa.key"));
-    ns.event("web", "ReloadHeld", HOLD);
+    ns.event("web", "ReloadHeld", "is on hold");
     ns.apply(tls("tls", "ed25519.crt", "rsa.key"));
     controller.settle();
     let controller = controller.kill().start();

@@ -35,7 +35,7 @@ fn changes_behind_a_hold_survive_a_restart_and_give_one_rollout() {
     let (ns, pods) = start("hold", deployment("web", 2).annotated(HOLD, "true"));
     let controller = ns.controller().start();
     set(&ns, "1");
-    ns.event("web", "ReloadHeld", HOLD);
+    ns.event("web", "ReloadHeld", "is on hold");
     set(&ns, "2");
     let controller = controller.kill().start();
     controller.settle();
@@ -146,7 +146,8 @@ fn a_cap_of_three_holds_through_a_failover_and_around_one_that_never_gets_ready(
     // The next pod of this one starts with a value that nothing tracks, and never gets ready.
     let trap = |value| config_map("trap", &[("mode", value)]).annotated("reloader.stakater.com/ignore", "true");
     ns.apply(trap("fine"));
-    let stuck = ns.run(deployment("app-00", 1).auto().uses_secret("db").uses_config_map("trap"));
+    let stuck = deployment("app-00", 1).annotated("operator-reloader.io/canary", "false");
+    let stuck = ns.run(stuck.auto().uses_secret("db").uses_config_map("trap"));
     ns.apply(trap(BROKEN));
     let mut controller = Some(ns.controller().arg("--max-concurrent-rollouts=3").start());
     set(&ns, "1");
@@ -191,7 +192,7 @@ fn a_halt_breaks_two_of_thirty_and_the_fix_reaches_all() {
     let ns = Namespace::new("halt");
     let apps = apps(&ns, 0..30, "0");
     let launch = ns.controller().arg("--halt-after-failures=2").arg("--max-concurrent-rollouts=2");
-    let controller = launch.arg("--rollout-timeout=8s").start();
+    let controller = launch.arg("--rollout-timeout=8s").arg("--canary=false").start();
     set(&ns, BROKEN);
     let halted = || controller.metric("operator_reloader_targets", &[r#"reason="Halted""#]);
     let stalled = || controller.metric("operator_reloader_targets", &[r#"state="Stalled""#]);

@@ -65,7 +65,7 @@ fn explain_foresees_the_canary_and_the_stages_and_points_out_a_stage_that_orders
     }
     let controller = ns.controller().start();
     let explain = |name| flat(controller.cli(&["explain", name]).ok());
-    assert_says(&explain("secret/db"), &["Deployment/c-surging is the likely canary"]);
+    assert_says(&explain("secret/db"), &["as the likely canary: Deployment/c-surging"]);
     assert_says(
         &explain("secret/staged"),
         &["stage 1, first: Deployment/pooler stage 2, when the stage before is done: Deployment/client"],

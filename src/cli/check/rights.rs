@@ -85,6 +85,7 @@ fn needed(picture: &Picture, mappings: &[&Mapping], namespace: &str) -> BTreeSet
         verb: verb.into(),
     };
     let mut rights = BTreeSet::from([right("", "pods", "list"), right("apps", "replicasets", "list")]);
+    rights.extend([right("", "pods", "watch"), right("", "services", "list")]);
     let sources = SourceKind::ALL.into_iter().filter(|kind| picture.record.settings.scope.watches(*kind));
     for resource in sources.filter_map(SourceKind::data_resource) {
         rights.extend(["get", "list", "watch"].map(|verb| right("", resource, verb)));

@@ -190,6 +190,7 @@ impl Leadership {
             }
             let since = actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min();
             self.listings.want(member, &object.uid, since);
+            self.listings.follow(member, actions.followed.contains(&position));
         }
         for milestone in actions.milestones {
             if matches!(milestone.step, Step::Done(_))

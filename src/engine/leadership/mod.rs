@@ -11,13 +11,13 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    agenda::Agenda,
+    agenda::{Agenda, Job},
     deploy_writes::RecentDeploys,
     helm_histories::HelmHistories,
     limit::FailureLimit,
     messages::{Answer, Effect, EventKind, Notice},
     mode::Mode,
-    pod_listings::PodListings,
+    pods::PodListings,
     readings::Readings,
     servers::Neighbourhood,
     slots::Slots,
@@ -42,6 +42,8 @@ const JOB_SWAP: Duration = Duration::from_secs(3);
 const WAIT_FOR_OWNERS: Duration = Duration::from_secs(5);
 /// How long reports give way to the first record.
 const RECORDING_FIRST: Duration = Duration::from_secs(5);
+/// A decision goes through every pod, so the events of a large workload gather for longer.
+const PAUSE_A_POD: Duration = Duration::from_millis(1);
 const JOB_SWAP_RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Leadership {
@@ -175,6 +177,9 @@ impl Leadership {
             }
             Outcome::Waiting(_) | Outcome::Blocked(..) => self.listings.want(key, &object.uid, None),
         }
+        if !matches!(resolved.outcome, Outcome::Planned(_)) {
+            self.listings.follow(key, false);
+        }
     }
 
     /// Gives the workloads whose pods have been listed.
@@ -182,6 +187,15 @@ impl Leadership {
         let (index, now) = (engine.cluster.index, engine.cluster.now);
         match answer {
             Answer::Pods(query, result) => return self.listings.answered(&query, result, index, now),
+            Answer::Pod(serial, event) => {
+                for (workload, pods) in self.listings.watched(serial, *event, now) {
+                    if let Some(target) = engine.workloads.get(&workload).and_then(ResolvedWorkload::target) {
+                        let pause = PAUSE_A_POD * u32::try_from(pods).unwrap_or(u32::MAX);
+                        engine.agenda.schedule_by(Job::Decide(target.clone()), later(now, pause));
+                    }
+                }
+            }
+            Answer::PodWatchEnded(watch, refusal) => self.listings.watch_ended(&watch, &refusal, now),
             Answer::Read(source, result) => {
                 self.readings.answered(&source, result, index, now);
                 let is_ready = |target: &&TargetKey| {
@@ -273,6 +287,7 @@ impl Leadership {
                     || !engine.agenda.is_idle_in(namespace)
                     || !self.readings.have_all_been_read_in(namespace))
         };
+        self.listings.review_watches(engine.cluster.settings.scope.is_cluster_wide(), now, engine.effects);
         while let Some((namespace, workloads)) = self.listings.next(is_early, now) {
             let entries = workloads.iter().filter_map(|key| self.storage.ledger.get(key));
             let cached = entries.flat_map(Entry::cached).map(|record| record.source.clone()).collect();

@@ -252,6 +252,13 @@ impl Cluster {
         let pod = self.objects.pods.iter_mut().find(|pod| pod.meta.uid == uid).unwrap();
         pod.meta.version = version;
         edit(pod);
+        self.publish_pod(uid, false);
+    }
+
+    fn publish_pod(&mut self, uid: u32, is_deletion: bool) {
+        let pod = self.pod(uid).unwrap();
+        let object = pod.json(self.objects.workloads[pod.workload.0].name);
+        self.events.push(Event { kind: "Pod", is_deletion, object });
     }
 
     pub fn evict(&mut self, uid: u32) {
@@ -285,11 +292,7 @@ impl Cluster {
             let data = reference.take(cached.or(self.objects.sources[reference.source].data.as_ref()));
             (data.is_some() || reference.optional).then_some(data)
         };
-        let is_outdated = |source: usize| {
-            self.caches[node][source].is_some() && self.caches[node][source] != self.objects.sources[source].data
-        };
         Some(Container {
-            misled: pod.references().any(|it| is_outdated(it.source)).then_some(self.now),
             data: pod.references().map(read).collect::<Option<_>>()?,
             started: whole_second(self.now + self.clocks.nodes[node]),
             restarts: pod.container.as_ref().map_or(0, |earlier| earlier.restarts + 1),
@@ -344,8 +347,10 @@ impl Cluster {
             }
             Step::Pod(uid, PodStep::Report) => self.edit_pod(uid, |pod| pod.reported = pod.container.clone()),
             Step::Pod(uid, PodStep::End) => {
+                let version = self.next_version();
+                self.objects.pods.iter_mut().find(|pod| pod.meta.uid == uid).unwrap().meta.version = version;
+                self.publish_pod(uid, true);
                 self.objects.pods.retain(|pod| pod.meta.uid != uid);
-                self.next_version();
                 for (node, caches) in self.caches.iter_mut().enumerate() {
                     for (source, cached) in caches.iter_mut().enumerate() {
                         cached.take_if(|_| {
@@ -381,6 +386,7 @@ impl Cluster {
                     reported,
                     deleted,
                 });
+                self.publish_pod(meta.uid, false);
             }
             Move::Delete(uid) => self.kill(uid),
             Move::Publish(status) => self.edit_workload(index, |workload| workload.status = status),

@@ -34,8 +34,6 @@ pub struct Container {
     /// On its kubelet's clock.
     pub started: Timestamp,
     pub restarts: u32,
-    /// When its node gave it an old copy of an immutable source, if it did.
-    pub misled: Option<Timestamp>,
 }
 
 impl Container {

@@ -351,6 +351,7 @@ impl Backend for Cluster {
             }
             Effect::ListPods(query) => {
                 let mut list = PodList::new(&query);
+                list.version = self.version;
                 for workload in self.in_namespace(&query.namespace) {
                     workload.pods.iter().for_each(|pod| list.add_pod(&workload.pod_json(pod), settings).unwrap());
                 }
