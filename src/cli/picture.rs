@@ -232,6 +232,13 @@ impl Picture {
             );
         }
         for target in &mut targets {
+            if is_awaited(target) && self.record.leader() == Leader::Stopped {
+                target.view.message = format!(
+                    "The controller is down, and has not seen the latest change. \
+                     `operator-reloader scan -n {}` shows which pods are stale, and how to replace them",
+                    target.namespace
+                );
+            }
             // The word of a controller that may have stopped long ago is worth nothing unchecked.
             if let Standing::Unchecked(kind) = target.standing.clone()
                 && self.record.leader() == Leader::Stopped

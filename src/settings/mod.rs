@@ -57,10 +57,10 @@ pub struct Common {
     /// Group to impersonate; may be repeated
     #[arg(long, global = true, value_name = "GROUP")]
     pub as_group: Vec<String>,
-    /// Namespace of the ledger, key and Lease; else the pod's own, else the context's
+    /// The controller's namespace, where it keeps its state. The commands find it; for `run` it is the pod's own, else the context's
     #[arg(long, global = true, value_name = "NAMESPACE", value_parser = values::name)]
     pub state_namespace: Option<String>,
-    /// Names the ledger, key and Lease, so that several controllers can share a namespace; else operator-reloader
+    /// The controller's name, so that several can share a namespace; else operator-reloader
     #[arg(long, global = true, value_name = "NAME", value_parser = values::name)]
     pub instance: Option<String>,
     /// Folder of mapping files, reread while running; may be repeated

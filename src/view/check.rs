@@ -173,7 +173,7 @@ impl Checker<'_> {
             target.standing = Standing::Unchecked(kind.into());
         } else if lacks_a_source || has_changed || self.is_accepted(namespace, &row.view) {
             target.standing = Standing::Awaited;
-            target.doubt("its sources or workloads have changed since. If this lasts, run `operator-reloader check`");
+            target.doubt("its sources or workloads have changed since");
         }
         Some(target)
     }
@@ -198,10 +198,7 @@ impl Checker<'_> {
         let (standing, why) = match self.refusal(workload) {
             Some(refusal) => (Standing::Unseen, refusal),
             None if is_cut_short => (Standing::Unseen, "its row is too large for the ReloadReport".into()),
-            None => (
-                Standing::Awaited,
-                "the controller has not reported it yet. If that lasts, run `operator-reloader check`".into(),
-            ),
+            None => (Standing::Awaited, "the controller has not reported it yet. If that lasts, read its log".into()),
         };
         Some(Checked::new(View::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)), standing, workload))
     }

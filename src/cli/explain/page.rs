@@ -331,7 +331,13 @@ fn is_under_way(view: &View) -> bool {
 fn next_step(workload: &ObjectKey, view: &View) -> Option<String> {
     if is_under_way(view) {
         let (namespace, name) = (&workload.namespace, workload.typed());
-        return Some(format!("wait. `operator-reloader status -n {namespace} {name} --wait` returns when it is done"));
+        let mut step = format!("wait. `operator-reloader status -n {namespace} {name} --wait` returns when it is done");
+        if view.reason == Reason::Canary {
+            step += &format!(
+                ". If the canary needs this one to go first, run `operator-reloader resume -n {namespace} {name}`"
+            );
+        }
+        return Some(step);
     }
     (view.state != State::Current).then(|| view.message.clone())
 }

@@ -11,9 +11,9 @@ use crate::{
     annotation::{Place, SHARED_WITH, quoted},
     cli::near_misses,
     index::TemplateAt,
-    model::SourceKey,
+    model::{SourceKey, State},
     resolve::{Outcome, Verdict},
-    view::Row,
+    view::{Checked, Row},
 };
 
 impl Page<'_> {
@@ -79,9 +79,19 @@ impl Page<'_> {
         let misses = found.map(|found| {
             near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Place::Source)
         });
+        // The order is a forecast, and would contradict a rollout that has chosen its canary.
+        let has_begun = |target: &Checked| {
+            matches!(target.view.state, State::Rolling | State::Stalled)
+                && target.view.cause.contains(&named.to_string())
+        };
+        let order = if self.targets.iter().any(has_begun) {
+            Vec::new()
+        } else {
+            order::steps(self.resolver, self.namespace, &named)
+        };
         let fields = vec![
             ("Restarts", restarts),
-            ("Order", Field::Lines(order::steps(self.resolver, self.namespace, &named))),
+            ("Order", Field::Lines(order)),
             ("Elsewhere", self.users_elsewhere(source)),
             ("Leaves", Field::Table(&["workload", "why"], spared.into_iter().collect())),
             ("Ignored", Field::Table(&["workload", "why"], ignored)),

@@ -15,8 +15,8 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
-A target is Unverified when a source was written after its pods started, while no controller was watching. Accept it if
-you know that the pods hold the present data. If you are not sure, restart it instead. The next change reloads it as usual.
+A target is Unverified when a source was written after its pods started, while no controller was watching. Accept it if \
+you know that the pods hold the present data. If you are not sure, restart it instead.
 
 Examples:
   operator-reloader accept deploy/web

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
-Changes gather behind a hold, and none is lost. A rollout that has begun goes on, and a pod that restarts for another
+Changes gather behind a hold, and none is lost. A rollout that has begun goes on, and a pod that restarts for another \
 reason gets the new data anyway.
 
 Examples:

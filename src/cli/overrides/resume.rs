@@ -34,12 +34,12 @@ const WAITING: [Reason; 3] = [Reason::Canary, Reason::Readiness, Reason::LastRea
 
 #[derive(clap::Args)]
 #[command(next_help_heading = None, after_help = "\
-If what you name is on hold, this lifts the hold, and a canary still tries each change first. Otherwise it overrules
+If what you name is on hold, this lifts the hold, and a canary still tries each change first. Otherwise it overrules \
 the controller, so be sure that the new value is good. A bad one needs no resume: correct it, or put the old one back.
 
 Examples:
-  operator-reloader resume secret/db     Restart every target that waits for it, though it was halted
-  operator-reloader resume sts/postgres  Restart this target now, ahead of the canary")]
+  operator-reloader resume secret/db      Let every target go, though the change was halted
+  operator-reloader resume sts/postgres   Let a server go first, ahead of the canary")]
 pub struct Args {
     /// Workloads, owners, sources or a namespace, named as for kubectl
     #[arg(value_name = "KIND/NAME", required = true)]

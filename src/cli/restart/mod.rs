@@ -31,7 +31,7 @@ use crate::{
 Examples:
   operator-reloader restart -n monitoring prometheus/main --wait
   operator-reloader restart sts/db --strategy evict
-  operator-reloader restart secret/db   Restart what holds its old data, one target first
+  operator-reloader restart secret/db      Restart what holds its old data, one target first
   operator-reloader restart secret/db -A   The same for every copy, one namespace after another")]
 pub struct Args {
     /// Workloads or owners, or sources for the workloads that hold their old data; named as for kubectl

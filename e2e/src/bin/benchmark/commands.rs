@@ -11,7 +11,15 @@ use crate::results::{Measure, Results};
 
 /// Times the commands for a tenant of `ns`, whose workloads use these `sources`.
 pub fn measure(ns: &Namespace, sources: &[String], running: &Running, results: &mut Results) {
-    let (user, home) = (User::editor(ns), format!("--state-namespace={}", running.home.name));
+    let (user, home) = (User::tenant(ns), format!("--state-namespace={}", running.home.name));
+    // The chart lets every user read the Lease.
+    let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, "lease");
+    let rule = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get"]});
+    running.home.apply(rbac("Role").with(json!({"rules": [rule]})));
+    running.home.apply(rbac("RoleBinding").with(json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "lease"},
+        "subjects": [{"kind": "User", "name": user.username()}],
+    })));
     let run = |args: &[&str]| user.run(&[args, &[&home]].concat());
     let mut time = |measure, args: &[&str], expected: &str| {
         load::rest();
