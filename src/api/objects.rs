@@ -32,12 +32,34 @@ impl Api {
         metadata_only: bool,
         each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<(), Error> {
+        self.list_with(ListParams::default(), id, name, metadata_only, each).await
+    }
+
+    /// The same from the server's cache, which may lag. That spares it reading every object from etcd.
+    pub async fn list_cached(
+        &self,
+        id: &WatchId,
+        name: Option<&str>,
+        metadata_only: bool,
+        each: impl FnMut(&[u8]) -> serde_json::Result<()>,
+    ) -> Result<(), Error> {
+        self.list_with(ListParams::default().match_any(), id, name, metadata_only, each).await
+    }
+
+    async fn list_with(
+        &self,
+        params: ListParams,
+        id: &WatchId,
+        name: Option<&str>,
+        metadata_only: bool,
+        each: impl FnMut(&[u8]) -> serde_json::Result<()>,
+    ) -> Result<(), Error> {
         let Some(resource) = self.known(&id.kind) else { return Ok(()) };
         let params = match name {
             // No workload or source has such a name, and it could say more in a selector.
             Some(name) if !is_path_safe(name) => return Ok(()),
-            Some(name) => ListParams::default().fields(&format!("metadata.name={name}")),
-            None => ListParams::default(),
+            Some(name) => params.fields(&format!("metadata.name={name}")),
+            None => params,
         };
         let request = resource.within(id.namespace.as_deref().unwrap_or_default());
         Listing::new(self, request, params, metadata_only).each(each).await

@@ -28,6 +28,8 @@ pub struct Place {
     pub namespace: Option<String>,
     /// The namespace is known to exist. Not everyone may ask.
     is_known: bool,
+    /// Secrets may be surveyed from the server's cache, since each is then checked against a consistent list.
+    pub rechecks_secrets: bool,
 }
 
 impl Place {
@@ -35,7 +37,7 @@ impl Place {
     pub async fn connect(common: &Common, namespace: Option<&str>, all: bool) -> Result<Self> {
         let api = Api::for_command(common).await?;
         if all {
-            return Ok(Self { api, namespace: None, is_known: true });
+            return Ok(Self { api, namespace: None, is_known: true, rechecks_secrets: false });
         }
         let name = namespace.unwrap_or(api.default_namespace()).to_owned();
         let is_known = match api.namespace(&name).await {
@@ -44,7 +46,7 @@ impl Place {
             Err(error) if error.code() == Some(403) => false,
             Err(error) => bail!("cannot look for namespace {name}: {error}"),
         };
-        Ok(Self { api, namespace: Some(name), is_known })
+        Ok(Self { api, namespace: Some(name), is_known, rechecks_secrets: false })
     }
 
     /// Fails where the index shows nothing for want of a right, or because the namespace may be misspelt.

@@ -15,7 +15,7 @@ use crate::{
     api::{self, Api},
     evidence::{SourceDates, WriteDates},
     index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
-    model::{GroupKind, ObjectKey, SourceKey},
+    model::{GroupKind, ObjectKey, SourceKey, SourceKind},
     resolve::{Cluster, Outcome, Past, injected, overrides_key, resolve},
     resolver::{Resolver, WatchChange},
     settings::{ReloadStrategy, Settings},
@@ -344,6 +344,9 @@ async fn list_kind(survey: &RefCell<&mut Survey>, id: &WatchId, role: &Role) -> 
                 Err(error) if error.code() == Some(403) => place.api.list_once(id, Some(name), true, apply).await?,
                 found => found?.iter().try_for_each(|json| apply(json)).map_err(|_| api::Error::Undecodable)?,
             },
+            (Role::Source(SourceKind::Secret), _) if is_whole && place.rechecks_secrets => {
+                place.api.list_cached(id, None, true, apply).await?
+            }
             _ if is_whole => place.api.list_once(id, None, role.is_metadata_only(), apply).await?,
             _ => {}
         }

@@ -83,7 +83,8 @@ pub struct Args {
 pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCode> {
     let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
     let old_value = args.old_value_file.as_deref().map(old_value::read).transpose()?;
-    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    place.rechecks_secrets = old_value.is_some();
     let cluster_flags = page::cluster_flags(&settings.common);
     let limit = args.fail_on.or((args.wait || old_value.is_some()).then_some(Verdict::Unknown));
     let (progress, mut last_said) = (Progress, String::new());

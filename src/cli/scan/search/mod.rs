@@ -161,7 +161,8 @@ fn specified_kinds(picture: &Picture, is_wanted: fn(&Role) -> bool) -> BTreeSet<
     watches.filter(|(_, role, _)| is_wanted(role)).map(|(id, ..)| id.kind.clone()).collect()
 }
 
-/// Gives each whole object in the place to `read`. The result is a note if the kind cannot be listed.
+/// Gives each whole object in the place to `read`. The result is a note if the kind cannot be listed. What is asked
+/// for by name comes from the server's cache, and [`Found::complete`] checks its version.
 async fn list(
     place: &Place,
     kind: &GroupKind,
@@ -171,7 +172,10 @@ async fn list(
     let id = WatchId { kind: kind.clone(), namespace: place.namespace.as_deref().map(Into::into) };
     let listed = async {
         place.api.serves(kind, None).await?;
-        place.api.list_once(&id, name, false, read).await
+        match name {
+            Some(_) => place.api.list_cached(&id, name, false, read).await,
+            None => place.api.list_once(&id, None, false, read).await,
+        }
     };
     match listed.await {
         Ok(()) => Ok(None),
