@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Args;
 use crate::{
     cli::terminal::{self, Format, Palette, printable},
-    model::{State, listed, show_duration},
+    model::{Reason, State, listed, show_duration},
     view::View,
 };
 
@@ -65,8 +65,13 @@ fn notes<'a>(rows: impl Iterator<Item = &'a View>, args: &Args, palette: Palette
     let mut notes: BTreeMap<(&str, String), Vec<String>> = BTreeMap::new();
     for row in rows {
         let mut sentences = Vec::from_iter(row.certificate.as_ref().map(|certificate| certificate.describe(now)));
+        // A wait that follows a change always begins with this reason.
+        let is_routine = args.wait && row.reason == Reason::Unconfirmed;
         // `-o wide` has the message in a column.
-        if (row.reason.needs_a_look() || args.problems) && args.output.is_none() && !row.message.is_empty() {
+        if (row.reason.needs_a_look() && !is_routine || args.problems)
+            && args.output.is_none()
+            && !row.message.is_empty()
+        {
             sentences.push(printable(&row.message));
         }
         for sentence in sentences {
@@ -136,7 +141,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::model::{GroupKind, Reason};
+    use crate::model::GroupKind;
 
     #[derive(Parser)]
     struct Flags {
