@@ -97,7 +97,7 @@ impl Comparison<'_> {
         let old = self.member.entry.and_then(|entry| entry.record(&candidate.source));
         let has_data = old.is_some_and(|old| old.data != Data::Unread);
         let first = FirstRecord::of(self.member, candidate);
-        let is_unread = matches!(reading, Reading::Unknown | Reading::Unreadable(_));
+        let is_unread = matches!(reading, Reading::Unknown | Reading::Unreadable(..));
         // Whatever stands still now is compared when it can be: a source that cannot be read, a shared one that is
         // being recreated, and every source while a policy cannot be read (E14).
         let stands_still = self.member.plan.policy.is_provisional

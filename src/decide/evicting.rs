@@ -1,6 +1,6 @@
 //! Replacing stale pods one at a time. Each step follows from the pods alone, so a new leader simply goes on.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, time::Duration};
 
 use jiff::Timestamp;
 
@@ -8,7 +8,7 @@ use super::{
     canary,
     context::TargetContext,
     decision::{Actions, Next, Outlook, Restart, SlotClaim},
-    facts::{Admission, Attempt},
+    facts::{Admission, Attempt, Facts, Reading},
     holds, proof,
     stamping::write_failed,
     target_pods::TargetPods,
@@ -17,11 +17,13 @@ use super::{
 use crate::{
     evidence::{Eviction, Progress, is_available},
     ledger::{Phase, Reload},
-    model::Reason,
+    model::{Reason, later},
 };
 
 /// A budget's status lags the pods, so its first refusals are no news.
 const LASTING_REFUSALS: u32 = 3;
+/// After this long, a new pod's date shows that it followed a write.
+const DATES_DIFFER: Duration = Duration::from_secs(4);
 
 /// `at_start` is how many pods ran when the evictions began, once they have been listed.
 pub(super) fn evicting(
@@ -51,6 +53,13 @@ pub(super) fn evicting(
     let hint = outlook.status.message.clone();
     let outlook = unless_stalled(context, reload, &pods, progress, outlook, &hint, actions);
     Next::Stay(Phase::Evicting { pods: Some(at_start), progress }, outlook)
+}
+
+/// A pod that is created just after a write has to count as stale once that write has been read, and would be evicted too.
+fn unread_write_settles(facts: &Facts<'_>) -> Option<Timestamp> {
+    let sources = facts.members.iter().flat_map(|member| &member.sources);
+    let seen = sources.filter_map(|(_, reading)| if let Reading::Unreadable(_, seen) = reading { *seen } else { None });
+    seen.max().map(|seen| later(seen, DATES_DIFFER))
 }
 
 /// Evicts the next pod, if that costs no more availability than one pod.
@@ -94,6 +103,10 @@ fn evict(
         Attempt::Succeeded { sent, answered } => (*sent, answered.at),
         Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (Timestamp::MIN, Timestamp::MIN),
     };
+    if let Some(end) = unread_write_settles(facts).filter(|end| *end > facts.now) {
+        actions.wake_at(end);
+        return outlook;
+    }
     let Some(pods) = context.current(answered, actions) else { return outlook };
     let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
     match (pods.next_eviction(at_start, are_available), facts.admission) {

@@ -129,7 +129,8 @@ pub struct DeployWrites {
 pub enum Reading<'a> {
     /// It exists, or may, but its data is not known.
     Unknown,
-    Unreadable(&'a str),
+    /// With the cause, and when the write that could not be read was seen.
+    Unreadable(&'a str, Option<Timestamp>),
     Absent(Arrival),
     Present(&'a Content, Arrival),
 }

@@ -69,7 +69,7 @@ fn unreadable(member: &Member<'_>) -> Option<Status> {
     member.sources.iter().find_map(|(candidate, reading)| {
         let cause = match reading {
             _ if candidate.verdict == Verdict::OutOfScope => candidate.verdict.to_string(),
-            Reading::Unreadable(error) if candidate.verdict.is_tracked() => (*error).to_owned(),
+            Reading::Unreadable(error, _) if candidate.verdict.is_tracked() => (*error).to_owned(),
             _ => return None,
         };
         Some(Status::new(Reason::SourceUnreadable, format!("cannot read {}: {cause}", candidate.source)))

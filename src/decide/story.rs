@@ -437,7 +437,7 @@ impl Story {
             let arrival = self.secrets.get(&*candidate.source.name).map(|(_, arrival)| *arrival).unwrap_or_default();
             let reading =
                 content.as_ref().map_or(Reading::Absent(arrival), |content| Reading::Present(content, arrival));
-            (candidate, if self.is("unreadable") { Reading::Unreadable("forbidden") } else { reading })
+            (candidate, if self.is("unreadable") { Reading::Unreadable("forbidden", arrival.seen) } else { reading })
         });
         let helm = || Deploy::Helm { release: "shop".into(), namespaces: [].into(), flux: None };
         let deploy = if self.is("helm") { helm() } else { Deploy::argo_cd("shop") };

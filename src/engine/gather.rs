@@ -104,7 +104,7 @@ impl<'a> Gatherer<'a> {
         if let Some((_, cause)) =
             blind.iter().find(|(kind, _)| *kind == source.source.kind && !candidate.source.is_foreign())
         {
-            return Ok(Reading::Unreadable(cause));
+            return Ok(Reading::Unreadable(cause, None));
         }
         if !candidate.verdict.is_read() {
             let is_absent = listed.is_none() && candidate.verdict != Verdict::Unwatched;

@@ -185,7 +185,9 @@ impl Readings {
         let is_listed = index.source(key).is_some();
         Some(match self.readings.get(key).map(Box::as_ref) {
             Some(reading) if reading.is_first_under_way() => return None,
-            Some(Reading { failure: Some((_, error)), .. }) if is_listed => decide::Reading::Unreadable(error),
+            Some(Reading { failure: Some((_, error)), unread, in_flight, .. }) if is_listed => {
+                decide::Reading::Unreadable(error, unread.as_ref().or(in_flight.as_ref()).and_then(|it| it.seen))
+            }
             Some(Reading { answer: Answer::Present(content, arrival), .. }) if is_listed => {
                 decide::Reading::Present(content, *arrival)
             }

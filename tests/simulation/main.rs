@@ -27,6 +27,7 @@ mod fleet;
 mod histories;
 mod history;
 mod isolation;
+mod known_faults;
 mod pod_watches;
 mod process;
 mod promises;

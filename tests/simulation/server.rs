@@ -30,6 +30,7 @@ pub struct Server {
     pub promises: Promises,
     pub ledger: StoredLedger,
     pub tenant: Option<Tenant>,
+    pub refuses_reads: bool,
     pub refuses_writes: bool,
     pub refuses_ledger: bool,
     pub lists_pods_slowly: bool,
@@ -59,6 +60,7 @@ impl Server {
         let kind = source.source.kind.group_kind().kind;
         let json = match &self.tenant {
             Some(tenant) if *source.namespace == *NOISY => tenant.list(&kind).find(is_it).map(Value::to_string),
+            _ if self.refuses_reads => return refusal("the request timed out"),
             _ if self.forbidden == Some(&kind) => return refusal("it is forbidden"),
             _ => self.cluster.list(&kind).iter().find(is_it).map(Value::to_string),
         };

@@ -141,7 +141,8 @@ fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Opti
     let plan = if let Outcome::Planned(plan) = &by_hand { Some(plan) } else { None };
     // The controller rereads what its chart mounts.
     let is_controller = object.labels.get(Labels::NAME) == Some(env!("CARGO_PKG_NAME"));
-    let is_reread = |name: &str| is_controller && (name.ends_with("-mappings") || name.ends_with("-policies"));
+    let is_reread =
+        |name: &str| is_controller && ["-mappings", "-policies", "-metrics"].iter().any(|end| name.ends_with(end));
     let (mut generated, mut rereads, mut excused) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     // Under a mapped owner, the mapping says what `hot-reload` covers.
     let rereads_all =

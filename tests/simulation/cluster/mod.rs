@@ -295,7 +295,10 @@ impl Cluster {
         Some(Container {
             data: pod.references().map(read).collect::<Option<_>>()?,
             started: whole_second(self.now + self.clocks.nodes[node]),
-            restarts: pod.container.as_ref().map_or(0, |earlier| earlier.restarts + 1),
+            restarts: pod
+                .container
+                .as_ref()
+                .map_or(0, |earlier| earlier.restarts + 1 + u32::from(earlier.has(CRASHING))),
         })
     }
 

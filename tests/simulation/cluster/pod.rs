@@ -72,8 +72,8 @@ impl Pod {
             let ready = json!({"type": "Ready", "status": if self.is_ready() { "True" } else { "False" }});
             let state = json!({"running": {"startedAt": container.started}});
             // A crashing container is first reported after its second exit.
-            let restarts = container.restarts * 2 + u32::from(container.has(CRASHING));
-            let mut status = json!({"name": "app", "restartCount": restarts, "state": state});
+            let restarts = container.restarts + u32::from(container.has(CRASHING));
+            let mut status = json!({"name": "app", "ready": self.is_ready(), "restartCount": restarts, "state": state});
             if container.has(CRASHING) {
                 status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
                 status["lastState"] = json!({"terminated": {"exitCode": 1}});
