@@ -5,12 +5,11 @@
 // Only the modules that do I/O may read a clock, so that every decision can be replayed.
 #![deny(clippy::disallowed_methods)]
 
-pub mod annotation;
 #[allow(clippy::disallowed_methods)]
 pub mod api;
-pub mod authoring;
 #[allow(clippy::disallowed_methods)]
 pub mod cli;
+pub mod config;
 #[allow(clippy::disallowed_methods)]
 pub mod controller;
 pub mod decide;
@@ -18,11 +17,6 @@ pub mod engine;
 pub mod evidence;
 pub mod index;
 pub mod ledger;
-pub mod mapping;
-pub mod metrics;
 pub mod model;
-pub mod policy;
-pub mod resolve;
-pub mod resolver;
-pub mod settings;
-pub mod view;
+pub mod plan;
+pub mod report;

@@ -3,12 +3,11 @@
 use std::{collections::BTreeSet, fmt::Write, fs, path::PathBuf, time::Duration};
 
 use operator_reloader::{
-    annotation, cli,
+    api::metrics::{Metrics, labels, watch_labels},
+    cli,
+    config::{annotation, mapping::Catalog, settings::Settings},
     index::WatchId,
-    mapping::Catalog,
-    metrics::{Metrics, labels, watch_labels},
     model::{GroupKind, ObjectKey, Reason, State},
-    settings::Settings,
 };
 
 fn path(name: &str) -> PathBuf {

@@ -3,9 +3,11 @@
 use std::{fs, path::Path};
 
 use operator_reloader::{
+    config::{
+        policy::{self, Folders, Rule},
+        settings::Settings,
+    },
     model::{GroupKind, Labels, ObjectKey},
-    policy::{self, Folders, Rule},
-    settings::Settings,
 };
 
 const HEAD: &str = "apiVersion: operator-reloader.io/v1\nkind: Policy\nrules:\n";

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use operator_reloader::{
     api::{Medium, StoredPage},
+    config::{mapping::Catalog, settings::Settings},
     index::WatchEvent,
-    mapping::Catalog,
     model::Reason,
-    resolver::{Resolver, WatchChange},
-    settings::Settings,
-    view::{Checker, Standing},
+    plan::cache::{Resolver, WatchChange},
+    report::{Checker, Confirmation},
 };
 use serde_json::{Value, json};
 
@@ -50,11 +49,11 @@ fn a_released_report_opens_and_is_confirmed_until_a_source_changes() {
             shared: &[].into(),
         };
         let targets = checker.check(&"shop".into(), &[&report]);
-        targets.into_iter().map(|target| (target.view.reason, target.standing)).collect::<Vec<_>>()
+        targets.into_iter().map(|target| (target.view.reason, target.confirmation)).collect::<Vec<_>>()
     };
     // It does not say which annotations it was decided on, so it cannot vouch for the target that it calls current.
-    let awaited = (Reason::Unconfirmed, Standing::Awaited);
-    assert_eq!(check(&fixture["objects"]), [(Reason::Delay, Standing::Confirmed), awaited.clone()]);
+    let awaited = (Reason::Unconfirmed, Confirmation::Awaited);
+    assert_eq!(check(&fixture["objects"]), [(Reason::Delay, Confirmation::Confirmed), awaited.clone()]);
     for object in fixture["objects"].as_array_mut().unwrap() {
         object["metadata"]["resourceVersion"] = "999999".into();
     }

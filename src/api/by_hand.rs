@@ -5,10 +5,10 @@ use super::{
     events::{Event, RESTARTED},
 };
 use crate::{
+    config::mapping::StampPatch,
     engine::{Operation, WriteRequest},
-    mapping::StampPatch,
     model::ObjectKey,
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 impl Api {

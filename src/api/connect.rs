@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 
 use super::{Api, Error, Writer, credentials, kubeconfig::config};
-use crate::{metrics::Metrics, model::back_off, settings::Common};
+use crate::{api::metrics::Metrics, config::settings::Common, model::back_off};
 
 /// A network that is still coming up, as in a new pod, gets a moment.
 const TRIES: u32 = 4;

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::{Api, Error, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only};
 use crate::{
-    decide::Step,
+    decide::MilestoneKind,
     engine::{EventKind, Notice},
     index::MANAGER,
     model::{GroupKind, ObjectKey},
-    view::StartEvent,
+    report::StartEvent,
 };
 
 /// The reason of the Event that the `restart` command leaves. Its reporting instance is the user.
@@ -78,7 +78,7 @@ impl Api {
             Ok::<_, Error>(events)
         };
         let (reloads, by_hand) =
-            tokio::try_join!(with_reason(EventKind::Step(Step::Started).name()), with_reason(RESTARTED))?;
+            tokio::try_join!(with_reason(EventKind::Milestone(MilestoneKind::Started).name()), with_reason(RESTARTED))?;
         Ok(reloads.into_iter().chain(by_hand).collect())
     }
 

@@ -20,9 +20,8 @@ use super::{
     writes::post_params,
 };
 use crate::{
-    annotation::REPLACES,
+    config::{annotation::REPLACES, mapping::StampPatch},
     index::template::each,
-    mapping::StampPatch,
     model::{ObjectKey, back_off},
 };
 

@@ -9,7 +9,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use crate::settings::Common;
+use crate::config::settings::Common;
 
 const USER_AGENT: &str = concat!("operator-reloader/", env!("CARGO_PKG_VERSION"));
 

@@ -13,7 +13,7 @@ use super::{
     discovery::{Resource, Storage, collection},
     error::Tolerate,
 };
-use crate::{authoring::crd::Crd, model::ObjectKey};
+use crate::{config::mapping::crd::Crd, model::ObjectKey};
 
 impl Api {
     /// The collection in which this object may be patched.

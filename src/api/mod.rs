@@ -15,6 +15,7 @@ mod kubeconfig;
 mod lease;
 mod list;
 mod lossless;
+pub mod metrics;
 mod objects;
 mod overrides;
 mod plugin;
@@ -50,7 +51,7 @@ pub use state::{OpenError, Published, State};
 pub use tls::TlsFailure;
 pub use watch::{Definitions, Watch};
 
-use crate::{index::MANAGER, metrics::Metrics, model::GroupKind};
+use crate::{api::metrics::Metrics, index::MANAGER, model::GroupKind};
 
 /// Asks for an answer without spec or data.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";

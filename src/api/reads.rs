@@ -13,10 +13,10 @@ use super::{
     watch_stream::{Event, WatchStream, is_cut_short},
 };
 use crate::{
+    config::settings::Settings,
     engine::{Answer, PodWatch},
     index::{Content, Headed, PodEvent, PodList, PodQuery},
     model::{GroupKind, Key, SourceKey},
-    settings::Settings,
 };
 
 impl Api {

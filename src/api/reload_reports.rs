@@ -16,7 +16,7 @@ use super::{
 use crate::{
     index::{Headed, MANAGER, Metadata},
     model::Labels,
-    view::{ReloadReport, report_kind},
+    report::{ReloadReport, report_kind},
 };
 
 const API_VERSION: &str = "operator-reloader.io/v1";

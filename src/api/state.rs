@@ -22,11 +22,13 @@ use super::{
     metadata_only, writes::post_params,
 };
 use crate::{
+    config::{
+        policy::Policies,
+        settings::{Given, parse_name},
+    },
     index::{Headed, MANAGER},
     ledger::{FORMAT, Ledger, Part, Prefix, Store, newer_format},
     model::{GroupKind, Key, Labels},
-    policy::Policies,
-    settings::{Given, parse_name},
 };
 
 const NAME: &str = Labels::NAME;

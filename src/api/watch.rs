@@ -21,8 +21,8 @@ use super::{
     watch_stream::{Event, Versioned, WatchStream, is_cut_short},
 };
 use crate::{
+    api::metrics::{labels, watch_labels},
     index::{Failure, Headed, WatchEvent, WatchId, namespace_kind},
-    metrics::{labels, watch_labels},
     model::{GroupKind, back_off},
 };
 
@@ -184,7 +184,9 @@ impl<T: Send> Watch<T> {
 
     /// Lists if it must, then watches until the server ends that.
     async fn follow(&self, api: &Api, request: Request, progress: &mut Progress) -> Result<(), Error> {
-        if let Some(name) = self.id.namespace.as_ref().filter(|_| self.id.kind == namespace_kind()) {
+        if let Some(name) = self.id.namespace.as_ref()
+            && self.id.kind == namespace_kind()
+        {
             return self.follow_namespace(api, &request, name, progress).await;
         }
         // A kind that is not built in may come from a server with versions of its own.

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, variable};
 use crate::{
+    config::mapping::StampPatch,
     engine::{Operation, WriteRequest},
     index::{Headed, MANAGER, Metadata, Pod},
-    mapping::StampPatch,
 };
 
 pub(super) fn post_params() -> PostParams {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     decide::trial::{
         Due, Entrant, Gate, KeyChange, Participation, Rank, Reads, Review, Role, Surroundings, Trial, Waiter,
     },
     index::Object,
     model::{Digest, SourceKind, SourceRef},
-    resolve::{Cluster, Plan, TargetKey, template},
+    plan::{Cluster, Plan, TargetKey, template},
 };
 
 /// What one target brings to a trial.
@@ -95,7 +95,9 @@ pub fn first(entries: &BTreeMap<TargetKey, Entry>, now: Timestamp) -> Vec<Target
     // A later stage cannot go first, since it waits for the earlier ones.
     let first_stage = entries.values().filter_map(|entry| entry.stage).min();
     for (key, participation) in &mut waiters {
-        if let Some(waiter) = participation.waiter.as_mut().filter(|_| participation.stage > first_stage) {
+        if let Some(waiter) = participation.waiter.as_mut()
+            && participation.stage > first_stage
+        {
             waiter.due = Due::Held;
         }
         trial.set(key, participation.clone());

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail, ensure};
 
 use super::terminal;
-use crate::{
+use crate::config::{
     mapping::{Catalog, Folders},
     policy::{self, Policies},
     settings::{AnnotationKeys, Common, List},

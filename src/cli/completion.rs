@@ -9,14 +9,16 @@ use clap_complete::Shell;
 
 use super::{
     place::Place,
-    record::Record,
+    state::{
+        installed::Installed,
+        live_objects::{LiveObjects, Purpose},
+    },
     subject::Name,
-    survey::{Purpose, Survey},
 };
 use crate::{
+    config::settings::Settings,
     index::{Headed, WatchId, namespace_kind},
     model::{GroupKind, SourceKind},
-    settings::Settings,
 };
 
 /// The hidden first argument with which a script asks for names.
@@ -104,7 +106,9 @@ impl<'a> Typed<'a> {
         if let Some(flag) = self.open_flag.take() {
             if flag.get_id() == "namespace" {
                 self.namespace = Some(word);
-            } else if let Some(long) = flag.get_long().filter(|_| flag.is_global_set()) {
+            } else if let Some(long) = flag.get_long()
+                && flag.is_global_set()
+            {
                 self.cluster_flags.push(format!("--{long}={word}"));
             }
         } else if let Some((flag, value)) = word.split_once('=').filter(|_| word.starts_with('-')) {
@@ -156,8 +160,8 @@ impl<'a> Typed<'a> {
 
     /// Each as `kind/name`, with the kind spelt as it has been typed.
     async fn objects(&self, place: Place, settings: Settings) -> Result<BTreeSet<String>> {
-        let survey = Survey::whole(&Record::local(place.clone(), settings), Purpose::States).await?;
-        let (index, mut names) = (survey.cluster().index, BTreeSet::new());
+        let live_objects = LiveObjects::whole(&Installed::local(place.clone(), settings), Purpose::States).await?;
+        let (index, mut names) = (live_objects.cluster().index, BTreeSet::new());
         let typed_kind = self.word.split_once('/').map(|(kind, _)| kind);
         let example = typed_kind.map(|kind| Name::parse(&format!("{kind}/name"))).transpose()?;
         let spelt = |kind: &GroupKind| match typed_kind.zip(example.as_ref()) {

@@ -1,20 +1,20 @@
 //! What makes a restart do harm. `scan` then advises none, and `restart` refuses without `--force`.
 
-use super::picture::Picture;
+use super::state::ClusterState;
 use crate::{
-    annotation::quoted,
+    config::annotation::quoted,
     index::Object,
     model::{ObjectKey, Reason, SourceKind, State},
-    resolve::{Cluster, Plan, climb},
-    view::Standing,
+    plan::{Cluster, Plan, climb},
+    report::Confirmation,
 };
 
 /// The holds with which the controller protects pods, as opposed to those that only choose a time.
 const PROTECTING: [Reason; 2] = [Reason::Halted, Reason::InvalidCertificate];
 
 /// Why the workload's pods had better stay. `plan` is its plan for a restart by hand.
-pub fn hazard(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Option<String> {
-    missing_source(picture, workload, plan).or_else(|| held_by_controller(picture, workload, plan))
+pub fn hazard(cluster_state: &ClusterState, workload: &ObjectKey, plan: &Plan) -> Option<String> {
+    missing_source(cluster_state, workload, plan).or_else(|| held_by_controller(cluster_state, workload, plan))
 }
 
 /// What the workload's pods lose when they restart, where a mapping knows. It forbids nothing, but every command says
@@ -30,8 +30,8 @@ pub fn loss(cluster: &Cluster<'_>, workload: &Object) -> Option<String> {
 }
 
 /// The names of a source's keys show in its `managedFields`, so no data is read.
-fn missing_source(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Option<String> {
-    let index = picture.cluster().index;
+fn missing_source(cluster_state: &ClusterState, workload: &ObjectKey, plan: &Plan) -> Option<String> {
+    let index = cluster_state.cluster().index;
     // The Secrets Store CSI driver creates such a Secret when a pod mounts its class.
     let may_be_synced =
         plan.candidates.iter().any(|it| it.required && it.source.kind == SourceKind::SecretProviderClass);
@@ -41,10 +41,12 @@ fn missing_source(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Optio
         if is_listed && index.source(&key).is_none() && !(may_be_synced && source.kind == SourceKind::Secret) {
             return Some(format!("new pods could not start without {source}; create it first"));
         }
-        let Some(dates) = picture.survey.dates.sources.get(&key) else { continue };
+        let Some(dates) = cluster_state.live_objects.dates.sources.get(&key) else { continue };
         // The controller has read the data, which can hold a key that a webhook added and that no manager owns.
-        let is_vouched_for = picture.target_of(workload).is_some_and(|target| {
-            target.standing == Standing::Confirmed && target.view.reason == Reason::UpToDate && target.tracks(source)
+        let is_vouched_for = cluster_state.target_of(workload).is_some_and(|target| {
+            target.confirmation == Confirmation::Confirmed
+                && target.view.reason == Reason::UpToDate
+                && target.tracks(source)
         });
         if let Some(name) = candidate.required_keys.iter().find(|name| dates.lacks_key(name) && !is_vouched_for) {
             return Some(format!(
@@ -57,9 +59,9 @@ fn missing_source(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Optio
 }
 
 /// A value that is held back from one target would break any other that uses it.
-fn held_by_controller(picture: &Picture, workload: &ObjectKey, plan: &Plan) -> Option<String> {
+fn held_by_controller(cluster_state: &ClusterState, workload: &ObjectKey, plan: &Plan) -> Option<String> {
     let uses = |cause: &String| plan.candidates.iter().any(|candidate| candidate.source.to_string() == *cause);
-    let held = picture
+    let held = cluster_state
         .targets
         .iter()
         .filter(|target| target.view.state == State::Held && target.namespace == workload.namespace)

@@ -3,7 +3,7 @@
 use clap::{Args, Command};
 
 use super::terminal;
-use crate::settings::Common;
+use crate::config::settings::Common;
 
 /// The definition as people see it, under the name by which they called the program.
 pub fn for_people(definition: Command) -> Command {

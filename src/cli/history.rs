@@ -7,13 +7,13 @@ use jiff::Timestamp;
 
 use super::{
     place::{Namespaces, Place},
-    record::{Record, Wanted},
+    state::installed::{Installed, Wanted},
     terminal::{self, Format, printable},
 };
 use crate::{
+    config::settings::Settings,
     model::{parse_duration, show_duration},
-    settings::Settings,
-    view::{PastRestart, timeline},
+    report::{PastRestart, timeline},
 };
 
 /// How long an API server keeps Events, unless it is told otherwise.
@@ -38,23 +38,23 @@ pub struct Args {
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
     let namespace = place.namespace.as_deref().unwrap_or_default();
-    let (record, events) =
-        tokio::join!(Record::find(place.clone(), settings, Wanted::All), place.api.start_events(namespace));
-    let record = record?;
-    let mut warnings = record.warnings();
-    let events = match (events, &record.obstacle) {
+    let (installed, events) =
+        tokio::join!(Installed::find(place.clone(), settings, Wanted::All), place.api.start_events(namespace));
+    let installed = installed?;
+    let mut warnings = installed.warnings();
+    let events = match (events, &installed.obstacle) {
         (Ok(events), obstacle) => {
             warnings.extend(obstacle.iter().map(|obstacle| format!("this is only what Events tell: {obstacle}")));
             events
         }
         (Err(_), Some(obstacle)) => bail!("{obstacle}"),
-        (Err(error), None) if error.code() == Some(403) && record.controller.is_some() => {
+        (Err(error), None) if error.code() == Some(403) && installed.controller.is_some() => {
             warnings.push("you may not list Events, so restarts by hand are missing".into());
             Vec::new()
         }
         (Err(error), None) => bail!("cannot list the Events{}: {error}", place.suffix()),
     };
-    let reports = record.reports();
+    let reports = installed.reports();
     let views = reports.values().flatten().flat_map(|page| &page.targets).map(|row| &row.view);
     let mut restarts = timeline(views, events);
     let since = Timestamp::now().checked_sub(args.since).unwrap_or(Timestamp::MIN);

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr};
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt};
 
 use super::terminal;
-use crate::settings::{LogFormat, Process};
+use crate::config::settings::{LogFormat, Process};
 
 pub fn start(process: &Process) {
     let layer = fmt::layer().with_writer(stderr).with_target(false);

@@ -13,14 +13,12 @@ mod logging;
 pub mod mappings;
 mod near_misses;
 mod overrides;
-mod picture;
 mod place;
-mod record;
 mod restart;
 mod scan;
+mod state;
 mod status;
 mod subject;
-mod survey;
 mod terminal;
 
 use std::{path::Path, process::ExitCode};
@@ -30,8 +28,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
     api::Api,
+    config::settings::{self, Settings},
     controller,
-    settings::{self, Settings},
 };
 
 const EXAMPLES: &str = "\

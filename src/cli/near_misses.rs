@@ -1,11 +1,11 @@
 //! What was probably meant to opt something in, and does not.
 
 use crate::{
-    annotation::{self, Annotations, Place, Syntax, definition, definitions, quoted},
+    config::annotation::{self, Annotations, Place, Syntax, definition, definitions, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Chain, Cluster, Invalid, Plan, Verdict, resolve},
-    view::Checked,
+    plan::{Chain, Cluster, Invalid, Plan, Tracking, resolve},
+    report::Checked,
 };
 
 /// Keys that Reloader or we write, and those that only a mapping reads.
@@ -116,13 +116,15 @@ fn in_rollout_strategy(cluster: &Cluster<'_>, object: &Object) -> Option<String>
 /// The names in `reload` annotations that match nothing, and resemble a source that the pods use and nothing tracks.
 pub fn misspelt_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
     let mut misses = Vec::new();
-    for named in plan.candidates.iter().filter(|it| it.verdict == Verdict::Named && !it.consumed.is_current()) {
+    for named in plan.candidates.iter().filter(|it| it.tracking == Tracking::Named && !it.consumed.is_current()) {
         let key = named.source.within(&workload.namespace);
         if !is_listed(cluster, &key) || cluster.index.source(&key).is_some() {
             continue;
         }
-        let untracked =
-            plan.candidates.iter().filter(|it| it.verdict == Verdict::NotOptedIn && it.source.kind == key.source.kind);
+        let untracked = plan
+            .candidates
+            .iter()
+            .filter(|it| it.tracking == Tracking::NotOptedIn && it.source.kind == key.source.kind);
         if let Some(meant) = nearest(&named.source.name, untracked.map(|it| &*it.source.name), 2) {
             misses
                 .push(format!("{workload} reloads for {}, which does not exist; did you mean {meant}?", named.source));

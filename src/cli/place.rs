@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use crate::{
     api::Api,
+    config::settings::{Common, parse_name},
     index::Index,
     model::{ObjectKey, SourceKind},
-    settings::{Common, parse_name},
 };
 
 #[derive(Clone, clap::Args)]

@@ -6,12 +6,11 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{near_misses, place::Place};
 use crate::{
-    annotation::quoted,
     api::Api,
+    config::{annotation::quoted, settings::Selector},
     index::{Index, Object},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Cluster, climb},
-    settings::Selector,
+    plan::{Cluster, climb},
 };
 
 pub enum Subject {

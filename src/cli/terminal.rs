@@ -71,6 +71,10 @@ pub enum Format {
     Yaml,
 }
 
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
 /// `None` for the formats that are for people.
 pub fn document(format: Option<Format>, rows: &[impl Serialize]) -> Result<Option<String>> {
     Ok(match format {

@@ -12,10 +12,9 @@ use tokio::{
 use super::{notices::Notifier, requests::Requests, rivals::ReloaderPatches};
 use crate::{
     api::{Api, Definitions, State, Watch},
+    config::{mapping::Catalog, settings::Settings},
     engine::{Answer, Effect, Engine},
     index::{Role, WatchEvent, WatchId},
-    mapping::Catalog,
-    settings::Settings,
 };
 
 /// The most watch events that may queue, so that a list waits for the engine rather than pile up in memory.

@@ -2,10 +2,12 @@
 
 use super::gauges::gauge;
 use crate::{
-    mapping::{self, Catalog},
-    metrics::Metrics,
-    policy::{self, Policies},
-    settings::Settings,
+    api::metrics::Metrics,
+    config::{
+        mapping::{self, Catalog},
+        policy::{self, Policies},
+        settings::Settings,
+    },
 };
 
 pub struct Files {

@@ -5,8 +5,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use jiff::Timestamp;
 
 use crate::{
+    api::metrics::{Metrics, labels, watch_labels},
     engine::Engine,
-    metrics::{Metrics, labels, watch_labels},
     model::{ObjectKey, Reason, State},
 };
 

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::metrics_access::{has_token, without_names};
-use crate::{metrics::Metrics, settings::Process};
+use crate::{api::metrics::Metrics, config::settings::Process};
 
 pub struct Probe {
     /// The gauges are to be brought up to date first.

@@ -65,7 +65,7 @@ fn merger(series: &str) -> fn(f64, f64) -> f64 {
 mod tests {
     use super::*;
     use crate::{
-        metrics::{Metrics, labels},
+        api::metrics::{Metrics, labels},
         model::{GroupKind, ObjectKey},
     };
 

@@ -31,12 +31,11 @@ use self::{
     requests::Requests, rivals::Rivals,
 };
 use crate::{
-    api::{Api, Elector, Leadership, OpenError, State},
+    api::{Api, Elector, Leadership, OpenError, State, metrics::Metrics},
+    config::settings::{Given, Settings},
     engine::Mode,
     ledger::{Ledger, Loss},
-    metrics::Metrics,
     model::{Key, back_off, listed},
-    settings::{Given, Settings},
 };
 
 /// How often the mapping and policy folders are read, and the reports and published settings brought up to date.
@@ -100,7 +99,9 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let outcome = loop {
         controller.driver.step();
-        if let Some(reports) = controller.reports.as_mut().filter(|_| controller.driver.requests.is_calm()) {
+        if let Some(reports) = controller.reports.as_mut()
+            && controller.driver.requests.is_calm()
+        {
             reports.write_backlog(&controller.driver.engine);
         }
         tokio::select! {

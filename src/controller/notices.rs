@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::alerts::Alerter;
 use crate::{
-    decide::Step,
+    api::metrics::{Metrics, labels},
+    config::settings::Settings,
+    decide::MilestoneKind,
     engine::{EventKind, Notice},
-    metrics::{Metrics, labels},
-    settings::Settings,
 };
 
 pub struct Notifier {
@@ -30,10 +30,10 @@ impl Notifier {
             tracing::info!(event, %reason, kind, namespace, name, "{}", status.message);
         }
         match notice.kind {
-            EventKind::Step(Step::Started) => _ = self.metrics.stamps.inc(),
-            EventKind::Step(Step::Done(took)) => self.metrics.count_reload(object, "done", Some(took)),
-            EventKind::Step(Step::Stalled) => self.metrics.count_reload(object, "stalled", None),
-            EventKind::Step(Step::Reverted) => self.metrics.count_reload(object, "reverted", None),
+            EventKind::Milestone(MilestoneKind::Started) => _ = self.metrics.stamps.inc(),
+            EventKind::Milestone(MilestoneKind::Done(took)) => self.metrics.count_reload(object, "done", Some(took)),
+            EventKind::Milestone(MilestoneKind::Stalled) => self.metrics.count_reload(object, "stalled", None),
+            EventKind::Milestone(MilestoneKind::Reverted) => self.metrics.count_reload(object, "reverted", None),
             EventKind::Failed => {
                 self.metrics.count_reload(object, "failed", None);
                 self.metrics.reloader.errors.get_or_create(&labels([("type", &reason.to_string())])).inc();

@@ -9,8 +9,8 @@ use tokio::{
 
 use crate::{
     api::Api,
+    config::settings::Settings,
     engine::{Answer, PodWatch, Refusal},
-    settings::Settings,
 };
 
 /// The most events that may queue, so that a watch waits for the engine rather than pile up in memory.

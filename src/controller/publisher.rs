@@ -6,9 +6,9 @@ use tokio::task::JoinSet;
 
 use crate::{
     api::{Published, State},
+    config::settings::Given,
     engine::Engine,
     model::back_off,
-    settings::Given,
 };
 
 /// One missing right can show in the watch of every namespace.

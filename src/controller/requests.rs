@@ -15,11 +15,11 @@ use super::{
 };
 use crate::{
     api::{OpenError, State},
+    config::settings::Settings,
     engine::{Answer, HelmQuery, Notice, Operation, Refusal, ServerQuery, WriteRequest},
     index::PodQuery,
     ledger::Store,
     model::{Key, ObjectKey, SourceKey, back_off},
-    settings::Settings,
 };
 
 /// The slots of each class. Several namespaces together may use twice as many.

@@ -8,7 +8,7 @@ use crate::{
     index::TemplateAt,
     ledger::{ChangedSource, Reload},
     model::{Digest, SourceRef, later, listed},
-    resolve::RestartMethod,
+    plan::RestartMethod,
 };
 
 #[derive(Clone, Copy)]
@@ -79,7 +79,7 @@ impl<'s, 'a> TargetContext<'s, 'a> {
     pub fn current(self, since: Timestamp, actions: &mut Actions) -> Option<TargetPods<'a>> {
         let lacking =
             self.states.iter().filter(|state| state.current_pods(since, self.facts.now, actions).is_none()).count();
-        self.listed().filter(|_| lacking == 0)
+        if lacking == 0 { self.listed() } else { None }
     }
 
     /// Keeps the list of pods fresh through a long wait, since people will want to know which are still stale.

@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    facts::Survey,
-    limit::{SourceState, Standing},
+    facts::{LimitState, PodInspection, SourceState},
     trial::Participation,
 };
 use crate::{
@@ -28,8 +27,8 @@ pub struct Decision {
     pub claim: SlotClaim,
     pub participation: Participation,
     /// For `--halt-after-failures`.
-    pub standings: Vec<(SourceState, Standing)>,
-    pub survey: Option<Survey>,
+    pub limit_states: Vec<(SourceState, LimitState)>,
+    pub inspection: Option<PodInspection>,
     pub stale_pods: Vec<StalePod>,
     pub actions: Actions,
 }
@@ -54,14 +53,14 @@ pub struct Actions {
 
 /// Where a change or a reload stands: what people are told, and what it means for the cap.
 #[derive(Clone)]
-pub(super) struct Outlook {
+pub(super) struct StatusAndSlot {
     pub status: Status,
     pub claim: SlotClaim,
 }
 
 /// What one phase of a reload leads to.
 pub(super) enum Next {
-    Stay(Phase, Outlook),
+    Stay(Phase, StatusAndSlot),
     /// The reload enters this phase at once, in the same decision.
     Enter(Phase),
     /// Write a new stamp.
@@ -127,20 +126,20 @@ pub enum Staleness {
 /// A step in a reload's life. Each is kept in the ledger, so that a new leader does not report it again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Milestone {
-    pub step: Step,
+    pub step: MilestoneKind,
     pub causes: Vec<SourceRef>,
     pub status: Status,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub enum MilestoneKind {
     Started,
     Done(Duration),
     Stalled,
     Reverted,
 }
 
-impl Outlook {
+impl StatusAndSlot {
     /// No pod is being replaced on our account.
     pub fn idle(reason: Reason, message: impl Into<String>) -> Self {
         Self { status: Status::new(reason, message), claim: SlotClaim::Unneeded }
@@ -156,7 +155,7 @@ impl Outlook {
     }
 }
 
-impl From<Status> for Outlook {
+impl From<Status> for StatusAndSlot {
     fn from(status: Status) -> Self {
         Self { status, claim: SlotClaim::Unneeded }
     }
@@ -171,7 +170,7 @@ impl Actions {
         self.listings.entry(member).and_modify(|earliest| *earliest = since.min(*earliest)).or_insert(since);
     }
 
-    pub(super) fn report(&mut self, step: Step, reload: &Reload, status: Status) {
+    pub(super) fn report(&mut self, step: MilestoneKind, reload: &Reload, status: Status) {
         self.milestones.push(Milestone { step, causes: reload.causes.keys().cloned().collect(), status });
     }
 }

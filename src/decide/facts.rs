@@ -4,19 +4,18 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    limit::{Limit, SourceState},
-    trial::Trial,
-};
+use super::trial::Trial;
 use crate::{
+    config::settings::Reloads,
     evidence::{Before, HelmHistory},
     index::{Content, Deploy, Health, Holders, Object, Pod, Probes, TemplateChange, Use, WatchEvent, Workload},
     ledger::{Entry, Record},
-    model::{Moment, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status, later},
-    resolve::{Candidate, Plan, RestartMethod, TargetKey},
-    settings::Reloads,
+    model::{Digest, Moment, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status, later},
+    plan::{Candidate, Plan, RestartMethod, TargetKey},
 };
 
+/// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
+pub const FAILURES_IN_DOUBT: u32 = 5;
 /// A write that has waited longer than this to be compared counts as one that nobody saw.
 const STAYS_LIVE: Duration = Duration::from_secs(60);
 
@@ -38,13 +37,13 @@ pub struct Facts<'a> {
     /// Its namespace's.
     pub trial: &'a Trial,
     /// Asks `--halt-after-failures` whether it may take up these states of its sources.
-    pub limit: &'a dyn Fn(&[SourceState]) -> Option<Limit>,
+    pub limit: &'a dyn Fn(&[SourceState]) -> Option<LimitVerdict>,
     /// A shared source that some target in the source's own namespace has yet to reload for.
     pub awaited_home: Option<SourceRef>,
     /// Gives the history of the Helm release that a source belongs to.
     pub helm: &'a dyn Fn(&SourceKey) -> HelmAnswer,
     /// `None` until its pods have been listed for what they use.
-    pub survey: Option<Survey>,
+    pub inspection: Option<PodInspection>,
     pub earlier_stage: Option<EarlierStage>,
     /// The random value for a new stamp, should one be needed.
     pub random: u128,
@@ -56,9 +55,9 @@ pub enum HelmAnswer {
     Read(Arc<HelmHistory>),
 }
 
-/// The last time that a target's pods were compared with their templates (E12).
+/// The last time that a target's pods were compared with their templates.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Survey {
+pub struct PodInspection {
     pub at: Timestamp,
     /// Names the templates, if every workload had pods and all were made from those.
     pub templates: Option<u64>,
@@ -89,12 +88,12 @@ pub struct Member<'a> {
     pub pods_error: Option<&'a str>,
     /// The missing Secrets that the CSI driver creates again when a new pod mounts its volume.
     pub synced: Vec<&'a SourceRef>,
-    pub releases: Releases<'a>,
+    pub other_rollouts: OtherRollouts<'a>,
 }
 
 /// What other objects say of a workload's releases. An Argo Rollout with `workloadRef` borrows a lender's template.
 #[derive(Default)]
-pub struct Releases<'a> {
+pub struct OtherRollouts<'a> {
     pub deploying: Option<Deploying<'a>>,
     /// Its lender, if that runs pods of its own.
     pub lender: Option<(&'a ObjectKey, &'a Entry)>,
@@ -133,6 +132,33 @@ pub enum Reading<'a> {
     Unreadable(&'a str, Option<Timestamp>),
     Absent(Arrival),
     Present(&'a Content, Arrival),
+}
+
+/// A source, and the fingerprint of all its data. Copies in several namespaces have one fingerprint.
+pub type SourceState = (SourceRef, Digest);
+
+/// Where a target stands with one state of a source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LimitState {
+    Waiting,
+    Trying,
+    /// Its new pods have shown nothing for so long that they keep no other reload from starting.
+    Slow,
+    /// They have proven the change.
+    Works,
+    /// Its reload has just ended well.
+    Done,
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LimitVerdict {
+    /// As many are trying the change as may fail.
+    Reached,
+    Halted {
+        source: SourceRef,
+        failures: usize,
+    },
 }
 
 /// How we learned of the write that gave a source its present state.

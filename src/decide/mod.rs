@@ -4,90 +4,74 @@
 //! replaced, and a *target* is the place that gets it. A target's *members* are the workloads that its stamp restarts,
 //! such as the StatefulSets of a sharded Prometheus. Each member has an *entry* in the *ledger*, our stored memory.
 //!
-//! [`decide`] takes these steps, and a decision can be repeated at any time. The names in brackets are modules.
+//! [`decide`] takes these steps, and a decision can be repeated at any time.
 //!
-//! 1. Compare each member's sources with its entry. A difference becomes the entry's *change*. A list of the member's
-//!    pods, if one is at hand, says which of them are stale (`workload`, `observe`, `compare`, `first_record`), and
-//!    whether they use sources that their template lacks (`survey`). Where only dates raise a doubt, Helm is asked (`helm`).
-//! 2. See whether the change's delay is over (`waiting`), and whether anything holds it: an annotation, a window, a
-//!    stage or the cap (`holds`), a deploy or a missing source (`releases`), too many reloads (`brake`), a canary
-//!    (`canary`, `limit`) or a last ready pod (`stateful`). A reload under way does not. If nothing does, the change becomes the target's *reload*, and takes
-//!    over whatever an earlier reload had left to do (`start`).
-//! 3. Otherwise move the reload under way through its phases, in [`run_phases`]. A change that came during that reload
-//!    goes on waiting beside it.
-//! 4. Say what the target's state is, also when it has neither a change nor a reload (`rest`), and what its new pods
-//!    tell the targets that wait for a canary (`proof`, `trial`).
+//! 1. `change` compares each member's sources with its entry. A difference becomes the entry's *change*, and a list of
+//!    the member's pods says which of them are stale.
+//! 2. `wait` says whether anything keeps that change from starting. If nothing does, the change becomes the target's
+//!    *reload*, and takes over whatever an earlier reload had left to do.
+//! 3. Otherwise `reload` moves the reload under way through its phases, in [`run_phases`]. A change that came during
+//!    that reload goes on waiting beside it.
+//! 4. `rest` gives the state of a target with neither. What its new pods show goes to its namespace's [`trial`].
 //!
 //! Nothing here can fetch anything. A step that needs a list of pods asks for it in [`Actions`], and the engine
 //! decides again when the list has come.
 
-mod brake;
-mod canary;
-mod certificates;
-mod compare;
+mod change;
 mod context;
 mod decision;
-mod evicting;
 mod facts;
-mod first_record;
-mod helm;
-mod hold;
-mod holds;
-mod limit;
-mod observe;
 mod polling;
 mod proof;
-mod releases;
+mod reload;
 mod rest;
-mod rolling;
-mod stamping;
-mod start;
-mod stateful;
 #[cfg(test)]
 mod story;
-mod survey;
 mod target_pods;
 pub mod trial;
-mod verify;
-mod waiting;
+mod wait;
 mod workload;
 
-pub use decision::{Actions, Decision, Milestone, Restart, SlotClaim, StalePod, Staleness, Step};
+pub use decision::{Actions, Decision, Milestone, MilestoneKind, Restart, SlotClaim, StalePod, Staleness};
 pub use facts::{
-    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, HelmAnswer, Member, Reading, Releases,
-    Snapshot, Survey,
+    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, HelmAnswer, Member, OtherRollouts,
+    PodInspection, Reading, Snapshot,
 };
-pub use limit::{Limit, SourceState, Standing, stored_standings};
+pub use facts::{LimitState, LimitVerdict, SourceState};
+pub use wait::failure_limit::stored_limit_states;
 
 use self::{
-    canary::Approach,
+    change::due::Waiting,
+    change::{due, inspection, old_certificates},
     context::TargetContext,
-    decision::{Ending, Next, Outlook},
+    decision::{Ending, Next, StatusAndSlot},
+    reload::{evicting, rolling, stamping, start, verify},
     trial::{Due, KeyChange, Participation},
-    waiting::Waiting,
+    wait::canary::ChangeTiming,
+    wait::{canary, failure_limit},
     workload::WorkloadState,
 };
 use crate::{
     ledger::{Phase, PriorHealth, Reload},
     model::{Reason, State, Status},
-    resolve::RestartMethod,
+    plan::RestartMethod,
 };
 
-/// What steps 2 and 3 come to. An [`Outlook`] is a status, and a claim on a slot under `--max-concurrent-rollouts`.
+/// What steps 2 and 3 come to.
 #[derive(Default)]
 struct Progression {
     /// `None` if no change waits.
-    change: Option<Outlook>,
+    change: Option<StatusAndSlot>,
     /// `None` if no reload is under way.
-    reload: Option<Outlook>,
+    reload: Option<StatusAndSlot>,
     /// Whether it waits for a canary, or is one.
     participation: Participation,
-    standings: Vec<(SourceState, Standing)>,
+    limit_states: Vec<(SourceState, LimitState)>,
 }
 
 /// How a reload comes out of [`run_phases`].
 enum PhaseOutcome {
-    GoOn(Reload, Outlook),
+    GoOn(Reload, StatusAndSlot),
     Ended(Reload, Ending),
 }
 
@@ -96,9 +80,9 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let mut actions = Actions::default();
     let mut states: Vec<WorkloadState<'_>> =
         (0..facts.members.len()).map(|position| WorkloadState::observe(facts, position, &mut actions)).collect();
-    let survey = survey::survey(facts, &mut states, &mut actions);
+    let inspection = inspection::inspect(facts, &mut states, &mut actions);
 
-    let Progression { change, reload, participation, standings } = match facts.method {
+    let Progression { change, reload, participation, limit_states } = match facts.method {
         Ok(method) => progress(facts, method, &mut states, &mut actions),
         // With no way to restart it, its change and reload stay as they are, and the status says why.
         Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
@@ -106,17 +90,18 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
 
     for state in &mut states {
         state.finish(facts, &mut actions);
+        old_certificates::judge(state);
     }
-    let claim = change.iter().chain(&reload).map(|outlook| outlook.claim).max().unwrap_or_default();
+    let claim = change.iter().chain(&reload).map(|shown| shown.claim).max().unwrap_or_default();
     let status = match (change, reload) {
         (Some(change), Some(reload)) => more_urgent(change.status, reload.status),
         (Some(only), None) | (None, Some(only)) => only.status,
-        (None, None) => rest::status(facts, &states, survey.is_some(), &actions),
+        (None, None) => rest::status(facts, &states, inspection.is_some(), &actions),
     };
     let mut stale_pods: Vec<StalePod> = states.iter().flat_map(WorkloadState::stale_pods).collect();
     stale_pods.sort_by(|a, b| a.name.cmp(&b.name));
     let entries = states.into_iter().map(|state| state.entry).collect();
-    Decision { entries, status, claim, participation, standings, survey, stale_pods, actions }
+    Decision { entries, status, claim, participation, limit_states, inspection, stale_pods, actions }
 }
 
 /// Starts a reload for the waiting change, or lets the change wait and moves the reload under way along.
@@ -136,34 +121,32 @@ fn progress<'a>(
     let mut has_proof = !by_reload.is_empty();
     proven.extend(by_reload);
 
-    let (change, approach, phases) = match waiting::waiting(context, actions) {
+    let (change, timing, phases) = match due::waiting(context, actions) {
         Waiting::Due => {
             let (stamp, health) = (context.new_stamp(), prior_health(context));
             let reload = start::begin(facts, states, under_way, stamp, health);
-            let outlook = stamping::unsent(&reload);
+            let shown = stamping::unsent(&reload);
             has_proof = false;
-            (None, Approach::Due(Due::Now), Some(PhaseOutcome::GoOn(reload, outlook)))
+            (None, ChangeTiming::Due(Due::Now), Some(PhaseOutcome::GoOn(reload, shown)))
         }
-        Waiting::For(outlook, approach) => {
-            (Some(outlook), approach, under_way.map(|it| run_phases(context, it, actions)))
-        }
-        Waiting::Nothing => (None, Approach::Due(Due::Held), under_way.map(|it| run_phases(context, it, actions))),
+        Waiting::For(shown, timing) => (Some(shown), timing, under_way.map(|it| run_phases(context, it, actions))),
+        Waiting::Nothing => (None, ChangeTiming::Due(Due::Held), under_way.map(|it| run_phases(context, it, actions))),
     };
 
     // The entries are the only memory, so the reload goes back into them, or into their history.
     let (mut reload, mut done) = (None, Vec::new());
     match phases {
-        Some(PhaseOutcome::GoOn(going_on, outlook)) => {
-            reload = Some(verify::or_list_failure(facts, outlook, Some(&going_on), actions));
+        Some(PhaseOutcome::GoOn(going_on, shown)) => {
+            reload = Some(verify::or_list_failure(facts, shown, Some(&going_on), actions));
             start::keep(facts, states, going_on);
         }
         Some(PhaseOutcome::Ended(ended, ending)) => done = start::end(facts, method, states, ended, ending, actions),
         None => {}
     }
-    let change = change.map(|outlook| verify::or_list_failure(facts, outlook, None, actions));
+    let change = change.map(|shown| verify::or_list_failure(facts, shown, None, actions));
     let context = TargetContext { facts, method, states };
-    let standings = limit::standings(context, done, has_proof, actions);
-    Progression { change, reload, participation: canary::participation(context, approach, proven, actions), standings }
+    let limit_states = failure_limit::limit_states(context, done, has_proof, actions);
+    Progression { change, reload, participation: canary::participation(context, timing, proven, actions), limit_states }
 }
 
 /// Whether a failure of the pods that are about to start could be laid to the change.
@@ -192,15 +175,15 @@ fn run_phases(context: TargetContext<'_, '_>, mut reload: Reload, actions: &mut 
         };
         match next {
             Next::Enter(phase) => (reload.phase, reload.trouble) = (phase, None),
-            Next::Stay(phase, outlook) => {
-                verify::note_trouble(&mut reload, &outlook.status, actions);
-                return PhaseOutcome::GoOn(Reload { phase, ..reload }, outlook);
+            Next::Stay(phase, shown) => {
+                verify::note_trouble(&mut reload, &shown.status, actions);
+                return PhaseOutcome::GoOn(Reload { phase, ..reload }, shown);
             }
             Next::Repeat => {
                 let (stamp, started, phase) = (context.new_stamp(), context.facts.now, Phase::Stamping { error: None });
                 let reload = Reload { stamp, started, phase, repeated: true, trouble: None, ..reload };
-                let outlook = stamping::unsent(&reload);
-                return PhaseOutcome::GoOn(reload, outlook);
+                let shown = stamping::unsent(&reload);
+                return PhaseOutcome::GoOn(reload, shown);
             }
             Next::End(ending) => return PhaseOutcome::Ended(reload, ending),
         }

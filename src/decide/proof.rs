@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{
-    context::TargetContext,
-    decision::Actions,
-    trial::{KeyChange, Participation, Reads, Showing, Trier},
-    workload::WorkloadState,
-};
 use crate::{
+    decide::{
+        context::TargetContext,
+        decision::Actions,
+        trial::{KeyChange, Participation, Reads, Showing, Trier},
+        workload::WorkloadState,
+    },
     evidence::canary::{has_failed, has_lost_pods, has_soaked},
     index::Pod,
     ledger::{ChangedKey, Entry, Phase, PriorHealth, Reload},
     model::{Reason, SourceKind, later},
-    resolve::{Consumed, Verdict},
+    plan::{Consumed, Tracking},
 };
 
 fn key_change(changed: &ChangedKey<'_>, reads: Reads) -> KeyChange {
@@ -27,7 +27,7 @@ fn key_change(changed: &ChangedKey<'_>, reads: Reads) -> KeyChange {
 }
 
 /// Each change once, with the surest way in which some workload reads it.
-pub(super) fn sorted(mut changes: Vec<KeyChange>) -> Vec<KeyChange> {
+pub fn sorted(mut changes: Vec<KeyChange>) -> Vec<KeyChange> {
     changes.sort_by_key(|change| (change.id, std::cmp::Reverse(change.reads)));
     changes.dedup_by_key(|change| change.id);
     changes
@@ -51,7 +51,7 @@ impl WorkloadState<'_> {
             Consumed::Template(keys) | Consumed::Earlier { current: keys, .. } if keys.covers(changed.key) => {
                 Reads::BySpec
             }
-            Consumed::Earlier { .. } if candidate.verdict != Verdict::Named => return None,
+            Consumed::Earlier { .. } if candidate.tracking != Tracking::Named => return None,
             _ if candidate.keys.covers(changed.key) => Reads::ByName,
             _ => return None,
         };
@@ -61,8 +61,11 @@ impl WorkloadState<'_> {
     /// Those of these keys that some pod has proven. Each pod must have started on their values.
     pub fn proven_by<'k>(&self, pods: &[&Pod], keys: impl Iterator<Item = ChangedKey<'k>>) -> Vec<KeyChange> {
         let soaked: Vec<&&Pod> = pods.iter().filter(|pod| has_soaked(pod, self.soak)).collect();
+        if soaked.is_empty() {
+            return Vec::new();
+        }
         let mut proven = Vec::new();
-        for changed in keys.take_while(|_| !soaked.is_empty()) {
+        for changed in keys {
             let Some(change) = self.as_read(&changed) else { continue };
             let proves = |pod: &Pod| {
                 let is_read = pod.use_of(changed.source).is_some_and(|used| used.keys.covers(changed.key));
@@ -85,7 +88,7 @@ impl WorkloadState<'_> {
 
 /// The pods that started on the changes of the workload's reload. A workload that only shares its target with those
 /// that read them has none.
-pub(super) fn new_pods<'a>(state: &WorkloadState<'a>) -> impl Iterator<Item = &'a Pod> {
+pub fn new_pods<'a>(state: &WorkloadState<'a>) -> impl Iterator<Item = &'a Pod> {
     let pods = if state.entry.reloading.is_empty() { &[] } else { state.listed_pods() };
     pods.iter().filter(|pod| !pod.terminating && !state.is_suspect_of_reload(pod))
 }
@@ -100,7 +103,7 @@ fn is_failing(context: TargetContext<'_, '_>, reload: &Reload) -> bool {
 }
 
 /// The changes of the reload that its own pods have proven.
-pub(super) fn proven(context: TargetContext<'_, '_>, reload: &Reload) -> Vec<KeyChange> {
+pub fn proven(context: TargetContext<'_, '_>, reload: &Reload) -> Vec<KeyChange> {
     if is_failing(context, reload) {
         return Vec::new();
     }
@@ -113,7 +116,7 @@ pub(super) fn proven(context: TargetContext<'_, '_>, reload: &Reload) -> Vec<Key
 
 /// Whether the reload's new pods have yet to show that its changes work. If so, it asks for them in good time.
 /// Another target's proof will do, unless this one has been failing.
-pub(super) fn is_awaited(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> bool {
+pub fn is_awaited(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut Actions) -> bool {
     let mut is_awaited = false;
     for state in context.states {
         let pods: Vec<&Pod> = new_pods(state).collect();
@@ -133,7 +136,7 @@ pub(super) fn is_awaited(context: TargetContext<'_, '_>, reload: &Reload, action
 }
 
 /// The reload as a try of its changes. `None` where its pods can say nothing of them.
-pub(super) fn reload(context: TargetContext<'_, '_>, reload: &Reload) -> Option<Trier> {
+pub fn reload(context: TargetContext<'_, '_>, reload: &Reload) -> Option<Trier> {
     if reload.health == PriorHealth::WasUnwell {
         return None;
     }
@@ -155,7 +158,7 @@ pub(super) fn reload(context: TargetContext<'_, '_>, reload: &Reload) -> Option<
 }
 
 /// Someone else's rollout tries the changes that it delivers, as well as any of ours would.
-pub(super) fn delivery(context: TargetContext<'_, '_>, since: Timestamp) -> Option<Trier> {
+pub fn delivery(context: TargetContext<'_, '_>, since: Timestamp) -> Option<Trier> {
     let (mut changes, mut pods) = (Vec::new(), Vec::new());
     for state in context.states.iter().filter(|state| state.entry.change.is_some()) {
         changes.extend(state.waiting_changes());

@@ -6,7 +6,6 @@ use super::{
     context::command,
     decision::Actions,
     facts::{Facts, Member, Reading},
-    verify::pods_unreadable,
     workload::WorkloadState,
 };
 use crate::{
@@ -14,7 +13,7 @@ use crate::{
     index::Pod,
     ledger::{Data, Record},
     model::{Reason, SourceRef, Status, listed},
-    resolve::Verdict,
+    plan::Tracking,
 };
 
 const EMPTY_THE_NODES: &str =
@@ -68,15 +67,15 @@ fn stale_by_helm(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Stat
 fn unreadable(member: &Member<'_>) -> Option<Status> {
     member.sources.iter().find_map(|(candidate, reading)| {
         let cause = match reading {
-            _ if candidate.verdict == Verdict::OutOfScope => candidate.verdict.to_string(),
-            Reading::Unreadable(error, _) if candidate.verdict.is_tracked() => (*error).to_owned(),
+            _ if candidate.tracking == Tracking::OutOfScope => candidate.tracking.to_string(),
+            Reading::Unreadable(error, _) if candidate.tracking.is_tracked() => (*error).to_owned(),
             _ => return None,
         };
         Some(Status::new(Reason::SourceUnreadable, format!("cannot read {}: {cause}", candidate.source)))
     })
 }
 
-/// While a policy cannot be read, the records stand still (E14). One that is not seen to hold may hide a change, and so
+/// While a policy cannot be read, the records stand still. One that is not seen to hold may hide a change, and so
 /// may a source that gets none.
 fn undecidable(member: &Member<'_>) -> Option<Status> {
     let policy = &member.plan.policy;
@@ -88,12 +87,12 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
     let gap = policy.unsafe_value.as_ref().filter(|_| policy.is_provisional)?;
     let entry = member.entry?;
     let mut present =
-        member.sources.iter().filter(|(it, reading)| it.verdict.is_tracked() && reading.content().is_some());
+        member.sources.iter().filter(|(it, reading)| it.tracking.is_tracked() && reading.content().is_some());
     let is_decided = entry.records.iter().all(still_holds) && present.all(|(it, _)| entry.record(&it.source).is_some());
     (!is_decided).then(|| Status::new(Reason::InvalidAnnotation, gap))
 }
 
-/// New pods on a node with an old copy of a source are never replaced, since their successors would get it too (E6).
+/// New pods on a node with an old copy of a source are never replaced, since their successors would get it too.
 pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
     let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unproven_by(pod).collect())?;
     let message = format!(
@@ -141,6 +140,13 @@ fn unverified(facts: &Facts<'_>, states: &[WorkloadState<'_>]) -> Option<Status>
         listed(&sources)
     );
     (!sources.is_empty()).then(|| Status::new(Reason::Unverified, message))
+}
+
+/// Why the lists that this decision has asked for do not come.
+pub fn pods_unreadable(facts: &Facts<'_>, actions: &Actions) -> Option<Status> {
+    let error =
+        actions.listings.keys().chain(&actions.followed).find_map(|position| facts.members[*position].pods_error)?;
+    Some(Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}")))
 }
 
 #[cfg(test)]

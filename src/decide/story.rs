@@ -13,17 +13,15 @@ use super::{
     *,
 };
 use crate::{
+    config::{mapping::Catalog, policy::Policies, settings::Settings},
     evidence::Before,
     index::{
         Container, ContainerFailure, Content, Deploy, FailureKind, Index, Pod, Role, RolloutPhase, Start, Template,
         WatchEvent, WatchId, holders::Holder, namespace_kind,
     },
     ledger::{Entry, Record},
-    mapping::Catalog,
     model::{GroupKind, Key, Moment, ObjectKey, SourceKind},
-    policy::Policies,
-    resolve::{Cluster, Outcome, Past, TargetKey, resolve},
-    settings::Settings,
+    plan::{Cluster, Outcome, Past, TargetKey, resolve},
 };
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::builtin);
@@ -70,7 +68,7 @@ struct Story {
     attempt: Attempt,
     unblocking: Attempt,
     trial: Trial,
-    survey: Option<Survey>,
+    inspection: Option<PodInspection>,
     participation: Participation,
     /// What the steps `is …` have said.
     troubles: Vec<String>,
@@ -137,7 +135,7 @@ impl Story {
             attempt: Attempt::Unknown,
             unblocking: Attempt::Untried,
             trial: Trial::default(),
-            survey: None,
+            inspection: None,
             participation: Participation::default(),
             troubles: vec!["down".into()],
             deploy_writes: DeployWrites::default(),
@@ -258,10 +256,10 @@ impl Story {
             ["not", trouble] if self.is(trouble) => self.troubles.retain(|its| its != trouble),
             ["share"] => self.neighbour = self.entry.as_ref().map(|entry| entry.records[0].clone()),
             ["crash"] => {
-                (self.attempt, self.snapshot, self.seen, self.survey) = Default::default();
+                (self.attempt, self.snapshot, self.seen, self.inspection) = Default::default();
                 self.trial = Trial::new(self.trial.record.clone());
             }
-            ["forget"] => (self.entry, self.snapshot, self.survey) = Default::default(),
+            ["forget"] => (self.entry, self.snapshot, self.inspection) = Default::default(),
             ["set", name, data] => self.edit_secret(name, json!({"data": pair(data)})),
             ["mark", name, annotation] => {
                 self.edit_secret(name, json!({"metadata": {"annotations": pair(annotation)}}))
@@ -343,8 +341,8 @@ impl Story {
     fn settle(&mut self, case: &str) {
         for _ in (0..20).take_while(|_| !self.troubles.contains(&"down".into())).collect::<Vec<_>>() {
             self.now += Duration::from_micros(1);
-            let (target, Decision { mut entries, status, actions, survey, participation, .. }) = self.decide();
-            (self.survey, self.participation) = (survey, participation);
+            let (target, Decision { mut entries, status, actions, inspection, participation, .. }) = self.decide();
+            (self.inspection, self.participation) = (inspection, participation);
             let has_new_gate = self.review(target);
             let stamp = |entry: &Option<Entry>| Some(entry.as_ref()?.reload.as_ref()?.stamp.clone());
             let before = std::mem::replace(&mut self.entry, entries.pop());
@@ -445,13 +443,13 @@ impl Story {
         let (sources_owned, hooks) = if self.is("hook") { (vec![], vec![&db]) } else { (vec![&db], vec![]) };
         let (is_hook_running, writes) = (self.is("migrating"), self.deploy_writes);
         let deploying = Deploying { deploy: &deploy, sources: sources_owned, hooks, is_hook_running, writes };
-        let template = crate::resolve::template(&cluster, workload).unwrap();
+        let template = crate::plan::template(&cluster, workload).unwrap();
         let member = Member {
             synced: Vec::new(),
-            releases: Releases {
+            other_rollouts: OtherRollouts {
                 deploying: (self.is("deploying") || self.is("helm")).then_some(deploying),
                 aborted_borrower: self.is("borrowed").then_some(&object.key),
-                ..Releases::default()
+                ..OtherRollouts::default()
             },
             object,
             workload,
@@ -478,7 +476,7 @@ impl Story {
             awaited_home: None,
             helm: &|_| super::HelmAnswer::NoRelease,
             unblocking: &self.unblocking,
-            survey: self.survey,
+            inspection: self.inspection,
             now: self.now,
             settings: &settings.reloads,
             key: &plan.target,

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    certificates,
+    change::{
+        helm::{self, HelmFindings},
+        observe::observe,
+    },
     decision::{Actions, StalePod, Staleness},
     facts::{Facts, Member, Snapshot},
-    helm::{self, HelmFindings},
-    observe::observe,
     trial::KeyChange,
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     index::{Pod, RolloutPhase},
     ledger::{Cause, Certainty, Data, Entry, Record, Transition},
     model::{Digest, SourceRef},
-    resolve::RestartMethod,
+    plan::RestartMethod,
 };
 
 /// The most sources that are named for one stale pod.
@@ -83,7 +84,6 @@ impl<'a> WorkloadState<'a> {
                 self.follow_events(actions);
             }
         }
-        certificates::judge(self);
         if !self.member.plan.policy.is_provisional {
             let policies = facts.members.iter().map(|member| &member.plan.policy);
             let latest = policies.map(|policy| (policy.stage, policy.is_stage_by_policy)).max();
@@ -160,7 +160,7 @@ impl<'a> WorkloadState<'a> {
                 return true;
             }
             let is_certain = cause.certainty > Certainty::Doubtful;
-            // However a change reaches the pods, it is done only when they are ready (E13).
+            // However a change reaches the pods, it is done only when they are ready.
             cause.is_delivered |=
                 awaits_readiness && (had_suspects || is_certain && (has_delivery || !pods.is_empty()));
             if cause.is_delivered {
@@ -222,12 +222,12 @@ impl<'a> WorkloadState<'a> {
         self.entry.suspects.iter().any(|suspects| suspects.contains(pod))
     }
 
-    /// The sources that a node's cache may have given it old data of (E6).
+    /// The sources that a node's cache may have given it old data of.
     pub fn unproven_by(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
         self.served_from_cache(pod).filter(|(_, cache)| !cache.is_unseen()).map(|(source, _)| source)
     }
 
-    /// The same where no controller saw what the node has cached, so that nothing is known to be wrong (E11).
+    /// The same where no controller saw what the node has cached, so that nothing is known to be wrong.
     pub fn unverified_by_cache(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
         self.served_from_cache(pod).filter(|(_, cache)| cache.is_unseen()).map(|(source, _)| source)
     }
@@ -236,7 +236,7 @@ impl<'a> WorkloadState<'a> {
         let used = self.entry.cached().filter(|record| {
             matches!(record.data, Data::Present(_))
                 && pod.use_of(&record.source).is_some()
-                && self.member.source(&record.source).is_some_and(|(candidate, _)| candidate.verdict.is_tracked())
+                && self.member.source(&record.source).is_some_and(|(candidate, _)| candidate.tracking.is_tracked())
         });
         used.filter_map(|record| {
             let cache = record.cache.as_deref().filter(|cache| cache.may_have_served(pod, record.data_id()))?;

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::timers::Timers;
-use crate::{model::ObjectKey, resolve::TargetKey};
+use crate::{model::ObjectKey, plan::TargetKey};
 
 /// In the order in which a namespace's jobs are done.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn namespaces_take_turns_and_resolve_before_they_decide() {
         let key = |namespace, name| ObjectKey::new(&GroupKind::new("apps", "Deployment"), namespace, name);
-        let (mut agenda, target) = (Agenda::default(), TargetKey { object: key("busy", "a"), path: "".into() });
+        let (mut agenda, target) = (Agenda::default(), TargetKey::without_path(key("busy", "a")));
         agenda.decide([&target]);
         agenda.resolve(&[key("busy", "a"), key("busy", "b"), key("quiet", "a")]);
         let request: Vec<Job> = std::iter::from_fn(|| agenda.next(Timestamp::MIN)).collect();

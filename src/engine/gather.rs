@@ -1,13 +1,12 @@
 //! Gathers what is known of one workload, for its resolution and for its target's decision.
 
-use super::{deploy_writes::RecentDeploys, pods::PodListings, readings::Readings, releases::releases};
+use super::{deploy_writes::RecentDeploys, other_rollouts::releases, pods::PodListings, readings::Readings};
 use crate::{
     decide::{Arrival, Member, Reading},
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, mount_report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    resolve::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Verdict, template},
-    resolver::Workloads,
+    plan::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Tracking, cache::Workloads, template},
 };
 
 pub(super) struct Gatherer<'a> {
@@ -64,7 +63,7 @@ impl<'a> Gatherer<'a> {
             probes: &template.probes,
             entry,
             synced: synced(index, key, entry, &sources),
-            releases: releases(index, self.deploys, self.workloads, self.ledger, object, plan),
+            other_rollouts: releases(index, self.deploys, self.workloads, self.ledger, object, plan),
             sources,
             blind,
             vanished: vanished
@@ -77,7 +76,7 @@ impl<'a> Gatherer<'a> {
         })
     }
 
-    /// A node's cache serves every pod on it, also those of a workload that comes to use the source later (E6).
+    /// A node's cache serves every pod on it, also those of a workload that comes to use the source later.
     fn neighbours(&self, key: &ObjectKey, plan: &Plan, entry: Option<&Entry>) -> Vec<&'a Record> {
         let is_new = |candidate: &&Candidate| {
             candidate.consumed != Consumed::Unused && entry.is_none_or(|it| it.record(&candidate.source).is_none())
@@ -106,8 +105,8 @@ impl<'a> Gatherer<'a> {
         {
             return Ok(Reading::Unreadable(cause, None));
         }
-        if !candidate.verdict.is_read() {
-            let is_absent = listed.is_none() && candidate.verdict != Verdict::Unwatched;
+        if !candidate.tracking.is_read() {
+            let is_absent = listed.is_none() && candidate.tracking != Tracking::Unwatched;
             return Ok(if is_absent { Reading::Absent(Arrival::default()) } else { Reading::Unknown });
         }
         let Some(reading) = self.readings.view(&source, index) else { return Err(NotReady::FirstRead(source)) };
@@ -115,7 +114,7 @@ impl<'a> Gatherer<'a> {
         let is_ahead = source.source.kind.holds_data()
             && reading.content().is_some_and(|content| Some(content.data_version.resource_version) > listed);
         let is_searched =
-            matches!(candidate.verdict, Verdict::Search | Verdict::Unmatched) || candidate.source.is_foreign();
+            matches!(candidate.tracking, Tracking::Search | Tracking::Unmatched) || candidate.source.is_foreign();
         Ok(match reading {
             _ if is_searched && is_ahead => Reading::Unknown,
             Reading::Present(content, arrival) => Reading::Present(content, arrival.aged(self.cluster.now)),

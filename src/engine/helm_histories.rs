@@ -11,7 +11,7 @@ use crate::{
     evidence::HelmHistory,
     index::Index,
     model::{Key, SourceKey},
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 /// As many as Helm keeps by default.

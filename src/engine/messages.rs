@@ -5,13 +5,13 @@ use std::{fmt, sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    decide::{StalePod, Step},
+    config::mapping::StampPatch,
+    decide::{MilestoneKind, StalePod},
     evidence::HelmHistory,
     index::{Content, Pod, PodEvent, PodList, PodQuery, Role, WatchId},
     ledger::{OldCertificate, Part, PastReload, RotatedSource, Store},
-    mapping::StampPatch,
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 /// Why a request failed, in words that are safe to log and to store.
@@ -168,7 +168,7 @@ pub struct Notice {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EventKind {
-    Step(Step),
+    Milestone(MilestoneKind),
     Held,
     Failed,
     Invalid,
@@ -178,10 +178,10 @@ impl EventKind {
     /// The Event's reason.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Step(Step::Started) => "Reloading",
-            Self::Step(Step::Done(_)) => "Reloaded",
-            Self::Step(Step::Stalled) => "ReloadStalled",
-            Self::Step(Step::Reverted) => "ReloadReverted",
+            Self::Milestone(MilestoneKind::Started) => "Reloading",
+            Self::Milestone(MilestoneKind::Done(_)) => "Reloaded",
+            Self::Milestone(MilestoneKind::Stalled) => "ReloadStalled",
+            Self::Milestone(MilestoneKind::Reverted) => "ReloadReverted",
             Self::Held => "ReloadHeld",
             Self::Failed => "ReloadFail",
             Self::Invalid => "InvalidAnnotation",
@@ -193,7 +193,7 @@ impl Notice {
     pub fn is_warning(&self) -> bool {
         use crate::model::Reason::{Hold, Notify, Paused, Queued, Stage, Window};
         match self.kind {
-            EventKind::Step(Step::Started | Step::Done(_)) => false,
+            EventKind::Milestone(MilestoneKind::Started | MilestoneKind::Done(_)) => false,
             EventKind::Held => ![Hold, Window, Paused, Notify, Queued, Stage].contains(&self.status.reason),
             _ => true,
         }

@@ -30,26 +30,21 @@
 //! event itself it keeps only what no state shows: when it came, and that an object was deleted.
 
 mod agenda;
-mod copies;
 mod deploy_writes;
 mod gather;
 mod helm_histories;
 mod leadership;
-mod limit;
 mod messages;
 mod mode;
+mod other_rollouts;
+mod pacing;
 mod pods;
 mod queries;
 mod readings;
-mod releases;
 mod requests;
-mod servers;
-mod slots;
-mod stages;
 mod storage;
 mod targets;
 mod timers;
-mod trials;
 
 use std::{sync::Arc, time::Duration};
 
@@ -68,15 +63,15 @@ use self::{
 };
 
 use crate::{
+    config::{mapping::Catalog, policy::Policies, settings::Settings},
     decide::Arrival,
     index::{Item, PodList, Topic, WatchEvent, WatchId},
     ledger::{Entry, Ledger, Part},
-    mapping::Catalog,
     model::{ObjectKey, Reason, Status, later},
-    policy::Policies,
-    resolve::{Cluster, Outcome, TargetKey},
-    resolver::{ResolvedWorkload, Resolver, WatchChange},
-    settings::Settings,
+    plan::{
+        Cluster, Outcome, TargetKey,
+        cache::{ResolvedWorkload, Resolver, WatchChange},
+    },
 };
 
 /// About how many sources one step works through, before events and answers get their turn.
@@ -259,8 +254,8 @@ impl Engine {
                 self.leadership.as_ref().zip(object).and_then(|(it, object)| it.listings.get(key, &object.uid));
             if let (Outcome::NeedsPods, Some(error)) = (&resolution.outcome, listing.and_then(|it| it.error.as_ref())) {
                 let status = Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}"));
-                let (without_path, is_opted_in) = (TargetKey { object: key.clone(), path: "".into() }, true);
-                resolution.outcome = Outcome::Blocked(without_path, status, is_opted_in);
+                let (without_path, is_opted_in) = (TargetKey::without_path(key.clone()), true);
+                resolution.outcome = Outcome::Blocked { target: without_path, status, is_opted_in };
             }
             let retry = if let Outcome::Waiting(until) = resolution.outcome { until } else { None };
             self.agenda.schedule(Job::Resolve(key.clone()), retry);

@@ -1,7 +1,7 @@
 //! What the engine is to the cluster, and the one place where that decides what it may do.
 
 use super::messages::{Effect, EventKind};
-use crate::decide::Step;
+use crate::decide::MilestoneKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -32,7 +32,7 @@ impl Mode {
                 | Effect::FindServers(_),
             ) => Disposition::CarriedOut,
             (Self::DryRun, Effect::Store(_) | Effect::Write(_)) => Disposition::Pretended,
-            (Self::DryRun, Effect::Tell(notice)) if notice.kind != EventKind::Step(Step::Started) => {
+            (Self::DryRun, Effect::Tell(notice)) if notice.kind != EventKind::Milestone(MilestoneKind::Started) => {
                 Disposition::CarriedOut
             }
             _ => Disposition::Dropped,

@@ -6,8 +6,7 @@ use super::{Engine, Mode, Startup, Summary, targets::Target};
 use crate::{
     ledger::{Entry, Ledger},
     model::{GroupKind, ObjectKey, Reason, Status},
-    resolve::TargetKey,
-    resolver::Resolver,
+    plan::{TargetKey, cache::Resolver},
 };
 
 impl Engine {
@@ -42,7 +41,7 @@ impl Engine {
         let mut summaries = Vec::new();
         let Some(leadership) = &self.leadership else { return summaries };
         for home in ["", namespace] {
-            let first = TargetKey { object: ObjectKey::new(&GroupKind::new("", ""), home, ""), path: "".into() };
+            let first = TargetKey::without_path(ObjectKey::new(&GroupKind::new("", ""), home, ""));
             for (key, target) in leadership.targets.range(first..).take_while(|(key, _)| *key.object.namespace == *home)
             {
                 if self.resolver.workloads().members(key).iter().any(|member| *member.namespace == *namespace) {

@@ -4,7 +4,7 @@ use super::messages::{Operation, WriteRequest};
 use crate::{
     decide::{Facts, Restart},
     model::SourceRef,
-    resolve::RestartMethod,
+    plan::RestartMethod,
 };
 
 pub(super) fn request(facts: &Facts<'_>, write: Restart) -> Option<WriteRequest> {

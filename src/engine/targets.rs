@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::messages::{EventKind, Refusal, RefusalKind};
 use crate::{
-    decide::{Attempt, StalePod, Step, Survey},
+    decide::{Attempt, MilestoneKind, PodInspection, StalePod},
     model::{Moment, Reason, SourceKey, State, Status, back_off, later},
 };
 
@@ -23,7 +23,7 @@ pub(super) struct Target {
     pub unblocking: Option<Box<Writes>>,
     pub status: Option<Status>,
     pub stale_pods: Vec<StalePod>,
-    pub survey: Option<Survey>,
+    pub inspection: Option<PodInspection>,
     /// The last of its sources that has not been read once. No decision is worth trying before it has.
     pub unread: Option<Box<SourceKey>>,
     /// Since when its owner cannot be read.
@@ -107,7 +107,7 @@ impl Target {
                 EventKind::Failed
             }
             State::Held => EventKind::Held,
-            State::Stalled if !has_reload => EventKind::Step(Step::Stalled),
+            State::Stalled if !has_reload => EventKind::Milestone(MilestoneKind::Stalled),
             State::Current => {
                 self.reported = Vec::new();
                 return Shown::Quietly;

@@ -1,4 +1,4 @@
-//! The pods as they were when a source began to differ. If it goes A, B, A, these are the ones that hold A (E5).
+//! The pods as they were when a source began to differ. If it goes A, B, A, these are the ones that hold A.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ impl Before {
         if pod.start != Start::Running {
             return false;
         }
-        // A slow node's clock can hide a start, so it counts only where no controller saw a resource version (E1).
+        // A slow node's clock can hide a start, so it counts only where no controller saw a resource version.
         if self.version == 0 {
             return self.date.is_some_and(|date| pod.created < date && pod.starts(source).latest < Some(date));
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
+    config::settings::Reloads,
     index::{FailureKind, Pod, Probes, Workload},
-    settings::Reloads,
 };
 
 /// The kubelet tries to make a container again after at most 15 seconds, and its status shows no attempt.

@@ -1,9 +1,9 @@
-//! What a Helm release's revisions say of the data that a pod started with, where only dates raise a doubt (E11).
+//! What a Helm release's revisions say of the data that a pod started with, where only dates raise a doubt.
 
 use jiff::Timestamp;
 
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     index::{Content, HelmRevision, HelmStatus, Pod},
     model::{Digests, ObjectKey, SourceRef},
 };
@@ -44,7 +44,7 @@ impl HelmHistory {
         let Some(earliest) = earliest.filter(|_| is_helms && is_same(newest) == Some(true)) else {
             return StartedWith::Unknown;
         };
-        // A kubelet's date clears no pod (E1), but a container that may have started late is not known to be stale.
+        // A kubelet's date clears no pod, but a container that may have started late is not known to be stale.
         let started = pod.starts(Some(question.source)).latest;
         let had_begun = |revision: &&HelmRevision| revision.began <= pod.created || Some(revision.began) < started;
         let since = &self.0[earliest..];

@@ -1,20 +1,20 @@
 //! The one place that calls a pod fresh. Pure.
 //!
 //! A pod is fresh when there is proof that it started with the data that its sources hold now. Our own clock is never
-//! such proof, and neither is a kubelet's (E1). `docs/architecture.md` numbers the rules.
+//! such proof, and neither is a kubelet's. `docs/architecture.md` numbers the rules.
 //!
 //! | File | Question |
 //! |---|---|
-//! | `suspects` | Why does a pod count as stale, and what clears it? (E2 to E4, E7) |
-//! | `baseline` | Which pods hold the data that a source has returned to? (E5) |
-//! | `node_cache` | Which nodes still serve an immutable source's old data? (E6) |
+//! | `suspects` | Why does a pod count as stale, and what clears it? |
+//! | `baseline` | Which pods hold the data that a source has returned to? |
+//! | `node_cache` | Which nodes still serve an immutable source's old data? |
 //! | `pod_counts` | What has a reload left to do, and which pod is evicted next? |
-//! | `unverified` | Which pods may have been stale before the first record? (E11) |
+//! | `unverified` | Which pods may have been stale before the first record? |
 //! | `helm_history` | What had Helm deployed when such a pod started? |
 //! | `canary` | Has a new pod proven its value, or failed on it? |
 //! | `failure` | Which changes have failed, and what follows from that? |
-//! | `progress` | Is a reload getting anywhere? (E8) |
-//! | `self_writes` | Do the pods change their own source? (E9) |
+//! | `progress` | Is a reload getting anywhere? |
+//! | `self_writes` | Do the pods change their own source? |
 //! | `dates`, `write_dates` | Without a record, what do the dates suggest? |
 
 mod baseline;

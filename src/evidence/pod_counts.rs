@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::canary;
 use crate::{
-    annotation::quoted,
+    config::annotation::quoted,
     index::{ContainerFailure, Pod, Workload},
     model::{ObjectKey, later, listed},
 };

@@ -1,4 +1,4 @@
-//! A reload stalls when it has gone too long without progress, not when it has taken long (E8).
+//! A reload stalls when it has gone too long without progress, not when it has taken long.
 
 use jiff::Timestamp;
 

@@ -1,4 +1,4 @@
-//! Pods that change their own source as they start make each reload cause the next (E9).
+//! Pods that change their own source as they start make each reload cause the next.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! Why a pod counts as stale: a write touched it, and no proof clears it.
 //!
-//! The first list of pods after the write fixes the suspects (E2). From then on the set only shrinks, as pods go or
+//! The first list of pods after the write fixes the suspects. From then on the set only shrinks, as pods go or
 //! turn out to be made from a newer template, so no pod is replaced twice for one change.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{baseline::Baseline, pod_set::PodSet};
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     index::{Pod, Start},
     model::{SourceRef, later},
 };
@@ -31,9 +31,9 @@ pub struct PendingJudgement {
     pub source: Option<SourceRef>,
     /// The API server's date. A removed key has none.
     pub date: Option<Timestamp>,
-    /// The date is taken before admission, and may not have moved at all, so often it clears no pod (E10).
+    /// The date is taken before admission, and may not have moved at all, so often it clears no pod.
     pub date_clears: bool,
-    /// The source and keys that were written, where the pods differ in what they use (E4, E7).
+    /// The source and keys that were written, where the pods differ in what they use.
     pub only_users_of: Option<(SourceRef, KeySet)>,
     /// The pods that can have read the earlier data at all.
     pub among: PodSet,
@@ -43,7 +43,7 @@ pub struct PendingJudgement {
     pub undoes: Option<Baseline>,
 }
 
-/// What clears a pod, other than its being gone (E3).
+/// What clears a pod, other than its being gone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Proof {
     /// Its own spec does not refer to what was written.

@@ -1,4 +1,4 @@
-//! Pods that may have started on data that no controller saw (E11).
+//! Pods that may have started on data that no controller saw.
 //!
 //! No digest tells what they started with, and a date also moves when its writer edits a label. So the dates can say
 //! only that a pod is in doubt. They never restart it.

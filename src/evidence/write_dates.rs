@@ -163,7 +163,7 @@ mod tests {
 
     use super::{Doubt::*, *};
     use crate::{
-        annotation::KeySet,
+        config::annotation::KeySet,
         model::{SourceKind, SourceRef},
     };
 

@@ -13,7 +13,7 @@ use x509_cert::{
     time::Time,
 };
 
-use crate::settings::Certificates;
+use crate::config::settings::Certificates;
 
 pub const CERTIFICATE_KEY: &str = "tls.crt";
 

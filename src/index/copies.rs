@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::template::each;
-use crate::{annotation::Annotations, mapping::Mapping, settings::AnnotationKeys};
+use crate::config::{annotation::Annotations, mapping::Mapping, settings::AnnotationKeys};
 
 /// Keys that concern us. Nearly every object has none.
 #[derive(Clone, Debug, Default)]

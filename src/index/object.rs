@@ -12,10 +12,12 @@ use super::{
     wire::{Metadata, OwnerRef},
 };
 use crate::{
-    annotation::Annotations,
-    mapping::{Mapping, Shape},
+    config::{
+        annotation::Annotations,
+        mapping::{Mapping, Shape},
+        settings::AnnotationKeys,
+    },
     model::{GroupKind, Labels, Moment, ObjectKey},
-    settings::AnnotationKeys,
 };
 
 #[derive(Clone, Debug)]

@@ -11,8 +11,8 @@ use super::{
     wire::Metadata,
 };
 use crate::{
+    config::settings::Settings,
     model::{Digest, Labels, SourceRef},
-    settings::Settings,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]

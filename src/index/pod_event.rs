@@ -11,7 +11,7 @@ use super::{
     pod::Pod,
     wire::{Metadata, OwnerRef},
 };
-use crate::{model::SourceRef, settings::Settings};
+use crate::{config::settings::Settings, model::SourceRef};
 
 #[derive(Debug)]
 pub struct PodEvent {

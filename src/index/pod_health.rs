@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::template::{self, each};
-use crate::{annotation::quoted, model::SourceRef};
+use crate::{config::annotation::quoted, model::SourceRef};
 
 /// The reasons with which the kubelet reports that it cannot make a container.
 const UNMAKEABLE: [&str; 3] = ["CreateContainerConfigError", "CreateContainerError", "RunContainerError"];

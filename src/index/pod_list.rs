@@ -19,8 +19,8 @@ use super::{
     wire::{Metadata, OwnerRef},
 };
 use crate::{
+    config::settings::{Selector, Settings},
     model::{Digest, GroupKind, ObjectKey, SourceRef},
-    settings::{Selector, Settings},
 };
 
 /// Beyond this, a selector for several workloads gets too long for a URL.

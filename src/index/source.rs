@@ -12,9 +12,11 @@ use super::{
     writers::Writers,
 };
 use crate::{
-    annotation::{RELEASE, REVISION},
+    config::{
+        annotation::{RELEASE, REVISION},
+        settings::Certificates,
+    },
     model::{Digest, Digests, Key},
-    settings::Certificates,
 };
 
 const CSI_MANAGED: &str = "secrets-store.csi.k8s.io/managed";

@@ -11,9 +11,8 @@ use super::{
     wire::{Metadata, OwnerRef},
 };
 use crate::{
-    annotation::Annotations,
+    config::{annotation::Annotations, settings::AnnotationKeys},
     model::{Labels, SourceKey, SourceKind, SourceRef},
-    settings::AnnotationKeys,
 };
 
 #[derive(Clone, Debug)]

@@ -4,9 +4,11 @@ use serde_json::Value;
 
 use super::pod_health::Probes;
 use crate::{
-    annotation::{Annotations, KeySet},
+    config::{
+        annotation::{Annotations, KeySet},
+        settings::AnnotationKeys,
+    },
     model::{Digest, SourceKind, SourceRef},
-    settings::AnnotationKeys,
 };
 
 /// Reloader's prefix for the variables that `--reload-strategy=env-vars` writes.
@@ -189,7 +191,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::settings::Settings;
+    use crate::config::settings::Settings;
 
     #[test]
     fn finds_what_containers_consume_and_nothing_else() {

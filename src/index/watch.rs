@@ -12,10 +12,8 @@ use super::{
     wire::Headed,
 };
 use crate::{
-    annotation::Annotations,
-    mapping::Mapping,
+    config::{annotation::Annotations, mapping::Mapping, settings::AnnotationKeys},
     model::{GroupKind, Labels, ObjectKey, SourceKey, SourceKind, SourceRef},
-    settings::AnnotationKeys,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -40,7 +40,7 @@ pub struct Writers(Box<[Writer]>);
 #[derive(Clone, Debug)]
 struct Writer {
     name: Box<str>,
-    /// In whole seconds. Any later write by the same manager advances it, and it is taken before admission (E10, E11).
+    /// In whole seconds. Any later write by the same manager advances it, and it is taken before admission.
     date: Option<Timestamp>,
     /// The keys that it owns, sorted.
     keys: Box<[Box<str>]>,

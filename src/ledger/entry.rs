@@ -11,7 +11,7 @@ use super::{
     transition::Transition,
 };
 use crate::{
-    annotation::{Annotations, KeySet},
+    config::annotation::{Annotations, KeySet},
     evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, TrialRecord, Unverified},
     index::{DataVersion, Use},
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, State},
@@ -27,11 +27,11 @@ pub struct Entry {
     pub records: Vec<Record>,
     /// The open patterns that were tracked, to tell a new source from a new pattern.
     pub patterns: Vec<SourceRef>,
-    /// An earlier release left sources of its template without a record, so a missing record proves nothing (E7).
+    /// An earlier release left sources of its template without a record, so a missing record proves nothing.
     pub has_gaps: bool,
-    /// What its pods use beyond their template, in the order of the sources (E12).
+    /// What its pods use beyond their template, in the order of the sources.
     pub injected: Box<[Use]>,
-    /// The pods that may have started on data of a source that no controller saw (E11).
+    /// The pods that may have started on data of a source that no controller saw.
     pub unverified: Box<[(SourceRef, Unverified)]>,
     /// The annotations of its Namespace and unmapped owners, kept for when those may no longer be read.
     pub annotations: Vec<(ObjectKey, Annotations)>,
@@ -129,7 +129,7 @@ pub struct Cause {
     pub before: Option<Digest>,
     pub baseline: Baseline,
     pub suspects: Suspects,
-    /// Something else has replaced every suspect, and the new pods are not ready yet (E13).
+    /// Something else has replaced every suspect, and the new pods are not ready yet.
     pub is_delivered: bool,
     pub summary: ChangedSource,
     /// `None` until a ledger that was stored without it has been completed.
@@ -146,7 +146,7 @@ pub enum Certainty {
     Live,
 }
 
-/// A change of the pod template after the last write (rule 8 of docs/guarantees.md).
+/// A change of the pod template after the last write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DeliveringRollout {
     pub at: Timestamp,

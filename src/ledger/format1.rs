@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::entry::{self, Certainty, Data, Deletion, DeliveringRollout, Entry, Phase, PriorHealth};
-use super::history::{ChangedSource, PastReload};
+use super::{
+    entry::{self, Certainty, Data, Deletion, DeliveringRollout, Entry, Phase, PriorHealth},
+    history::{ChangedSource, PastReload},
+};
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     evidence::{Baseline, Before, PendingJudgement, PodSet, Progress, Suspects},
     index::DataVersion,
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, later},

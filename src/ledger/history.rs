@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    annotation::{KeySet, quoted},
+    config::annotation::{KeySet, quoted},
     model::{SourceRef, listed},
 };
 

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 
 use super::*;
 use crate::{
-    annotation::{Annotations, KeySet},
+    config::annotation::{Annotations, KeySet},
     evidence::{
         Baseline, Before, Listening, NodeCache, Nodes, PendingJudgement, PodSet, Progress, SelfWriteLoop, Suspects,
     },

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::entry::{Entry, Record};
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     evidence::ChangeId,
     model::{Digest, Digests, SourceRef},
 };

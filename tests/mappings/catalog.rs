@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
 use operator_reloader::{
-    authoring,
-    mapping::{self, Action, Below, Catalog, Mapping, Shape, Used},
+    cli::mappings::authoring,
+    config::mapping::{self, Action, Below, Catalog, Mapping, Shape, Used},
     model::{GroupKind, SourceKind},
 };
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ fn read(path: &str) -> String {
 fn every_file_is_embedded_and_no_kind_is_in_two() {
     let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("mappings")).unwrap();
     let on_disk: Vec<Mapping> = files.flat_map(|file| mapping::read(&file.unwrap().path()).unwrap()).collect();
-    assert_eq!(on_disk.len(), CATALOG.iter().count(), "after adding a file, touch src/mapping/catalog.rs");
+    assert_eq!(on_disk.len(), CATALOG.iter().count(), "after adding a file, touch src/config/mapping/catalog.rs");
     assert_eq!(authoring::rbac::assumed_plurals(&CATALOG).len(), 0, "RBAC needs each plural");
 }
 

@@ -65,7 +65,7 @@ fn each_command_says_what_it_found_and_fails_only_on_an_error() {
 #[test]
 fn list_has_one_entry_for_each_kind_in_force() {
     let count = |args| json_of(args).as_array().unwrap().len();
-    let builtin = operator_reloader::mapping::Catalog::builtin().iter().count();
+    let builtin = operator_reloader::config::mapping::Catalog::builtin().iter().count();
     assert_eq!(count("list -o json"), builtin);
     assert_eq!(count("list -o json --mappings-dir mine"), builtin + 1);
 }

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use operator_reloader::{
-    mapping::{Catalog, Folders, Loaded, parse},
+    config::mapping::{Catalog, Folders, Loaded, parse},
     model::GroupKind,
 };
 
@@ -25,12 +25,11 @@ fn folders(paths: &[&Path]) -> Folders {
 fn every_way_to_save_a_file_gives_the_same_mapping() {
     let (plain, expected) = (file("spec.a"), widget("rules: [{path: spec.a}]"));
     let utf16 = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{plain}").encode_utf16().flat_map(bytes).collect();
-    let forms: [Vec<u8>; 9] = [
+    let forms: [Vec<u8>; 8] = [
         format!("\u{feff}{plain}").into(),
         plain.replace('\n', "\r\n").into(),
         plain.replace('\n', " # note\n\n").into(),
         format!("---\n# nothing\n---\n{plain}---\n...\n").into(),
-        [b"# caf\xe9\n", plain.as_bytes()].concat(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         expected.to_value().to_string().into(),
@@ -47,8 +46,9 @@ fn every_way_to_save_a_file_gives_the_same_mapping() {
 }
 
 #[test]
-fn bad_bytes_outside_a_comment_are_an_error_that_gives_their_place() {
-    let text = [b"# caf\xe9\n", file("spec.a").as_bytes(), b"paused: [{path: spec.mode, equals: arr\xeat}]\n"].concat();
+fn bad_bytes_are_an_error_that_gives_their_place() {
+    let text =
+        ["# café\n".as_bytes(), file("spec.a").as_bytes(), b"paused: [{path: spec.mode, equals: arr\xeat}]\n"].concat();
     let error = parse(&text, "f").unwrap_err().to_string();
     assert_eq!(error, "f:7:39: these bytes are not valid UTF-8; save the file as UTF-8");
 }

@@ -6,7 +6,7 @@ mod files;
 mod patches;
 mod schemas;
 
-use operator_reloader::mapping::{self, Action, Below, LocateError, Mapping, StampSite};
+use operator_reloader::config::mapping::{self, Action, Below, LocateError, Mapping, StampSite};
 use serde_json::Value;
 
 const STAMP: &str = "operator-reloader.io/stamp";

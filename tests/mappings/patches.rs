@@ -1,7 +1,7 @@
 //! Which rule applies, and what its patch does.
 
 use json_patch::PatchOperation;
-use operator_reloader::mapping::{Action, StampPatch, StampSite};
+use operator_reloader::config::mapping::{Action, StampPatch, StampSite};
 use serde_json::{Value, json};
 
 use crate::{STAMP, locate, site, widget};
@@ -264,7 +264,8 @@ fn new_fields_that_cannot_work_are_refused() {
         ("workload: {template: spec.a}\nrules: [{action: stampWorkload}]", "an owner of workloads"),
         ("hotReload: [{kind: Secret}]\nrules: [{path: spec.a}]", "every source"),
     ] {
-        let refusal = operator_reloader::mapping::parse(format!("{}{body}", crate::HEAD).as_bytes(), "f").unwrap_err();
+        let refusal =
+            operator_reloader::config::mapping::parse(format!("{}{body}", crate::HEAD).as_bytes(), "f").unwrap_err();
         assert!(refusal.message.contains(words), "{body}: {refusal}");
     }
 }

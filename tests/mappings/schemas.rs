@@ -1,12 +1,11 @@
 //! Checking and suggesting against a CRD.
 
 use operator_reloader::{
-    authoring::{
-        check::{Verdict, check},
-        crd::Crd,
+    cli::mappings::authoring::{
+        check::{Conformance, check},
         suggest::{Evidence, Suggestion},
     },
-    mapping,
+    config::mapping::{self, crd::Crd},
 };
 use serde_json::{Value, json};
 
@@ -41,7 +40,7 @@ fn crd(properties: Value) -> Crd {
 
 #[test]
 fn check_tells_the_verdicts_apart() {
-    use Verdict::{CrdAbsent, Invalid, Pruned, Unknown, Valid, Warning};
+    use Conformance::{CrdAbsent, Invalid, Pruned, Unknown, Valid, Warning};
     let entry = object(json!({"name": {"type": "string"}, "annotations": map()}));
     let crd = crd(json!({
         "podAnnotations": map(),
@@ -124,9 +123,9 @@ fn check_reports_a_version_that_would_erase_stored_fields() {
         assert!(finding.message.contains(lost.unwrap_or_default()), "{finding:?}");
 
         let unpinned = widget("rules: [{path: metadata.annotations}]");
-        assert_eq!(first(&unpinned, &definition).verdict, Verdict::Valid);
+        assert_eq!(first(&unpinned, &definition).verdict, Conformance::Valid);
         definition["spec"]["conversion"] = json!({"strategy": "Webhook"});
-        assert_eq!(first(&pinned, &definition).verdict, Verdict::Valid);
+        assert_eq!(first(&pinned, &definition).verdict, Conformance::Valid);
     }
 }
 
@@ -159,7 +158,7 @@ fn suggest_never_creates_a_pod_template() {
     let optional = crd(json!({"podTemplate": pod_template()}));
     let (mapping, text) = suggested(&optional, &[]);
     assert!(text.contains("requires: $.spec.podTemplate\n") && text.contains("`seed`"), "{text}");
-    assert!(check(&mapping, Some(&optional)).iter().all(|finding| finding.verdict == Verdict::Valid));
+    assert!(check(&mapping, Some(&optional)).iter().all(|finding| finding.verdict == Conformance::Valid));
 }
 
 fn workload(labels: Value, annotations: Value) -> Value {

@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use operator_reloader::{
-    annotation::{self, KeyFilter, KeySet, Pattern, Window},
-    mapping::{self, Action, Below, Mapping},
+    config::{
+        annotation::{self, KeyFilter, KeySet, Pattern, Window},
+        mapping::{self, Action, Below, Mapping},
+    },
     model::{Labels, glob_matches, later, parse_duration, show_duration},
 };
 use regex_lite::RegexBuilder;

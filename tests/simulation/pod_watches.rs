@@ -4,9 +4,9 @@ use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
 use operator_reloader::{
+    config::settings::Settings,
     engine::{Answer, PodWatch, Refusal},
     index::PodEvent,
-    settings::Settings,
 };
 use serde_json::Value;
 

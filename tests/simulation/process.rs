@@ -8,13 +8,15 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use operator_reloader::{
+    config::{
+        mapping::Catalog,
+        policy::{self, Policies, Rule},
+        settings::Settings,
+    },
     engine::{Answer, Effect, Engine, Notice, Refusal},
     index::{Failure, Role, WatchEvent, WatchId},
     ledger::Ledger,
-    mapping::Catalog,
     model::Key,
-    policy::{self, Policies, Rule},
-    settings::Settings,
 };
 use serde_json::Value;
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use operator_reloader::{
+    config::{mapping::StampPatch, settings::Settings},
     engine::{Answer, Effect, Operation, Refusal, WriteRequest},
     index::{Content, Metadata, PodList, PodQuery},
     ledger::{Part, Store},
-    mapping::StampPatch,
     model::{Key, SourceKey},
-    settings::Settings,
 };
 use serde_json::Value;
 

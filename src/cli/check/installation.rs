@@ -7,30 +7,34 @@ use crate::{
     api::{Installation, Leader, Pages},
     cli::{
         catalog,
-        picture::Picture,
-        record::{self, USUAL_NAME},
+        state::{
+            ClusterState,
+            installed::{self, USUAL_NAME},
+        },
     },
-    mapping, policy,
-    settings::{Common, Settings},
+    config::{
+        mapping, policy,
+        settings::{Common, Settings},
+    },
 };
 
 const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub async fn leader(picture: &Picture, common: &Common) -> Result<Findings> {
-    let record = &picture.record;
-    let (id, leader) = match (&record.controller, &record.obstacle) {
+pub async fn leader(cluster_state: &ClusterState, common: &Common) -> Result<Findings> {
+    let installed = &cluster_state.installed;
+    let (id, leader) = match (&installed.controller, &installed.obstacle) {
         (Some(controller), _) => (controller.id.clone(), controller.leader),
         (None, Some(obstacle)) => return Ok(vec![(Grade::Failed, obstacle.clone())]),
         // A tenant without targets has no report that would name the controller.
         (None, None) => {
             let namespace = common.state_namespace.clone().unwrap_or(USUAL_NAME.into());
             let id = Installation { namespace, instance: common.instance().into() };
-            (id.clone(), record.place.api.leader(&id).await?)
+            (id.clone(), installed.place.api.leader(&id).await?)
         }
     };
     Ok(vec![match leader {
         Leader::Running => (Grade::Ok, format!("{id} is running")),
-        Leader::Stopped => (Grade::Failed, record::has_stopped(&id)),
+        Leader::Stopped => (Grade::Failed, installed::has_stopped(&id)),
         Leader::Hidden => (
             Grade::Failed,
             format!(
@@ -41,9 +45,9 @@ pub async fn leader(picture: &Picture, common: &Common) -> Result<Findings> {
     }])
 }
 
-pub fn version(picture: &Picture) -> Findings {
-    vec![match picture.record.controller_version() {
-        _ if picture.record.is_of_older_controller() => (
+pub fn version(cluster_state: &ClusterState) -> Findings {
+    vec![match cluster_state.installed.controller_version() {
+        _ if cluster_state.installed.is_of_older_controller() => (
             Grade::Failed,
             "the controller is older than this command. Upgrade it, or use the command of its release".into(),
         ),
@@ -56,16 +60,16 @@ pub fn version(picture: &Picture) -> Findings {
     }]
 }
 
-pub async fn reports(picture: &Picture) -> Result<Findings> {
-    let (record, place) = (&picture.record, &picture.record.place);
+pub async fn reports(cluster_state: &ClusterState) -> Result<Findings> {
+    let (installed, place) = (&cluster_state.installed, &cluster_state.installed.place);
     // The admin of one namespace cannot install a CRD, and needs none.
-    let lack = if record.settings.scope.is_cluster_wide() { Grade::Failed } else { Grade::Warning };
+    let lack = if installed.settings.scope.is_cluster_wide() { Grade::Failed } else { Grade::Warning };
     let finding = match place.api.report_pages(Pages::Resources(place.namespace.as_deref()), true).await {
         Ok(None) => (
             lack,
             "the ReloadReport CRD is not installed, so tenants see no states. Apply the chart's files/reloadreports.yaml".into(),
         ),
-        Ok(Some(_)) if record.keeps_reports_in_config_maps() => (
+        Ok(Some(_)) if installed.keeps_reports_in_config_maps() => (
             lack,
             "the controller may not write ReloadReports, so tenants see no states. Set the chart's reports.enabled".into(),
         ),
@@ -77,17 +81,17 @@ pub async fn reports(picture: &Picture) -> Result<Findings> {
 }
 
 /// The controller's mapping and policy files, and those of the user's own `--mappings-dir` and `--policy-dir`.
-pub fn files(picture: &Picture, local: &Settings) -> Findings {
-    let mut problems = match picture.record.published() {
+pub fn files(cluster_state: &ClusterState, local: &Settings) -> Findings {
+    let mut problems = match cluster_state.installed.published() {
         Some(published) => published.problems.clone(),
-        None => picture.record.policies.gap.iter().cloned().collect(),
+        None => cluster_state.installed.policies.gap.iter().cloned().collect(),
     };
     let mappings = mapping::Folders::new(catalog::builtin(), local.common.mappings_dir.clone()).reread();
     problems.extend(mappings.iter().flat_map(|loaded| &loaded.problems).map(ToString::to_string));
     let mut policies = policy::Folders::new(&local.common.policy_dir, &local.keys);
     policies.reread();
     problems.extend(policies.problems().map(ToString::to_string));
-    let otherwise = match picture.record.published() {
+    let otherwise = match cluster_state.installed.published() {
         Some(_) => (Grade::Ok, "every mapping and policy file can be read".into()),
         None => (Grade::Skipped, "you may not read the controller's settings, which name broken files".into()),
     };

@@ -11,11 +11,11 @@ use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
 use super::{
-    picture::Picture,
     place::{Namespaces, Place},
+    state::ClusterState,
     terminal::{self, Format, Palette, printable},
 };
-use crate::{api::Right, settings::Settings};
+use crate::{api::Right, config::settings::Settings};
 
 /// The most findings of one check that the table shows.
 const MOST_SHOWN: usize = 10;
@@ -61,10 +61,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     if args.within.namespace.is_none() && place.api.may(&everything).await? {
         place.namespace = None;
     }
-    let checks = match Picture::of_states(&place, settings.clone(), &[]).await {
-        Ok(mut picture) => {
-            picture.catch_up(|_| true).await?;
-            all_checks(&picture, &settings).await?
+    let checks = match ClusterState::of_states(&place, settings.clone(), &[]).await {
+        Ok(mut cluster_state) => {
+            cluster_state.catch_up(|_| true).await?;
+            all_checks(&cluster_state, &settings).await?
         }
         Err(error) => vec![("Controller", vec![(Grade::Failed, format!("{error:#}"))])],
     };
@@ -83,22 +83,22 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
 }
 
 /// Within each check, the failures come first.
-async fn all_checks(picture: &Picture, local: &Settings) -> Result<Vec<(&'static str, Findings)>> {
+async fn all_checks(cluster_state: &ClusterState, local: &Settings) -> Result<Vec<(&'static str, Findings)>> {
     let (leader, reports, rights, rivals) = tokio::try_join!(
-        installation::leader(picture, &local.common),
-        installation::reports(picture),
-        rights::check(picture),
-        workloads::rivals(picture)
+        installation::leader(cluster_state, &local.common),
+        installation::reports(cluster_state),
+        rights::check(cluster_state),
+        workloads::rivals(cluster_state)
     )?;
     Ok(vec![
         ("Controller", leader),
-        ("Version", installation::version(picture)),
+        ("Version", installation::version(cluster_state)),
         ("Reports", reports),
         ("Rights", rights),
-        ("Files", installation::files(picture, local)),
+        ("Files", installation::files(cluster_state, local)),
         ("Rivals", rivals),
-        ("Opt-ins", workloads::opt_ins(picture)),
-        ("Targets", workloads::targets(picture)),
+        ("Opt-ins", workloads::opt_ins(cluster_state)),
+        ("Targets", workloads::targets(cluster_state)),
     ])
 }
 

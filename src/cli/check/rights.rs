@@ -8,20 +8,18 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use super::{Findings, Grade, failures_or};
 use crate::{
     api::{self, Right},
-    authoring::rbac,
-    cli::picture::Picture,
-    mapping::Mapping,
+    cli::{mappings::authoring::rbac, state::ClusterState},
+    config::{mapping::Mapping, settings::List},
     model::{SourceKind, listed},
-    settings::List,
 };
 
 const AT_ONCE: usize = 16;
 
-pub async fn check(picture: &Picture) -> Result<Findings> {
-    let record = &picture.record;
+pub async fn check(cluster_state: &ClusterState) -> Result<Findings> {
+    let installed = &cluster_state.installed;
     let mut why_not = "only an administrator can try each right of the controller";
-    match record.published().map(|published| &published.service_account) {
-        Some(Some(account)) => match review(picture, account).await {
+    match installed.published().map(|published| &published.service_account) {
+        Some(Some(account)) => match review(cluster_state, account).await {
             Ok(findings) => return Ok(findings),
             Err(error) if error.code() == Some(403) => {}
             Err(error) => bail!("cannot try the rights of {account}: {error}"),
@@ -30,23 +28,23 @@ pub async fn check(picture: &Picture) -> Result<Findings> {
         None => {}
     }
     // Without a review, what the controller has been refused so far has to do.
-    let mut refused = record.refused_in(record.place.namespace.as_deref().unwrap_or_default());
-    refused.extend(record.reports().values().flatten().flat_map(|page| page.refused.iter().cloned()));
-    let needed = refused.iter().filter(|refused| picture.cluster().catalog.requires(&refused.kind));
+    let mut refused = installed.refused_in(installed.place.namespace.as_deref().unwrap_or_default());
+    refused.extend(installed.reports().values().flatten().flat_map(|page| page.refused.iter().cloned()));
+    let needed = refused.iter().filter(|refused| cluster_state.cluster().catalog.requires(&refused.kind));
     let failures: BTreeSet<String> =
         needed.map(|refused| format!("the controller may not list {}: {}", refused.kind, refused.message)).collect();
     Ok(failures_or(failures, (Grade::Skipped, format!("it reports no refusal, but {why_not}"))))
 }
 
-async fn review(picture: &Picture, account: &str) -> Result<Findings, api::Error> {
-    let (api, scope) = (&picture.record.place.api, &picture.record.settings.scope);
-    let mappings = served_mappings(picture).await?;
-    let namespaces: Vec<&str> = match &picture.record.place.namespace {
+async fn review(cluster_state: &ClusterState, account: &str) -> Result<Findings, api::Error> {
+    let (api, scope) = (&cluster_state.installed.place.api, &cluster_state.installed.settings.scope);
+    let mappings = served_mappings(cluster_state).await?;
+    let namespaces: Vec<&str> = match &cluster_state.installed.place.namespace {
         _ if scope.is_cluster_wide() => vec![""],
         Some(namespace) => vec![namespace],
         None => List::items(&scope.namespaces).collect(),
     };
-    let rights = namespaces.into_iter().flat_map(|namespace| needed(picture, &mappings, namespace));
+    let rights = namespaces.into_iter().flat_map(|namespace| needed(cluster_state, &mappings, namespace));
     let ask = async |right: Right| Ok::<_, api::Error>((api.account_may(account, &right).await?, right));
     let answers: Vec<(bool, Right)> = stream::iter(rights).map(ask).buffered(AT_ONCE).try_collect().await?;
     let mut lacking: BTreeMap<_, Vec<String>> = BTreeMap::new();
@@ -67,17 +65,18 @@ async fn review(picture: &Picture, account: &str) -> Result<Findings, api::Error
 }
 
 /// The mappings that are switched on, whose kinds the cluster has and the controller's scope can reach.
-async fn served_mappings(picture: &Picture) -> Result<Vec<&Mapping>, api::Error> {
-    let (api, is_cluster_wide) = (&picture.record.place.api, picture.record.settings.scope.is_cluster_wide());
+async fn served_mappings(cluster_state: &ClusterState) -> Result<Vec<&Mapping>, api::Error> {
+    let (api, is_cluster_wide) =
+        (&cluster_state.installed.place.api, cluster_state.installed.settings.scope.is_cluster_wide());
     let groups = api.groups().await?;
-    let mut mappings: Vec<&Mapping> = picture.cluster().catalog.iter().map(|mapping| &**mapping).collect();
+    let mut mappings: Vec<&Mapping> = cluster_state.cluster().catalog.iter().map(|mapping| &**mapping).collect();
     mappings.retain(|mapping| groups.contains(&*mapping.kind().group));
     try_join_all(mappings.iter().map(|mapping| api.serves(mapping.kind(), mapping.pinned_version()))).await?;
     mappings.retain(|mapping| api.known(mapping.kind()).is_some_and(|resource| resource.namespaced || is_cluster_wide));
     Ok(mappings)
 }
 
-fn needed(picture: &Picture, mappings: &[&Mapping], namespace: &str) -> BTreeSet<Right> {
+fn needed(cluster_state: &ClusterState, mappings: &[&Mapping], namespace: &str) -> BTreeSet<Right> {
     let right = |group: &str, resource: &str, verb: &str| Right {
         namespace: namespace.into(),
         group: group.into(),
@@ -86,7 +85,7 @@ fn needed(picture: &Picture, mappings: &[&Mapping], namespace: &str) -> BTreeSet
     };
     let mut rights = BTreeSet::from([right("", "pods", "list"), right("apps", "replicasets", "list")]);
     rights.extend([right("", "pods", "watch"), right("", "services", "list")]);
-    let sources = SourceKind::ALL.into_iter().filter(|kind| picture.record.settings.scope.watches(*kind));
+    let sources = SourceKind::ALL.into_iter().filter(|kind| cluster_state.installed.settings.scope.watches(*kind));
     for resource in sources.filter_map(SourceKind::data_resource) {
         rights.extend(["get", "list", "watch"].map(|verb| right("", resource, verb)));
     }

@@ -7,26 +7,26 @@ use serde_json::Value;
 
 use super::{Findings, Grade, failures_or};
 use crate::{
-    annotation::Place,
-    cli::{near_misses, picture::Picture},
+    cli::{near_misses, state::ClusterState},
+    config::annotation::Place,
     index::Object,
     model::{Reason, SourceKind, SourceRef, State},
-    resolve::{Outcome, climb},
-    view::Checked,
+    plan::{Outcome, climb},
+    report::Checked,
 };
 
 /// The controller notices a rival at its first write. Reloader's Deployment shows one before that.
-pub async fn rivals(picture: &Picture) -> Result<Findings> {
-    let (record, index) = (&picture.record, picture.cluster().index);
+pub async fn rivals(cluster_state: &ClusterState) -> Result<Findings> {
+    let (installed, index) = (&cluster_state.installed, cluster_state.cluster().index);
     let mut failures: BTreeSet<String> =
-        record.reports().values().flatten().flat_map(|page| page.warnings.clone()).collect();
+        installed.reports().values().flatten().flat_map(|page| page.warnings.clone()).collect();
     let may_be_reloader = |object: &&Object| {
         let is_named_so =
             object.key.name.contains("reloader") || object.labels.iter().any(|(_, value)| value.contains("reloader"));
         is_named_so && object.workload.as_ref().is_some_and(|workload| workload.replicas != Some(0))
     };
     for object in index.objects().filter(may_be_reloader) {
-        let json = record.place.api.object(&object.key).await.ok().flatten().unwrap_or_default();
+        let json = installed.place.api.object(&object.key).await.ok().flatten().unwrap_or_default();
         if runs_reloader(&serde_json::from_slice(&json).unwrap_or_default()) {
             failures.insert(format!(
                 "{} runs stakater/Reloader. While both run, pods can restart twice, so uninstall it",
@@ -34,7 +34,7 @@ pub async fn rivals(picture: &Picture) -> Result<Findings> {
             ));
         }
     }
-    Ok(failures_or(failures, (Grade::Ok, format!("no other reloader was seen{}", record.place.suffix()))))
+    Ok(failures_or(failures, (Grade::Ok, format!("no other reloader was seen{}", installed.place.suffix()))))
 }
 
 fn runs_reloader(workload: &Value) -> bool {
@@ -42,12 +42,13 @@ fn runs_reloader(workload: &Value) -> bool {
     containers.any(|container| container["image"].as_str().is_some_and(|image| image.contains("stakater/reloader")))
 }
 
-pub fn opt_ins(picture: &Picture) -> Findings {
-    let cluster = picture.cluster();
+pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
+    let cluster = cluster_state.cluster();
     let (mut misses, mut idle) = (BTreeSet::new(), Vec::new());
-    for (key, outcome) in picture.survey.resolver.outcomes() {
+    for (key, outcome) in cluster_state.live_objects.resolver.outcomes() {
         let Some(workload) = cluster.index.object(key) else { continue };
-        let mut own = near_misses::in_workload(&cluster, workload, &climb(&cluster, workload), picture.target_of(key));
+        let mut own =
+            near_misses::in_workload(&cluster, workload, &climb(&cluster, workload), cluster_state.target_of(key));
         if let Outcome::Planned(plan) = outcome {
             own.extend(near_misses::in_names(&cluster, key, plan));
             // Under a blanket opt-in, a workload without sources is no mistake.
@@ -55,7 +56,7 @@ pub fn opt_ins(picture: &Picture) -> Findings {
                 plan.opt_ins.iter().filter_map(|opt_in| opt_in.object.as_ref()).any(|it| !it.namespace.is_empty());
             if own.is_empty()
                 && is_asked_for
-                && !plan.candidates.iter().any(|it| it.verdict.is_tracked() || it.source.is_foreign())
+                && !plan.candidates.iter().any(|it| it.tracking.is_tracked() || it.source.is_foreign())
             {
                 let explain = format!("operator-reloader explain -n {} {}", key.namespace, key.typed());
                 idle.push((Grade::Warning, format!("{key} is opted in, but tracks no source. `{explain}` says why")));
@@ -79,22 +80,22 @@ pub fn opt_ins(picture: &Picture) -> Findings {
     }
     let findings: Findings = misses.into_iter().map(|miss| (Grade::Failed, miss)).chain(idle).collect();
     if findings.is_empty() {
-        vec![(Grade::Ok, format!("every opt-in{} has an effect", picture.record.place.suffix()))]
+        vec![(Grade::Ok, format!("every opt-in{} has an effect", cluster_state.installed.place.suffix()))]
     } else {
         findings
     }
 }
 
 /// A target fails where the controller cannot do its part. Other trouble is the target's own, and shows in `status`.
-pub fn targets(picture: &Picture) -> Findings {
+pub fn targets(cluster_state: &ClusterState) -> Findings {
     let has_failed =
         |target: &&Checked| target.view.state == State::Failed || target.view.reason == Reason::Unconfirmed;
     let describe = |Checked { view, .. }: &Checked| {
         format!("{} is {} ({}): {}", view.object(), view.state, view.reason, view.message)
     };
-    let failures = picture.targets.iter().filter(has_failed).map(describe);
-    let (all, place) = (picture.targets.len(), &picture.record.place);
-    let otherwise = match picture.targets.iter().filter(|target| target.view.reason.needs_a_look()).count() {
+    let failures = cluster_state.targets.iter().filter(has_failed).map(describe);
+    let (all, place) = (cluster_state.targets.len(), &cluster_state.installed.place);
+    let otherwise = match cluster_state.targets.iter().filter(|target| target.view.reason.needs_a_look()).count() {
         0 => (Grade::Ok, format!("{all}{}, and none needs attention", place.suffix())),
         troubled => {
             let within = place.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"));
@@ -105,6 +106,6 @@ pub fn targets(picture: &Picture) -> Findings {
         }
     };
     let mut findings = failures_or(failures, otherwise);
-    findings.extend(picture.gaps().into_iter().map(|gap| (Grade::Skipped, gap)));
+    findings.extend(cluster_state.gaps().into_iter().map(|gap| (Grade::Skipped, gap)));
     findings
 }

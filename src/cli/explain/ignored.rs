@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::page::Page;
 use crate::{
     model::{ObjectKey, SourceRef, State, listed},
-    resolve::Outcome,
+    plan::Outcome,
 };
 
 impl Page<'_> {
@@ -39,8 +39,8 @@ impl Page<'_> {
             Outcome::Planned(plan) => {
                 let candidate = plan.candidates.iter().find(|candidate| candidate.source == *source)?;
                 let is_current = self.target(workload).is_some_and(|target| target.view.state == State::Current);
-                if !candidate.verdict.is_tracked() {
-                    format!("is not tracked: {}", candidate.verdict)
+                if !candidate.tracking.is_tracked() {
+                    format!("is not tracked: {}", candidate.tracking)
                 } else if !is_current {
                     return None;
                 } else if candidate.keys.is_all() {

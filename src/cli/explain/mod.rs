@@ -20,15 +20,14 @@ use serde_json::Value;
 
 use self::{page::Page, section::Section};
 use super::{
-    picture::Picture,
     place::{Namespaces, Place},
+    state::{ClusterState, live_objects::NamespacePods},
     subject::{self, Name, Subject},
-    survey::NamespacePods,
     terminal::{self, Format, Palette},
 };
 use crate::{
+    config::settings::{Selector, Settings},
     model::{GroupKind, ObjectKey, listed},
-    settings::{Selector, Settings},
 };
 
 #[derive(clap::Args)]
@@ -65,31 +64,31 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         objects => Name::parse_all(objects)?,
     };
     let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut picture = Picture::for_explanations(&place, settings).await?;
-    picture.catch_up(|_| true).await?;
-    let warnings = match &picture.record.obstacle {
-        Some(obstacle) => [vec![format!("no state is shown: {obstacle}")], picture.gaps()].concat(),
-        None => picture.warnings(&picture.targets),
+    let mut cluster_state = ClusterState::for_explanations(&place, settings).await?;
+    cluster_state.catch_up(|_| true).await?;
+    let warnings = match &cluster_state.installed.obstacle {
+        Some(obstacle) => [vec![format!("no state is shown: {obstacle}")], cluster_state.gaps()].concat(),
+        None => cluster_state.warnings(&cluster_state.targets),
     };
     let is_text = matches!(args.output, None | Some(Format::Wide));
     let palette = if is_text { Palette::for_stdout() } else { Palette { colour: false, width: None } };
     let mut sections = Vec::new();
-    for (namespace, questions) in questions(&picture, &names, args.selector.as_ref())? {
-        sections.extend(answer(&mut picture, &namespace, questions, !warnings.is_empty(), palette).await?);
+    for (namespace, questions) in questions(&cluster_state, &names, args.selector.as_ref())? {
+        sections.extend(answer(&mut cluster_state, &namespace, questions, !warnings.is_empty(), palette).await?);
     }
     let owners = whole_owners(&place, &sections).await;
-    sections.extend(page::notes(&picture.survey.resolver, &owners, warnings));
+    sections.extend(page::notes(&cluster_state.live_objects.resolver, &owners, warnings));
     let text = || sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n");
     terminal::print(&terminal::document(args.output, &sections)?.unwrap_or_else(text)).map(|()| ExitCode::SUCCESS)
 }
 
 /// By namespace.
 fn questions(
-    picture: &Picture,
+    cluster_state: &ClusterState,
     names: &[Name],
     selector: Option<&Selector>,
 ) -> Result<BTreeMap<Arc<str>, Vec<Question>>> {
-    let (cluster, place) = (picture.cluster(), &picture.record.place);
+    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
     let mut questions: BTreeMap<Arc<str>, Vec<Question>> = BTreeMap::new();
     for name in names {
         if let Some(namespace) = place.namespace.as_deref().map(Arc::from) {
@@ -119,35 +118,36 @@ fn questions(
 }
 
 async fn answer(
-    picture: &mut Picture,
+    cluster_state: &mut ClusterState,
     namespace: &Arc<str>,
     questions: Vec<Question>,
     has_warnings: bool,
     palette: Palette,
 ) -> Result<Vec<Section>> {
     // Without the right to the pods, only what a webhook injects and what was ignored is missing.
-    let pods = picture.survey.all_pods(namespace).await;
+    let pods = cluster_state.live_objects.all_pods(namespace).await;
     if let Ok(pods) = &pods {
-        picture.survey.learn_injected(pods);
+        cluster_state.live_objects.learn_injected(pods);
     }
     let mut elsewhere = BTreeMap::new();
     for question in &questions {
         if let Question::About(Subject::Source(key)) = question
             && key.namespace == *namespace
-            && let Some(users) = picture.record.users_elsewhere(key).await
+            && let Some(users) = cluster_state.installed.users_elsewhere(key).await
         {
             elsewhere.insert(key.clone(), users);
         }
     }
-    let mut by_namespace = picture.targets.chunk_by(|a, b| a.namespace == b.namespace);
-    let targets = by_namespace.find(|targets| targets[0].namespace == *namespace && picture.record.obstacle.is_none());
+    let mut by_namespace = cluster_state.targets.chunk_by(|a, b| a.namespace == b.namespace);
+    let targets =
+        by_namespace.find(|targets| targets[0].namespace == *namespace && cluster_state.installed.obstacle.is_none());
     let page = Page {
-        resolver: &picture.survey.resolver,
+        resolver: &cluster_state.live_objects.resolver,
         namespace,
         targets: targets.unwrap_or_default(),
         elsewhere: &elsewhere,
         pods: pods.as_ref().ok(),
-        dates: &picture.survey.dates.sources,
+        dates: &cluster_state.live_objects.dates.sources,
         has_warnings,
         palette,
     };
@@ -158,7 +158,7 @@ async fn answer(
             Question::Pod(name) => {
                 let pods =
                     pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
-                let (sentence, workload) = find_pod(picture, pods, namespace, &name)?;
+                let (sentence, workload) = find_pod(cluster_state, pods, namespace, &name)?;
                 sections.push(Section::remark(ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &name), sentence));
                 sections.extend(workload.into_iter().flat_map(|workload| page.sections(&Subject::Object(workload))));
             }
@@ -181,14 +181,14 @@ async fn whole_owners(place: &Place, sections: &[Section]) -> Vec<(ObjectKey, Va
 
 /// A sentence about the pod, and the workload that runs it.
 fn find_pod(
-    picture: &Picture,
+    cluster_state: &ClusterState,
     pods: &NamespacePods,
     namespace: &str,
     name: &str,
 ) -> Result<(String, Option<ObjectKey>)> {
     for (workload, own) in &pods.of_workloads {
         let Some(pod) = own.iter().find(|pod| *pod.name == *name) else { continue };
-        let staleness = picture.target_of(workload).and_then(|target| target.view.stale_because.get(name));
+        let staleness = cluster_state.target_of(workload).and_then(|target| target.view.stale_because.get(name));
         let verdict = staleness.map(|why| format!(" It is stale: {why}.")).unwrap_or_default();
         let heading =
             format!("Pod {namespace}/{name} was created at {} by {}.{verdict}", pod.created, workload.short());

@@ -6,8 +6,7 @@ use crate::{
     cli::canaries,
     index::Object,
     model::{ObjectKey, SourceRef, listed},
-    resolve::{Candidate, Outcome, Plan, TargetKey},
-    resolver::Resolver,
+    plan::{Candidate, Outcome, Plan, TargetKey, cache::Resolver},
 };
 
 /// A target that tracks the source.
@@ -73,7 +72,7 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
 pub fn idle_stage(resolver: &Resolver, workload: &ObjectKey, plan: &Plan) -> Option<String> {
     // A policy's stage also orders the targets of other namespaces, which are out of sight.
     let stage = plan.policy.stage.filter(|_| !plan.policy.is_stage_by_policy)?;
-    let mut tracked = plan.candidates.iter().filter(|candidate| candidate.verdict.is_tracked());
+    let mut tracked = plan.candidates.iter().filter(|candidate| candidate.tracking.is_tracked());
     let is_ordered = tracked.any(|candidate| {
         let users = users(resolver, &workload.namespace, &candidate.source);
         users.values().any(|user| user.stage.is_some_and(|its| its != stage))
@@ -87,7 +86,7 @@ fn users<'a>(resolver: &'a Resolver, namespace: &'a str, source: &SourceRef) -> 
     let mut users: BTreeMap<&TargetKey, User<'_>> = BTreeMap::new();
     for object in resolver.cluster().index.objects_in(namespace) {
         let Some(Outcome::Planned(plan)) = resolver.outcome(&object.key) else { continue };
-        let is_tracked = |its: &Candidate| its.source == *source && (its.verdict.is_tracked() || source.is_foreign());
+        let is_tracked = |its: &Candidate| its.source == *source && (its.tracking.is_tracked() || source.is_foreign());
         if !plan.candidates.iter().any(is_tracked) {
             continue;
         }

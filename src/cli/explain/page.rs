@@ -13,18 +13,18 @@ use crate::{
     cli::{
         hazards::loss,
         near_misses,
+        state::live_objects::NamespacePods,
         subject::{self, Subject},
-        survey::NamespacePods,
         terminal::Palette,
     },
     evidence::SourceDates,
     index::Object,
     model::{ObjectKey, Reason, SourceKey, State, Status, listed},
-    resolve::{
-        Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, climb, describe_hold, map_or_evict, resolve,
+    plan::{
+        Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, cache::Resolver, climb, describe_hold,
+        map_or_evict, resolve,
     },
-    resolver::Resolver,
-    view::{Checked, Row, View},
+    report::{Checked, Row, View},
 };
 
 pub struct Page<'a> {
@@ -115,7 +115,7 @@ impl Page<'_> {
                 fields.extend(self.staleness(view));
                 next_step(&workload.key, view).unwrap_or(NOTHING_TO_DO.into())
             }
-            (Outcome::Blocked(_, status, _), None) => {
+            (Outcome::Blocked { status, .. }, None) => {
                 fields.push(("State", self.reason(status.reason.state(), status.reason).into()));
                 status.message.clone()
             }
@@ -129,7 +129,7 @@ impl Page<'_> {
                     key.kind.to_string().to_lowercase(),
                     key.name
                 );
-                if *why == crate::resolve::NOT_OPTED_IN {
+                if *why == crate::plan::NOT_OPTED_IN {
                     format!("to opt in: {opt_in}")
                 } else {
                     "none while that is so".into()
@@ -141,7 +141,7 @@ impl Page<'_> {
                     .into()
             }
         };
-        let is_troubled = view.map_or(matches!(outcome, Outcome::Blocked(..)), |view| view.state != State::Current);
+        let is_troubled = view.map_or(matches!(outcome, Outcome::Blocked { .. }), |view| view.state != State::Current);
         let next = if misses.is_empty() || is_troubled { next } else { CORRECT_MISSES.into() };
         fields.extend([
             ("Ignored", Field::Lines(self.ignored_writes(&workload.key))),
@@ -286,7 +286,7 @@ impl Page<'_> {
         if candidate.source.is_foreign() {
             return match self.target(workload) {
                 Some(target) if target.tracks(&candidate.source) => ("tracked", "another namespace shares it".into()),
-                Some(target) if target.skips(&candidate.source) => ("skipped", candidate.verdict.to_string()),
+                Some(target) if target.skips(&candidate.source) => ("skipped", candidate.tracking.to_string()),
                 _ => ("unknown", "it counts if its namespace shares it, which only the controller can tell".into()),
             };
         }
@@ -297,19 +297,19 @@ impl Page<'_> {
         } else {
             "; it does not exist"
         };
-        let injected = if candidate.is_injected && candidate.verdict.is_tracked() {
+        let injected = if candidate.is_injected && candidate.tracking.is_tracked() {
             "; its pods use it, and its template does not"
         } else {
             ""
         };
-        let (verdict, keys) = if !candidate.verdict.is_tracked() {
+        let (verdict, keys) = if !candidate.tracking.is_tracked() {
             ("skipped", String::new())
         } else if candidate.keys.is_all() {
             ("tracked", ", every key".into())
         } else {
             ("tracked", format!(", only {}", listed(candidate.keys.iter())))
         };
-        (verdict, format!("{}{keys}{injected}{missing}", candidate.verdict))
+        (verdict, format!("{}{keys}{injected}{missing}", candidate.tracking))
     }
 
     /// Each setting that a rule gave, and which rule.
@@ -317,7 +317,12 @@ impl Page<'_> {
         let given = resolve(&self.resolver.cluster(), workload, &Default::default()).given.into_iter();
         given
             .map(|given| {
-                format!("{}: {}, from {}", given.key, crate::annotation::quoted(&given.value), given.rule.short())
+                format!(
+                    "{}: {}, from {}",
+                    given.key,
+                    crate::config::annotation::quoted(&given.value),
+                    given.rule.short()
+                )
             })
             .collect()
     }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::{
     cli::terminal::{Palette, columns},
     model::ObjectKey,
-    view::View,
+    report::View,
 };
 
 /// The width of a field's label.

@@ -8,12 +8,12 @@ use super::{
     section::{Field, Section},
 };
 use crate::{
-    annotation::{Place, SHARED_WITH, quoted},
     cli::near_misses,
+    config::annotation::{Place, SHARED_WITH, quoted},
     index::TemplateAt,
     model::{SourceKey, State},
-    resolve::{Outcome, Verdict},
-    view::{Checked, Row},
+    plan::{Outcome, Tracking},
+    report::{Checked, Row},
 };
 
 impl Page<'_> {
@@ -37,10 +37,10 @@ impl Page<'_> {
             // The controller may see more than this user does, so its word comes first.
             let is_tracked = match target.filter(|target| target.sources.contains(&named)) {
                 Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(&named),
-                _ => candidate.is_some_and(|candidate| candidate.verdict.is_tracked()),
+                _ => candidate.is_some_and(|candidate| candidate.tracking.is_tracked()),
             };
-            let why =
-                why.filter(|_| candidate.is_some_and(|it| named.is_foreign() || it.verdict.is_tracked() == is_tracked));
+            let why = why
+                .filter(|_| candidate.is_some_and(|it| named.is_foreign() || it.tracking.is_tracked() == is_tracked));
             let why = why.unwrap_or_else(|| "by the controller's report".into());
             match outcome {
                 _ if is_tracked => {
@@ -55,7 +55,7 @@ impl Page<'_> {
                 }
                 Outcome::Planned(_) if candidate.is_some() => _ = spared.insert(vec![key.short(), why]),
                 Outcome::Ignored(why) if is_used => _ = spared.insert(vec![key.short(), why.to_string()]),
-                Outcome::Blocked(_, status, _) if is_used => {
+                Outcome::Blocked { status, .. } if is_used => {
                     let state = state.unwrap_or_else(|| self.reason(status.reason.state(), status.reason));
                     spared.insert(vec![key.short(), state]);
                 }
@@ -65,7 +65,7 @@ impl Page<'_> {
         let (kind, found) = (source.source.kind, cluster.index.source(source));
         let is_listed = near_misses::is_listed(&cluster, source);
         let note = match found {
-            _ if !cluster.settings.scope.watches(kind) => format!("  ({})", Verdict::Unwatched),
+            _ if !cluster.settings.scope.watches(kind) => format!("  ({})", Tracking::Unwatched),
             _ if named.is_foreign() => format!("  (as namespace {} sees it)", self.namespace),
             None if !is_listed => format!("  (you may not list {kind}s, so it could not be checked)"),
             None => "  (it does not exist)".into(),

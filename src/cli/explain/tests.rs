@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     cli::subject::Spellings,
+    config::mapping::Catalog,
     index::{Failure, WatchEvent},
-    mapping::Catalog,
     model::{GroupKind, Status},
-    resolve::Outcome,
-    resolver::{Resolver, WatchChange},
-    view::{Checked, Standing, View},
+    plan::{
+        Outcome,
+        cache::{Resolver, WatchChange},
+    },
+    report::{Checked, Confirmation, View},
 };
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -96,7 +98,7 @@ fn resolver() -> Resolver {
 fn targets(resolver: &Resolver) -> Vec<Checked> {
     let current = |(key, outcome): (&ObjectKey, &Outcome)| {
         let Outcome::Planned(plan) = outcome else { return None };
-        Some(Checked::new(View::new(&plan.target, &[key], Status::current()), Standing::Confirmed, key))
+        Some(Checked::new(View::new(&plan.target, &[key], Status::current()), Confirmation::Confirmed, key))
     };
     resolver.outcomes().filter_map(current).collect()
 }

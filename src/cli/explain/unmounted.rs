@@ -8,8 +8,7 @@ use crate::{
     cli::subject,
     index::TemplateAt,
     model::{ObjectKey, SourceKind, SourceRef},
-    resolve::Outcome,
-    resolver::Resolver,
+    plan::{Outcome, cache::Resolver},
 };
 
 /// One sentence for each such Secret of the whole `object`.

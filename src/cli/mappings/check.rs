@@ -4,18 +4,15 @@ use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::anyhow;
 
-use super::{
-    cluster,
-    files::load,
-    output::{self, Format},
-};
+use super::{cluster, files::load, output::Format};
 use crate::{
     api::Api,
-    authoring::{
-        check::{Finding, Verdict, check},
+    cli::mappings::authoring::check::{Conformance, Finding, check},
+    cli::terminal,
+    config::mapping::{
+        Catalog, Mapping, Problem,
         crd::{Crd, CrdFiles},
     },
-    mapping::{Catalog, Mapping, Problem},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -52,8 +49,8 @@ pub async fn run(
     }
     if crds.is_ok() || !findings.is_empty() {
         match args.output {
-            Format::Json => output::json(&findings)?,
-            Format::Text => output::text(&as_text(&findings, mappings.len()))?,
+            Format::Json => terminal::print_json(&findings)?,
+            Format::Text => terminal::print(&as_text(&findings, mappings.len()))?,
         }
     }
     crds?;
@@ -82,13 +79,13 @@ fn unreadable(problem: &Problem) -> Finding {
         kind: String::new(),
         path: String::new(),
         origin: problem.file.clone(),
-        verdict: Verdict::Invalid,
+        verdict: Conformance::Invalid,
         message: problem.to_string(),
     }
 }
 
 fn as_text(findings: &[Finding], kinds: usize) -> String {
-    let (mut text, mut counts) = (String::new(), BTreeMap::<Verdict, usize>::new());
+    let (mut text, mut counts) = (String::new(), BTreeMap::<Conformance, usize>::new());
     for finding in findings {
         *counts.entry(finding.verdict).or_default() += 1;
         let origin = if finding.verdict.is_error() && !finding.kind.is_empty() { &finding.origin } else { "" };

@@ -3,10 +3,7 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::{
-    api::Api,
-    authoring::{crd::Crd, suggest::Evidence},
-};
+use crate::{api::Api, cli::mappings::authoring::suggest::Evidence, config::mapping::crd::Crd};
 
 pub async fn crds(api: &Api, wanted: impl Fn(&Crd) -> bool) -> anyhow::Result<Vec<Crd>> {
     let keep = |object| Crd::from_value(object).filter(&wanted);

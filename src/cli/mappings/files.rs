@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::mapping::{self, Catalog, Folders, Loaded, Problem};
+use crate::config::mapping::{self, Catalog, Folders, Loaded, Problem};
 
 /// The mappings of each file or folder named, apart, so that two versions of one kind can both be checked.
 pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = Loaded> {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::output::{self, Format};
+use super::output::Format;
 use crate::{
     cli::terminal,
-    mapping::{Catalog, Mapping},
+    config::mapping::{Catalog, Mapping},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -19,7 +19,7 @@ pub fn run(args: &Args, catalog: &Catalog) -> anyhow::Result<()> {
     let mut mappings: Vec<&Mapping> = catalog.iter().map(|mapping| &**mapping).collect();
     mappings.sort_by_key(|mapping| mapping.operator());
     if args.output == Format::Json {
-        return output::json(&mappings.into_iter().map(entry).collect::<Vec<_>>());
+        return terminal::print_json(&mappings.into_iter().map(entry).collect::<Vec<_>>());
     }
     let mut rows = vec![["KIND", "GROUP", "FROM", "PATH"].map(str::to_owned).into()];
     for mapping in mappings {
@@ -28,7 +28,7 @@ pub fn run(args: &Args, catalog: &Catalog) -> anyhow::Result<()> {
         rows.push(vec![kind.kind.to_string(), kind.group.to_string(), from.into(), paths.next().unwrap_or("-".into())]);
         rows.extend(paths.map(|path| vec![String::new(), String::new(), String::new(), path]));
     }
-    output::text(&terminal::columns(&rows).concat())
+    terminal::print(&terminal::columns(&rows).concat())
 }
 
 fn entry(mapping: &Mapping) -> Value {

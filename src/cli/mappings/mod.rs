@@ -1,5 +1,6 @@
 //! The `mappings` subcommands.
 
+pub mod authoring;
 mod check;
 mod cluster;
 mod files;
@@ -10,7 +11,7 @@ mod suggest;
 
 use std::{process::ExitCode, sync::Arc};
 
-use crate::{api::Api, authoring, mapping::Catalog};
+use crate::{api::Api, cli::terminal, config::mapping::Catalog};
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum Command {
@@ -47,8 +48,8 @@ pub async fn run(
         Command::List(args) => list::run(&args, &catalog)?,
         Command::Suggest(args) => suggest::run(args, connect).await?,
         Command::Rbac(args) => rbac::run(&args, catalog)?,
-        Command::Schema { kind: DocumentKind::Mapping } => output::json(&authoring::json_schema())?,
-        Command::Schema { kind: DocumentKind::Policy } => output::json(&authoring::policy_schema())?,
+        Command::Schema { kind: DocumentKind::Mapping } => terminal::print_json(&authoring::json_schema())?,
+        Command::Schema { kind: DocumentKind::Policy } => terminal::print_json(&authoring::policy_schema())?,
     }
     Ok(ExitCode::SUCCESS)
 }

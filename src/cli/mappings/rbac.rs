@@ -6,8 +6,8 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::core::ObjectMeta;
 use serde::Serialize;
 
-use super::{files::load, output};
-use crate::{authoring::rbac, mapping::Catalog};
+use super::files::load;
+use crate::{cli::mappings::authoring::rbac, cli::terminal, config::mapping::Catalog};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -55,8 +55,8 @@ pub fn run(args: &Args, in_force: Catalog) -> anyhow::Result<()> {
 impl Format {
     fn print(self, value: &impl Serialize) -> anyhow::Result<()> {
         match self {
-            Self::Yaml => output::text(&serde_saphyr::to_string(value)?),
-            Self::Json => output::json(value),
+            Self::Yaml => terminal::print(&serde_saphyr::to_string(value)?),
+            Self::Json => terminal::print_json(value),
         }
     }
 }

@@ -4,13 +4,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
 
-use super::{cluster, output};
+use super::cluster;
 use crate::{
     api::Api,
-    authoring::{
-        crd::{Crd, CrdFiles},
-        suggest::Suggestion,
-    },
+    cli::mappings::authoring::suggest::Suggestion,
+    cli::terminal,
+    config::mapping::crd::{Crd, CrdFiles},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -46,7 +45,7 @@ pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<A
             crd.kind
         )
     })?;
-    output::text(&suggestion.to_string())
+    terminal::print(&suggestion.to_string())
 }
 
 fn only(mut crds: Vec<Crd>, name: Option<&str>, place: &str) -> anyhow::Result<Crd> {

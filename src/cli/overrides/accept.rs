@@ -4,13 +4,15 @@ use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 
-use super::{Named, edit, picture_of, select_all};
+use super::{Named, cluster_state_of, edit, select_all};
 use crate::{
-    annotation::{ACCEPTED, Acceptance, MAX_NAMES, items},
-    cli::{picture::Picture, place::Namespaces, subject::Name, terminal},
+    cli::{place::Namespaces, state::ClusterState, subject::Name, terminal},
+    config::{
+        annotation::{ACCEPTED, Acceptance, MAX_NAMES, items},
+        settings::Settings,
+    },
     model::{ObjectKey, Reason, SourceRef, listed},
-    settings::Settings,
-    view::Checked,
+    report::Checked,
 };
 
 #[derive(clap::Args)]
@@ -35,9 +37,9 @@ type Doubt = (Arc<str>, ObjectKey, SourceRef);
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let mut picture = picture_of(&names, &names, &args.within, settings).await?;
-    picture.catch_up(|_| true).await?;
-    let (selected, mut doubts) = (select_all(&picture, &names)?, BTreeSet::new());
+    let mut cluster_state = cluster_state_of(&names, &names, &args.within, settings).await?;
+    cluster_state.catch_up(|_| true).await?;
+    let (selected, mut doubts) = (select_all(&cluster_state, &names)?, BTreeSet::new());
     for Named { namespace, source, targets, .. } in &selected {
         let is_meant = |(its_namespace, _, its): &Doubt| {
             source.as_ref().is_none_or(|source| source.within(namespace) == its.within(its_namespace))
@@ -45,7 +47,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         doubts.extend(targets.iter().copied().flat_map(doubts_of).filter(is_meant));
     }
     if names.is_empty() {
-        doubts.extend(picture.targets.iter().flat_map(doubts_of));
+        doubts.extend(cluster_state.targets.iter().flat_map(doubts_of));
     }
     if doubts.is_empty() {
         let mut targets = selected.iter().flat_map(|named| &named.targets).map(|target| &target.view);
@@ -55,7 +57,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         terminal::note("Nothing to accept: no such target is Unverified.");
     }
     for doubts in Vec::from_iter(doubts).chunk_by(|a, b| a.0 == b.0) {
-        accept(&picture, doubts).await?;
+        accept(&cluster_state, doubts).await?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -67,7 +69,7 @@ fn doubts_of(target: &Checked) -> Vec<Doubt> {
 }
 
 /// Accepts doubts of one namespace.
-async fn accept(picture: &Picture, doubts: &[Doubt]) -> Result<()> {
+async fn accept(cluster_state: &ClusterState, doubts: &[Doubt]) -> Result<()> {
     let namespace = &doubts[0].0;
     let (doubts, left) = doubts.split_at(doubts.len().min(MAX_NAMES));
     // The controller stores what it has taken in, so the oldest items can make room.
@@ -76,8 +78,9 @@ async fn accept(picture: &Picture, doubts: &[Doubt]) -> Result<()> {
         let all: Vec<String> = new.chain(items(before).map(Into::into)).take(MAX_NAMES).collect();
         all.join(",")
     };
-    edit(picture, namespace, ACCEPTED, with_doubts).await?;
-    let prefix = if picture.record.place.namespace.is_none() { format!("{namespace} ") } else { String::new() };
+    edit(cluster_state, namespace, ACCEPTED, with_doubts).await?;
+    let prefix =
+        if cluster_state.installed.place.namespace.is_none() { format!("{namespace} ") } else { String::new() };
     for doubts in doubts.chunk_by(|a, b| a.1 == b.1) {
         let sources = listed(doubts.iter().map(|(_, _, source)| source));
         terminal::print(&format!("{prefix}{}: accepted as holding the present {sources}\n", doubts[0].1.typed()))?;

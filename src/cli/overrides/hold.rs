@@ -4,13 +4,15 @@ use std::{cell::Cell, collections::BTreeSet, process::ExitCode};
 
 use anyhow::{Result, ensure};
 
-use super::{Named, edit, picture_of, select_all, target_names};
+use super::{Named, cluster_state_of, edit, select_all, target_names};
 use crate::{
-    annotation::{HELD, MAX_NAMES, items},
-    cli::{picture::Picture, place::Namespaces, subject::Name, terminal},
+    cli::{place::Namespaces, state::ClusterState, subject::Name, terminal},
+    config::{
+        annotation::{HELD, MAX_NAMES, items},
+        settings::Settings,
+    },
     model::State,
-    settings::Settings,
-    view::Checked,
+    report::Checked,
 };
 
 #[derive(clap::Args)]
@@ -32,16 +34,16 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let picture = picture_of(&names, &names, &args.within, settings).await?;
-    for named in select_all(&picture, &names)? {
-        add(&picture, &named).await?;
+    let cluster_state = cluster_state_of(&names, &names, &args.within, settings).await?;
+    for named in select_all(&cluster_state, &names)? {
+        add(&cluster_state, &named).await?;
         let held = match named.targets.len() {
             0 => "on hold, though nothing reloads for it now".into(),
             1 if named.targets[0].view.object() == named.object => "on hold".into(),
             _ => format!("on hold, and with it {}", target_names(&named.targets)),
         };
         let lift = format!("operator-reloader resume -n {} {}", named.namespace, named.object.typed());
-        terminal::print(&named.line(&picture.record.place, &format!("{held}. To lift it, run `{lift}`")))?;
+        terminal::print(&named.line(&cluster_state.installed.place, &format!("{held}. To lift it, run `{lift}`")))?;
         let mut rolling: Vec<&Checked> = named.targets.clone();
         rolling.retain(|target| matches!(target.view.state, State::Rolling | State::Stalled));
         if !rolling.is_empty() {
@@ -55,14 +57,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(picture: &Picture, named: &Named<'_>) -> Result<()> {
+async fn add(cluster_state: &ClusterState, named: &Named<'_>) -> Result<()> {
     let (item, is_full) = (named.object.typed(), Cell::new(false));
     let with_item = |before: &str, _| {
         let all: BTreeSet<&str> = items(before).chain([&*item]).collect();
         is_full.set(all.len() > MAX_NAMES);
         if is_full.get() { before.into() } else { Vec::from_iter(all).join(",") }
     };
-    edit(picture, &named.namespace, HELD, with_item).await?;
+    edit(cluster_state, &named.namespace, HELD, with_item).await?;
     let namespace = &named.namespace;
     ensure!(!is_full.get(), "namespace {namespace} has {MAX_NAMES} holds already; hold namespace/{namespace} instead");
     Ok(())

@@ -10,18 +10,18 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{
     dependents::depends_on,
-    picture::Picture,
     place::{Namespaces, Place},
+    state::ClusterState,
     subject::{self, Name, Namesakes, Subject},
     terminal,
 };
 use crate::{
     api::Leader,
+    config::settings::{Settings, parse_name},
     index::namespace_kind,
     model::{ObjectKey, SourceRef, listed},
-    resolve::overrides_key,
-    settings::{Settings, parse_name},
-    view::Checked,
+    plan::overrides_key,
+    report::Checked,
 };
 
 /// What one name on the command line stands for in one namespace.
@@ -41,8 +41,13 @@ impl Named<'_> {
     }
 }
 
-/// `namespace/NAME` also chooses that namespace. If `only` names workloads, the picture may hold nothing else.
-async fn picture_of(names: &[Name], only: &[Name], within: &Namespaces, settings: Settings) -> Result<Picture> {
+/// `namespace/NAME` also chooses that namespace. If `only` names workloads, the state may hold nothing else.
+async fn cluster_state_of(
+    names: &[Name],
+    only: &[Name],
+    within: &Namespaces,
+    settings: Settings,
+) -> Result<ClusterState> {
     let mut namespace = within.namespace.clone();
     for name in names.iter().filter(|name| name.is_namespace()) {
         let named = parse_name(&name.name).map_err(|error| anyhow!("{}: {error}", name.text))?;
@@ -51,32 +56,32 @@ async fn picture_of(names: &[Name], only: &[Name], within: &Namespaces, settings
         }
     }
     let place = Place::connect(&settings.common, namespace.as_deref(), within.all).await?;
-    let picture = Picture::of_states(&place, settings, only).await?;
-    if let Some(obstacle) = &picture.record.obstacle {
+    let cluster_state = ClusterState::of_states(&place, settings, only).await?;
+    if let Some(obstacle) = &cluster_state.installed.obstacle {
         bail!("{obstacle}");
     }
-    if picture.record.is_of_older_controller() {
+    if cluster_state.installed.is_of_older_controller() {
         bail!("the controller is older than this command, and would not obey it; upgrade the controller first");
     }
-    if picture.record.leader() == Leader::Stopped {
+    if cluster_state.installed.leader() == Leader::Stopped {
         terminal::warn("the controller is not running. This takes effect once it is back");
     }
-    Ok(picture)
+    Ok(cluster_state)
 }
 
-fn select<'a>(picture: &'a Picture, name: &Name) -> Result<Vec<Named<'a>>> {
-    let (cluster, place) = (picture.cluster(), &picture.record.place);
+fn select<'a>(cluster_state: &'a ClusterState, name: &Name) -> Result<Vec<Named<'a>>> {
+    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
     let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
     if name.is_namespace() {
         let object = ObjectKey::new(&namespace_kind(), "", &namespace);
-        return Ok(vec![Named { namespace, object, source: None, targets: picture.targets.iter().collect() }]);
+        return Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().collect() }]);
     }
     if let Some(namesakes) = name.namesakes(place)? {
-        return select_sources(picture, &namesakes);
+        return select_sources(cluster_state, &namesakes);
     }
     // A tenant may not be able to read the owner that the reports name.
     let is_named = |target: &&Checked| target.view.name == name.name && name.denotes(&target.view.kind, &place.api);
-    let reported: Vec<&Checked> = picture.targets.iter().filter(is_named).collect();
+    let reported: Vec<&Checked> = cluster_state.targets.iter().filter(is_named).collect();
     if let Some(object) =
         reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
     {
@@ -85,35 +90,40 @@ fn select<'a>(picture: &'a Picture, name: &Name) -> Result<Vec<Named<'a>>> {
     let Subject::Object(object) = name.find(&cluster, &namespace, &place.api)? else { return Ok(Vec::new()) };
     let workloads = subject::workloads(&cluster, &object);
     let covers = |target: &&Checked| workloads.iter().any(|workload| target.covers(&workload.key));
-    Ok(vec![Named { namespace, object, source: None, targets: picture.targets.iter().filter(covers).collect() }])
+    Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().filter(covers).collect() }])
 }
 
-fn select_sources<'a>(picture: &'a Picture, namesakes: &Namesakes) -> Result<Vec<Named<'a>>> {
+fn select_sources<'a>(cluster_state: &'a ClusterState, namesakes: &Namesakes) -> Result<Vec<Named<'a>>> {
     let dependents: Vec<&Checked> =
-        picture.targets.iter().filter(|target| depends_on(picture, target, namesakes)).collect();
-    if dependents.is_empty() && namesakes.are_absent(&picture.cluster()) {
+        cluster_state.targets.iter().filter(|target| depends_on(cluster_state, target, namesakes)).collect();
+    if dependents.is_empty() && namesakes.are_absent(&cluster_state.cluster()) {
         return Err(namesakes.absence());
     }
     let mut selected = Vec::new();
-    for key in namesakes.keys(picture.cluster().index) {
-        let namespace = picture.record.place.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
+    for key in namesakes.keys(cluster_state.cluster().index) {
+        let namespace = cluster_state.installed.place.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
         let source = key.seen_from(&namespace);
         let this = Namesakes { source: key.source, namespace: Some(key.namespace) };
-        let targets = dependents.iter().copied().filter(|target| depends_on(picture, target, &this)).collect();
+        let targets = dependents.iter().copied().filter(|target| depends_on(cluster_state, target, &this)).collect();
         selected.push(Named { object: source.as_object(&namespace), namespace, source: Some(source), targets });
     }
     Ok(selected)
 }
 
-fn select_all<'a>(picture: &'a Picture, names: &[Name]) -> Result<Vec<Named<'a>>> {
-    let selected: Vec<Vec<Named<'a>>> = names.iter().map(|name| select(picture, name)).collect::<Result<_>>()?;
+fn select_all<'a>(cluster_state: &'a ClusterState, names: &[Name]) -> Result<Vec<Named<'a>>> {
+    let selected: Vec<Vec<Named<'a>>> = names.iter().map(|name| select(cluster_state, name)).collect::<Result<_>>()?;
     Ok(selected.into_iter().flatten().collect())
 }
 
 /// Edits one list of the namespace's overrides. See [`crate::api::Api::edit_overrides`].
-async fn edit(picture: &Picture, namespace: &Arc<str>, key: &str, edit: impl Fn(&str, u64) -> String) -> Result<()> {
-    let home = overrides_key(&picture.record.settings.scope, namespace);
-    let edited = picture.record.place.api.edit_overrides(&home, key, edit).await;
+async fn edit(
+    cluster_state: &ClusterState,
+    namespace: &Arc<str>,
+    key: &str,
+    edit: impl Fn(&str, u64) -> String,
+) -> Result<()> {
+    let home = overrides_key(&cluster_state.installed.settings.scope, namespace);
+    let edited = cluster_state.installed.place.api.edit_overrides(&home, key, edit).await;
     edited.map_err(|error| anyhow!("cannot write {home}: {error}"))
 }
 

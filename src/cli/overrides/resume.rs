@@ -11,20 +11,22 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 
-use super::{Named, edit, picture_of, select, target_names};
+use super::{Named, cluster_state_of, edit, select, target_names};
 use crate::{
-    annotation::{self, HELD, HOLD, RELEASE, items},
     cli::{
-        picture::Picture,
         place::Namespaces,
+        state::ClusterState,
         subject::{self, Name},
         terminal,
     },
+    config::{
+        annotation::{self, HELD, HOLD, RELEASE, items},
+        settings::Settings,
+    },
     index::{Object, TemplateAt, namespace_kind},
     model::{ObjectKey, Reason, SourceKey, SourceRef, State},
-    resolve::{Outcome, climb, describe_hold, overrides_key},
-    settings::Settings,
-    view::{Checked, View},
+    plan::{Outcome, climb, describe_hold, overrides_key},
+    report::{Checked, View},
 };
 
 /// What `resume` of a source overrules.
@@ -56,26 +58,26 @@ enum Release {
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
-    let mut picture = picture_of(&names, &[], &args.within, settings).await?;
-    picture.catch_up(|_| true).await?;
-    let (place, mut selected) = (&picture.record.place, Vec::new());
+    let mut cluster_state = cluster_state_of(&names, &[], &args.within, settings).await?;
+    cluster_state.catch_up(|_| true).await?;
+    let (place, mut selected) = (&cluster_state.installed.place, Vec::new());
     for name in &names {
-        match select(&picture, name) {
+        match select(&cluster_state, name) {
             Ok(named) => selected.extend(named),
-            Err(error) if !lift_leftover(&picture, name).await? => return Err(error),
+            Err(error) if !lift_leftover(&cluster_state, name).await? => return Err(error),
             Err(_) => terminal::print(&format!("{}: hold lifted\n", name.text))?,
         }
     }
     let (mut releases, mut lines, mut lifted, mut code) =
         (BTreeMap::new(), String::new(), BTreeSet::new(), ExitCode::SUCCESS);
     for named in &selected {
-        let holders = lift(&picture, named).await?;
+        let holders = lift(&cluster_state, named).await?;
         if !holders.is_empty() {
             terminal::print(&named.line(place, "hold lifted"))?;
             lifted.extend(holders);
             continue;
         }
-        let going = release(&picture, named, &mut releases);
+        let going = release(&cluster_state, named, &mut releases);
         let stuck = named.targets.iter().find(|target| target.view.reason.is_trouble());
         let news = match stuck {
             _ if !going.is_empty() => format!("resumed. Going ahead: {}", target_names(&going)),
@@ -94,42 +96,43 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         lines += &named.line(place, &news);
     }
     for (source, release) in &releases {
-        write_release(&picture, source, release).await?;
+        write_release(&cluster_state, source, release).await?;
     }
     terminal::print(&lines)?;
-    warn_of_other_holds(&picture, &selected, &lifted);
+    warn_of_other_holds(&cluster_state, &selected, &lifted);
     Ok(code)
 }
 
-fn held_by_command(picture: &Picture, namespace: &Arc<str>) -> BTreeSet<String> {
-    let overrides = picture.cluster().index.source(&overrides_key(&picture.record.settings.scope, namespace));
+fn held_by_command(cluster_state: &ClusterState, namespace: &Arc<str>) -> BTreeSet<String> {
+    let overrides =
+        cluster_state.cluster().index.source(&overrides_key(&cluster_state.installed.settings.scope, namespace));
     let list = overrides.and_then(|overrides| overrides.annotations.get(HELD));
     items(list.unwrap_or_default()).map(Into::into).collect()
 }
 
-async fn remove_items(picture: &Picture, namespace: &Arc<str>, lifted: &BTreeSet<String>) -> Result<()> {
+async fn remove_items(cluster_state: &ClusterState, namespace: &Arc<str>, lifted: &BTreeSet<String>) -> Result<()> {
     let without = |before: &str, _| items(before).filter(|item| !lifted.contains(*item)).collect::<Vec<_>>().join(",");
-    edit(picture, namespace, HELD, without).await
+    edit(cluster_state, namespace, HELD, without).await
 }
 
 /// A hold outlives what it names. Says whether there was one.
-async fn lift_leftover(picture: &Picture, name: &Name) -> Result<bool> {
+async fn lift_leftover(cluster_state: &ClusterState, name: &Name) -> Result<bool> {
     let (namespace, item) =
-        (picture.record.place.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
-    let is_held = held_by_command(picture, &namespace).contains(&item);
+        (cluster_state.installed.place.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
+    let is_held = held_by_command(cluster_state, &namespace).contains(&item);
     if is_held {
-        remove_items(picture, &namespace, &[item].into()).await?;
+        remove_items(cluster_state, &namespace, &[item].into()).await?;
     }
     Ok(is_held)
 }
 
 /// Lifts the holds of the named object and of the workloads below it, however they were set. Gives those that had one.
-async fn lift(picture: &Picture, named: &Named<'_>) -> Result<BTreeSet<ObjectKey>> {
-    let (cluster, index) = (picture.cluster(), picture.cluster().index);
+async fn lift(cluster_state: &ClusterState, named: &Named<'_>) -> Result<BTreeSet<ObjectKey>> {
+    let (cluster, index) = (cluster_state.cluster(), cluster_state.cluster().index);
     let below =
         if index.object(&named.object).is_some() { subject::workloads(&cluster, &named.object) } else { Vec::new() };
     let objects: BTreeSet<&ObjectKey> = below.iter().map(|workload| &workload.key).chain([&named.object]).collect();
-    let (by_command, mut lifted) = (held_by_command(picture, &named.namespace), BTreeSet::new());
+    let (by_command, mut lifted) = (held_by_command(cluster_state, &named.namespace), BTreeSet::new());
     for key in objects {
         let annotations = match &named.source {
             Some(source) => index.source(&source.within(&named.namespace)).map(|found| &found.annotations),
@@ -138,7 +141,7 @@ async fn lift(picture: &Picture, named: &Named<'_>) -> Result<BTreeSet<ObjectKey
         };
         let value = annotations.and_then(|annotations| annotations.get(HOLD));
         if value.is_some_and(|value| annotation::parse_switch(value) != Ok(false)) {
-            remove_annotation(picture, named, key, &below).await?;
+            remove_annotation(cluster_state, named, key, &below).await?;
             lifted.insert(key.clone());
         }
         if by_command.contains(&key.typed()) {
@@ -146,29 +149,38 @@ async fn lift(picture: &Picture, named: &Named<'_>) -> Result<BTreeSet<ObjectKey
         }
     }
     if lifted.iter().any(|key| by_command.contains(&key.typed())) {
-        remove_items(picture, &named.namespace, &lifted.iter().map(|key| key.typed()).collect()).await?;
+        remove_items(cluster_state, &named.namespace, &lifted.iter().map(|key| key.typed()).collect()).await?;
     }
     Ok(lifted)
 }
 
-async fn remove_annotation(picture: &Picture, named: &Named<'_>, key: &ObjectKey, below: &[&Object]) -> Result<()> {
+async fn remove_annotation(
+    cluster_state: &ClusterState,
+    named: &Named<'_>,
+    key: &ObjectKey,
+    below: &[&Object],
+) -> Result<()> {
     let by_hand = format!("kubectl annotate -n {} {} {HOLD}-", named.namespace, key.typed());
     let has_copy = |workload: &&Object| match workload.workload.as_ref().map(|workload| &workload.template) {
         Some(TemplateAt::Own(template)) => template.annotations.get(HOLD).is_some(),
         _ => false,
     };
-    if below.iter().any(|workload| has_copy(workload) && !climb(&picture.cluster(), workload).owners.is_empty()) {
+    if below.iter().any(|workload| has_copy(workload) && !climb(&cluster_state.cluster(), workload).owners.is_empty()) {
         bail!(
             "the operator has copied the hold of {} to its pods, so removing it restarts them. If you want that, run `{by_hand}`",
             key.short()
         );
     }
-    let removed = picture.record.place.api.annotate(key, HOLD, None).await;
+    let removed = cluster_state.installed.place.api.annotate(key, HOLD, None).await;
     removed.map_err(|error| anyhow!("cannot lift the hold on {}: {error}", key.short()))
 }
 
 /// Notes what lets the named object's waiting targets go, and gives those targets.
-fn release<'a>(picture: &Picture, named: &Named<'a>, releases: &mut BTreeMap<SourceKey, Release>) -> Vec<&'a Checked> {
+fn release<'a>(
+    cluster_state: &ClusterState,
+    named: &Named<'a>,
+    releases: &mut BTreeMap<SourceKey, Release>,
+) -> Vec<&'a Checked> {
     let mut waiting = named.targets.clone();
     waiting.retain(|target| named.object.kind != namespace_kind() && can_be_let_go(&target.view));
     if let Some(source) = &named.source {
@@ -186,7 +198,7 @@ fn release<'a>(picture: &Picture, named: &Named<'a>, releases: &mut BTreeMap<Sou
     for target in &waiting {
         for source in own_causes(target) {
             let release =
-                releases.entry(source).or_insert_with_key(|source| Release::Only(going_by_name(picture, source)));
+                releases.entry(source).or_insert_with_key(|source| Release::Only(going_by_name(cluster_state, source)));
             if let Release::Only(targets) = release {
                 targets.insert(target.view.object().typed());
             }
@@ -207,34 +219,39 @@ fn causes(target: &Checked) -> Vec<SourceKey> {
 }
 
 /// The targets that an earlier `resume` named and that are still under way. A text without them would stop their evictions.
-fn going_by_name(picture: &Picture, source: &SourceKey) -> BTreeSet<String> {
-    let text = picture.cluster().index.source(source).and_then(|found| found.annotations.get(RELEASE));
+fn going_by_name(cluster_state: &ClusterState, source: &SourceKey) -> BTreeSet<String> {
+    let text = cluster_state.cluster().index.source(source).and_then(|found| found.annotations.get(RELEASE));
     let earlier = text.and_then(|text| text.split_once("for=")).map_or("", |(_, names)| names);
-    let rolling = picture.targets.iter().filter(|it| it.view.state == State::Rolling && causes(it).contains(source));
+    let rolling =
+        cluster_state.targets.iter().filter(|it| it.view.state == State::Rolling && causes(it).contains(source));
     rolling.map(|target| target.view.object().typed()).filter(|name| items(earlier).any(|its| its == name)).collect()
 }
 
-async fn write_release(picture: &Picture, source: &SourceKey, release: &Release) -> Result<()> {
+async fn write_release(cluster_state: &ClusterState, source: &SourceKey, release: &Release) -> Result<()> {
     let text = match release {
         Release::Everyone => Timestamp::now().to_string(),
         Release::Only(targets) => {
             format!("{} for={}", Timestamp::now(), Vec::from_iter(targets.iter().cloned()).join(","))
         }
     };
-    let written =
-        picture.record.place.api.annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text)).await;
+    let written = cluster_state
+        .installed
+        .place
+        .api
+        .annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text))
+        .await;
     written.map_err(|error| {
         anyhow!("cannot annotate {source}: {error}. `operator-reloader restart KIND/NAME --force` needs no right to it")
     })
 }
 
-fn warn_of_other_holds(picture: &Picture, selected: &[Named<'_>], lifted: &BTreeSet<ObjectKey>) {
+fn warn_of_other_holds(cluster_state: &ClusterState, selected: &[Named<'_>], lifted: &BTreeSet<ObjectKey>) {
     let mut warnings = BTreeSet::new();
     // A target that is `Held` and had no hold lifted has been told of already.
     let targets = selected.iter().flat_map(|named| &named.targets);
     for target in targets.filter(|target| !lifted.is_empty() || target.view.state != State::Held) {
         for workload in &target.workloads {
-            let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(workload) else { continue };
+            let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { continue };
             let others = plan.policy.holds.iter().filter(|holder| !lifted.contains(holder));
             warnings.extend(others.map(|holder| describe_hold(holder, &workload.namespace)));
         }

@@ -10,23 +10,26 @@ use jiff::Timestamp;
 
 use super::target::{Restart, plan};
 use crate::{
-    annotation::Strategy,
     cli::{
         canaries,
         hazards::{hazard, loss},
-        picture::Picture,
         scan::{Focus, stale_holders},
+        state::ClusterState,
         subject::{self, Name, Subject},
     },
+    config::{annotation::Strategy, settings::Selector},
     index::Object,
     model::{ObjectKey, SourceRef, later},
-    resolve::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
-    settings::Selector,
+    plan::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
 };
 
 /// The named workloads, and those among the holders of the named sources, or the selected ones, that are stale.
-pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Selector>) -> Result<BTreeSet<ObjectKey>> {
-    let (cluster, place) = (picture.cluster(), &picture.record.place);
+pub async fn workloads(
+    cluster_state: &ClusterState,
+    names: &[Name],
+    selector: Option<&Selector>,
+) -> Result<BTreeSet<ObjectKey>> {
+    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
     let namespace = place.namespace.as_deref().unwrap_or_default().into();
     let (mut workloads, mut sources) = (BTreeSet::new(), Vec::new());
     for name in names {
@@ -43,21 +46,21 @@ pub async fn workloads(picture: &Picture, names: &[Name], selector: Option<&Sele
         workloads.extend(below.into_iter().map(|workload| workload.key.clone()));
     }
     if selector.is_some() || !sources.is_empty() {
-        let focus = Focus::of(picture, &sources, selector)?;
-        workloads.extend(stale_holders(picture, &focus).await?);
+        let focus = Focus::of(cluster_state, &sources, selector)?;
+        workloads.extend(stale_holders(cluster_state, &focus).await?);
     }
     Ok(workloads)
 }
 
 /// One restart for each target of these workloads.
 pub fn restarts(
-    picture: &Picture,
+    cluster_state: &ClusterState,
     workloads: &BTreeSet<ObjectKey>,
     sources: &[SourceRef],
     strategy: Option<Strategy>,
     force: bool,
 ) -> Result<Vec<Restart>> {
-    let (cluster, place) = (picture.cluster(), &picture.record.place);
+    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
     // A stamp also replaces the pods of the workloads that share its path in their owner, named or not.
     let mut members: BTreeMap<TargetKey, Vec<(&Object, Box<Plan>)>> = BTreeMap::new();
     for object in cluster.index.objects().filter(|object| object.workload.is_some()) {
@@ -73,7 +76,7 @@ pub fn restarts(
         let method = plan.method.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
         let mut warnings = Vec::new();
         for (object, plan) in &members {
-            match hazard(picture, &object.key, plan) {
+            match hazard(cluster_state, &object.key, plan) {
                 Some(hazard) if force => warnings.push(format!("{}: {hazard}", place.name(&object.key))),
                 Some(hazard) => {
                     bail!("will not restart {}: {hazard}. To restart it anyway, add --force", place.name(&object.key))
@@ -81,7 +84,7 @@ pub fn restarts(
                 None => {}
             }
             let about = |caution| format!("{}: {caution}", place.name(&object.key));
-            warnings.extend(cautions(picture, object, plan).into_iter().map(about));
+            warnings.extend(cautions(cluster_state, object, plan).into_iter().map(about));
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
         let mut restart = Restart::new(place.clone(), plan.target, method, strategy, keys, warnings);
@@ -93,11 +96,13 @@ pub fn restarts(
 }
 
 /// Why the restart may not do what is hoped for.
-fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
-    let (index, namespace, mut cautions) = (picture.cluster().index, &object.key.namespace, Vec::new());
-    cautions.extend(loss(&picture.cluster(), object).map(|loss| format!("{}: {loss}", object.key.short())));
+fn cautions(cluster_state: &ClusterState, object: &Object, plan: &Plan) -> Vec<String> {
+    let (index, namespace, mut cautions) = (cluster_state.cluster().index, &object.key.namespace, Vec::new());
+    cautions.extend(loss(&cluster_state.cluster(), object).map(|loss| format!("{}: {loss}", object.key.short())));
     let is_stamped_directly = plan.method != Ok(RestartMethod::Evict) && plan.target.object == object.key;
-    if let Some(owner) = plan.unmapped_owner.as_ref().filter(|_| is_stamped_directly) {
+    if let Some(owner) = plan.unmapped_owner.as_ref()
+        && is_stamped_directly
+    {
         let owner = owner.short();
         cautions.push(format!(
             "{owner} has no mapping, so its operator may undo the restart. If it does, use --strategy evict"
@@ -109,7 +114,7 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
         let source = &candidate.source;
         let is_unlisted =
             index.health(&source.kind.group_kind(), namespace).is_some_and(|health| health.failure.is_some());
-        let dates = picture.survey.dates.sources.get(&source.within(namespace));
+        let dates = cluster_state.live_objects.dates.sources.get(&source.within(namespace));
         if candidate.required && is_unlisted && source.kind.holds_data() {
             cautions.push(format!(
                 "you may not list {}s, so it is not known whether new pods will find {source}",
@@ -128,9 +133,10 @@ fn cautions(picture: &Picture, object: &Object, plan: &Plan) -> Vec<String> {
 }
 
 /// Dates are in whole seconds, so `scan` could never tell that a pod from the second of a write is fresh.
-pub async fn outlast_the_second_of_the_write(picture: &Picture, workloads: &BTreeSet<ObjectKey>) {
+pub async fn outlast_the_second_of_the_write(cluster_state: &ClusterState, workloads: &BTreeSet<ObjectKey>) {
     let namespaces: BTreeSet<_> = workloads.iter().map(|workload| &workload.namespace).collect();
-    let sources = picture.survey.dates.sources.iter().filter(|(key, _)| namespaces.contains(&key.namespace));
+    let sources =
+        cluster_state.live_objects.dates.sources.iter().filter(|(key, _)| namespaces.contains(&key.namespace));
     let Some(written) = sources.map(|(_, dates)| dates.last_written()).max() else { return };
     let second = Duration::from_secs(1);
     let left = Duration::try_from(later(written, second).duration_since(Timestamp::now())).unwrap_or_default();

@@ -15,15 +15,17 @@ use anyhow::Result;
 
 use self::{run::Run, target::Restart};
 use super::{
-    picture::Picture,
     place::{Namespaces, Place},
+    state::ClusterState,
     subject::{self, Name},
     terminal,
 };
 use crate::{
-    annotation::{Strategy, parse_strategy},
+    config::{
+        annotation::{Strategy, parse_strategy},
+        settings::{Selector, Settings},
+    },
     model::parse_duration,
-    settings::{Selector, Settings},
 };
 
 #[derive(Clone, clap::Args)]
@@ -64,12 +66,12 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = Name::parse_all(&args.objects)?;
     let strategy: Option<Strategy> = args.strategy.as_deref().and_then(|text| parse_strategy(text).ok());
     let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut picture = Picture::of_pods(&place, settings).await?;
-    picture.catch_up(|_| !args.force).await?;
+    let mut cluster_state = ClusterState::of_pods(&place, settings).await?;
+    cluster_state.catch_up(|_| !args.force).await?;
     // Everything is checked before anything is written.
-    let workloads = choice::workloads(&picture, &names, args.selector.as_ref()).await?;
+    let workloads = choice::workloads(&cluster_state, &names, args.selector.as_ref()).await?;
     let sources: Vec<_> = names.iter().filter_map(|name| name.source(&place.api)).collect();
-    let restarts = choice::restarts(&picture, &workloads, &sources, strategy, args.force)?;
+    let restarts = choice::restarts(&cluster_state, &workloads, &sources, strategy, args.force)?;
     if restarts.is_empty() {
         terminal::note("Nothing to restart: no pod of these workloads holds old data.");
     }
@@ -80,11 +82,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         let lines = restarts.iter().map(|restart| restart.line(&format!("would be {}", restart.deed())));
         return terminal::print(&lines.collect::<String>()).map(|()| ExitCode::SUCCESS);
     }
-    choice::outlast_the_second_of_the_write(&picture, &workloads).await;
+    choice::outlast_the_second_of_the_write(&cluster_state, &workloads).await;
     // Whoever names each target has chosen them. A source or a selector may stand for many.
     let is_paced = !args.force && (args.selector.is_some() || !sources.is_empty());
     if !is_paced {
-        return Run::new(&mut picture.survey, &args, started).all_at_once(restarts).await.map(|()| ExitCode::SUCCESS);
+        return Run::new(&mut cluster_state.live_objects, &args, started)
+            .all_at_once(restarts)
+            .await
+            .map(|()| ExitCode::SUCCESS);
     }
     let mut namespaces: BTreeMap<Arc<str>, Vec<Restart>> = BTreeMap::new();
     for restart in restarts {
@@ -94,7 +99,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let mut is_trial = namespaces.len() > 1;
     for restarts in namespaces.into_values() {
         let args = Args { wait: args.wait || std::mem::take(&mut is_trial), ..args.clone() };
-        Run::new(&mut picture.survey, &args, Instant::now()).canary_first(restarts).await?;
+        Run::new(&mut cluster_state.live_objects, &args, Instant::now()).canary_first(restarts).await?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cli::{
         canaries,
-        survey::{AT_ONCE, Survey},
+        state::live_objects::{AT_ONCE, LiveObjects},
         terminal,
     },
     decide::trial::{Gate, Participation, Trial},
@@ -26,7 +26,7 @@ use crate::{
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Run<'a> {
-    survey: &'a mut Survey,
+    live_objects: &'a mut LiveObjects,
     args: &'a Args,
     started: Instant,
     /// Those that have begun, and are followed to their end.
@@ -36,8 +36,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(survey: &'a mut Survey, args: &'a Args, started: Instant) -> Self {
-        Self { survey, args, started, followed: Vec::new(), failures: Vec::new() }
+    pub fn new(live_objects: &'a mut LiveObjects, args: &'a Args, started: Instant) -> Self {
+        Self { live_objects, args, started, followed: Vec::new(), failures: Vec::new() }
     }
 
     pub async fn all_at_once(mut self, restarts: Vec<Restart>) -> Result<()> {
@@ -82,7 +82,7 @@ impl<'a> Run<'a> {
             self.write(&mut starting, true).await?;
             trying.append(&mut starting);
             tokio::time::sleep(POLL).await;
-            Restart::look_at(&mut trying, self.survey).await?;
+            Restart::look_at(&mut trying, self.live_objects).await?;
             for canary in std::mem::take(&mut trying) {
                 trying.extend(self.try_out(canary, &mut trial).await?);
             }
@@ -122,10 +122,10 @@ impl<'a> Run<'a> {
 
     async fn write(&mut self, restarts: &mut [Restart], is_followed: bool) -> Result<()> {
         for batch in restarts.chunks_mut(AT_ONCE) {
-            let survey = &*self.survey;
-            Restart::note_pods(batch, is_followed, survey).await?;
+            let live_objects = &*self.live_objects;
+            Restart::note_pods(batch, is_followed, live_objects).await?;
             let first_try = async |restart: &mut Restart| {
-                if restart.evicts() { Ok(false) } else { restart.try_stamp(survey).await }
+                if restart.evicts() { Ok(false) } else { restart.try_stamp(live_objects).await }
             };
             let answers = join_all(batch.iter_mut().map(first_try)).await;
             // Whatever was written is told before any failure ends the command.
@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
                 let written = match answer {
                     Ok(_) if restart.evicts() => continue,
                     Ok(true) => Ok(()),
-                    Ok(false) => restart.stamp(self.survey).await,
+                    Ok(false) => restart.stamp(self.live_objects).await,
                     Err(error) => Err(error),
                 };
                 match written {
@@ -151,7 +151,7 @@ impl<'a> Run<'a> {
 
     /// Takes one restart's next step, and prints its progress if that is new.
     async fn follow(&mut self, restart: &mut Restart) -> Result<Step> {
-        let step = restart.follow(self.survey).await?;
+        let step = restart.follow(self.live_objects).await?;
         if let Some(news) = restart.take_news() {
             terminal::print(&restart.line(&news))?;
         }
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
     async fn follow_to_the_end(&mut self) -> Result<()> {
         while !self.followed.is_empty() {
             tokio::time::sleep(POLL).await;
-            Restart::look_at(&mut self.followed, self.survey).await?;
+            Restart::look_at(&mut self.followed, self.live_objects).await?;
             for mut restart in std::mem::take(&mut self.followed) {
                 match self.follow(&mut restart).await? {
                     Step::Done => {}

@@ -10,14 +10,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    annotation::Strategy,
-    cli::{canaries::Entry, place::Place, survey::Survey, terminal},
+    cli::{canaries::Entry, place::Place, state::live_objects::LiveObjects, terminal},
+    config::{annotation::Strategy, mapping::StampSite},
     decide::trial::{KeyChange, Showing, Trier},
     evidence::{Eviction, PodCounts, canary, is_available},
     index::{Object, Pod, Workload},
-    mapping::StampSite,
     model::ObjectKey,
-    resolve::{Cluster, Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
+    plan::{Cluster, Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
 };
 
 /// A patch that loses a race is made again from the new object.
@@ -68,7 +67,7 @@ pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy
             Some(paused) => format!("{} is paused; unpause it first", paused.short()),
             None => return Ok(*plan),
         },
-        Some(Outcome::Blocked(_, status, _)) => status.message,
+        Some(Outcome::Blocked { status, .. }) => status.message,
         Some(Outcome::Ignored(why)) => why.to_string(),
         Some(Outcome::NeedsPods) => "its pods cannot be listed".into(),
         _ => "it is being deleted, or its owner or template is not there yet; try again".into(),
@@ -77,12 +76,15 @@ pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy
 }
 
 /// The pods of each workload of these restarts, from one list in each namespace.
-async fn pods_of(restarts: impl Iterator<Item = &Restart>, survey: &Survey) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
+async fn pods_of(
+    restarts: impl Iterator<Item = &Restart>,
+    live_objects: &LiveObjects,
+) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
     let mut workloads: Vec<ObjectKey> = restarts.flat_map(|restart| restart.workloads.clone()).collect();
     workloads.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     let mut all = BTreeMap::new();
     for workloads in workloads.chunk_by(|a, b| a.namespace == b.namespace) {
-        let (pods, namespace) = (survey.pods(workloads).await, &workloads[0].namespace);
+        let (pods, namespace) = (live_objects.pods(workloads).await, &workloads[0].namespace);
         all.extend(pods.map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?);
     }
     Ok(all)
@@ -160,8 +162,8 @@ impl Restart {
     }
 
     /// Notes the pods that run before the restart. If it will not be followed, a stamp needs no right to list them.
-    pub async fn note_pods(restarts: &mut [Self], is_followed: bool, survey: &Survey) -> Result<()> {
-        let mut pods = pods_of(restarts.iter().filter(|restart| is_followed || restart.evicts()), survey).await?;
+    pub async fn note_pods(restarts: &mut [Self], is_followed: bool, live_objects: &LiveObjects) -> Result<()> {
+        let mut pods = pods_of(restarts.iter().filter(|restart| is_followed || restart.evicts()), live_objects).await?;
         for restart in restarts {
             restart.old =
                 restart.workloads.iter().filter_map(|key| pods.remove(key)).flatten().map(|pod| pod.uid).collect();
@@ -169,36 +171,36 @@ impl Restart {
         Ok(())
     }
 
-    pub async fn stamp(&mut self, survey: &mut Survey) -> Result<()> {
+    pub async fn stamp(&mut self, live_objects: &mut LiveObjects) -> Result<()> {
         for _ in 0..TRIES {
-            if self.try_stamp(survey).await? {
+            if self.try_stamp(live_objects).await? {
                 return Ok(());
             }
-            survey.reread([&self.key.object]).await?;
+            live_objects.reread([&self.key.object]).await?;
         }
         bail!("cannot restart {}: it changed during each of {TRIES} tries. Try again", self.name())
     }
 
     /// Gives `false` if the target has changed since it was read, so that nothing was written.
-    pub async fn try_stamp(&mut self, survey: &Survey) -> Result<bool> {
-        let (site, target) = (self.site(survey)?, self.object(survey)?);
+    pub async fn try_stamp(&mut self, live_objects: &LiveObjects) -> Result<bool> {
+        let (site, target) = (self.site(live_objects)?, self.object(live_objects)?);
         let stamp = site.successor(&format!("{:016x}", fastrand::u64(..)), Timestamp::now());
         let patch = site.patch(&target.uid, &target.seen.version.to_string(), &stamp);
         if self.writes == 0 {
             self.earlier = site.current().filter(|earlier| **earlier != stamp).cloned();
         }
-        match survey.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
-            Ok(()) => self.note_write(survey).await.map(|()| true),
+        match live_objects.api().stamp_by_hand(&self.key, &target.uid, patch, site.must_disown()).await {
+            Ok(()) => self.note_write(live_objects).await.map(|()| true),
             Err(error) if error.is_outdated() => Ok(false),
             Err(error) => bail!("cannot restart {}: {error}", self.name()),
         }
     }
 
     /// The first write leaves an Event, so that whoever wonders later finds the cause.
-    async fn note_write(&mut self, survey: &Survey) -> Result<()> {
+    async fn note_write(&mut self, live_objects: &LiveObjects) -> Result<()> {
         (self.writes, self.last_write) = (self.writes + 1, Timestamp::now());
         if self.writes == 1 {
-            let (api, uid) = (survey.api(), &self.object(survey)?.uid);
+            let (api, uid) = (live_objects.api(), &self.object(live_objects)?.uid);
             let user = api.user_name().await.unwrap_or_else(|_| "someone".into());
             let note = format!("{user} ran `operator-reloader restart`, and it was {}", self.deed());
             if let Err(error) = api.record_restart(&self.key.object, uid, &user, &note).await {
@@ -212,14 +214,14 @@ impl Restart {
     }
 
     /// Reads the objects of these restarts again, and then their pods.
-    pub async fn look_at(restarts: &mut [Self], survey: &mut Survey) -> Result<()> {
+    pub async fn look_at(restarts: &mut [Self], live_objects: &mut LiveObjects) -> Result<()> {
         let objects = restarts.iter().flat_map(|restart| restart.workloads.iter().chain([&restart.key.object]));
-        let gone = survey.reread(objects.collect::<BTreeSet<_>>()).await?;
+        let gone = live_objects.reread(objects.collect::<BTreeSet<_>>()).await?;
         // An operator may delete a workload and create it again, so only the target itself has to stay.
         if let Some(restart) = restarts.iter().find(|restart| gone.contains(&restart.key.object)) {
             bail!("{} has been deleted", restart.key.object);
         }
-        let (asked, mut listed) = (Timestamp::now(), pods_of(restarts.iter(), survey).await?);
+        let (asked, mut listed) = (Timestamp::now(), pods_of(restarts.iter(), live_objects).await?);
         for restart in restarts {
             let mut pods: BTreeMap<_, _> =
                 restart.workloads.iter().filter_map(|key| listed.remove_entry(key)).collect();
@@ -232,16 +234,16 @@ impl Restart {
     }
 
     /// Takes the next step, by what [`Self::look_at`] has found.
-    pub async fn follow(&mut self, survey: &mut Survey) -> Result<Step> {
+    pub async fn follow(&mut self, live_objects: &mut LiveObjects) -> Result<Step> {
         let pods = self.seen.clone();
         if self.is_canary {
-            self.judge_trial(survey);
+            self.judge_trial(live_objects);
         }
-        let index = survey.cluster().index;
+        let index = live_objects.cluster().index;
         let (mut counts, mut workloads): (PodCounts<'_>, Vec<&Workload>) = Default::default();
         for (key, pods) in &pods {
             let Some(workload) = index.object(key).and_then(|object| object.workload.as_deref()) else { continue };
-            counts.add(key, workload, pods, canary::soak(&survey.cluster().settings.reloads, workload), |pod| {
+            counts.add(key, workload, pods, canary::soak(&live_objects.cluster().settings.reloads, workload), |pod| {
                 self.old.contains(&pod.uid)
             });
             workloads.push(workload);
@@ -271,18 +273,18 @@ impl Restart {
                 // One pod is enough to lose to a value that has yet to be proven.
                 Eviction::Evict(_, pod)
                     if pod.ready && self.is_canary && !self.has_proof && !counts.fresh.is_empty() => {}
-                Eviction::Evict(workload, pod) => self.evict(survey, workload, pod).await?,
+                Eviction::Evict(workload, pod) => self.evict(live_objects, workload, pod).await?,
             }
-        } else if counts.has_running_stale_pod() && !is_rolling && self.is_stamp_removed(survey)? {
-            self.answer_revert(survey).await?;
+        } else if counts.has_running_stale_pod() && !is_rolling && self.is_stamp_removed(live_objects)? {
+            self.answer_revert(live_objects).await?;
         } else if counts.fresh.is_empty() {
             self.outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
         }
         Ok(Step::Waiting)
     }
 
-    fn judge_trial(&mut self, survey: &Survey) {
-        let cluster = survey.cluster();
+    fn judge_trial(&mut self, live_objects: &LiveObjects) {
+        let cluster = live_objects.cluster();
         let (mut new_pods, mut has_lost_pods, mut is_refused) = (Vec::new(), false, false);
         for (key, pods) in &self.seen {
             let Some(workload) = cluster.index.object(key).and_then(|object| object.workload.as_deref()) else {
@@ -306,30 +308,30 @@ impl Restart {
     }
 
     /// Another new stamp, such as the controller's, replaces the pods just as well.
-    fn is_stamp_removed(&self, survey: &Survey) -> Result<bool> {
-        let site = self.site(survey)?;
+    fn is_stamp_removed(&self, live_objects: &LiveObjects) -> Result<bool> {
+        let site = self.site(live_objects)?;
         Ok(site.current().is_none() || site.current() == self.earlier.as_ref())
     }
 
     /// As in the controller, a stamp is written once more, since a deploy may have removed it by chance.
-    async fn answer_revert(&mut self, survey: &mut Survey) -> Result<()> {
+    async fn answer_revert(&mut self, live_objects: &mut LiveObjects) -> Result<()> {
         if self.writes == 1 {
             self.news = "something undid the restart; trying once more".into();
-            return self.stamp(survey).await;
+            return self.stamp(live_objects).await;
         }
         bail!(
             "the restart of {} was reverted twice{}. It still has {}. Use --strategy evict, or write a mapping for the owner that reverts it",
             self.name(),
-            self.object(survey)?.writer.as_ref().map(|writer| format!(", last by {writer}")).unwrap_or_default(),
+            self.object(live_objects)?.writer.as_ref().map(|writer| format!(", last by {writer}")).unwrap_or_default(),
             self.outstanding
         )
     }
 
-    async fn evict(&mut self, survey: &Survey, workload: &ObjectKey, pod: &Pod) -> Result<()> {
+    async fn evict(&mut self, live_objects: &LiveObjects, workload: &ObjectKey, pod: &Pod) -> Result<()> {
         // Someone may have paused it meanwhile.
-        plan(&survey.cluster(), &self.place, workload, self.strategy)?;
-        match survey.api().evict(&workload.namespace, pod).await {
-            Ok(()) => self.note_write(survey).await,
+        plan(&live_objects.cluster(), &self.place, workload, self.strategy)?;
+        match live_objects.api().evict(&workload.namespace, pod).await {
+            Ok(()) => self.note_write(live_objects).await,
             Err(error) if error.is_disruption_budget() => {
                 self.news = format!("a disruption budget refuses to evict {}", pod.name);
                 self.outstanding += &format!("; {error}");
@@ -339,12 +341,16 @@ impl Restart {
         }
     }
 
-    fn object<'a>(&self, survey: &'a Survey) -> Result<&'a Object> {
-        survey.cluster().index.object(&self.key.object).ok_or_else(|| anyhow!("{} has been deleted", self.key.object))
+    fn object<'a>(&self, live_objects: &'a LiveObjects) -> Result<&'a Object> {
+        live_objects
+            .cluster()
+            .index
+            .object(&self.key.object)
+            .ok_or_else(|| anyhow!("{} has been deleted", self.key.object))
     }
 
-    fn site(&self, survey: &Survey) -> Result<Box<StampSite>> {
-        match plan(&survey.cluster(), &self.place, &self.workloads[0], self.strategy)?.method {
+    fn site(&self, live_objects: &LiveObjects) -> Result<Box<StampSite>> {
+        match plan(&live_objects.cluster(), &self.place, &self.workloads[0], self.strategy)?.method {
             Ok(RestartMethod::Patch(site)) => Ok(site),
             _ => bail!("{} has no field for a pod annotation; use --strategy evict", self.name()),
         }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    grounds::Verdict,
     inventory::{Inventory, Workload},
+    objections::Verdict,
 };
 use crate::model::{GroupKind, ObjectKey, SourceKey, listed, show_duration};
 

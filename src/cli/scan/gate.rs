@@ -7,28 +7,31 @@ use super::{
     search::referring_owners,
 };
 use crate::{
-    annotation::SHARED_WITH,
-    cli::{picture::Picture, subject},
+    cli::{state::ClusterState, subject},
+    config::annotation::SHARED_WITH,
     model::{SourceKey, SourceRef},
 };
 
 const REMEDY: &str = "Add --old-value-file to search for it";
 
 /// A misspelt source has no holder, and must not pass for one whose holders are all fresh.
-pub fn check_names(inventory: &Inventory<'_>, picture: &Picture) -> Result<()> {
+pub fn check_names(inventory: &Inventory<'_>, cluster_state: &ClusterState) -> Result<()> {
     for name in inventory.focus.sources.iter().filter(|_| inventory.unseen.is_empty()) {
         if !inventory.sources.keys().any(|key| denotes(name, key))
             && !inventory.workloads.iter().any(|workload| holds(workload, name))
         {
-            bail!("found no {name}{}, and no pod that holds one; check the name", picture.record.place.suffix());
+            bail!(
+                "found no {name}{}, and no pod that holds one; check the name",
+                cluster_state.installed.place.suffix()
+            );
         }
     }
     Ok(())
 }
 
 /// A note for each sign that a named source has holders beyond those in the inventory.
-pub async fn hidden_holders(inventory: &Inventory<'_>, picture: &Picture) -> Result<Vec<String>> {
-    let (cluster, named, mut notes) = (picture.cluster(), &inventory.focus.sources, Vec::new());
+pub async fn hidden_holders(inventory: &Inventory<'_>, cluster_state: &ClusterState) -> Result<Vec<String>> {
+    let (cluster, named, mut notes) = (cluster_state.cluster(), &inventory.focus.sources, Vec::new());
     if let Some(namespace) = &inventory.namespace {
         for key in named.iter().map(|name| name.within(namespace)).filter(|key| key.namespace == *namespace) {
             if cluster.index.source(&key).is_some_and(|source| source.annotations.get(SHARED_WITH).is_some()) {
@@ -43,7 +46,7 @@ pub async fn hidden_holders(inventory: &Inventory<'_>, picture: &Picture) -> Res
     if named.is_empty() || !inventory.unseen.is_empty() {
         return Ok(notes);
     }
-    for (owner, name) in referring_owners(picture, named).await? {
+    for (owner, name) in referring_owners(cluster_state, named).await? {
         let below = subject::workloads(&cluster, &owner);
         let mut own = inventory.workloads.iter().filter(|it| below.iter().any(|object| object.key == it.key));
         if !own.any(|workload| workload.template.contains(&name)) {

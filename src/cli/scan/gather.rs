@@ -1,4 +1,4 @@
-//! A scan's own requests, beyond the picture: one list of each namespace's pods.
+//! A scan's own requests, beyond the cluster state: one list of each namespace's pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,22 +11,21 @@ use futures::{StreamExt, stream};
 
 use super::{
     idle::{self, Strays},
-    inventory::{Focus, Inventory, OptIn, Reported, Way, Workload},
+    inventory::{Focus, Inventory, OptIn, Reported, RestartAdvice, Workload},
 };
 use crate::{
-    annotation::KeySet,
     api::Leader,
     cli::{
         hazards::{self, hazard},
         near_misses,
-        picture::Picture,
-        record, subject,
-        survey::NamespacePods,
+        state::{ClusterState, installed, live_objects::NamespacePods},
+        subject,
     },
+    config::annotation::KeySet,
     index::{Headed, Object, Pod, Role, Use, WatchId},
     model::{GroupKind, Labels, ObjectKey, SourceKind, SourceRef, State, listed},
-    resolve::{Candidate, End, Outcome, Verdict, climb, resolve_by_hand, template},
-    view::Standing,
+    plan::{Candidate, End, Outcome, Tracking, climb, resolve_by_hand, template},
+    report::Confirmation,
 };
 
 const NAMESPACES_AT_ONCE: usize = 8;
@@ -48,28 +47,29 @@ impl Drop for Progress {
     }
 }
 
-pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress) -> Result<Inventory<'a>> {
-    let cluster = picture.cluster();
-    let mut inventory = Inventory::new(&picture.survey.dates.sources, focus.clone());
-    inventory.namespace = picture.record.place.namespace.as_deref().map(Into::into);
+pub async fn gather<'a>(cluster_state: &'a ClusterState, focus: &Focus, progress: &Progress) -> Result<Inventory<'a>> {
+    let cluster = cluster_state.cluster();
+    let mut inventory = Inventory::new(&cluster_state.live_objects.dates.sources, focus.clone());
+    inventory.namespace = cluster_state.installed.place.namespace.as_deref().map(Into::into);
     inventory.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
-    inventory.has_controller = picture.record.controller.is_some() && picture.record.leader() != Leader::Stopped;
-    note_gaps(picture, &mut inventory);
+    inventory.has_controller =
+        cluster_state.installed.controller.is_some() && cluster_state.installed.leader() != Leader::Stopped;
+    note_gaps(cluster_state, &mut inventory);
     progress.show("Looking for pods…");
-    let strays = list_strays(picture, &mut inventory).await?;
+    let strays = list_strays(cluster_state, &mut inventory).await?;
     let objects: Vec<&Object> =
         cluster.index.objects().filter(|it| it.workload.is_some() && focus.may_include(&it.key)).collect();
     let mut namespaces: BTreeSet<Arc<str>> = objects.iter().map(|object| object.key.namespace.clone()).collect();
     if focus.wants_strays() {
         namespaces.extend(strays.namespaces());
     }
-    let mut pods = list_pods(picture, namespaces, &mut inventory, progress).await?;
+    let mut pods = list_pods(cluster_state, namespaces, &mut inventory, progress).await?;
     for object in objects {
         let own =
             pods.get_mut(&object.key.namespace).map(|pods| pods.of_workloads.remove(&object.key).unwrap_or_default());
         // A workload that is being deleted matters for as long as its pods run.
         if !object.deleting || own.as_ref().is_some_and(|pods| !pods.is_empty()) {
-            inventory.workloads.push(workload(picture, focus, object, own));
+            inventory.workloads.push(workload(cluster_state, focus, object, own));
         }
     }
     let mut others = BTreeSet::new();
@@ -80,16 +80,16 @@ pub async fn gather<'a>(picture: &'a Picture, focus: &Focus, progress: &Progress
             .extend(pods.others.into_iter().filter(|pod| !pod.uses.is_empty()).map(|pod| stray(&namespace, pod)));
     }
     inventory.workloads.retain(|workload| focus.includes(workload));
-    note_idle_opt_ins(picture, &mut inventory);
+    note_idle_opt_ins(cluster_state, &mut inventory);
     if focus.is_everything() {
         inventory.idle.extend(strays.idle(&others));
     }
     Ok(inventory)
 }
 
-fn note_gaps(picture: &Picture, inventory: &mut Inventory<'_>) {
+fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
     inventory.unlisted.insert(SourceKind::SecretProviderClass);
-    for (id, role, health) in picture.cluster().index.watches() {
+    for (id, role, health) in cluster_state.cluster().index.watches() {
         let Some(failure) = health.failure.as_ref().filter(|_| *role != Role::Namespaces) else { continue };
         if let Role::Source(kind) = role {
             inventory.unlisted.insert(*kind);
@@ -111,12 +111,13 @@ fn note_gaps(picture: &Picture, inventory: &mut Inventory<'_>) {
     }
 }
 
-fn note_idle_opt_ins(picture: &Picture, inventory: &mut Inventory<'_>) {
-    let (cluster, mut idle) = (picture.cluster(), BTreeSet::new());
+fn note_idle_opt_ins(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
+    let (cluster, mut idle) = (cluster_state.cluster(), BTreeSet::new());
     for Workload { key, opt_in, .. } in &inventory.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
-        let mut misses = near_misses::in_workload(&cluster, object, &climb(&cluster, object), picture.target_of(key));
-        if let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(key) {
+        let mut misses =
+            near_misses::in_workload(&cluster, object, &climb(&cluster, object), cluster_state.target_of(key));
+        if let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(key) {
             misses.extend(near_misses::in_names(&cluster, key, plan));
             if let Err(status) = &plan.method {
                 misses.push(status.message.clone());
@@ -130,8 +131,13 @@ fn note_idle_opt_ins(picture: &Picture, inventory: &mut Inventory<'_>) {
     inventory.idle.extend(idle);
 }
 
-fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Option<Vec<Pod>>) -> Workload<'a> {
-    let (cluster, key) = (picture.cluster(), &object.key);
+fn workload<'a>(
+    cluster_state: &'a ClusterState,
+    focus: &Focus,
+    object: &Object,
+    pods: Option<Vec<Pod>>,
+) -> Workload<'a> {
+    let (cluster, key) = (cluster_state.cluster(), &object.key);
     let chain = climb(&cluster, object);
     let top = match &chain.end {
         End::Unseen(owner) | End::Failed(owner, _) => owner,
@@ -147,35 +153,37 @@ fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Opti
     // Under a mapped owner, the mapping says what `hot-reload` covers.
     let rereads_all =
         plan.is_some_and(|plan| plan.policy.hot_reload) && chain.owners.iter().all(|(_, mapping)| mapping.is_none());
-    for Candidate { source, verdict, .. } in plan.iter().flat_map(|plan| &plan.candidates) {
-        if *verdict == Verdict::Generated || is_reread(&source.name) {
+    for Candidate { source, tracking, .. } in plan.iter().flat_map(|plan| &plan.candidates) {
+        if *tracking == Tracking::Generated || is_reread(&source.name) {
             generated.push(source.clone());
         }
         if pods.iter().flatten().filter_map(|pod| pod.use_of(source)).any(|used| used.is_read_once) {
             continue;
         }
-        if matches!(verdict, Verdict::Generated | Verdict::HotReloaded | Verdict::Reloadable) {
+        if matches!(tracking, Tracking::Generated | Tracking::HotReloaded | Tracking::Reloadable) {
             rereads.insert(source.clone());
         }
-        if rereads_all || matches!(verdict, Verdict::Ignored | Verdict::Excluded | Verdict::HotReloaded) {
+        if rereads_all || matches!(tracking, Tracking::Ignored | Tracking::Excluded | Tracking::HotReloaded) {
             excused.insert(source.clone());
         }
     }
     let keeps_pods = !object.deleting && !subject::runs_once(&cluster, object);
     let shape = object.workload.as_deref();
     let template = shape.and_then(|shape| template(&cluster, shape).ok()).map_or(&[][..], |template| &template.uses);
-    let rotations = picture.target_of(key).into_iter().flat_map(|target| &target.rotations);
-    let is_reverted = picture.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
+    let rotations = cluster_state.target_of(key).into_iter().flat_map(|target| &target.rotations);
+    let is_reverted = cluster_state.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
     let way = if subject::runs_once(&cluster, object) {
-        Way::Never("it ends by itself, and the next run reads the present data".into())
-    } else if let Some(hazard) = plan.and_then(|plan| hazard(picture, key, plan)) {
-        Way::Never(format!("do not restart it: {hazard}"))
+        RestartAdvice::Never("it ends by itself, and the next run reads the present data".into())
+    } else if let Some(hazard) = plan.and_then(|plan| hazard(cluster_state, key, plan)) {
+        RestartAdvice::Never(format!("do not restart it: {hazard}"))
     } else if is_reverted && chain.owners.iter().any(|(owner, _)| cluster.catalog.eviction_harms(&owner.key.kind)) {
-        Way::Never("its operator undoes a restart, and an eviction can harm it. Restart it through the operator".into())
+        RestartAdvice::Never(
+            "its operator undoes a restart, and an eviction can harm it. Restart it through the operator".into(),
+        )
     } else if is_reverted || plan.is_some_and(|plan| plan.futility(object).is_some()) {
-        Way::Evict
+        RestartAdvice::Evict
     } else {
-        Way::Stamp
+        RestartAdvice::Stamp
     };
     let above: Vec<&Object> = chain.owners.iter().map(|(owner, _)| *owner).chain([object]).collect();
     let mut deployed = BTreeMap::new();
@@ -184,34 +192,34 @@ fn workload<'a>(picture: &'a Picture, focus: &Focus, object: &Object, pods: Opti
         let alike = above.iter().filter(|object| deploy.is_some() && object.deploy.as_ref() == deploy);
         deployed
             .entry(source.clone())
-            .or_insert_with(|| alike.filter_map(|it| picture.survey.dates.deployed.get(&it.key)).collect());
+            .or_insert_with(|| alike.filter_map(|it| cluster_state.live_objects.dates.deployed.get(&it.key)).collect());
     }
     Workload {
         key: key.clone(),
         top: top.clone(),
         annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
-        opt_in: opt_in(picture, key),
+        opt_in: opt_in(cluster_state, key),
         way,
         generated,
         rereads,
         excused,
         template: template.iter().map(|used| used.source.clone()).collect(),
-        named: named(picture, focus, key),
+        named: named(cluster_state, focus, key),
         rotations: rotations.map(|(source, rotation)| (source.within(&key.namespace), *rotation)).collect(),
         wants_pods: keeps_pods && shape.is_some_and(|shape| shape.replicas > Some(0)),
         loss: hazards::loss(&cluster, object),
         deployed,
-        reported: reported(picture, key),
+        reported: reported(cluster_state, key),
         pods,
     }
 }
 
 /// A shared source counts even without its consent, since the pods may hold what it had before.
-fn named(picture: &Picture, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
-    let Some(Outcome::Planned(plan)) = picture.survey.resolver.outcome(workload) else { return Vec::new() };
+fn named(cluster_state: &ClusterState, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
+    let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { return Vec::new() };
     let mut named = Vec::new();
-    for Candidate { source, verdict, .. } in &plan.candidates {
-        let is_named = *verdict == Verdict::Named || source.is_foreign();
+    for Candidate { source, tracking, .. } in &plan.candidates {
+        let is_named = *tracking == Tracking::Named || source.is_foreign();
         if is_named && focus.asks_about(&source.within(&workload.namespace)) {
             let (source, keys, required_keys) = (source.clone(), KeySet::all(), KeySet::default());
             named.push(Use { source, keys, required: false, required_keys, is_read_once: true });
@@ -220,31 +228,37 @@ fn named(picture: &Picture, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
     named
 }
 
-fn opt_in(picture: &Picture, workload: &ObjectKey) -> OptIn {
-    let outcome = picture.survey.resolver.outcome(workload);
-    match picture.target_of(workload) {
-        Some(target) if target.standing == Standing::Unseen => OptIn::Ineffective(target.view.message.clone()),
-        Some(target) if target.standing != Standing::Awaited => OptIn::Yes,
-        _ if !matches!(outcome, Some(Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked(_, _, true))) => {
+fn opt_in(cluster_state: &ClusterState, workload: &ObjectKey) -> OptIn {
+    let outcome = cluster_state.live_objects.resolver.outcome(workload);
+    match cluster_state.target_of(workload) {
+        Some(target) if target.confirmation == Confirmation::Unseen => OptIn::Ineffective(target.view.message.clone()),
+        Some(target) if target.confirmation != Confirmation::Awaited => OptIn::Yes,
+        _ if !matches!(
+            outcome,
+            Some(Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked { is_opted_in: true, .. })
+        ) =>
+        {
             OptIn::No
         }
-        _ if record::covers(&picture.record.settings, &workload.namespace) => OptIn::Yes,
+        _ if installed::covers(&cluster_state.installed.settings, &workload.namespace) => OptIn::Yes,
         _ => OptIn::Ineffective("the controller does not watch its namespace".into()),
     }
 }
 
-fn reported<'a>(picture: &'a Picture, workload: &ObjectKey) -> Option<Reported<'a>> {
-    let target = picture.target_of(workload)?;
-    let is_running = picture.record.leader() == Leader::Running;
+fn reported<'a>(cluster_state: &'a ClusterState, workload: &ObjectKey) -> Option<Reported<'a>> {
+    let target = cluster_state.target_of(workload)?;
+    let is_running = cluster_state.installed.leader() == Leader::Running;
     // Under a `keys` annotation the controller does not answer for every key that the pods consume.
-    let is_partial = |source: &SourceRef| match picture.survey.resolver.outcome(workload) {
+    let is_partial = |source: &SourceRef| match cluster_state.live_objects.resolver.outcome(workload) {
         Some(Outcome::Planned(plan)) => plan.filter.of(&source.name).is_some(),
         _ => false,
     };
     let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_partial(source));
-    match target.standing {
-        Standing::Confirmed => Some(Reported::Confirmed { view: &target.view, answers_for: whole.cloned().collect() }),
-        Standing::Awaited | Standing::Unchecked(_) if is_running => {
+    match target.confirmation {
+        Confirmation::Confirmed => {
+            Some(Reported::Confirmed { view: &target.view, answers_for: whole.cloned().collect() })
+        }
+        Confirmation::Awaited | Confirmation::Unchecked(_) if is_running => {
             Some(Reported::Lagging(target.sources.iter().filter(|source| target.tracks(source)).cloned().collect()))
         }
         _ => None,
@@ -259,18 +273,18 @@ fn stray<'a>(namespace: &str, pod: Pod) -> Workload<'a> {
     } else {
         "nothing would recreate it, so replace it yourself"
     };
-    Workload { way: Way::Never(way.into()), pods: Some(vec![pod]), ..Workload::new(key) }
+    Workload { way: RestartAdvice::Never(way.into()), pods: Some(vec![pod]), ..Workload::new(key) }
 }
 
 /// A namespace whose pods may not be listed is left out.
 async fn list_pods(
-    picture: &Picture,
+    cluster_state: &ClusterState,
     namespaces: BTreeSet<Arc<str>>,
     inventory: &mut Inventory<'_>,
     progress: &Progress,
 ) -> Result<BTreeMap<Arc<str>, NamespacePods>> {
     let (all, mut found, mut refused) = (namespaces.len(), BTreeMap::new(), BTreeSet::new());
-    let list = async |namespace: Arc<str>| (picture.survey.all_pods(&namespace).await, namespace);
+    let list = async |namespace: Arc<str>| (cluster_state.live_objects.all_pods(&namespace).await, namespace);
     let mut lists = stream::iter(namespaces).map(list).buffer_unordered(NAMESPACES_AT_ONCE).enumerate();
     while let Some((done, (pods, namespace))) = lists.next().await {
         progress.show(&format!("Listing pods… {} of {all} namespaces", done + 1));
@@ -287,8 +301,8 @@ async fn list_pods(
 }
 
 /// Lists the metadata of all pods and ReplicaSets, which also shows the namespaces that have pods and no workload.
-async fn list_strays<'a>(picture: &'a Picture, inventory: &mut Inventory<'_>) -> Result<Strays<'a>> {
-    let (place, mut strays) = (&picture.record.place, Strays::new(picture.cluster()));
+async fn list_strays<'a>(cluster_state: &'a ClusterState, inventory: &mut Inventory<'_>) -> Result<Strays<'a>> {
+    let (place, mut strays) = (&cluster_state.installed.place, Strays::new(cluster_state.cluster()));
     for kind in idle::kinds().into_iter().filter(|_| inventory.focus.wants_strays()) {
         let id = WatchId { kind, namespace: place.namespace.as_deref().map(Into::into) };
         let add =

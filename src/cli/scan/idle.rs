@@ -8,7 +8,7 @@ use std::{
 use crate::{
     index::{Metadata, OwnerRef},
     model::{GroupKind, ObjectKey, SourceKind},
-    resolve::Cluster,
+    plan::Cluster,
 };
 
 /// The kinds below a workload, from the top down.

@@ -11,14 +11,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::search::Found;
 use crate::{
     cli::{
-        picture::Picture,
+        state::ClusterState,
         subject::{self, Name, Subject},
     },
+    config::settings::Selector,
     evidence::{SourceDates, WriteDates},
     index::{Pod, Use},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    settings::Selector,
-    view::{Rotation, View},
+    report::{Rotation, View},
 };
 
 pub struct Inventory<'a> {
@@ -62,7 +62,7 @@ pub struct Workload<'a> {
     /// Where an opt-in belongs.
     pub annotated: ObjectKey,
     pub opt_in: OptIn,
-    pub way: Way,
+    pub way: RestartAdvice,
     /// What a restart would lose, where a mapping knows.
     pub loss: Option<String>,
     /// Sources that its operator keeps current.
@@ -96,7 +96,7 @@ pub enum OptIn {
 
 /// How `restart` would replace its pods.
 #[derive(PartialEq)]
-pub enum Way {
+pub enum RestartAdvice {
     Stamp,
     Evict,
     /// It cannot, or should not. This says what to do instead.
@@ -150,7 +150,7 @@ impl Workload<'_> {
             annotated: key.clone(),
             key,
             opt_in: OptIn::No,
-            way: Way::Stamp,
+            way: RestartAdvice::Stamp,
             loss: None,
             generated: Vec::new(),
             rereads: BTreeSet::new(),
@@ -189,8 +189,8 @@ impl Workload<'_> {
 }
 
 impl Focus {
-    pub fn of(picture: &Picture, names: &[Name], selector: Option<&Selector>) -> Result<Self> {
-        let (cluster, place, mut focus) = (picture.cluster(), &picture.record.place, Self::default());
+    pub fn of(cluster_state: &ClusterState, names: &[Name], selector: Option<&Selector>) -> Result<Self> {
+        let (cluster, place, mut focus) = (cluster_state.cluster(), &cluster_state.installed.place, Self::default());
         if let Some(selector) = selector {
             focus.workloads =
                 Some(subject::labelled(&cluster, selector, place)?.iter().map(|it| it.key.clone()).collect());

@@ -3,9 +3,9 @@
 mod copies;
 mod gate;
 mod gather;
-mod grounds;
 mod idle;
 mod inventory;
+mod objections;
 mod page;
 mod rows;
 mod search;
@@ -26,21 +26,21 @@ pub use self::inventory::Focus;
 use self::{
     copies::{Copy, copies},
     gather::{Progress, gather},
-    grounds::Verdict,
-    inventory::{Inventory, Way},
+    inventory::{Inventory, RestartAdvice},
+    objections::Verdict,
     page::Page,
     rows::{Row, rows},
     search::{Found, Pattern, old_value},
 };
 use super::{
-    picture::{POLL, Picture},
     place::{Namespaces, Place},
+    state::{ClusterState, POLL},
     subject::{self, Name},
     terminal::{self, Format, Palette, printable},
 };
 use crate::{
+    config::settings::{Selector, Settings},
     model::{ObjectKey, listed, parse_duration, show_duration},
-    settings::{Selector, Settings},
 };
 
 #[derive(clap::Args)]
@@ -93,12 +93,12 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         Some(old_value) => search::in_sources(&place, &names, old_value).await.map(Some),
         None => Ok(None),
     };
-    let (mut picture, mut found) = tokio::try_join!(Picture::of_pods(&place, settings), search())?;
+    let (mut cluster_state, mut found) = tokio::try_join!(ClusterState::of_pods(&place, settings), search())?;
     let mut round = started;
     loop {
-        let focus = Focus::of(&picture, &names, args.selector.as_ref())?;
-        picture.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
-        let mut inventory = take_inventory(&picture, focus, found.zip(old_value.as_ref()), &progress).await?;
+        let focus = Focus::of(&cluster_state, &names, args.selector.as_ref())?;
+        cluster_state.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
+        let mut inventory = take_inventory(&cluster_state, focus, found.zip(old_value.as_ref()), &progress).await?;
         inventory.since = SignedDuration::try_from(args.since).unwrap_or(SignedDuration::MAX);
         if limit.is_some() && inventory.workloads.is_empty() && inventory.unseen.is_empty() && old_value.is_none() {
             inventory.unseen.push(format!("there is no workload{}; check the namespace", place.suffix()));
@@ -121,7 +121,7 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
                 wide: args.output.is_some(),
                 palette: Palette::for_stdout(),
             };
-            print(&page, args.output, &picture)?;
+            print(&page, args.output, &cluster_state)?;
             if args.wait && is_blind {
                 bail!("cannot tell whether every pod is fresh: {}", printable(&listed(&inventory.unseen)));
             } else if args.wait && !left.is_empty() {
@@ -138,7 +138,7 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         round = Instant::now();
         // A wait outlasts a hiccup of the API server.
         found = loop {
-            match tokio::try_join!(picture.take_again(), search()) {
+            match tokio::try_join!(cluster_state.take_again(), search()) {
                 Ok(((), found)) => break found,
                 Err(error) if started.elapsed() >= args.timeout => return Err(error),
                 Err(_) => tokio::time::sleep(POLL * 2).await,
@@ -148,7 +148,7 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
 }
 
 async fn take_inventory<'a>(
-    picture: &'a Picture,
+    cluster_state: &'a ClusterState,
     mut focus: Focus,
     mut search: Option<(Found, &Pattern)>,
     progress: &Progress,
@@ -158,14 +158,14 @@ async fn take_inventory<'a>(
     }
     let complete = async {
         match &mut search {
-            Some((found, old_value)) => found.complete(picture, old_value).await,
+            Some((found, old_value)) => found.complete(cluster_state, old_value).await,
             None => Ok(()),
         }
     };
-    let (mut inventory, ()) = tokio::try_join!(gather(picture, &focus, progress), complete)?;
-    gate::check_names(&inventory, picture)?;
+    let (mut inventory, ()) = tokio::try_join!(gather(cluster_state, &focus, progress), complete)?;
+    gate::check_names(&inventory, cluster_state)?;
     inventory.found = search.map(|(found, _)| found);
-    for note in gate::hidden_holders(&inventory, picture).await? {
+    for note in gate::hidden_holders(&inventory, cluster_state).await? {
         if !inventory.unseen.contains(&note) {
             inventory.asides.retain(|aside| *aside != note);
             inventory.unseen.push(note);
@@ -185,7 +185,7 @@ fn as_bad_as(limit: Verdict, copies: &[Copy], rows: &[Row<'_>]) -> Vec<String> {
     names
 }
 
-fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<()> {
+fn print(page: &Page<'_>, format: Option<Format>, cluster_state: &ClusterState) -> Result<()> {
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Item<'a> {
@@ -196,7 +196,7 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
     // Only a search adds items that are no workloads.
     let (as_items, as_warnings) = if found.is_some() { (page.copies, &[][..]) } else { (&[][..], page.copies) };
     let items: Vec<Item<'_>> = as_items.iter().map(Item::Copy).chain(page.rows.iter().map(Item::Row)).collect();
-    let (document, mut warnings) = (terminal::document(format, &items)?, picture.record.warnings());
+    let (document, mut warnings) = (terminal::document(format, &items)?, cluster_state.installed.warnings());
     if document.is_some() {
         let unrotated = as_warnings.iter().filter(|copy| copy.verdict > Verdict::Fresh);
         warnings.extend(unrotated.map(|copy| format!("{}: {}", copy.object(), copy.why)));
@@ -209,9 +209,9 @@ fn print(page: &Page<'_>, format: Option<Format>, picture: &Picture) -> Result<(
 }
 
 /// The workloads in focus whose pods may hold old data, for `restart`. It warns of those that cannot be restarted.
-pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<ObjectKey>> {
-    let inventory = gather(picture, focus, &Progress).await?;
-    gate::check_names(&inventory, picture)?;
+pub async fn stale_holders(cluster_state: &ClusterState, focus: &Focus) -> Result<Vec<ObjectKey>> {
+    let inventory = gather(cluster_state, focus, &Progress).await?;
+    gate::check_names(&inventory, cluster_state)?;
     if !inventory.unseen.is_empty() {
         bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&inventory.unseen));
     }
@@ -220,10 +220,13 @@ pub async fn stale_holders(picture: &Picture, focus: &Focus) -> Result<Vec<Objec
         rows(&inventory, &[]).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh)
     {
         let key = &member.workload.key;
-        let keeps_pods =
-            picture.cluster().index.object(key).is_some_and(|it| !subject::runs_once(&picture.cluster(), it));
+        let keeps_pods = cluster_state
+            .cluster()
+            .index
+            .object(key)
+            .is_some_and(|it| !subject::runs_once(&cluster_state.cluster(), it));
         match &member.workload.way {
-            Way::Never(instead) if !keeps_pods => {
+            RestartAdvice::Never(instead) if !keeps_pods => {
                 terminal::warn(format!("{} may hold old data too: {instead}", key.short()))
             }
             _ if member.gains_by_restart => holders.push(key.clone()),

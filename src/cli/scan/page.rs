@@ -7,14 +7,14 @@ use jiff::Timestamp;
 
 use super::{
     copies::Copy,
-    grounds::Verdict,
-    inventory::{Inventory, OptIn, Way},
-    rows::{Finding, Member, Row},
+    inventory::{Inventory, OptIn, RestartAdvice},
+    objections::Verdict,
+    rows::{Finding, Row, RowWorkload},
 };
 use crate::{
     cli::terminal::{Palette, printable},
+    config::settings::Common,
     model::{ObjectKey, listed},
-    settings::Common,
 };
 
 const WIDTH: usize = 80;
@@ -145,7 +145,7 @@ impl Page<'_> {
         let mut cautions = Vec::new();
         for member in self.rows.iter().flat_map(|row| &row.members).filter(|member| member.gains_by_restart) {
             match (&member.workload.way, &member.workload.loss) {
-                (Way::Never(instead), _) => cautions.push(format!("{}: {instead}", member.workload.key)),
+                (RestartAdvice::Never(instead), _) => cautions.push(format!("{}: {instead}", member.workload.key)),
                 (_, Some(loss)) if self.advises_restart(member) => {
                     cautions.push(format!("{}: {loss}", member.workload.key))
                 }
@@ -232,9 +232,9 @@ impl Page<'_> {
     }
 
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
-    fn advises_restart(&self, member: &Member<'_>) -> bool {
+    fn advises_restart(&self, member: &RowWorkload<'_>) -> bool {
         let least = if self.copies.is_empty() { Verdict::Likely } else { Verdict::Unknown };
-        member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, Way::Never(_))
+        member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, RestartAdvice::Never(_))
     }
 
     fn restarts(&self) -> String {
@@ -244,10 +244,11 @@ impl Page<'_> {
                 row.members.iter().filter(|member| self.advises_restart(member)).map(|it| it.workload).collect();
             // An owner stands for its workloads only where that restarts no fresh one.
             if behind.len() == row.members.len() && behind.iter().all(|workload| workload.annotated == workload.top) {
-                objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.way == Way::Evict)));
+                objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.way == RestartAdvice::Evict)));
             } else {
-                objects
-                    .extend(behind.iter().map(|workload| (row.namespace, &workload.key, workload.way == Way::Evict)));
+                objects.extend(
+                    behind.iter().map(|workload| (row.namespace, &workload.key, workload.way == RestartAdvice::Evict)),
+                );
             }
         }
         let command = |(namespace, key, evicts)| {

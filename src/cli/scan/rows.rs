@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::{
     copies::Copy,
-    grounds::{Ground, Judge, Verdict},
-    inventory::{Inventory, OptIn, Reported, Way, Workload},
+    inventory::{Inventory, OptIn, Reported, RestartAdvice, Workload},
+    objections::{Judge, Objection, Verdict},
 };
 use crate::{
     evidence::obstacle_of,
@@ -43,10 +43,10 @@ pub struct Row<'a> {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub notes: BTreeSet<String>,
     #[serde(skip)]
-    pub members: Vec<Member<'a>>,
+    pub members: Vec<RowWorkload<'a>>,
 }
 
-pub struct Member<'a> {
+pub struct RowWorkload<'a> {
     pub workload: &'a Workload<'a>,
     pub verdict: Verdict,
     /// Some pod of it is in doubt for a reason that a new pod would be free of.
@@ -82,33 +82,33 @@ pub fn rows<'a>(inventory: &'a Inventory<'a>, copies: &'a [Copy]) -> Vec<Row<'a>
 }
 
 fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
-    let mut doubted: BTreeMap<(SourceRef, Ground), Vec<&Pod>> = BTreeMap::new();
+    let mut doubted: BTreeMap<(SourceRef, Objection), Vec<&Pod>> = BTreeMap::new();
     let (mut members, mut not_ready, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
     for workload in workloads {
         let is_awaited = workload.lacks_pods() && workload.sources().iter().any(|key| inventory.focus.asks_about(key));
         let verdict = if workload.pods.is_none() || is_awaited { Verdict::Unknown } else { Verdict::Fresh };
-        let mut member = Member { workload, verdict, gains_by_restart: false, is_left_out: false };
+        let mut member = RowWorkload { workload, verdict, gains_by_restart: false, is_left_out: false };
         for pod in workload.pods.iter().flatten() {
             if !pod.ready && !pod.terminating {
                 not_ready.push(format!("{}{}", pod.name, obstacle_of(pod)));
             }
-            for (source, ground) in judge.grounds(workload, pod) {
-                if judge.is_excused(workload, &source, ground) {
+            for (source, objection) in judge.objections(workload, pod) {
+                if judge.is_excused(workload, &source, objection) {
                     member.is_left_out = true;
                     left_out.insert(source);
                     continue;
                 }
-                member.verdict = member.verdict.max(ground.verdict());
+                member.verdict = member.verdict.max(objection.verdict());
                 // A pod that is ending needs no restart, but it still runs.
-                member.gains_by_restart |= ground.ends_with_the_pod() && !pod.terminating;
-                doubted.entry((source, ground)).or_default().push(pod);
+                member.gains_by_restart |= objection.ends_with_the_pod() && !pod.terminating;
+                doubted.entry((source, objection)).or_default().push(pod);
             }
         }
         member.is_left_out &= member.verdict == Verdict::Fresh;
         members.push(member);
     }
     let mut findings: Vec<_> =
-        doubted.into_iter().map(|((source, ground), pods)| finding(source, ground, &pods)).collect();
+        doubted.into_iter().map(|((source, objection), pods)| finding(source, objection, &pods)).collect();
     findings.sort_by_key(|finding| Reverse((finding.verdict, finding.never_refreshed)));
     Row {
         namespace: &workloads[0].key.namespace,
@@ -138,7 +138,7 @@ fn notes(workload: &Workload<'_>) -> Vec<String> {
     {
         notes.push(format!("The controller has it as {} ({}): {}", view.state, view.reason, view.message));
     }
-    if let Way::Never(instead) = &workload.way {
+    if let RestartAdvice::Never(instead) = &workload.way {
         notes.push(format!("{}: {instead}", workload.key.short()));
     } else if let Some(loss) = &workload.loss {
         notes.push(format!("{}: {loss}", workload.key.short()));
@@ -146,12 +146,12 @@ fn notes(workload: &Workload<'_>) -> Vec<String> {
     notes
 }
 
-fn finding<'a>(source: SourceRef, ground: Ground, pods: &[&'a Pod]) -> Finding<'a> {
+fn finding<'a>(source: SourceRef, objection: Objection, pods: &[&'a Pod]) -> Finding<'a> {
     Finding {
-        verdict: ground.verdict(),
-        why: ground.why(),
+        verdict: objection.verdict(),
+        why: objection.why(),
         never_refreshed: pods.iter().any(|pod| pod.use_of(&source).is_none_or(|used| used.is_read_once)),
-        written: if let Ground::Dates(doubt) = ground { doubt.written() } else { None },
+        written: if let Objection::Dates(doubt) = objection { doubt.written() } else { None },
         pod_created: pods.iter().map(|pod| pod.created).min().unwrap_or_default(),
         pods: pods.iter().map(|pod| &*pod.name).collect(),
         source,

@@ -9,13 +9,13 @@ use super::{
     rows::rows,
 };
 use crate::{
-    annotation::KeySet,
     cli::terminal::{self, Format, Palette},
+    config::annotation::KeySet,
     evidence::SourceDates,
     index::{Container, Pod, Start, Use},
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status},
-    resolve::TargetKey,
-    view::{Staleness, View},
+    plan::TargetKey,
+    report::{Staleness, View},
 };
 
 fn at(minute: i64) -> Timestamp {
@@ -53,7 +53,7 @@ static HELD: LazyLock<View> = LazyLock::new(|| {
     let status = Status::new(Reason::Hold, "Deployment/checkout carries a hold");
     let staleness =
         Staleness { sources: vec![SourceRef::new(SourceKind::Secret, "db")], unproven: false, unverified: false };
-    let view = View::new(&TargetKey { object: key.clone(), path: "".into() }, &[&key], status);
+    let view = View::new(&TargetKey::without_path(key.clone()), &[&key], status);
     View { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
 });
 

@@ -7,14 +7,14 @@ use anyhow::{Result, bail};
 use crate::{
     cli::{
         dependents::depends_on,
-        picture::Picture,
+        state::ClusterState,
         subject::{self, Name, Namesakes, Subject},
     },
+    config::settings::Selector,
     index::Object,
     model::{ObjectKey, SourceKey, listed},
-    resolve::Outcome,
-    settings::Selector,
-    view::Checked,
+    plan::Outcome,
+    report::Checked,
 };
 
 #[derive(Default)]
@@ -28,36 +28,40 @@ pub struct Choice<'a> {
     pub pending: Vec<String>,
 }
 
-pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Selector>) -> Result<Choice<'a>> {
-    let (cluster, place) = (picture.cluster(), &picture.record.place);
+pub fn choose<'a>(cluster_state: &'a ClusterState, names: &[Name], selector: Option<&Selector>) -> Result<Choice<'a>> {
+    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
     let mut choice = Choice::default();
     if let Some(selector) = selector {
         let workloads = subject::labelled(&cluster, selector, place)?;
-        choice.targets =
-            picture.targets.iter().filter(|it| workloads.iter().any(|workload| it.covers(&workload.key))).collect();
+        choice.targets = cluster_state
+            .targets
+            .iter()
+            .filter(|it| workloads.iter().any(|workload| it.covers(&workload.key)))
+            .collect();
         if choice.targets.is_empty() {
             let first = &workloads[0].key;
             let within = if place.namespace.is_none() { format!(" -n {}", first.namespace) } else { String::new() };
             let text = format!("{}/{}{within}", first.kind.kind.to_lowercase(), first.name);
-            choice.pending.push(without_target(picture, &text, &workloads)?);
+            choice.pending.push(without_target(cluster_state, &text, &workloads)?);
         }
         return Ok(choice);
     }
     if names.is_empty() {
-        choice.targets = picture.targets.iter().collect();
+        choice.targets = cluster_state.targets.iter().collect();
         return Ok(choice);
     }
     let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
-    let mut is_chosen = vec![false; picture.targets.len()];
+    let mut is_chosen = vec![false; cluster_state.targets.len()];
     for name in names {
         let (mut concerns, mut workloads): (Vec<bool>, Vec<&Object>) = Default::default();
         if let Some(namesakes) = name.namesakes(place)? {
-            concerns = picture.targets.iter().map(|target| depends_on(picture, target, &namesakes)).collect();
+            concerns =
+                cluster_state.targets.iter().map(|target| depends_on(cluster_state, target, &namesakes)).collect();
             let keys = namesakes.keys(cluster.index);
             if !concerns.contains(&true) && namesakes.are_absent(&cluster) {
                 return Err(namesakes.absence());
             }
-            let mut hidden = picture.targets.iter().flat_map(|target| &target.out_of_sight);
+            let mut hidden = cluster_state.targets.iter().flat_map(|target| &target.out_of_sight);
             choice.names_hidden_source |= hidden.any(|key| namesakes.contains(key));
             // No pod can hold a source of another namespace.
             choice
@@ -66,25 +70,25 @@ pub fn choose<'a>(picture: &'a Picture, names: &[Name], selector: Option<&Select
         } else if let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? {
             workloads = subject::workloads(&cluster, &key);
             let covers = |target: &Checked| workloads.iter().any(|workload| target.covers(&workload.key));
-            concerns = picture.targets.iter().map(covers).collect();
+            concerns = cluster_state.targets.iter().map(covers).collect();
         }
         if !concerns.contains(&true) {
-            choice.pending.push(without_target(picture, &name.text, &workloads)?);
+            choice.pending.push(without_target(cluster_state, &name.text, &workloads)?);
         }
         for (is_chosen, concerns) in is_chosen.iter_mut().zip(concerns) {
             *is_chosen |= concerns;
         }
     }
     choice.targets =
-        picture.targets.iter().zip(is_chosen).filter(|(_, is_chosen)| *is_chosen).map(|(it, _)| it).collect();
+        cluster_state.targets.iter().zip(is_chosen).filter(|(_, is_chosen)| *is_chosen).map(|(it, _)| it).collect();
     Ok(choice)
 }
 
 /// Fails if these workloads will never have a target. Otherwise gives a warning.
-fn without_target(picture: &Picture, text: &str, workloads: &[&Object]) -> Result<String> {
+fn without_target(cluster_state: &ClusterState, text: &str, workloads: &[&Object]) -> Result<String> {
     let mut why = "no target depends on it".to_owned();
     for workload in workloads {
-        match picture.survey.resolver.outcome(&workload.key) {
+        match cluster_state.live_objects.resolver.outcome(&workload.key) {
             Some(Outcome::Ignored(reason)) => why = reason.to_string(),
             _ => return Ok(format!("{text} has no state yet")),
         }
@@ -93,11 +97,11 @@ fn without_target(picture: &Picture, text: &str, workloads: &[&Object]) -> Resul
 }
 
 /// A warning for each named source that is held by pods which none of the chosen targets would replace for it.
-pub async fn uncovered_holders(picture: &Picture, choice: &Choice<'_>) -> Vec<String> {
+pub async fn uncovered_holders(cluster_state: &ClusterState, choice: &Choice<'_>) -> Vec<String> {
     let namespaces: BTreeSet<&Arc<str>> = choice.sources.iter().map(|source| &source.namespace).collect();
     let mut warnings = Vec::new();
     for namespace in namespaces {
-        let pods = match picture.survey.all_pods(namespace).await {
+        let pods = match cluster_state.live_objects.all_pods(namespace).await {
             Ok(pods) => pods,
             Err(error) => {
                 warnings.push(format!("cannot tell whether other pods in {namespace} hold the source too: {error}"));
@@ -107,7 +111,7 @@ pub async fn uncovered_holders(picture: &Picture, choice: &Choice<'_>) -> Vec<St
         for SourceKey { source, .. } in choice.sources.iter().filter(|key| key.namespace == *namespace) {
             let this = Namesakes { source: source.clone(), namespace: Some(namespace.clone()) };
             let is_covered = |workload: &ObjectKey| {
-                picture.target_of(workload).is_some_and(|target| depends_on(picture, target, &this))
+                cluster_state.target_of(workload).is_some_and(|target| depends_on(cluster_state, target, &this))
             };
             let holding =
                 pods.of_workloads.iter().filter(|(_, pods)| pods.iter().any(|pod| pod.use_of(source).is_some()));

@@ -15,16 +15,16 @@ use jiff::Timestamp;
 use self::choice::{Choice, choose};
 use super::{
     hazards,
-    picture::{POLL, Picture},
     place::{Namespaces, Place},
+    state::{ClusterState, POLL},
     subject::{self, Name},
     terminal::{self, Format, Palette, printable},
 };
 use crate::{
     api::Leader,
+    config::settings::{Selector, Settings},
     model::{ObjectKey, Reason, State, listed, parse_duration},
-    settings::{Selector, Settings},
-    view::{Checked, Standing, View},
+    report::{Checked, Confirmation, View},
 };
 
 #[derive(clap::Args)]
@@ -62,34 +62,34 @@ pub struct Args {
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
     let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut picture = Picture::of_states(&place, settings, &names).await?;
-    if let Some(obstacle) = &picture.record.obstacle {
+    let mut cluster_state = ClusterState::of_states(&place, settings, &names).await?;
+    if let Some(obstacle) = &cluster_state.installed.obstacle {
         bail!("{obstacle}");
     }
     if !args.wait {
-        let first = choose(&picture, &names, args.selector.as_ref())?;
+        let first = choose(&cluster_state, &names, args.selector.as_ref())?;
         let chosen: BTreeSet<_> = first.targets.iter().map(|target| target.view.object()).collect();
-        picture.catch_up(|target| chosen.contains(&target.view.object())).await?;
+        cluster_state.catch_up(|target| chosen.contains(&target.view.object())).await?;
     }
     let (mut printer, mut round) = (Printer { args: &args, shown: None, warned: Vec::new() }, started);
     loop {
-        let choice = choose(&picture, &names, args.selector.as_ref())?;
+        let choice = choose(&cluster_state, &names, args.selector.as_ref())?;
         let is_late = started.elapsed() >= args.timeout;
         let verdict = if args.wait {
-            verdict(&choice.targets, is_blind(&picture, &choice, &args), is_late, |object| place.name(object))
+            verdict(&choice.targets, is_blind(&cluster_state, &choice, &args), is_late, |object| place.name(object))
         } else {
             None
         };
         // A source may have changed again since the survey that these states were checked against.
-        if matches!(verdict, Some(Ok(()))) && !picture.is_surveyed_since(round) {
-            picture.survey_again().await?;
+        if matches!(verdict, Some(Ok(()))) && !cluster_state.is_surveyed_since(round) {
+            cluster_state.survey_again().await?;
             continue;
         }
-        let mut warnings = [picture.warnings(choice.targets.iter().copied()), choice.pending.clone()].concat();
-        warnings.extend(losses(&picture, &choice));
+        let mut warnings = [cluster_state.warnings(choice.targets.iter().copied()), choice.pending.clone()].concat();
+        warnings.extend(losses(&cluster_state, &choice));
         if verdict.is_some() {
-            warnings.extend(choice::uncovered_holders(&picture, &choice).await);
-            if picture.record.leader() == Leader::Hidden {
+            warnings.extend(choice::uncovered_holders(&cluster_state, &choice).await);
+            if cluster_state.installed.leader() == Leader::Hidden {
                 warnings.push("cannot tell whether a controller runs, as you may not read its Lease".into());
             }
         }
@@ -99,17 +99,17 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             None if !args.wait && (!args.watch || terminal::is_closed()) => return Ok(ExitCode::SUCCESS),
             None => {}
         }
-        round = next_round(&mut picture, started.checked_add(args.timeout).filter(|_| args.wait)).await?;
+        round = next_round(&mut cluster_state, started.checked_add(args.timeout).filter(|_| args.wait)).await?;
     }
 }
 
-/// Refreshes the picture, and gives when it began to. A failure ends it only after `deadline`, but is told at once.
-async fn next_round(picture: &mut Picture, deadline: Option<Instant>) -> Result<Instant> {
+/// Refreshes the state, and gives when it began to. A failure ends it only after `deadline`, but is told at once.
+async fn next_round(cluster_state: &mut ClusterState, deadline: Option<Instant>) -> Result<Instant> {
     let (last_seen, mut has_warned) = (Timestamp::now(), false);
     loop {
         tokio::time::sleep(POLL).await;
         let round = Instant::now();
-        match picture.refresh().await {
+        match cluster_state.refresh().await {
             Ok(()) => {
                 if has_warned {
                     terminal::note("The API server answers again.");
@@ -127,12 +127,13 @@ async fn next_round(picture: &mut Picture, deadline: Option<Instant>) -> Result<
 }
 
 /// Whether a target or a change may be missing from the choice, or nothing would act on the next change.
-fn is_blind(picture: &Picture, choice: &Choice<'_>, args: &Args) -> bool {
-    let may_miss_workloads = (args.objects.is_empty() || !choice.sources.is_empty()) && !picture.gaps().is_empty();
+fn is_blind(cluster_state: &ClusterState, choice: &Choice<'_>, args: &Args) -> bool {
+    let may_miss_workloads =
+        (args.objects.is_empty() || !choice.sources.is_empty()) && !cluster_state.gaps().is_empty();
     may_miss_workloads
         || choice.names_hidden_source
         || !choice.pending.is_empty()
-        || picture.record.leader() == Leader::Stopped
+        || cluster_state.installed.leader() == Leader::Stopped
 }
 
 /// The end of a wait. `None` while it is worth going on.
@@ -142,15 +143,15 @@ fn verdict(
     is_late: bool,
     name_of: impl Fn(&ObjectKey) -> String,
 ) -> Option<Result<()>> {
-    let is_hopeless = |target: &Checked| match target.standing {
-        Standing::Confirmed => {
+    let is_hopeless = |target: &Checked| match target.confirmation {
+        Confirmation::Confirmed => {
             matches!(target.view.state, State::Stalled | State::Reverted)
                 || matches!(target.view.reason, Reason::Halted | Reason::Unverified)
                 // The pods were stale before any change that the controller saw, and nothing will replace them.
                 || target.view.reason == Reason::Notify && target.view.cause.is_empty()
         }
-        Standing::Unchecked(_) | Standing::Unseen => true,
-        Standing::Awaited => false,
+        Confirmation::Unchecked(_) | Confirmation::Unseen => true,
+        Confirmation::Awaited => false,
     };
     let mut behind: Vec<&Checked> =
         targets.iter().copied().filter(|target| target.view.state != State::Current).collect();
@@ -184,12 +185,12 @@ fn verdict(
 }
 
 /// What a restart would lose, for each target whose message advises one.
-fn losses(picture: &Picture, choice: &Choice<'_>) -> Vec<String> {
-    let (cluster, mut losses) = (picture.cluster(), Vec::new());
+fn losses(cluster_state: &ClusterState, choice: &Choice<'_>) -> Vec<String> {
+    let (cluster, mut losses) = (cluster_state.cluster(), Vec::new());
     for target in choice.targets.iter().filter(|target| target.view.reason == Reason::Unverified) {
         let mut workloads = target.workloads.iter().filter_map(|key| cluster.index.object(key));
         if let Some(loss) = workloads.find_map(|workload| hazards::loss(&cluster, workload)) {
-            losses.push(format!("{}: {loss}", picture.record.place.name(&target.view.object())));
+            losses.push(format!("{}: {loss}", cluster_state.installed.place.name(&target.view.object())));
         }
     }
     losses
@@ -234,13 +235,13 @@ mod tests {
     use super::*;
     use crate::{
         model::{GroupKind, Status},
-        resolve::TargetKey,
+        plan::TargetKey,
     };
 
     #[test]
     fn a_wait_succeeds_only_when_all_is_seen_and_current() {
-        use {Reason::*, Standing::*};
-        for (case, reason, standing, is_blind, at_once, in_the_end) in [
+        use {Confirmation::*, Reason::*};
+        for (case, reason, confirmation, is_blind, at_once, in_the_end) in [
             ("current", UpToDate, Confirmed, false, Some(true), true),
             ("no controller leads", UpToDate, Confirmed, true, None, false),
             ("its sources may not be listed", UpToDate, Unchecked("Secret".into()), false, Some(false), false),
@@ -251,9 +252,8 @@ mod tests {
             ("halted", Halted, Confirmed, false, Some(false), false),
         ] {
             let object = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web");
-            let view =
-                View::new(&TargetKey { object: object.clone(), path: "".into() }, &[&object], Status::new(reason, ""));
-            let target = Checked::new(view, standing, &object);
+            let view = View::new(&TargetKey::without_path(object.clone()), &[&object], Status::new(reason, ""));
+            let target = Checked::new(view, confirmation, &object);
             let passes =
                 |is_late| verdict(&[&target], is_blind, is_late, ObjectKey::short).map(|result| result.is_ok());
             assert_eq!((passes(false), passes(true)), (at_once, Some(in_the_end)), "{case}");

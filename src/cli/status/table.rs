@@ -9,7 +9,7 @@ use super::Args;
 use crate::{
     cli::terminal::{self, Format, Palette, printable},
     model::{Reason, State, listed, show_duration},
-    view::View,
+    report::View,
 };
 
 const HEADING: [&str; 9] = ["NAMESPACE", "TARGET", "STATE", "REASON", "CAUSE", "AGE", "PATH", "STALE PODS", "MESSAGE"];

@@ -14,8 +14,8 @@ use ureq::{
 
 use crate::{
     api::{TlsFailure, retry_after},
+    config::settings::Url,
     engine::Refusal,
-    settings::Url,
 };
 
 pub struct Endpoint {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::endpoint::Post;
 use crate::{
-    decide::Step,
+    decide::MilestoneKind,
     engine::{EventKind, Notice},
     model::{ObjectKey, listed},
 };
@@ -49,11 +49,11 @@ impl Sink {
         let Notice { object, status, kind, causes, .. } = notice;
         let target = thing(&object.name, &object.kind.kind, &object.namespace);
         let outcome = match kind {
-            EventKind::Step(Step::Done(_)) => format!("Hence reloaded {target}"),
-            EventKind::Step(Step::Stalled) => {
+            EventKind::Milestone(MilestoneKind::Done(_)) => format!("Hence reloaded {target}"),
+            EventKind::Milestone(MilestoneKind::Stalled) => {
                 format!("The reload of {target} stalled: {}", self.plain(&status.message))
             }
-            EventKind::Step(Step::Reverted) => {
+            EventKind::Milestone(MilestoneKind::Reverted) => {
                 format!("The reload of {target} was reverted: {}", self.plain(&status.message))
             }
             _ => return None,
@@ -63,7 +63,7 @@ impl Sink {
             .map(|cause| thing(&cause.source.name, &cause.source.kind.as_str().to_uppercase(), &cause.namespace));
         Some(Alert {
             object: object.clone(),
-            is_success: matches!(kind, EventKind::Step(Step::Done(_))),
+            is_success: matches!(kind, EventKind::Milestone(MilestoneKind::Done(_))),
             text: format!("{prefix}Reloader detected changes in {}. {outcome}", listed(sources)),
         })
     }
@@ -135,11 +135,11 @@ mod tests {
     use super::*;
     use crate::model::{GroupKind, Reason, SourceRef, Status};
 
-    fn alert(sink: Sink, step: Step, message: &str) -> Alert {
+    fn alert(sink: Sink, step: MilestoneKind, message: &str) -> Alert {
         let notice = Notice {
             object: ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web"),
             uid: "u".into(),
-            kind: EventKind::Step(step),
+            kind: EventKind::Milestone(step),
             status: Status::new(Reason::StampRemoved, message),
             causes: vec!["Secret/db".parse::<SourceRef>().unwrap().within(&"shop".into())],
         };
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn users_text_cannot_mention_link_or_format() {
         assert_eq!(
-            alert(Sink::named(" Teams"), Step::Reverted, "by \"<!channel> *x* [a](b)\"").text,
+            alert(Sink::named(" Teams"), MilestoneKind::Reverted, "by \"<!channel> *x* [a](b)\"").text,
             "Reloader detected changes in *db* of type *SECRET* in namespace *shop*. The reload of *web* of type \
              *Deployment* in namespace *shop* was reverted: by \"&lt;!channel&gt; ∗x∗ [a] (b)\""
         );
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn google_chat_gets_no_entity_and_no_mention() {
-        let text = alert(Sink::GoogleChat, Step::Stalled, "a && b by <users/all>").text;
+        let text = alert(Sink::GoogleChat, MilestoneKind::Stalled, "a && b by <users/all>").text;
         assert!(text.ends_with("stalled: a && b by ‹users/all›"), "{text}");
     }
 
@@ -166,15 +166,15 @@ mod tests {
         for (sink, length, fitting) in
             [(Sink::Slack, 1, 5), (Sink::Teams, 1500, 2), (Sink::Slack, 9000, 1), (Sink::Raw, 1, 1)]
         {
-            let alerts = [(); 5].map(|()| alert(sink, Step::Stalled, &"x".repeat(length)));
+            let alerts = [(); 5].map(|()| alert(sink, MilestoneKind::Stalled, &"x".repeat(length)));
             assert_eq!(sink.fitting(&alerts), fitting, "{length}");
         }
     }
 
     #[test]
     fn slack_shows_trouble_first_and_in_its_own_colour() {
-        let done = Step::Done(Default::default());
-        let post = Sink::Slack.post(&[done, Step::Stalled, done].map(|step| alert(Sink::Slack, step, "why")));
+        let done = MilestoneKind::Done(Default::default());
+        let post = Sink::Slack.post(&[done, MilestoneKind::Stalled, done].map(|step| alert(Sink::Slack, step, "why")));
         let body: Value = post.body.parse().unwrap();
         let shown = |part: &Value| (part["color"].clone(), part["text"].as_str().unwrap().lines().count());
         let shown: Vec<_> = body["attachments"].as_array().unwrap().iter().map(shown).collect();

@@ -13,10 +13,10 @@ use self::{
     format::{Alert, Sink},
 };
 use crate::{
+    api::metrics::{Metrics, labels},
+    config::settings::Settings,
     engine::{Notice, Refusal},
-    metrics::{Metrics, labels},
     model::{SourceKey, back_off, listed},
-    settings::Settings,
 };
 
 const TRIES: u32 = 10;

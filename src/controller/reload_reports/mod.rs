@@ -2,7 +2,7 @@
 //!
 //! Each namespace waits only for its own reads and patches, so a slow one delays no other's report.
 
-mod shelf;
+mod stored_reports;
 
 use std::{
     collections::BTreeMap,
@@ -12,14 +12,14 @@ use std::{
 
 use tokio::task::JoinSet;
 
-use self::shelf::{Shelf, ShelfEvent, Stored, content};
+use self::stored_reports::{ShelfEvent, Stored, StoredReports, content};
 use super::rivals::Rivals;
 use crate::{
     api::{Definitions, Error, Medium, PageId, State},
+    config::settings::Given,
     engine::Engine,
     model::{Reason, back_off},
-    settings::Given,
-    view::{ReloadReport, sharing_namespaces},
+    report::{ReloadReport, sharing_namespaces},
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -37,7 +37,7 @@ type Written = Vec<(PageId, Result<Option<Stored>, Error>)>;
 pub struct ReportKeeper {
     state: Arc<State>,
     settings: Given,
-    shelf: Shelf,
+    stored_reports: StoredReports,
     rivals: Rivals,
     /// The namespaces whose report may be out of date, and from when it may be written.
     due: BTreeMap<Namespace, Instant>,
@@ -60,16 +60,28 @@ impl ReportKeeper {
         definitions: &Definitions,
         rivals: Rivals,
     ) -> Self {
-        let mut shelf = Shelf::start(state.clone(), namespaces, definitions);
-        shelf.list_config_maps();
+        let mut stored_reports = StoredReports::start(state.clone(), namespaces, definitions);
+        stored_reports.list_config_maps();
         let (due, are_all_due, failures, writing, writes, has_backlog, has_warned) = Default::default();
-        Self { state, settings, shelf, rivals, due, are_all_due, failures, writing, writes, has_backlog, has_warned }
+        Self {
+            state,
+            settings,
+            stored_reports,
+            rivals,
+            due,
+            are_all_due,
+            failures,
+            writing,
+            writes,
+            has_backlog,
+            has_warned,
+        }
     }
 
     /// Takes in one event or answer. Safe to cancel.
     pub async fn wait(&mut self) {
         tokio::select! {
-            event = self.shelf.next() => match event {
+            event = self.stored_reports.next() => match event {
                 ShelfEvent::Nothing => {}
                 ShelfEvent::Changed(namespaces) => self.mark(namespaces),
                 ShelfEvent::AllChanged => self.are_all_due = true,
@@ -90,12 +102,12 @@ impl ReportKeeper {
         let with_rivals = self.rivals.tick();
         self.mark(engine.take_decided().into_iter().chain(with_rivals));
         if std::mem::take(&mut self.are_all_due) {
-            let reported: Vec<Namespace> = self.shelf.namespaces().cloned().collect();
+            let reported: Vec<Namespace> = self.stored_reports.namespaces().cloned().collect();
             self.mark(engine.resolver().outcomes().map(|(workload, _)| workload.namespace.clone()).chain(reported));
         }
         self.write_due(engine);
         if self.writing.is_empty() {
-            self.shelf.list_config_maps();
+            self.stored_reports.list_config_maps();
         }
     }
 
@@ -111,7 +123,7 @@ impl ReportKeeper {
         self.has_backlog = false;
         let mut due: Vec<(Instant, Namespace, Medium)> = (self.due.iter())
             .filter(|(name, from)| **from <= now && !self.writing.contains_key(*name))
-            .filter_map(|(name, from)| Some((*from, name.clone(), self.shelf.medium(name)?)))
+            .filter_map(|(name, from)| Some((*from, name.clone(), self.stored_reports.medium(name)?)))
             .collect();
         due.sort();
         for (from, namespace, medium) in due {
@@ -130,7 +142,7 @@ impl ReportKeeper {
             }
             self.due.remove(&namespace);
             let warnings = self.rivals.warnings(&namespace, &summaries);
-            let before = self.shelf.pages(&namespace).keys().filter(|(its, _)| *its == medium).count();
+            let before = self.stored_reports.pages(&namespace).keys().filter(|(its, _)| *its == medium).count();
             let pages = ReloadReport::pages_of(engine, &namespace, &summaries, &self.settings, warnings, before);
             self.write(namespace, medium, pages);
         }
@@ -140,7 +152,7 @@ impl ReportKeeper {
     fn write(&mut self, namespace: Namespace, medium: Medium, pages: Vec<ReloadReport>) {
         let id =
             |medium, number| PageId { namespace: namespace.clone(), writer: self.state.installation(), medium, number };
-        let (mut left_over, mut changed) = (self.shelf.pages(&namespace), Vec::new());
+        let (mut left_over, mut changed) = (self.stored_reports.pages(&namespace), Vec::new());
         for (number, page) in pages.into_iter().enumerate() {
             let (stored, content) = (left_over.remove(&(medium, number)), content(&page));
             if stored.is_none_or(|stored| stored.content != content) {
@@ -175,7 +187,7 @@ impl ReportKeeper {
         let mut asked_wait = None;
         for (id, result) in written {
             match result {
-                Ok(stored) => _ = self.shelf.set(&id, stored),
+                Ok(stored) => _ = self.stored_reports.set(&id, stored),
                 Err(error) => {
                     self.failed(&id, &error);
                     asked_wait = asked_wait.max(Some(error.retry_after()));
@@ -194,10 +206,10 @@ impl ReportKeeper {
     fn failed(&mut self, id: &PageId, error: &Error) {
         let has_lost_race = matches!(error.code(), Some(404 | 409));
         if error.code() == Some(404) {
-            self.shelf.set(id, None);
+            self.stored_reports.set(id, None);
         }
         if has_lost_race && id.medium == Medium::ConfigMap {
-            self.shelf.distrust_config_maps();
+            self.stored_reports.distrust_config_maps();
         }
         // A namespace that is being deleted takes no new object, which is no fault.
         let is_expected = has_lost_race || error.to_string().contains("being terminated");

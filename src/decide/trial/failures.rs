@@ -8,7 +8,7 @@ use super::{Due, Gate, KeyChange, PATIENCE, Role, Showing, Surroundings, Trial, 
 use crate::{
     evidence::{ChangeId, Consequence, Failure, Try},
     model::later,
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 impl Trial {

@@ -21,7 +21,7 @@ pub use rank::{Cost, Entrant, Health, Rank};
 use crate::{
     evidence::{ChangeId, TrialRecord, Try},
     model::Digest,
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 /// How long a canary may go without a verdict before people are told, and before another that costs nothing joins it.

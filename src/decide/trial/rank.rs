@@ -3,7 +3,7 @@
 use crate::{
     index::{Object, Probes, UpdateStrategy},
     model::SourceRef,
-    resolve::{Plan, RestartMethod},
+    plan::{Plan, RestartMethod},
 };
 
 /// The lowest goes first.

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     evidence::{ChangeId, Consequence},
     model::{SourceRef, later},
-    resolve::TargetKey,
+    plan::TargetKey,
 };
 
 /// Among targets of one cost, those that are due within this time are as good as due.

@@ -5,21 +5,21 @@ use jiff::Timestamp;
 use super::{EngineRefs, Leadership, emit, template_listing};
 use crate::{
     decide::{
-        Attempt, Decision, Facts, Restart, SlotClaim, SourceState, Step, decide, stored_standings, trial::Participation,
+        Attempt, Decision, Facts, MilestoneKind, Restart, SlotClaim, SourceState, decide, stored_limit_states,
+        trial::Participation,
     },
     engine::{
         agenda::Job,
         gather::{Gatherer, NotReady},
         messages::{Effect, EventKind, Notice, WriteRequest},
+        pacing::stages::Peers,
         requests::request,
-        stages::Peers,
         targets::Shown,
     },
     index::Object,
     ledger::Entry,
     model::{ObjectKey, SourceKey, SourceRef, Status, later},
-    resolve::{Outcome, TargetKey},
-    resolver::Workloads,
+    plan::{Outcome, TargetKey, cache::Workloads},
 };
 
 impl Leadership {
@@ -42,7 +42,7 @@ impl Leadership {
         }
         self.targets.entry(key.clone()).or_default().unread = None;
         let blocked = members.iter().filter_map(|member| match &engine.workloads.get(member)?.outcome {
-            Outcome::Blocked(_, status, opted_in) => {
+            Outcome::Blocked { status, is_opted_in: opted_in, .. } => {
                 Some((*opted_in || self.storage.ledger.get(member).is_some()).then(|| status.clone()))
             }
             _ => None,
@@ -92,7 +92,7 @@ impl Leadership {
             trial: self.trials.of(namespace),
             limit: &limit,
             awaited_home,
-            survey: target.survey,
+            inspection: target.inspection,
             earlier_stage: peers.earlier_stage(key, &members),
             now: cluster.now,
             settings: &cluster.settings.reloads,
@@ -125,7 +125,7 @@ impl Leadership {
         self.slots.set(key, deadline.map_or(SlotClaim::Unneeded, |_| SlotClaim::Taken), reload.as_ref());
         let entries = members.iter().filter_map(|member| self.storage.ledger.get(member));
         self.trials.set(key, &members[0].namespace, Participation::of_stored(entries));
-        engine.agenda.decide(&self.limit.set(key, reload.as_ref().map(stored_standings).unwrap_or_default()));
+        engine.agenda.decide(&self.limit.set(key, reload.as_ref().map(stored_limit_states).unwrap_or_default()));
         // Later stages go by the entry, so it must show a stage that has been changed or removed.
         for member in members {
             if let Some(stage) = engine.workloads.get(member).and_then(|resolved| resolved.stage) {
@@ -144,7 +144,8 @@ impl Leadership {
         decision: Decision,
         request: Option<WriteRequest>,
     ) {
-        let Decision { entries, status, claim, participation, standings, survey, stale_pods, actions } = decision;
+        let Decision { entries, status, claim, participation, limit_states, inspection, stale_pods, actions } =
+            decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
         let needs_pods: Vec<bool> = entries.iter().map(Entry::needs_pods).collect();
         let has_new_stamp = match self.storage.ledger.put(members.iter().zip(entries).collect()) {
@@ -155,7 +156,7 @@ impl Leadership {
             }
         };
         let target = self.targets.entry(key.clone()).or_default();
-        (target.stale_pods, target.survey) = (stale_pods, survey);
+        (target.stale_pods, target.inspection) = (stale_pods, inspection);
         if has_new_stamp {
             target.writes.has_new_stamp();
         }
@@ -174,7 +175,7 @@ impl Leadership {
         engine.effects.extend(self.helm.ask(key, &actions.helm, engine.cluster.index, self.storage.ledger.key()));
         self.slots.set(key, claim, reload.as_deref());
         self.trials.set(key, &members[0].namespace, participation);
-        engine.agenda.decide(&self.limit.set(key, standings));
+        engine.agenda.decide(&self.limit.set(key, limit_states));
         for (position, member) in members.iter().enumerate() {
             let Some(object) = engine.cluster.index.object(member) else { continue };
             if actions.outdated.contains(&position) {
@@ -193,20 +194,20 @@ impl Leadership {
             self.listings.follow(member, actions.followed.contains(&position));
         }
         for milestone in actions.milestones {
-            if matches!(milestone.step, Step::Done(_))
+            if matches!(milestone.step, MilestoneKind::Done(_))
                 && self.has_busy_sibling(engine.workloads, key, &milestone.causes)
             {
                 continue;
             }
             let causes = milestone.causes.iter().map(|cause| cause.within(&members[0].namespace)).collect();
-            tell(engine, key, EventKind::Step(milestone.step), milestone.status, causes);
+            tell(engine, key, EventKind::Milestone(milestone.step), milestone.status, causes);
         }
         self.show(engine, key, Some(status));
     }
 
     /// Whether another component of the same owner has yet to take up one of these sources. The last tells of success.
     fn has_busy_sibling(&self, workloads: &Workloads, key: &TargetKey, causes: &[SourceRef]) -> bool {
-        let from_first = self.targets.range(TargetKey { object: key.object.clone(), path: "".into() }..);
+        let from_first = self.targets.range(TargetKey::without_path(key.object.clone())..);
         let siblings = from_first.map(|(other, _)| other).take_while(|other| other.object == key.object);
         let members = siblings.filter(|other| *other != key).flat_map(|other| workloads.members(other));
         members

@@ -14,26 +14,25 @@ use super::{
     agenda::{Agenda, Job},
     deploy_writes::RecentDeploys,
     helm_histories::HelmHistories,
-    limit::FailureLimit,
     messages::{Answer, Effect, EventKind, Notice},
     mode::Mode,
+    pacing::{failure_limit::FailureLimit, servers::Neighbourhood, slots::Slots, stages::Stages, trials::Trials},
     pods::PodListings,
     readings::Readings,
-    servers::Neighbourhood,
-    slots::Slots,
-    stages::Stages,
     storage::Storage,
     targets::Target,
     timers::Timers,
-    trials::Trials,
 };
 use crate::{
-    annotation,
+    config::annotation,
     index::{Object, PodQuery, Subject},
     ledger::{Data, Entry, Ledger, Reload},
     model::{ObjectKey, Reason, SourceKey, Status, later},
-    resolve::{Cluster, Invalid, Outcome, RestartMethod, TargetKey, is_in_scope},
-    resolver::{ResolvedWorkload, Workloads},
+    plan::{
+        Cluster, Invalid, Outcome, RestartMethod, TargetKey,
+        cache::{ResolvedWorkload, Workloads},
+        is_in_scope,
+    },
 };
 
 /// A Job's suspended copy that outlives this has been abandoned.
@@ -113,7 +112,7 @@ impl Leadership {
         members.iter().find_map(|member| self.storage.ledger.get(member)?.reload.as_deref())
     }
 
-    /// Changes the entry, if there is one. No use makes it much larger.
+    /// Changes the workload's entry, if it has one. No caller adds enough to take the entry past its limit.
     fn amend(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Entry)) {
         if let Some(mut entry) = self.storage.ledger.get(key).cloned() {
             change(&mut entry);
@@ -121,8 +120,7 @@ impl Leadership {
         }
     }
 
-    /// Pods that go with their workload leave nothing to remember: its successor is a new one (rule 1 of
-    /// docs/guarantees.md).
+    /// Pods that go with their workload leave nothing to remember: its successor is a new one.
     pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, outcome: Option<&Outcome>) {
         let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.method == Ok(RestartMethod::RecreateJob));
         if orphans {
@@ -168,14 +166,14 @@ impl Leadership {
                     engine.effects.extend(self.readings.want(&source.within(&key.namespace), recorded, index));
                 }
             }
-            Outcome::NeedsPods | Outcome::Blocked(_, _, true) => {
+            Outcome::NeedsPods | Outcome::Blocked { is_opted_in: true, .. } => {
                 self.listings.want(key, &object.uid, template_listing(object));
             }
             Outcome::Ignored(_) => {
                 ledger.remove(key);
                 self.listings.forget(key);
             }
-            Outcome::Waiting(_) | Outcome::Blocked(..) => self.listings.want(key, &object.uid, None),
+            Outcome::Waiting(_) | Outcome::Blocked { .. } => self.listings.want(key, &object.uid, None),
         }
         if !matches!(resolved.outcome, Outcome::Planned(_)) {
             self.listings.follow(key, false);

@@ -65,7 +65,9 @@ impl PodListings {
         let namespace = self.namespaces.entry(key.namespace.clone()).or_default();
         let listing = namespace.listings.entry(key.clone()).or_insert_with(|| PodListing::new(uid));
         listing.due = since.filter(|since| listing.snapshot.as_ref().is_none_or(|snapshot| snapshot.asked < *since));
-        if let Some(due) = listing.due.filter(|_| namespace.in_flight.is_none()) {
+        if let Some(due) = listing.due
+            && namespace.in_flight.is_none()
+        {
             self.timers.by(key.namespace.clone(), due.max(namespace.not_before));
         }
     }

@@ -9,10 +9,10 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
+    config::settings::Selector,
     decide::Snapshot,
     index::{Holders, Occupancy, Pod, PodEvent, PodList, PodQuery, Subject},
     model::{Digest, ObjectKey, SourceRef, later},
-    settings::Selector,
 };
 
 /// The version of a workload that has no pods of its own, such as a CronJob. It misses no event.
@@ -154,9 +154,12 @@ impl Namespace {
             }
             return (changed, false);
         }
+        if owner.is_some_and(|owner| !owner.is_empty()) {
+            return (changed, false);
+        }
         // Only a list tells whose a new ReplicaSet is, and who adopts a pod that nobody controls.
         let mut has_missed = false;
-        for listing in self.listings.values_mut().take_while(|_| owner.is_none_or(str::is_empty)) {
+        for listing in self.listings.values_mut() {
             let may_own = owner.is_none() || listing.adopts;
             if may_own && listing.awaits(event, from) && Selector::all_match(&listing.selector, &event.pod.labels) {
                 (listing.version, has_missed) = (None, true);

@@ -3,11 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use super::stored;
-use crate::evidence::{
-    Baseline, Before, LastWrite, Listening, NodeCache, Nodes, PendingJudgement, PodSet, SelfWriteLoop, Suspects,
-    Unverified,
+use crate::{
+    evidence::{
+        Baseline, Before, LastWrite, Listening, NodeCache, Nodes, PendingJudgement, PodSet, SelfWriteLoop, Suspects,
+        Unverified,
+    },
+    index::holders::SoleHolder,
 };
-use crate::index::holders::SoleHolder;
 
 impl From<PodSet> for stored::PodSet {
     fn from(PodSet { created, except, named }: PodSet) -> Self {

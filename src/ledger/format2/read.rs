@@ -7,15 +7,17 @@ use serde_json::value::RawValue;
 
 use super::stored;
 use crate::{
-    annotation::{Annotations, KeySet},
+    config::annotation::{Annotations, KeySet},
     evidence::Progress,
     index::{DataVersion, Use},
-    ledger::entry::{
-        Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, PriorHealth, Record,
-        Reload,
+    ledger::{
+        entry::{
+            Cause, Certainty, Change, Data, Deletion, DeliveringRollout, Entry, OldCertificate, Phase, PriorHealth,
+            Record, Reload,
+        },
+        history::{ChangedSource, PastReload},
+        transition::Transition,
     },
-    ledger::history::{ChangedSource, PastReload},
-    ledger::transition::Transition,
     model::{Digest, Digests, GroupKind, ObjectKey, Reason, SourceRef},
 };
 

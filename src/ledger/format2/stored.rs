@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     evidence::TrialRecord,
     ledger::{
         history::{ChangedSource, PastReload},

@@ -7,10 +7,12 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::{FORMAT, SCHEME, is_stored_apart, stored};
 use crate::{
-    annotation::KeySet,
+    config::annotation::KeySet,
     index::{DataVersion, Use},
-    ledger::entry::{Cause, Certainty, Change, Data, Entry, Phase, PriorHealth, Record, Reload},
-    ledger::transition::Transition,
+    ledger::{
+        entry::{Cause, Certainty, Change, Data, Entry, Phase, PriorHealth, Record, Reload},
+        transition::Transition,
+    },
     model::{Digest, Digests, ObjectKey},
 };
 

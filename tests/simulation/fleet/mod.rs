@@ -7,11 +7,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use operator_reloader::{
+    config::{mapping::StampPatch, settings::Settings},
     engine::{Answer, Effect, Operation, Refusal, WriteRequest},
     index::{Content, PodList},
-    mapping::StampPatch,
     model::Reason,
-    settings::Settings,
 };
 pub use pod::Behaviour;
 use pod::{Data, Pod, Setting, State};

@@ -19,8 +19,8 @@ use self::{
     values::{Source, Specified, unpacked},
 };
 use crate::{
-    annotation::quoted,
-    cli::{picture::Picture, place::Place, subject::Name},
+    cli::{place::Place, state::ClusterState, subject::Name},
+    config::annotation::quoted,
     index::{Role, WatchId},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
 };
@@ -68,9 +68,9 @@ pub async fn in_sources(place: &Place, names: &[Name], old: &Pattern) -> Result<
 
 impl Found {
     /// Searches the specs of the kinds that the survey has, and checks the sources against it.
-    pub async fn complete(&mut self, picture: &Picture, old: &Pattern) -> Result<()> {
+    pub async fn complete(&mut self, cluster_state: &ClusterState, old: &Pattern) -> Result<()> {
         for (key, version) in std::mem::take(&mut self.versions) {
-            if picture.cluster().index.source(&key).map(|surveyed| surveyed.version) != version {
+            if cluster_state.cluster().index.source(&key).map(|surveyed| surveyed.version) != version {
                 self.rewritten.insert(key);
             }
         }
@@ -83,10 +83,10 @@ impl Found {
                 }
                 Ok(())
             };
-            let refusal = list(&picture.record.place, &kind, None, read).await?;
+            let refusal = list(&cluster_state.installed.place, &kind, None, read).await?;
             anyhow::Ok((holders, refusal))
         };
-        let mut kinds = specified_kinds(picture, |role| matches!(role, Role::Mapped(_) | Role::Unmapped));
+        let mut kinds = specified_kinds(cluster_state, |role| matches!(role, Role::Mapped(_) | Role::Unmapped));
         kinds.insert(GroupKind::new("", "Pod"));
         let mut searches = stream::iter(kinds).map(search).buffered(KINDS_AT_ONCE);
         while let Some((holders, refusal)) = searches.try_next().await? {
@@ -141,23 +141,26 @@ fn sample(value: &[u8]) -> &[u8] {
 }
 
 /// The owners whose spec names one of these sources. Their operator may copy its values where no pod spec shows them.
-pub async fn referring_owners(picture: &Picture, named: &BTreeSet<SourceRef>) -> Result<Vec<(ObjectKey, SourceRef)>> {
+pub async fn referring_owners(
+    cluster_state: &ClusterState,
+    named: &BTreeSet<SourceRef>,
+) -> Result<Vec<(ObjectKey, SourceRef)>> {
     let mut owners = Vec::new();
     let is_owner = |role: &Role| matches!(role, Role::Mapped(_) | Role::Unmapped) && !role.is_workload();
-    for kind in specified_kinds(picture, is_owner) {
+    for kind in specified_kinds(cluster_state, is_owner) {
         let read = |json: &[u8]| {
             let owner: Specified<'_> = serde_json::from_slice(json)?;
             owners.extend(named.iter().filter(|it| owner.refers_to(it)).map(|it| (owner.key(&kind), it.clone())));
             Ok(())
         };
         // The survey has noted a refusal already.
-        list(&picture.record.place, &kind, None, read).await?;
+        list(&cluster_state.installed.place, &kind, None, read).await?;
     }
     Ok(owners)
 }
 
-fn specified_kinds(picture: &Picture, is_wanted: fn(&Role) -> bool) -> BTreeSet<GroupKind> {
-    let watches = picture.cluster().index.watches();
+fn specified_kinds(cluster_state: &ClusterState, is_wanted: fn(&Role) -> bool) -> BTreeSet<GroupKind> {
+    let watches = cluster_state.cluster().index.watches();
     watches.filter(|(_, role, _)| is_wanted(role)).map(|(id, ..)| id.kind.clone()).collect()
 }
 

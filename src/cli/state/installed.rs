@@ -1,0 +1,396 @@
+//! Finds the installed controller, and reads what it says: its settings and its reports.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, anyhow, bail};
+use futures::future::try_join_all;
+
+use crate::{
+    api::{Installation, Leader, Medium, PageId, Pages, Published, StoredPage},
+    cli::{catalog, place::Place, terminal},
+    config::{
+        mapping::Catalog,
+        policy::Policies,
+        settings::{Common, List, Settings},
+    },
+    model::{SourceKey, listed},
+    report::{Refused, ReloadReport, Row, page_of},
+};
+
+/// The namespace and instance of a controller that was installed as the docs say.
+pub const USUAL_NAME: &str = "operator-reloader";
+/// Past this many changed pages, one list of them all is cheaper.
+const PAGES_BY_NAME: usize = 8;
+
+pub struct Installed {
+    pub place: Place,
+    /// The controller's, where one was found; else the user's own.
+    pub settings: Settings,
+    pub catalog: Catalog,
+    pub policies: Policies,
+    pub controller: Option<Controller>,
+    /// Why no state can be shown at all.
+    pub obstacle: Option<String>,
+    warnings: Vec<String>,
+    /// The pages that have been read, with their resource versions.
+    pages: BTreeMap<PageId, (u64, ReloadReport)>,
+}
+
+pub struct Controller {
+    pub id: Installation,
+    pub leader: Leader,
+    /// `None` for a user who may not read the controller's own ConfigMaps.
+    published: Option<Published>,
+    /// The metadata of its stored pages about the place.
+    stored: Vec<StoredPage>,
+}
+
+/// Which pages of the reports a command needs.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    All,
+    /// Those with the targets of these names.
+    Targets(&'a [String]),
+}
+
+impl Installed {
+    pub fn local(place: Place, settings: Settings) -> Self {
+        let (catalog, (policies, warnings, pages)) = (catalog::local(&settings.common).0, Default::default());
+        Self { place, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
+    }
+
+    /// Finds the controller's record, or falls back on the user's own settings where there is none.
+    pub async fn find_or_local(place: Place, local: Settings) -> Result<Self> {
+        let mut installed = Self::find(place.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
+            terminal::warn(format!("going without the controller's settings: {error}"));
+            Self::local(place, local.clone())
+        });
+        let own = catalog::local(&local.common).0;
+        // Any tenant can plant what looks like a controller, and a mapping says where `restart` writes.
+        if let Some(Controller { id, published: Some(published), .. }) = &installed.controller
+            && !published.mappings.is_empty()
+            && local.common.state_namespace.is_none()
+            && ![Some(USUAL_NAME), installed.place.namespace.as_deref()].contains(&Some(&id.namespace))
+        {
+            let home = &id.namespace;
+            terminal::warn(format!(
+                "going without the controller's own mappings; if you trust it, add --state-namespace {home}"
+            ));
+            installed.catalog = own.clone();
+        }
+        // The user's own --mappings-dir comes on top.
+        installed.catalog.extend(own.iter().filter(|mapping| mapping.operator().is_none()).cloned());
+        // The user's own --policy-dir takes the place of the controller's, as a preview.
+        if !local.common.policy_dir.is_empty() {
+            installed.policies = catalog::local_policies(&local.common, &installed.settings.keys)?;
+        }
+        Ok(installed)
+    }
+
+    pub async fn find(place: Place, local: Settings, wanted: Wanted<'_>) -> Result<Self> {
+        let common = local.common.clone();
+        let mut installed = Self::local(place, local);
+        let candidates = installed.candidates(&common).await?;
+        installed.controller = installed.choose(candidates)?;
+        installed.read_pages(wanted).await?;
+        let mut reports = installed.pages.values().map(|(_, report)| report);
+        let published = installed.controller.as_ref().and_then(|controller| controller.published.as_ref());
+        let (settings, mappings, policies) = match (published, reports.next()) {
+            (Some(published), _) => (&published.settings, published.mappings.clone(), published.policies.clone()),
+            (None, Some(first)) => {
+                let (mut mappings, mut policies) = (first.mappings.clone(), first.policies.clone());
+                for report in installed.pages.iter().filter(|(id, _)| id.number == 0).skip(1).map(|(_, (_, it))| it) {
+                    mappings.extend(report.mappings.iter().cloned());
+                    policies = policies.join(report.policies.clone());
+                }
+                (&first.settings, mappings, policies)
+            }
+            (None, None) => {
+                installed.policies = catalog::local_policies(&common, &installed.settings.keys)?;
+                return Ok(installed);
+            }
+        };
+        installed.settings = settings.parse().map_err(|error| {
+            anyhow!("cannot read the controller's settings ({error}); use the command of the controller's own version")
+        })?;
+        installed.catalog = catalog::builtin().with_documents(&mappings)?;
+        installed.policies = policies;
+        Ok(installed)
+    }
+
+    /// Every installation that has left its settings where the user may read them, or a report in the place.
+    async fn candidates(&mut self, common: &Common) -> Result<Vec<Controller>> {
+        let Place { api, namespace, .. } = &self.place;
+        let namespace = namespace.as_deref();
+        let (search, resources) =
+            tokio::join!(search(&self.place, common), api.report_pages(Pages::Resources(namespace), true));
+        let (found, hidden) = search?;
+        let blank = |id: &Installation| Controller {
+            id: id.clone(),
+            leader: Leader::Hidden,
+            published: None,
+            stored: Vec::new(),
+        };
+        let mut candidates: BTreeMap<Installation, Controller> = BTreeMap::new();
+        for (id, published) in found {
+            candidates.insert(id.clone(), Controller { published: Some(published), ..blank(&id) });
+        }
+        let without_resources = match resources {
+            Ok(Some(pages)) => {
+                for page in pages {
+                    candidates.entry(page.id.writer.clone()).or_insert_with_key(blank).stored.push(page);
+                }
+                None
+            }
+            Ok(None) => hidden.as_ref().map(|why| {
+                format!("{why}; or have the ReloadReport CRD installed, which needs no right outside your namespace")
+            }),
+            Err(error) if error.code() == Some(403) => {
+                Some(format!("cannot list ReloadReports{}: {error}", self.place.suffix()))
+            }
+            Err(error) => bail!("cannot list ReloadReports{}: {error}", self.place.suffix()),
+        };
+        let is_chosen = |chosen: &Option<String>, name: &str| chosen.as_deref().is_none_or(|chosen| chosen == name);
+        candidates.retain(|id, _| {
+            is_chosen(&common.instance, &id.instance) && is_chosen(&common.state_namespace, &id.namespace)
+        });
+        // Those that watch other namespaces matter only if none watches this one.
+        if let Some(namespace) = namespace
+            && candidates.values().any(|candidate| candidate.watches(namespace))
+        {
+            candidates.retain(|_, candidate| candidate.watches(namespace));
+        }
+        if candidates.is_empty() {
+            let absent =
+                "found no controller; install one, check its log, or name it with --state-namespace and --instance";
+            self.obstacle = if hidden.is_some() { without_resources } else { Some(absent.into()) };
+            return Ok(Vec::new());
+        }
+        let complete = async |mut candidate: Controller| {
+            let (leader, config_maps) =
+                tokio::try_join!(candidate.ask_leader(&self.place), candidate.config_maps(&self.place, true))?;
+            candidate.leader = leader;
+            // The controller deletes its ConfigMaps once it can use ReloadReports, but not the other way round.
+            if !config_maps.is_empty() {
+                candidate.stored = config_maps;
+            }
+            anyhow::Ok(candidate)
+        };
+        let candidates = try_join_all(candidates.into_values().map(complete)).await?;
+        if candidates.iter().all(|candidate| candidate.stored.is_empty()) {
+            self.warnings.extend(without_resources);
+        }
+        Ok(candidates)
+    }
+
+    /// What a stopped controller has left behind never outranks one that runs.
+    fn choose(&mut self, mut candidates: Vec<Controller>) -> Result<Option<Controller>> {
+        let namespace = self.place.namespace.as_deref();
+        let rank = |it: &Controller| (namespace.is_none_or(|name| it.watches(name)), it.leader, !it.stored.is_empty());
+        candidates.sort_by_cached_key(|it| {
+            let last_write = it.stored.iter().map(|page| page.metadata.version()).max();
+            Reverse((rank(it), it.id.namespace == USUAL_NAME, last_write))
+        });
+        let Some(best) = candidates.first() else { return Ok(None) };
+        let equals: Vec<&Installation> =
+            candidates.iter().filter(|it| rank(it) == rank(best)).map(|it| &it.id).collect();
+        if equals.len() > 1 && best.leader != Leader::Stopped && namespace.is_none_or(|name| best.watches(name)) {
+            let (several, flags) =
+                (format!("found several controllers ({})", listed(equals)), "--state-namespace and --instance");
+            // They may share the namespaces out, and no one of them would speak for all.
+            if namespace.is_none() {
+                bail!("{several}; choose one with {flags}, and stop any that should not run");
+            }
+            self.warnings.push(format!("{several}, and this is what {} says; choose another with {flags}", best.id));
+        }
+        Ok(Some(candidates.swap_remove(0)))
+    }
+
+    /// Asks again whether the controller runs, and reads the pages that have changed. Says whether any has.
+    pub async fn refresh(&mut self, wanted: Wanted<'_>) -> Result<bool> {
+        let Some(controller) = &mut self.controller else { return Ok(false) };
+        (controller.leader, controller.stored) =
+            tokio::try_join!(controller.ask_leader(&self.place), controller.list_pages(&self.place, true))?;
+        self.read_pages(wanted).await
+    }
+
+    /// Reads those of the wanted pages that have not been read as they are stored. Says whether anything changed.
+    pub async fn read_pages(&mut self, wanted: Wanted<'_>) -> Result<bool> {
+        let Some(controller) = &self.controller else { return Ok(false) };
+        let (stored, known_before) = (&controller.stored, self.pages.len());
+        let versions: BTreeMap<&PageId, u64> = stored.iter().map(|page| (&page.id, page.metadata.version())).collect();
+        self.pages.retain(|id, (version, _)| versions.get(id).is_some_and(|stored| stored <= version));
+        let is_wanted = |id: &PageId| match wanted {
+            Wanted::All => true,
+            Wanted::Targets(names) => names.iter().any(|name| page_of(name, stored.len()) == id.number),
+        };
+        let lacking: Vec<&PageId> =
+            versions.into_keys().filter(|id| is_wanted(id) && !self.pages.contains_key(id)).collect();
+        let has_changed = self.pages.len() < known_before || !lacking.is_empty();
+        let read = if lacking.len() > PAGES_BY_NAME {
+            controller.list_pages(&self.place, false).await?
+        } else {
+            let each =
+                try_join_all(lacking.into_iter().map(|id| self.place.api.report_pages(Pages::One(id), false))).await;
+            each.map_err(|error| controller.unreadable(&error))?.into_iter().flatten().flatten().collect()
+        };
+        for StoredPage { id, metadata, report } in read {
+            let report = report.unwrap_or_else(|| {
+                let name = format!("{}/{}", metadata.namespace, metadata.name);
+                let mut blank = ReloadReport::default();
+                blank
+                    .warnings
+                    .push(format!("cannot read the report {name}; use the command of the controller's own version"));
+                blank
+            });
+            self.pages.insert(id, (metadata.version(), report));
+        }
+        Ok(has_changed)
+    }
+
+    /// Each namespace's pages, the newest first, since a row that changes pages is on both for a moment.
+    pub fn reports(&self) -> BTreeMap<&Arc<str>, Vec<&ReloadReport>> {
+        let mut pages: Vec<_> = self.pages.iter().collect();
+        pages.sort_by_key(|(_, (version, _))| Reverse(*version));
+        let mut reports: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (id, (_, report)) in pages {
+            reports.entry(&id.namespace).or_default().push(report);
+        }
+        reports
+    }
+
+    /// The rows of every namespace that reload for this source from outside its own, if the user may read them all.
+    pub async fn users_elsewhere(&self, source: &SourceKey) -> Option<Vec<(Arc<str>, Row)>> {
+        let mut users = Vec::new();
+        let mut add = |namespace: &Arc<str>, report: &ReloadReport| {
+            let rows = report.targets.iter().filter(|row| row.shared_sources().any(|its| its == *source));
+            users.extend(rows.map(|row| (namespace.clone(), row.clone())));
+        };
+        if self.place.namespace.is_none() {
+            for (id, (_, report)) in &self.pages {
+                add(&id.namespace, report);
+            }
+        } else {
+            let mut everywhere = self.place.clone();
+            everywhere.namespace = None;
+            for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
+                add(&page.id.namespace, &page.report.unwrap_or_default());
+            }
+        }
+        Some(users)
+    }
+
+    /// The kinds that the controller may not list in this namespace, as far as its settings say.
+    pub fn refused_in(&self, namespace: &str) -> Vec<Refused> {
+        let published = self.controller.iter().flat_map(|controller| &controller.published);
+        let refused = published.flat_map(|published| &published.refused);
+        let here = refused.filter(|(_, its, _)| its.as_deref().is_none_or(|its| its == namespace));
+        here.map(|(kind, _, message)| Refused { kind: kind.clone(), message: message.clone() }).collect()
+    }
+
+    /// `None` for a user who may not read the controller's own ConfigMaps.
+    pub fn published(&self) -> Option<&Published> {
+        self.controller.as_ref()?.published.as_ref()
+    }
+
+    pub fn controller_version(&self) -> Option<&str> {
+        let reported = self.pages.values().find_map(|(_, report)| report.version.as_deref());
+        self.published().map(|published| &*published.version).or(reported)
+    }
+
+    /// Whether the reports are from a release that did not yet give its version in them.
+    pub fn is_of_older_controller(&self) -> bool {
+        !self.pages.is_empty() && self.pages.values().all(|(_, report)| report.version.is_none())
+    }
+
+    pub fn keeps_reports_in_config_maps(&self) -> bool {
+        self.pages.keys().any(|id| id.medium == Medium::ConfigMap)
+    }
+
+    pub fn leader(&self) -> Leader {
+        self.controller.as_ref().map_or(Leader::Hidden, |controller| controller.leader)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.warnings.clone();
+        if let Some(Controller { id, leader: Leader::Stopped, .. }) = &self.controller {
+            warnings.push(has_stopped(id));
+        }
+        for warning in self.pages.values().flat_map(|(_, report)| &report.warnings) {
+            if !warnings.contains(warning) {
+                warnings.push(warning.clone());
+            }
+        }
+        warnings
+    }
+}
+
+impl Controller {
+    fn watches(&self, namespace: &str) -> bool {
+        let settings = self.published.as_ref().and_then(|published| published.settings.parse().ok());
+        settings.is_none_or(|settings| covers(&settings, namespace))
+    }
+
+    fn unreadable(&self, error: &crate::api::Error) -> anyhow::Error {
+        anyhow!("cannot read the reports of the controller {}: {error}", self.id)
+    }
+
+    async fn ask_leader(&self, place: &Place) -> Result<Leader> {
+        place.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
+    }
+
+    async fn config_maps(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
+        if self.published.is_none() {
+            return Ok(Vec::new());
+        }
+        let pages =
+            place.api.report_pages(Pages::ConfigMaps(&self.id, place.namespace.as_deref()), metadata_only).await;
+        Ok(pages.map_err(|error| self.unreadable(&error))?.unwrap_or_default())
+    }
+
+    async fn list_pages(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
+        let config_maps = self.config_maps(place, metadata_only).await?;
+        if !config_maps.is_empty() {
+            return Ok(config_maps);
+        }
+        match place.api.report_pages(Pages::Resources(place.namespace.as_deref()), metadata_only).await {
+            Ok(pages) => Ok(pages.into_iter().flatten().filter(|page| page.id.writer == self.id).collect()),
+            Err(error) if error.code() == Some(403) && self.published.is_some() => Ok(Vec::new()),
+            Err(error) => Err(self.unreadable(&error)),
+        }
+    }
+}
+
+pub fn has_stopped(id: &Installation) -> String {
+    format!(
+        "the controller {id} is down: no replica holds its Lease. Nothing reloads until it is back, and no change is lost. \
+         Have its pods in namespace {} checked. `operator-reloader restart` works without it",
+        id.namespace
+    )
+}
+
+pub fn covers(settings: &Settings, namespace: &str) -> bool {
+    settings.scope.is_cluster_wide() || List::has(&settings.scope.namespaces, namespace)
+}
+
+/// The controllers whose settings the user may read, and why there may be more.
+async fn search(
+    Place { api, namespace, .. }: &Place,
+    common: &Common,
+) -> Result<(Vec<(Installation, Published)>, Option<String>)> {
+    let refusal = match api.installations(common.state_namespace.as_deref().unwrap_or_default()).await {
+        Ok(found) => return Ok((found, None)),
+        Err(error) if error.code() == Some(403) => format!("cannot look for the controller: {error}"),
+        Err(error) => bail!("cannot look for the controller: {error}"),
+    };
+    let mut found = Vec::new();
+    if common.state_namespace.is_none() {
+        let mut near = vec![namespace.as_deref().unwrap_or(USUAL_NAME), api.default_namespace(), USUAL_NAME];
+        near.sort_unstable();
+        near.dedup();
+        for namespace in near {
+            found.extend(api.installations(namespace).await.unwrap_or_default());
+        }
+    }
+    Ok((found, Some(refusal)))
+}

@@ -1,0 +1,38 @@
+//! Mappings: where each kind of owner or workload takes the value that restarts its pods.
+//!
+//! Files are parsed into a [`Catalog`] of [`Mapping`]s. A mapping locates a [`StampSite`] in one object, and the site
+//! builds the patch. Nothing here talks to a cluster.
+
+mod catalog;
+mod condition;
+pub mod crd;
+pub(crate) mod document;
+mod excerpt;
+pub(crate) mod file;
+mod filter;
+mod folder;
+mod folders;
+mod kind;
+mod loss;
+pub(crate) mod path;
+mod pattern;
+pub(crate) mod place;
+pub(crate) mod problem;
+pub(crate) mod rule;
+pub(crate) mod schema;
+mod shape;
+mod site;
+mod source;
+pub(crate) mod variables;
+
+pub use catalog::Catalog;
+pub use file::{parse, read};
+pub use folder::Folder;
+pub use folders::{Folders, Loaded};
+pub use kind::{LocateError, Mapping};
+pub use problem::Problem;
+pub use rule::Action;
+pub use shape::Shape;
+pub use site::Below;
+pub use site::{StampPatch, StampSite};
+pub use source::Used;

@@ -1,0 +1,227 @@
+//! One rule of a mapping: which workloads it is for, and what it writes.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use serde_json::Value;
+
+use super::{
+    condition::Condition,
+    path::{Path, PathStep},
+    pattern::{Pattern, labels_match},
+    place::{Leaf, Mismatch, Place, Seed, ValueKind},
+    site::{Below, StampSite},
+    variables::fill_workload,
+};
+use crate::model::{GroupKind, is_annotation_key};
+
+/// How a target's pods get replaced.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Patch(Box<StampSite>),
+    /// Start a Job from the CronJob.
+    RunJob,
+    /// Delete the Job and create it again.
+    RecreateJob,
+    /// The owner has no place for this workload, whose own mapping applies instead.
+    StampWorkload,
+    /// The operator restarts it.
+    Leave,
+    /// Evict the stale pods, since no stamp would replace them safely.
+    Evict,
+}
+
+/// Give exactly one of `path`, `field` and `action`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rule {
+    /// The workloads that the rule is for; without it, all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadTest>,
+    /// The rule applies only while this is true of the mapped object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<Condition>,
+    /// The rule does not apply while this is true of the mapped object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unless: Option<Condition>,
+    /// The rule applies only if this exists, and the patch never creates it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requires: Option<Path>,
+    /// A map of annotations that the operator copies to its pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    path: Option<Path>,
+    /// The key to write in `path`, instead of the stamp's usual one. `${workload}` is the workload's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    /// A scalar that restarts the pods when it changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    field: Option<Path>,
+    /// What is written; `stamp` unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    value: Option<ValueKind>,
+    /// A field that the same patch sets if it is absent, because the schema or the operator requires it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seed: Option<Seed>,
+    /// A field directly under `spec` that gets the value too, for an operator that acts only when the spec changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    also: Option<Path>,
+    /// What is done instead of a patch of the mapped object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    action: Option<RuleAction>,
+}
+
+/// Matches a workload that passes every test given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WorkloadTest {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// Labels of the workload's own metadata.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, Pattern>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum RuleAction {
+    /// Starts a Job from the CronJob.
+    RunJob,
+    /// Deletes the Job and creates it again.
+    RecreateJob,
+    /// Stamps the workload itself, where the owner has no place for a stamp and the operator keeps one.
+    StampWorkload,
+    /// Does nothing, because the operator restarts the workload by itself.
+    Leave,
+    /// Evicts the pods, because a stamp would not replace them, or would harm them.
+    Evict,
+}
+
+impl RuleAction {
+    pub fn validate(self, owner: &GroupKind, is_workload: bool) -> Result<(), String> {
+        let only = match self {
+            Self::RunJob if *owner != GroupKind::new("batch", "CronJob") => "CronJob.batch",
+            Self::RecreateJob if *owner != GroupKind::new("batch", "Job") => "Job.batch",
+            Self::StampWorkload if is_workload => "an owner of workloads",
+            _ => return Ok(()),
+        };
+        Err(format!("this `action` works only on {only}; use `path` or `field`"))
+    }
+}
+
+/// What a rule does.
+#[derive(Clone, Copy)]
+pub(crate) enum RuleEffect<'a> {
+    Patch(Place<'a>),
+    Action(RuleAction),
+}
+
+impl Rule {
+    pub fn effect(&self) -> RuleEffect<'_> {
+        let place = |path, leaf| Place {
+            path,
+            leaf,
+            value: self.value.unwrap_or_default(),
+            seed: self.seed.as_ref(),
+            also: self.also.as_ref(),
+        };
+        match (&self.path, &self.field, self.action) {
+            (Some(path), ..) => RuleEffect::Patch(place(path, self.key.as_deref().map_or(Leaf::StampKey, Leaf::Key))),
+            (_, Some(path), _) => RuleEffect::Patch(place(path, Leaf::Scalar)),
+            (.., Some(action)) => RuleEffect::Action(action),
+            (None, None, None) => unreachable!("rules are validated as they are read"),
+        }
+    }
+
+    pub fn place(&self) -> Option<Place<'_>> {
+        if let RuleEffect::Patch(place) = self.effect() { Some(place) } else { None }
+    }
+
+    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, Mismatch> {
+        let owner_name = excerpt["metadata"]["name"].as_str().unwrap_or_default();
+        let is_for_workload = self.workload.as_ref().is_none_or(|test| {
+            test.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(workload.kind))
+                && labels_match(&test.labels, workload.labels, owner_name)
+        });
+        let is_for_object = self.when.as_ref().is_none_or(|condition| condition.holds(excerpt))
+            && !self.unless.as_ref().is_some_and(|condition| condition.holds(excerpt));
+        if !is_for_workload || !is_for_object {
+            return Err(Mismatch::Unrelated);
+        }
+        let mut required = None;
+        if let Some(path) = &self.requires {
+            let Some((at, _)) = path.find(excerpt, workload.labels)?.into_iter().next() else {
+                return Err(Mismatch::Unmet(format!("{} is required and absent", path.filled(workload.labels)?)));
+            };
+            required = Some(at);
+        }
+        Ok(match self.effect() {
+            RuleEffect::Patch(place) => {
+                Action::Patch(StampSite::resolve(place, required, excerpt, workload, stamp_key)?.into())
+            }
+            RuleEffect::Action(RuleAction::RunJob) => Action::RunJob,
+            RuleEffect::Action(RuleAction::RecreateJob) => Action::RecreateJob,
+            RuleEffect::Action(RuleAction::StampWorkload) => Action::StampWorkload,
+            RuleEffect::Action(RuleAction::Leave) => Action::Leave,
+            RuleEffect::Action(RuleAction::Evict) => Action::Evict,
+        })
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        if [self.path.is_some(), self.field.is_some(), self.action.is_some()].iter().filter(|set| **set).count() != 1 {
+            return Err("a rule needs exactly one of `path` (a map of annotations) and `field` (a scalar)".into());
+        }
+        match &self.key {
+            Some(_) if self.path.is_none() => return Err("`key` names an entry of a map; use it with `path`".into()),
+            Some(key) if !is_annotation_key(&fill_workload(key, "name")?) => {
+                return Err(format!("{key:?} is no annotation key; write one like example.com/restart"));
+            }
+            _ => {}
+        }
+        let Some(Place { path, leaf, value, seed, also }) = self.place() else {
+            if self.seed.is_some() || self.also.is_some() {
+                return Err("`seed` and `also` are part of a patch; use them with `path` or `field`".into());
+            }
+            return Ok(());
+        };
+        if let Some(seed) = seed {
+            seed.validate(path)?;
+        }
+        if let Some(also) = also {
+            let is_in_spec = matches!(also.steps(), [PathStep::Name(spec), PathStep::Name(_)] if spec == "spec");
+            if !is_in_spec || also.has_variable() || also.shared_steps(path) == 2 {
+                return Err(format!("{also} cannot take the value too; name another field directly under spec"));
+            }
+        }
+        if value == ValueKind::Flag && leaf == Leaf::StampKey {
+            return Err("`value: flag` sets the operator's own trigger; name that with `key` or `field`".into());
+        }
+        let name = |position: usize| match path.steps().get(position) {
+            Some(PathStep::Name(name)) => name.as_str(),
+            _ => "",
+        };
+        match (name(0), name(1)) {
+            _ if leaf == Leaf::Scalar && !matches!(path.steps().last(), Some(PathStep::Name(_))) => {
+                Err(format!("{path} ends in a list entry; end a `field` with the name of a scalar"))
+            }
+            ("metadata", "annotations" | "labels") => Ok(()),
+            ("" | "apiVersion" | "kind" | "metadata" | "status", _) => {
+                Err(format!("{path} cannot be patched; use a path under spec, or metadata.annotations"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Validates each rule while the parser is still at it, so that the error has its line.
+pub(super) fn deserialize_rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Rule>, D::Error> {
+    struct Valid(Rule);
+    impl<'de> Deserialize<'de> for Valid {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            let rule = Rule::deserialize(deserializer)?;
+            rule.validate().map_err(D::Error::custom)?;
+            Ok(Self(rule))
+        }
+    }
+    Ok(Vec::<Valid>::deserialize(deserializer)?.into_iter().map(|valid| valid.0).collect())
+}
