@@ -3,10 +3,10 @@
 //! kube connects, authenticates and builds the requests. Answers are read here, because kube logs a body that it
 //! cannot decode, buffers whole lists, and retries without a deadline.
 
-mod by_hand;
 mod connect;
 mod credentials;
 mod discovery;
+mod env_var_stamp;
 mod error;
 mod events;
 mod helm;
@@ -21,12 +21,12 @@ mod overrides;
 mod plugin;
 mod reads;
 mod reload_reports;
+mod restart_writes;
 mod reviews;
 mod running_jobs;
 mod servers;
 mod state;
 mod tls;
-mod variable;
 mod watch;
 mod watch_stream;
 mod writes;

@@ -6,7 +6,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, variable};
+use super::{Api, Error, decode, discovery::collection, encode, env_var_stamp, error::Tolerate, metadata_only};
 use crate::{
     config::mapping::StampPatch,
     engine::{Operation, WriteRequest},
@@ -34,7 +34,8 @@ impl Api {
                 let objects = self.lossless_collection(key).await?;
                 let object: Value = decode(&self.read(objects.get(&key.name, &GetParams::default())).await?)?;
                 let cause = request.cause.as_ref().map(|cause| &cause.source);
-                let patch = variable::patch(&object, &request.uid, template, cause, stamp).ok_or(Error::Undecodable)?;
+                let patch =
+                    env_var_stamp::patch(&object, &request.uid, template, cause, stamp).ok_or(Error::Undecodable)?;
                 Ok(self.patch(&objects, &key.name, &StampPatch::Json(patch)).await?.version())
             }
             Operation::Evict { namespace, pod } => self.evict(namespace, pod).await.map(|()| 0),

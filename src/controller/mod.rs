@@ -5,9 +5,9 @@ mod driver;
 mod files;
 mod gauges;
 mod http;
-mod keeper;
 mod metrics_access;
 mod notices;
+mod own_objects;
 mod pod_watches;
 mod publisher;
 mod queue;
@@ -27,7 +27,7 @@ use tokio::{
 };
 
 use self::{
-    driver::Driver, files::Files, http::Probe, keeper::Keeper, publisher::Publisher, reload_reports::ReportKeeper,
+    driver::Driver, files::Files, http::Probe, own_objects::Keeper, publisher::Publisher, reload_reports::ReportKeeper,
     requests::Requests, rivals::Rivals,
 };
 use crate::{

@@ -12,7 +12,7 @@
 //!    *reload*, and takes over whatever an earlier reload had left to do.
 //! 3. Otherwise `reload` moves the reload under way through its phases, in [`run_phases`]. A change that came during
 //!    that reload goes on waiting beside it.
-//! 4. `rest` gives the state of a target with neither. What its new pods show goes to its namespace's [`trial`].
+//! 4. `idle_status` gives the state of a target with neither. What its new pods show goes to its namespace's [`trial`].
 //!
 //! Nothing here can fetch anything. A step that needs a list of pods asks for it in [`Actions`], and the engine
 //! decides again when the list has come.
@@ -21,10 +21,10 @@ mod change;
 mod context;
 mod decision;
 mod facts;
+mod idle_status;
 mod polling;
 mod proof;
 mod reload;
-mod rest;
 #[cfg(test)]
 mod story;
 mod target_pods;
@@ -96,7 +96,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let status = match (change, reload) {
         (Some(change), Some(reload)) => more_urgent(change.status, reload.status),
         (Some(only), None) | (None, Some(only)) => only.status,
-        (None, None) => rest::status(facts, &states, inspection.is_some(), &actions),
+        (None, None) => idle_status::status(facts, &states, inspection.is_some(), &actions),
     };
     let mut stale_pods: Vec<StalePod> = states.iter().flat_map(WorkloadState::stale_pods).collect();
     stale_pods.sort_by(|a, b| a.name.cmp(&b.name));

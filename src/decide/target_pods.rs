@@ -63,7 +63,8 @@ impl<'a> TargetPods<'a> {
     /// The status if a new pod crashes again and again, or cannot be created. `what_changed` opens the message.
     pub fn failing(&self, what_changed: &str) -> Option<Status> {
         let (pod, failure) = self.failure()?;
-        let remedy = "Read its log. Then correct the source or put the old value back";
+        let remedy =
+            format!("Run `kubectl logs --previous {}`. Then correct the value, or put the old one back", pod.name);
         Some(Status::new(
             Reason::PodsFailing,
             format!("{what_changed}, and the new pod {} fails: {failure}. {remedy}", pod.name),

@@ -12,7 +12,7 @@
 //! | `unverified` | Which pods may have been stale before the first record? |
 //! | `helm_history` | What had Helm deployed when such a pod started? |
 //! | `canary` | Has a new pod proven its value, or failed on it? |
-//! | `failure` | Which changes have failed, and what follows from that? |
+//! | `trial_record` | Which changes have failed, and what follows from that? |
 //! | `progress` | Is a reload getting anywhere? |
 //! | `self_writes` | Do the pods change their own source? |
 //! | `dates`, `write_dates` | Without a record, what do the dates suggest? |
@@ -20,7 +20,6 @@
 mod baseline;
 pub mod canary;
 mod dates;
-mod failure;
 mod helm_history;
 mod node_cache;
 mod pod_counts;
@@ -28,12 +27,12 @@ mod pod_set;
 mod progress;
 mod self_writes;
 mod suspects;
+mod trial_record;
 mod unverified;
 mod write_dates;
 
 pub use baseline::{Baseline, Before};
 pub use dates::{Dates, Doubt};
-pub use failure::{ChangeId, Consequence, Failure, TrialRecord, Try};
 pub use helm_history::{HelmHistory, HelmQuestion, StartedWith};
 pub use node_cache::{NodeCache, Nodes};
 pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
@@ -41,5 +40,6 @@ pub use pod_set::PodSet;
 pub use progress::Progress;
 pub use self_writes::{Listening, SelfWriteLoop};
 pub use suspects::{PendingJudgement, Proof, Suspects};
+pub use trial_record::{ChangeId, Consequence, Failure, TrialRecord, Try};
 pub use unverified::{LastWrite, Unverified};
 pub use write_dates::{SourceDates, WriteDates};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     annotations::{OptIn, Policy},
-    candidate::Candidate,
+    source_use::Candidate,
 };
 use crate::{
     config::{

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     annotations::{Invalid, Level, Policy, Reader},
-    candidate::Candidate,
     cluster::Cluster,
+    source_use::Candidate,
     walk::Chain,
 };
 use crate::{

@@ -1,6 +1,6 @@
 //! A source in another namespace, which counts only with its own consent or an administrator's.
 
-use super::{annotations::Foreign, candidate::Tracking, cluster::Cluster, scope::is_out_of_scope};
+use super::{annotations::Foreign, cluster::Cluster, scope::is_out_of_scope, source_use::Tracking};
 use crate::{
     config::annotation::{self, MAX_NAMES, SHARED_WITH},
     model::glob_matches,

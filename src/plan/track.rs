@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::{
     annotations::OptIn,
     budget::{Limit, Usage},
-    candidate::{Candidate, Consumed, Tracking},
     cluster::Cluster,
     operator::Operator,
     past::Past,
+    source_use::{Candidate, Consumed, Tracking},
 };
 use crate::{
     config::{
@@ -192,8 +192,8 @@ impl OptIn {
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::plan::candidate::Tracking::*;
     use crate::plan::fixture::{AUTO, Fixture, auto, owner, reference, secret, using, web};
+    use crate::plan::source_use::Tracking::*;
 
     const RELOAD: &str = "secret.reloader.stakater.com/reload";
 

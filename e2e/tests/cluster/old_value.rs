@@ -58,7 +58,7 @@ fn a_password_in_a_url_under_another_name_is_followed_until_its_last_pod_has_gon
     assert!(!said.contains("restart"), "a restart would bring the old value again: {said}");
 
     ns.apply(url(NEW));
-    assert_says(&refusal(search(&ns, &[])), &["/dsn: holds a present value", "likely Deployment", "restart"]);
+    assert_says(&refusal(search(&ns, &[])), &["/dsn: contains a current value", "likely Deployment", "restart"]);
     User::tenant(&ns).run(&["restart", "deploy/web"]).ok();
     search(&ns, &["--wait", "--timeout=90s"]).ok();
     assert_eq!(pods.left(), 0);

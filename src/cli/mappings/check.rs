@@ -7,8 +7,10 @@ use anyhow::anyhow;
 use super::{cluster, files::load, output::Format};
 use crate::{
     api::Api,
-    cli::mappings::authoring::check::{Conformance, Finding, check},
-    cli::terminal,
+    cli::{
+        mappings::authoring::check::{Conformance, Finding, check},
+        terminal,
+    },
     config::mapping::{
         Catalog, Mapping, Problem,
         crd::{Crd, CrdFiles},

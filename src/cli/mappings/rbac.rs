@@ -7,7 +7,10 @@ use kube::core::ObjectMeta;
 use serde::Serialize;
 
 use super::files::load;
-use crate::{cli::mappings::authoring::rbac, cli::terminal, config::mapping::Catalog};
+use crate::{
+    cli::{mappings::authoring::rbac, terminal},
+    config::mapping::Catalog,
+};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {

@@ -7,8 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use super::cluster;
 use crate::{
     api::Api,
-    cli::mappings::authoring::suggest::Suggestion,
-    cli::terminal,
+    cli::{mappings::authoring::suggest::Suggestion, terminal},
     config::mapping::crd::{Crd, CrdFiles},
 };
 

@@ -82,7 +82,7 @@ fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&Workload<'_>]) 
         } else if found.rewritten.contains(key) {
             return (Verdict::Unknown, "was written during the search".into());
         } else if !inventory.focus.names_source(key) {
-            return (Verdict::Fresh, "holds a present value, and may be a copy".into());
+            return (Verdict::Fresh, "contains a current value of the Secret that you named, and may be a copy".into());
         } else if found.searched.contains(key) {
             return (Verdict::Fresh, "does not hold the old value".into());
         } else if inventory.sources.contains_key(key) {

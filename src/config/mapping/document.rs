@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     condition::Condition,
-    loss::Loss,
     path::Path,
+    restart_loss::Loss,
     rule::{Rule, RuleEffect, deserialize_rules},
     shape::Shape,
     source::SourceTest,

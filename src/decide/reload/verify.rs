@@ -7,7 +7,7 @@ use crate::{
         context::{TargetContext, changed},
         decision::{Actions, Ending, MilestoneKind, Next, SlotClaim, StatusAndSlot},
         facts::Facts,
-        proof, rest,
+        idle_status, proof,
         target_pods::TargetPods,
     },
     evidence::Progress,
@@ -31,7 +31,7 @@ pub fn unfinished<'a>(
     if !pods.is_done() || is_unproven {
         return ControlFlow::Continue(pods);
     }
-    ControlFlow::Break(match rest::unproven(context.states) {
+    ControlFlow::Break(match idle_status::unproven(context.states) {
         Some(status) => stay(status.into()),
         None => Next::End(Ending::Done(format!("{}, and no stale pod is left", changed(reload)))),
     })
@@ -105,7 +105,7 @@ pub fn or_list_failure(
     actions: &mut Actions,
 ) -> StatusAndSlot {
     let is_moving = shown.status.reason == Reason::Due || shown.status.reason.state() == State::Rolling;
-    match rest::pods_unreadable(facts, actions).filter(|_| is_moving) {
+    match idle_status::pods_unreadable(facts, actions).filter(|_| is_moving) {
         Some(status) => {
             let claim = reload.map_or(SlotClaim::Unneeded, |reload| until_it_would_stall(facts, reload, actions));
             StatusAndSlot { status, claim: claim.min(shown.claim) }

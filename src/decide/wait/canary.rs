@@ -124,14 +124,16 @@ fn explain(context: TargetContext<'_, '_>, gate: &Gate) -> Option<Wait> {
                 Canary::Here { target, pod: None } => target.short(),
                 Canary::Elsewhere => "A target in another namespace".into(),
             };
-            let wait = waiting(context, &format!("{who} has yet to prove the new {source}"), *since);
+            let wait = waiting(context, &format!("{who} has yet to stay ready on the new {source}"), *since);
             wait.or_if_held(&context.how_to_resume(source))
         }
         Gate::Halted { source, by } => {
             let (by, remedy) = (by.short(), context.how_to_resume(source));
             Wait::new(
                 Reason::Halted,
-                format!("The new pods of {by} failed on {source}. {ANYWAY}. Correct the source. {remedy}"),
+                format!(
+                    "The new pods of {by} failed on {source}. {ANYWAY}. Correct {source}, or put the old value back. {remedy}"
+                ),
             )
         }
         Gate::CopyFailed { source, until } => {
@@ -139,7 +141,10 @@ fn explain(context: TargetContext<'_, '_>, gate: &Gate) -> Option<Wait> {
                 format!("The same change of {source} failed in another namespace, so this waits until {until:.0}");
             Wait::new(
                 Reason::Halted,
-                format!("{what}. {ANYWAY}. Correct the source. {}", context.how_to_resume(source)),
+                format!(
+                    "{what}. {ANYWAY}. Correct {source}, or put the old value back. {}",
+                    context.how_to_resume(source)
+                ),
             )
         }
     })
@@ -230,7 +235,7 @@ mod tests {
     fn only_a_target_with_something_to_lose_waits() {
         #[rustfmt::skip]
         check(&[
-            ("behind a canary", "is behind-a-canary; set db a=2; wait 119", "Canary: Deployment/first has yet to prove"),
+            ("behind a canary", "is behind-a-canary; set db a=2; wait 119", "Canary: Deployment/first has yet to stay ready"),
             ("for too long", "is behind-a-canary; set db a=2; wait 121", "Unproven: resume -n shop secret/db"),
             ("it has gone", "is behind-a-canary; set db a=2; not behind-a-canary", "Stamped stamp"),
             ("no pod is ready", "is halted; unready p1; unready p2; set db a=2", "Stamped stamp"),

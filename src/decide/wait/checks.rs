@@ -42,7 +42,10 @@ pub fn emptied_secret(context: TargetContext<'_, '_>) -> Option<Wait> {
         })?
         .source;
     let remedy = context.how_to_resume(source);
-    Some(Wait::new(Reason::Halted, format!("Every value of {source} has become empty. Correct the source. {remedy}")))
+    Some(Wait::new(
+        Reason::Halted,
+        format!("Every value of {source} has become empty. Correct it, or put the old value back. {remedy}"),
+    ))
 }
 
 pub fn invalid_annotation(member: &Member<'_>) -> Option<Wait> {

@@ -16,7 +16,10 @@ use crate::{
 pub fn halt(context: TargetContext<'_, '_>, occasion: Occasion<'_>) -> Option<Wait> {
     let LimitVerdict::Halted { source, failures } = limit(context, occasion)? else { return None };
     let what = format!("{failures} of the reloads for this change of {source} stalled");
-    Some(Wait::new(Reason::Halted, format!("{what}. Correct the source. {}", context.how_to_resume(&source))))
+    Some(Wait::new(
+        Reason::Halted,
+        format!("{what}. Correct {source}, or put the old value back. {}", context.how_to_resume(&source)),
+    ))
 }
 
 /// A stamp that has been decided on has its place under the limit already. A target without pods tries nothing out.
