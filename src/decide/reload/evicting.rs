@@ -109,8 +109,12 @@ fn evict(
         actions.wake_at(end);
         return shown;
     }
-    let Some(pods) = context.current(answered, actions) else { return shown };
     let are_available = facts.members.iter().all(|member| is_available(member.workload, sent));
+    // The watch says when the next pod may go, and a list then confirms it.
+    if matches!(seen.next_eviction(at_start, are_available), Eviction::Wait) {
+        return shown;
+    }
+    let Some(pods) = context.current(answered, actions) else { return shown };
     match (pods.next_eviction(at_start, are_available), facts.admission) {
         (Eviction::Wait, _) | (Eviction::Evict(..), Admission::Undecided) => shown,
         // One pod is enough to lose to a value that has yet to be proven.
