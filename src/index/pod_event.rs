@@ -11,7 +11,10 @@ use super::{
     pod::Pod,
     wire::{Metadata, OwnerRef},
 };
-use crate::{config::settings::Settings, model::SourceRef};
+use crate::{
+    config::settings::Settings,
+    model::{GroupKind, ObjectKey, SourceRef},
+};
 
 #[derive(Debug)]
 pub struct PodEvent {
@@ -55,6 +58,13 @@ impl PodEvent {
             life,
             pod,
         })
+    }
+
+    /// A Deployment names each of its ReplicaSets after itself and the hash in the pods' label.
+    pub fn deployment(&self) -> Option<ObjectKey> {
+        let set = self.controller.as_ref().filter(|controller| &*controller.kind.kind == "ReplicaSet")?;
+        let name = set.name.strip_suffix(self.pod.labels.get("pod-template-hash")?)?.strip_suffix('-')?;
+        Some(ObjectKey::new(&GroupKind::new("apps", "Deployment"), &self.namespace, name))
     }
 
     /// Brings a workload's pods, in the order of their names, up to date. Says whether they have changed.

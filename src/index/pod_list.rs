@@ -23,8 +23,8 @@ use crate::{
     model::{Digest, GroupKind, ObjectKey, SourceRef},
 };
 
-/// Beyond this, a selector for several workloads gets too long for a URL.
-const MOST_VALUES: usize = 50;
+/// Beyond this many bytes, a selector could be too long for a URL once it is escaped.
+const LONGEST_SELECTOR: usize = 2500;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodQuery {
@@ -98,7 +98,7 @@ impl PodQuery {
             [only] => only.selector.to_string(),
             all => {
                 let narrowest = all.iter().take(1).flat_map(equalities).filter_map(shared).max();
-                narrowest.filter(|(values, _)| *values <= MOST_VALUES).map(|(_, text)| text).unwrap_or_default()
+                narrowest.map(|(_, text)| text).filter(|text| text.len() <= LONGEST_SELECTOR).unwrap_or_default()
             }
         }
     }

@@ -138,6 +138,12 @@ impl Namespace {
     /// has to be listed again.
     pub fn take_event(&mut self, event: &PodEvent, from: u64, now: Timestamp) -> (Vec<ObjectKey>, bool) {
         let mut changed = self.clear_nodes(event, from);
+        if let Some(set) = &event.controller
+            && !self.replica_sets.contains_key(&set.uid)
+            && let Some(deployment) = event.deployment().and_then(|key| self.listings.get(&key))
+        {
+            self.replica_sets.insert(set.uid.clone(), deployment.uid.clone());
+        }
         let owner = match &event.controller {
             Some(set) if set.is_replica_set() => self.replica_sets.get(&set.uid).map(|owner| &**owner),
             Some(controller) => Some(&*controller.uid),
@@ -157,7 +163,7 @@ impl Namespace {
         if owner.is_some_and(|owner| !owner.is_empty()) {
             return (changed, false);
         }
-        // Only a list tells whose a new ReplicaSet is, and who adopts a pod that nobody controls.
+        // Only a list tells whose any other new ReplicaSet is, and who adopts a pod that nobody controls.
         let mut has_missed = false;
         for listing in self.listings.values_mut() {
             let may_own = owner.is_none() || listing.adopts;
