@@ -111,7 +111,7 @@ fn progress<'a>(
     states: &mut [WorkloadState<'a>],
     actions: &mut Actions,
 ) -> Progression {
-    let under_way = start::shared_reload(facts, states);
+    let mut under_way = start::shared_reload(facts, states);
     // An owner that has undone our stamps before would do so again.
     let method = if start::is_known_to_revert(facts, states) { &RestartMethod::Evict } else { planned };
     let context = TargetContext { facts, method, states };
@@ -120,6 +120,9 @@ fn progress<'a>(
     let by_reload = under_way.as_ref().map(|reload| proof::proven(context, reload)).unwrap_or_default();
     let mut has_proof = !by_reload.is_empty();
     proven.extend(by_reload);
+    if has_proof && let Some(reload) = under_way.as_mut().filter(|reload| reload.health == PriorHealth::HasCrashed) {
+        reload.health = PriorHealth::WasHealthy;
+    }
 
     let (change, timing, phases) = match due::waiting(context, actions) {
         Waiting::Due => {
@@ -153,7 +156,8 @@ fn progress<'a>(
 fn prior_health(context: TargetContext<'_, '_>) -> PriorHealth {
     if canary::carries_a_failure(context) {
         PriorHealth::HasCrashed
-    } else if canary::rank(context, context.reload(), &[]).is_some() {
+    } else if context.facts.trial.is_trying(context.facts.key) || canary::rank(context, context.reload(), &[]).is_some()
+    {
         PriorHealth::WasHealthy
     } else {
         PriorHealth::WasUnwell

@@ -168,7 +168,16 @@ pub fn delivery(context: TargetContext<'_, '_>, since: Timestamp) -> Option<Trie
     if pods.iter().any(|(_, pod)| pod.lacks_image()) {
         trier.showing = Showing::Stuck;
     }
-    Some(trier)
+    Some(Trier { has_begun: true, ..trier })
+}
+
+/// The changes that someone else's rollout has brought to every pod, while a later change waits beside them.
+pub fn finished_delivery(context: TargetContext<'_, '_>) -> Option<Trier> {
+    let delivered = |state: &WorkloadState<'_>| {
+        Vec::from_iter(state.waiting_changes().filter(|change| state.is_delivered(&change.source)))
+    };
+    let since = context.states.iter().filter_map(|state| state.entry.stale_since()).min()?;
+    trier(context, context.states.iter().flat_map(delivered).collect(), since, &[], WorkloadState::is_suspect_of_change)
 }
 
 fn trier<'a>(
@@ -247,6 +256,8 @@ mod tests {
             ("which counts", "set db a=2; pending n1; crashing n1; wait 10; gone n1; crash", "Stamped stamp: Failed"),
             ("also with one unready pod before", "unready p1; set db a=2; pending n1; crashing n1", "PodsFailing stamp: Failed"),
             ("but not if it was failing", "crashing p1; crashing p2; set db a=2; pending n1; crashing n1", "PodsFailing stamp: trier: None"),
+            ("it has recovered, so the next pod is no failure",
+                "--canary-soak=15s; set db a=2; pending n1; crashing n1; wait 10; ready n1; wait 15; pending n2", "Stamped stamp: Faltering"),
             ("an old pod's crash says nothing", "set db a=2; crashing p1; wait 10", "Stamped stamp: Nothing"),
             ("a deploy brought it", "--delay=2s; set db a=2; template 2 db; pending n1; crashing n1; wait 10", "PodsFailing: Failed"),
         ]);

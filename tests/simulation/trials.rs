@@ -149,6 +149,38 @@ fn the_next_in_line_stays_unproven_when_a_second_canary_starts() {
     assert_eq!((fleet.stamps(), fleet.count(Unproven)), (vec![1, 1, 0, 0], 2));
 }
 
+#[test]
+fn a_canary_keeps_its_turn_when_another_key_changes() {
+    for (replicas, ending, seconds) in [(1, 35, 5.0), (1, 1, 20.0), (3, 1, 20.0)] {
+        for is_deployed in [false, true] {
+            let spec = Spec { replicas, ending: Duration::from_secs(ending), ..Spec::of(Shape::Ordered) };
+            let other_keys: &[&str] = if replicas == 1 { &["a"] } else { &["a", "b", "unused"] };
+            let mut fleet = fleet(vec![Spec { keys: &["a", "b"], ..spec.clone() }, Spec { keys: other_keys, ..spec }]);
+            fleet.rotate(2, NeverReady);
+            fleet.wait(1.0);
+            if is_deployed {
+                fleet.cluster.deploy(0);
+            }
+            fleet.wait(seconds);
+            fleet.cluster.write(0, &[("b", 2, Serves), ("unused", 2, Serves)]);
+            fleet.wait(600.0);
+            assert_eq!((fleet.stamps()[1], fleet.reason(1)), (0, Unproven), "{replicas}, {ending}, {is_deployed}");
+        }
+    }
+}
+
+#[test]
+fn one_value_that_two_targets_were_trying_is_no_lease() {
+    let mut fleet = fleet(specs("DDSS"));
+    fleet.rotate(2, Serves);
+    fleet.wait(1.0);
+    (0..2).for_each(|index| fleet.cluster.deploy(index));
+    fleet.wait(8.0);
+    fleet.rotate(3, Exits(1));
+    fleet.wait(300.0);
+    assert_eq!(fleet.stamps()[2..], [0, 0]);
+}
+
 fn databases(namespaces: usize) -> Fleet {
     fleet((0..namespaces).map(|namespace| Spec { namespace, ..Spec::of(Shape::Ordered) }).collect())
 }

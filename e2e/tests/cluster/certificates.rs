@@ -48,7 +48,7 @@ fn the_guard_holds_each_bad_certificate_and_a_good_one_gives_one_rollout() {
 fn a_held_target_shows_the_expiry_of_what_its_pods_hold() {
     const HOLD: &str = "operator-reloader.io/hold";
     let (ns, pods) = running("expiry", deployment("web", 1).annotated(HOLD, "true"));
-    let controller = ns.controller().start();
+    let controller = ns.controller().arg("--certificates=report").start();
     // No pod ever starts with the one that has expired.
     ns.apply(tls("tls", "expired.crt", "rsa.key"));
     ns.event("web", "ReloadHeld", "is on hold");

@@ -172,7 +172,9 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     if is_first {
         change.first = now;
     }
-    let earlier = change.causes.remove(source).filter(|earlier| !earlier.is_delivered);
+    let mut earlier = change.causes.remove(source);
+    // The keys that someone else's rollout has delivered are still unproven.
+    let delivered = earlier.take_if(|earlier| earlier.is_delivered).and_then(|delivered| delivered.transition);
     let mut summary = ChangedSource::named(source);
     if !source.is_foreign() {
         summary.keys = earlier.iter().flat_map(|it| it.summary.keys.iter()).chain(write.key_names.iter()).collect();
@@ -189,7 +191,8 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
             .and_then(Record::data_version)
             .map(|it| &it.digests),
     };
-    let transition = Some(Transition::to(record, from.cloned().unwrap_or_default()));
+    let transition = Transition::to(record, from.cloned().unwrap_or_default());
+    let transition = Some(delivered.iter().fold(transition, Transition::after));
     let (before, baseline, keys, certainty) = match earlier {
         None => (write.before, write.baseline, write.keys, write.certainty),
         Some(earlier) => {

@@ -27,7 +27,7 @@ use crate::{
 /// How long a canary may go without a verdict before people are told, and before another that costs nothing joins it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 /// A key whose values were superseded this often, each while its canary was ready, changes faster than a trial ends.
-const SUPERSEDED_VALUES: u32 = 2;
+const SUPERSEDED_VALUES: usize = 2;
 
 #[derive(Debug, Default)]
 pub struct Trial {
@@ -37,8 +37,8 @@ pub struct Trial {
     proven: BTreeMap<ChangeId, Reads>,
     /// The changes that go without a proof, because their keys change too fast for one.
     waived: BTreeSet<ChangeId>,
-    /// By key: how many values in a row were superseded while their canary was ready.
-    superseded: BTreeMap<Digest, u32>,
+    /// By key: the values in a row that were superseded while their canary was ready.
+    superseded: BTreeMap<Digest, BTreeSet<ChangeId>>,
     pub record: TrialRecord,
 }
 
@@ -95,6 +95,12 @@ impl Trial {
         self.record.failures.iter().any(|failure| is_by(&failure.tried, key) && failure.tried.has(change))
     }
 
+    /// Whether the target has the turn for a change, so that its pods may be unready because of that change.
+    pub fn is_trying(&self, key: &TargetKey) -> bool {
+        let trier = self.participants.get(key).and_then(|participation| participation.trier.as_ref());
+        trier.is_some_and(|trier| trier.showing != Showing::Stuck && !trier.changes.iter().all(|it| self.is_proven(it)))
+    }
+
     fn is_server(&self, key: &TargetKey, change: ChangeId) -> bool {
         self.record.servers.iter().any(|tried| is_by(tried, key) && tried.has(change))
     }
@@ -102,6 +108,7 @@ impl Trial {
     /// Notes where a target stands. Gives the changes that it has newly proven, or `None` if nothing is new.
     pub fn set(&mut self, key: &TargetKey, mut new: Participation) -> Option<Vec<KeyChange>> {
         let proven = self.note_proofs(key, std::mem::take(&mut new.proven));
+        new.go_on_trying(self.participants.get(key).and_then(|old| old.trier.as_ref()));
         let new = (new.waiter.is_some() || new.trier.is_some()).then_some(new);
         if self.participants.get(key) == new.as_ref() {
             return (!proven.is_empty()).then_some(proven);
@@ -141,7 +148,7 @@ impl Trial {
                 continue;
             }
             if trier.showing == Showing::Ready {
-                *self.superseded.entry(change.key_id).or_default() += 1;
+                self.superseded.entry(change.key_id).or_default().insert(change.id);
             } else if matches!(trier.showing, Showing::Faltering | Showing::Failed) {
                 self.superseded.remove(&change.key_id);
             }
@@ -167,9 +174,9 @@ impl Trial {
         self.proven.retain(|id, _| present.contains_key(id));
         self.waived.retain(|id| present.contains_key(id));
         let is_too_fast =
-            |key_id: &Digest| self.superseded.get(key_id).is_some_and(|count| *count >= SUPERSEDED_VALUES);
+            |key_id: &Digest| self.superseded.get(key_id).is_some_and(|values| values.len() >= SUPERSEDED_VALUES);
         self.waived.extend(present.iter().filter(|(_, key_id)| is_too_fast(key_id)).map(|(id, _)| *id));
-        self.superseded.retain(|_, count| *count < SUPERSEDED_VALUES);
+        self.superseded.retain(|_, values| values.len() < SUPERSEDED_VALUES);
     }
 }
 

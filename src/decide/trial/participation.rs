@@ -70,6 +70,8 @@ pub struct Trier {
     pub showing: Showing,
     /// Some of its old pods have gone, or that is not known.
     pub has_lost_pods: bool,
+    /// Its pods are surely being replaced, as opposed to a write that may yet be refused.
+    pub has_begun: bool,
     /// The new pod that the verdict depends on.
     pub pod: Option<Box<str>>,
     /// Since when that pod has run without being ready.
@@ -131,6 +133,20 @@ impl Due {
 }
 
 impl Trier {
+    /// One target's earlier and later try as one. A failure is blamed only on what the failing pods had.
+    pub fn merged(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        let (earlier, later) = match (earlier, later) {
+            (Some(earlier), Some(later)) if earlier.showing != Showing::Failed => (earlier, later),
+            (earlier, later) => return earlier.or(later),
+        };
+        let mut changes = [&earlier.changes[..], &later.changes].concat();
+        changes.sort();
+        changes.dedup_by_key(|change| change.id);
+        let (since, has_lost_pods) = (earlier.since.min(later.since), earlier.has_lost_pods || later.has_lost_pods);
+        let has_begun = earlier.has_begun || later.has_begun;
+        Some(Self { changes, since, has_lost_pods, has_begun, ..if later.pod.is_some() { later } else { earlier } })
+    }
+
     /// From its new pods, each with its soak. Nothing is known yet of the old ones.
     pub fn of(changes: Vec<KeyChange>, since: Timestamp, pods: &[(&Pod, Duration)], is_refused: bool) -> Self {
         let find = |test: fn(&Pod, Duration) -> bool| pods.iter().find(|(pod, soak)| test(pod, *soak));
@@ -151,11 +167,34 @@ impl Trier {
         // An init container may be what waits for a server.
         let running = pod.filter(|pod| pod.start == Start::Running || pod.starts(None).earliest.is_some());
         let unready_since = running.filter(|pod| !pod.ready).map(|pod| pod.since);
-        Self { changes, since, showing, has_lost_pods: true, pod: pod.map(|pod| pod.name.clone()), unready_since }
+        Self {
+            changes,
+            since,
+            showing,
+            has_lost_pods: true,
+            has_begun: pod.is_some(),
+            pod: pod.map(|pod| pod.name.clone()),
+            unready_since,
+        }
     }
 }
 
 impl Participation {
+    /// A target that has lost pods to a change keeps the turn for it, also while it waits again because of another key.
+    pub(super) fn go_on_trying(&mut self, earlier: Option<&Trier>) {
+        let (Some(waiter), Some(earlier)) = (&self.waiter, earlier) else { return };
+        if !(earlier.has_begun && earlier.has_lost_pods) || matches!(earlier.showing, Showing::Failed | Showing::Stuck)
+        {
+            return;
+        }
+        let is_tried = |change: &KeyChange| self.trier.as_ref().is_some_and(|trier| trier.changes.contains(change));
+        let changes = earlier.changes.iter().filter(|change| waiter.changes.contains(change) && !is_tried(change));
+        let kept = Trier { changes: changes.cloned().collect(), ..earlier.clone() };
+        if !kept.changes.is_empty() {
+            self.trier = Trier::merged(Some(kept), self.trier.take());
+        }
+    }
+
     pub fn changes(&self) -> impl Iterator<Item = &KeyChange> {
         let waiting = self.waiter.iter().flat_map(|waiter| &waiter.changes);
         waiting.chain(self.trier.iter().flat_map(|trier| &trier.changes))

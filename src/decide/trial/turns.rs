@@ -9,7 +9,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Canary, Cost, Gate, KeyChange, PATIENCE, Participation, Rank, Reads, Role, Showing, Surroundings, Trial, Waiter,
+    Canary, Cost, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Reads, Role, Showing, Surroundings, Trial,
+    Waiter,
 };
 use crate::{
     evidence::{ChangeId, Consequence},
@@ -94,7 +95,8 @@ fn candidates(trial: &Trial, now: Timestamp) -> Vec<Candidate<'_>> {
         let is_later = !waiter.due.is_by(later(now, SOON));
         // The target that reads the most keys settles the most with one try.
         let keys = waiter.changes.iter().filter(|change| change.reads == Reads::BySpec).count();
-        (rank.is_none(), !is_earlier_stage, rank.map(|rank| rank.cost), is_later, Reverse(keys), *rank)
+        let is_untouched = rank.is_none_or(|rank| rank.health != Health::Trying);
+        (rank.is_none(), !is_earlier_stage, rank.map(|rank| rank.cost), is_untouched, is_later, Reverse(keys), *rank)
     });
     candidates
 }

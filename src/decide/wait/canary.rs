@@ -11,13 +11,13 @@ use crate::{
         decision::Actions,
         facts::{Attempt, FAILURES_IN_DOUBT},
         proof,
-        trial::{Canary, Cost, Due, Entrant, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Waiter},
+        trial::{Canary, Cost, Due, Entrant, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Trier, Waiter},
         workload::WorkloadState,
     },
     evidence::canary::{has_failed, is_serving},
     index::Pod,
     ledger::{Phase, PriorHealth, Reload},
-    model::{Reason, SourceRef, later},
+    model::{Reason, SourceRef, State, later},
     plan::RestartMethod,
 };
 
@@ -104,11 +104,18 @@ fn awaited(context: TargetContext<'_, '_>, is_reload_unstarted: bool) -> Vec<Key
 
 /// The users of a shared source wait for the targets of its own namespace, which may serve what they need.
 fn home_first(context: TargetContext<'_, '_>) -> Option<Wait> {
-    let source = context.facts.awaited_home.as_ref()?;
-    let since = context.states.iter().filter_map(|state| state.entry.stale_since()).min()?;
-    let end = context.deadline(since);
+    let (source, end) = (context.facts.awaited_home.as_ref()?, wait_for_home_ends(context)?);
     let what = format!("The targets in the namespace of {source} reload first, until {end:.0} at the latest");
-    (context.facts.now < end).then(|| waiting(context, &what, Some(since)).at_most_until(end))
+    Some(waiting(context, &what, stale_since(context)).at_most_until(end))
+}
+
+fn wait_for_home_ends(context: TargetContext<'_, '_>) -> Option<Timestamp> {
+    let end = context.deadline(stale_since(context)?);
+    (context.facts.awaited_home.is_some() && context.facts.now < end).then_some(end)
+}
+
+fn stale_since(context: TargetContext<'_, '_>) -> Option<Timestamp> {
+    context.states.iter().filter_map(|state| state.entry.stale_since()).min()
 }
 
 fn explain(context: TargetContext<'_, '_>, gate: &Gate) -> Option<Wait> {
@@ -200,21 +207,29 @@ pub fn participation(
     let (facts, reload) = (context.facts, context.reload());
     let unstarted = reload.filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
     let stage = facts.members.iter().filter_map(|member| member.plan.policy.stage).max();
-    let mut due = match timing {
-        ChangeTiming::Due(due) => due,
+    let own_try = if unstarted.is_some() { None } else { reload.and_then(|reload| proof::reload(context, reload)) };
+    let (mut due, delivery) = match timing {
+        ChangeTiming::Due(due) => (due, proof::finished_delivery(context)),
         ChangeTiming::Delivered(since) => {
-            return Participation { stage, waiter: None, trier: proof::delivery(context, since), proven };
+            let trier = Trier::merged(own_try, proof::delivery(context, since));
+            return Participation { stage, waiter: None, trier, proven };
         }
     };
     if unstarted.is_some_and(|reload| reload.phase != Phase::Reverted && !is_barred(context, reload)) {
         due = Due::Now;
     }
+    if due == Due::Now
+        && !starts_at_once(context)
+        && let Some(end) = wait_for_home_ends(context)
+    {
+        due = Due::At(end);
+    }
     let changes = awaited(context, unstarted.is_some());
+    let has_stalled = unstarted.is_some_and(|reload| reload.trouble.map(Reason::state) == Some(State::Stalled));
     let is_refused = matches!(facts.attempt, Attempt::Failed { failures, .. } if *failures > FAILURES_IN_DOUBT);
-    let rank = if is_refused { None } else { rank(context, reload, &changes) };
+    let rank = if is_refused || has_stalled { None } else { rank(context, reload, &changes) };
     let waiter = (!changes.is_empty()).then_some(Waiter { changes, due, rank });
-    let trier = if unstarted.is_some() { None } else { reload.and_then(|reload| proof::reload(context, reload)) };
-    Participation { stage, waiter, trier, proven }
+    Participation { stage, waiter, trier: Trier::merged(own_try, delivery), proven }
 }
 
 /// Whether something other than the trial keeps a reload from starting.

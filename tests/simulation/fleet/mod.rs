@@ -149,6 +149,13 @@ impl Cluster {
         self.publish_secret(namespace);
     }
 
+    /// Someone else gives it a new template.
+    pub fn deploy(&mut self, index: usize) {
+        let workload = &mut self.workloads[index];
+        (workload.stamp, workload.generation) = (Some(format!("deploy-{}", self.version)), workload.generation + 1);
+        self.publish_workload(index);
+    }
+
     pub fn scale(&mut self, index: usize, replicas: usize) {
         self.workloads[index].spec.replicas = replicas;
         self.workloads[index].generation += 1;

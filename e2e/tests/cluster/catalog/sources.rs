@@ -200,7 +200,7 @@ fn an_unmapped_operator_that_rewrites_its_own_source_on_each_rollout_makes_no_lo
     ns.patch("Echo", "main", json!({"spec": {"mode": "2"}}));
     eventually("the loop to be seen", || {
         let held = controller.state("app", "Held/Flapping");
-        text(&held["message"]).contains("exclude the source").then_some(()).ok_or(held.to_string())
+        text(&held["message"]).contains("map the owner").then_some(()).ok_or(held.to_string())
     });
     let last = ns.running_with("app", 1, "state/mode", "2");
     assert_eq!(pods.created_since(), 2);
