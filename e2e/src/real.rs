@@ -88,13 +88,14 @@ fn cluster() -> Cluster {
 
 /// A control plane with the prometheus-operator in `E2E_PROMETHEUS_OPERATOR`.
 pub fn prometheus_operator() -> Cluster {
-    static OPERATOR: LazyLock<Process> = LazyLock::new(|| {
-        let cluster = cluster();
-        install(&cluster, &["monitoring.coreos.com"], &[]);
-        spawn(&cluster, "E2E_PROMETHEUS_OPERATOR", &["--web.listen-address=127.0.0.1:0"])
-    });
+    static OPERATOR: LazyLock<Process> = LazyLock::new(|| start_prometheus_operator(&cluster()));
     LazyLock::force(&OPERATOR);
     cluster()
+}
+
+pub fn start_prometheus_operator(cluster: &Cluster) -> Process {
+    install(cluster, &["monitoring.coreos.com"], &[]);
+    spawn(cluster, "E2E_PROMETHEUS_OPERATOR", &["--web.listen-address=127.0.0.1:0"])
 }
 
 /// A control plane with the VictoriaMetrics operator in `E2E_VM_OPERATOR`.

@@ -61,7 +61,7 @@ fn check_passes_on_a_sound_installation_and_names_each_fault() {
         let output = controller.cli(&["check"]);
         if output.status.success() { Ok(output.stdout) } else { Err(output.stdout) }
     });
-    assert!(sound.lines().all(|line| line.starts_with("ok ")) && sound.contains("prometheus"), "{sound}");
+    assert!(sound.lines().all(|line| line.starts_with("ok ")) && sound.contains("has the rights for"), "{sound}");
     assert_says(&tenant.run(&["check"]).ok(), &["is running", "both", "skipped"]);
 
     let role = ns.list("Role").remove(0);

@@ -80,5 +80,8 @@ fn the_tutorial_works_with_the_stand_in() {
 #[test]
 #[cfg_attr(not(e2e_prometheus_operator), ignore = "needs E2E_PROMETHEUS_OPERATOR and E2E_CRDS")]
 fn the_tutorial_works_with_the_real_operator() {
-    follow_the_tutorial(&e2e::real::prometheus_operator());
+    // `check` covers every namespace, so no other test may share this control plane.
+    let cluster = Cluster::start();
+    let _operator = e2e::real::start_prometheus_operator(&cluster);
+    follow_the_tutorial(&cluster);
 }

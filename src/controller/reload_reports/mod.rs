@@ -12,7 +12,7 @@ use std::{
 
 use tokio::task::JoinSet;
 
-use self::stored_reports::{ShelfEvent, Stored, StoredReports, content};
+use self::stored_reports::{Stored, StoredReports, StoredReportsEvent, content};
 use super::rivals::Rivals;
 use crate::{
     api::{Definitions, Error, Medium, PageId, State},
@@ -82,10 +82,10 @@ impl ReportKeeper {
     pub async fn wait(&mut self) {
         tokio::select! {
             event = self.stored_reports.next() => match event {
-                ShelfEvent::Nothing => {}
-                ShelfEvent::Changed(namespaces) => self.mark(namespaces),
-                ShelfEvent::AllChanged => self.are_all_due = true,
-                ShelfEvent::Foreign(report) => self.rivals.saw(report),
+                StoredReportsEvent::Nothing => {}
+                StoredReportsEvent::Changed(namespaces) => self.mark(namespaces),
+                StoredReportsEvent::AllChanged => self.are_all_due = true,
+                StoredReportsEvent::Foreign(report) => self.rivals.saw(report),
             },
             Some(Ok((namespace, written))) = self.writes.join_next() => self.written(namespace, written),
         }

@@ -37,7 +37,7 @@ pub fn content(report: &ReloadReport) -> Option<u64> {
 }
 
 /// What the keeper has to act on.
-pub enum ShelfEvent {
+pub enum StoredReportsEvent {
     Nothing,
     /// These namespaces' pages are not as they were left.
     Changed(BTreeSet<Namespace>),
@@ -165,7 +165,7 @@ impl StoredReports {
     }
 
     /// Takes in one event or list. Safe to cancel.
-    pub async fn next(&mut self) -> ShelfEvent {
+    pub async fn next(&mut self) -> StoredReportsEvent {
         tokio::select! {
             Some((serial, event)) = self.events.recv() => self.watched(serial as usize, event),
             Some(Ok(Ok(pages))) = self.config_map_list.join_next() => self.listed_config_maps(pages.unwrap_or_default()),
@@ -173,13 +173,13 @@ impl StoredReports {
         }
     }
 
-    fn watched(&mut self, scope: usize, event: WatchEvent<Seen>) -> ShelfEvent {
-        let changed = |id: PageId| ShelfEvent::Changed([id.namespace].into());
+    fn watched(&mut self, scope: usize, event: WatchEvent<Seen>) -> StoredReportsEvent {
+        let changed = |id: PageId| StoredReportsEvent::Changed([id.namespace].into());
         match event {
             WatchEvent::Listing => {
                 self.forget_resources(scope);
                 self.scopes[scope].medium.take_if(|medium| *medium == Medium::Resource);
-                ShelfEvent::Nothing
+                StoredReportsEvent::Nothing
             }
             WatchEvent::Listed | WatchEvent::Resumed => self.switch(scope, Medium::Resource),
             WatchEvent::Absent => {
@@ -200,9 +200,9 @@ impl StoredReports {
                 self.set(&id, None);
                 changed(id)
             }
-            WatchEvent::Applied(Seen::Foreign(report)) => ShelfEvent::Foreign(report),
-            WatchEvent::Deleted(Seen::Foreign(report)) => ShelfEvent::Foreign(report.emptied()),
-            _ => ShelfEvent::Nothing,
+            WatchEvent::Applied(Seen::Foreign(report)) => StoredReportsEvent::Foreign(report),
+            WatchEvent::Deleted(Seen::Foreign(report)) => StoredReportsEvent::Foreign(report.emptied()),
+            _ => StoredReportsEvent::Nothing,
         }
     }
 
@@ -210,11 +210,11 @@ impl StoredReports {
         Some(self.stored.get(&id.namespace)?.get(&(id.medium, id.number))?.version)
     }
 
-    fn switch(&mut self, scope: usize, medium: Medium) -> ShelfEvent {
+    fn switch(&mut self, scope: usize, medium: Medium) -> StoredReportsEvent {
         if self.scopes[scope].medium.replace(medium) == Some(medium) {
-            ShelfEvent::Nothing
+            StoredReportsEvent::Nothing
         } else {
-            ShelfEvent::AllChanged
+            StoredReportsEvent::AllChanged
         }
     }
 
@@ -226,7 +226,7 @@ impl StoredReports {
         });
     }
 
-    fn listed_config_maps(&mut self, pages: Vec<StoredPage>) -> ShelfEvent {
+    fn listed_config_maps(&mut self, pages: Vec<StoredPage>) -> StoredReportsEvent {
         self.listed = Some(Instant::now());
         let found: BTreeSet<(&Namespace, usize)> =
             pages.iter().map(|page| (&page.id.namespace, page.id.number)).collect();
@@ -244,6 +244,6 @@ impl StoredReports {
                 changed.insert(page.id.namespace.clone());
             }
         }
-        ShelfEvent::Changed(changed)
+        StoredReportsEvent::Changed(changed)
     }
 }

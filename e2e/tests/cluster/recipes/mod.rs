@@ -150,7 +150,7 @@ fn watching_everything_alerts_a_team_that_never_opted_in_and_restarts_only_those
         pods.assert_kept();
     }
     assert_eq!(controller.writes(), ["deployments/asking"]);
-    ns.event("never", "ReloadHeld", "stale pods");
+    ns.event("never", "ReloadHeld", "nothing restarts it");
     let rules = items(&e2e::chart::only(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"]);
     let alert = rules.iter().find(|rule| rule["alert"] == "OperatorReloaderPodsStale").unwrap();
     let (series, team) = ("operator_reloader_target_stale_seconds", format!(r#"namespace="{}""#, ns.name));
