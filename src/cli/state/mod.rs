@@ -126,7 +126,12 @@ impl ClusterState {
 
     /// Reads the reports and surveys the cluster, whatever has changed.
     pub async fn take_again(&mut self) -> Result<()> {
-        self.installed.refresh(Wanted::Targets(&[])).await?;
+        if self.installed.controller.is_none() {
+            // A tenant can find the controller only once it has reported on the namespace.
+            self.installed = Installed::find_or_local(self.installed.place.clone(), self.local.clone()).await?;
+        } else {
+            self.installed.refresh(Wanted::Targets(&[])).await?;
+        }
         self.survey_again().await
     }
 
