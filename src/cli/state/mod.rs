@@ -126,9 +126,12 @@ impl ClusterState {
 
     /// Reads the reports and surveys the cluster, whatever has changed.
     pub async fn take_again(&mut self) -> Result<()> {
-        if self.installed.controller.is_none() {
-            // A tenant can find the controller only once it has reported on the namespace.
-            self.installed = Installed::find_or_local(self.installed.place.clone(), self.local.clone()).await?;
+        let (place, local) = (self.installed.place.clone(), self.local.clone());
+        // A tenant can find the controller only once it has reported on the namespace.
+        if self.installed.controller.is_none()
+            && Installed::find(place.clone(), local.clone(), Wanted::All).await.is_ok_and(|it| it.controller.is_some())
+        {
+            self.installed = Installed::find_or_local(place, local).await?;
         } else {
             self.installed.refresh(Wanted::Targets(&[])).await?;
         }
