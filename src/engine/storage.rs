@@ -19,7 +19,7 @@ const GATHER: Duration = Duration::from_millis(100);
 const LEISURE_BYTES_A_SECOND: f64 = 64.0 * 1024.0;
 const LONGEST_GATHER: Duration = Duration::from_secs(45);
 /// Once this many bytes have been stored within the span, no part is stored twice in it. Stamps then share a request.
-const BUSY_BYTES: usize = 1 << 20;
+const BUSY_BYTES: usize = 5 << 20;
 const BUSY_SPAN: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests at once, and how many of them may be ones that no stamp waits for.
