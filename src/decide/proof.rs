@@ -18,6 +18,28 @@ use crate::{
     plan::{Consumed, Tracking},
 };
 
+/// The most keys of one source that stand for a workload in a trial. A pod tries the others along with them.
+const MOST_KEYS: usize = 64;
+
+/// Keeps a trial's memory from growing with workloads times keys. The keys come source by source.
+fn first_of_each_source<'k>(
+    keys: impl Iterator<Item = ChangedKey<'k>>,
+    read: impl Fn(&ChangedKey<'k>) -> Option<KeyChange>,
+) -> impl Iterator<Item = (ChangedKey<'k>, KeyChange)> {
+    let (mut source, mut count) = (None, 0);
+    keys.filter_map(move |changed| {
+        if source.replace(changed.source) != Some(changed.source) {
+            count = 0;
+        }
+        if count == MOST_KEYS {
+            return None;
+        }
+        let change = read(&changed)?;
+        count += 1;
+        Some((changed, change))
+    })
+}
+
 fn key_change(changed: &ChangedKey<'_>, reads: Reads) -> KeyChange {
     let (id, source) = (changed.id(), changed.source.clone());
     // Only those who hold a credential can know its old and new values. A ConfigMap's can be guessed.
@@ -35,13 +57,20 @@ pub fn sorted(mut changes: Vec<KeyChange>) -> Vec<KeyChange> {
 
 impl WorkloadState<'_> {
     pub fn waiting_changes(&self) -> impl Iterator<Item = KeyChange> {
-        self.entry.waiting_keys().filter_map(|changed| self.as_read(&changed))
+        self.read_changes(self.entry.waiting_keys()).map(|(_, change)| change)
     }
 
     /// Those of its reload whose keys have had no other value since.
     pub fn reloading_changes(&self) -> impl Iterator<Item = KeyChange> {
         let keys = self.entry.reloading_keys().filter(|changed| !self.entry.is_superseded(changed));
-        keys.filter_map(|changed| self.as_read(&changed))
+        self.read_changes(keys).map(|(_, change)| change)
+    }
+
+    fn read_changes<'k>(
+        &self,
+        keys: impl Iterator<Item = ChangedKey<'k>>,
+    ) -> impl Iterator<Item = (ChangedKey<'k>, KeyChange)> {
+        first_of_each_source(keys, |changed| self.as_read(changed))
     }
 
     /// `None` where a new pod would not read the key.
@@ -65,8 +94,7 @@ impl WorkloadState<'_> {
             return Vec::new();
         }
         let mut proven = Vec::new();
-        for changed in keys {
-            let Some(change) = self.as_read(&changed) else { continue };
+        for (changed, change) in self.read_changes(keys) {
             let proves = |pod: &Pod| {
                 let is_read = pod.use_of(changed.source).is_some_and(|used| used.keys.covers(changed.key));
                 (is_read || change.reads == Reads::ByName) && self.unproven_by(pod).all(|it| it != changed.source)
@@ -208,7 +236,8 @@ impl Participation {
             let Some(reload) = &entry.reload else { continue };
             if reload.health == PriorHealth::WasHealthy && !matches!(reload.phase, Phase::Stamping { .. }) {
                 let keys = entry.reloading_keys().filter(|changed| !entry.is_superseded(changed));
-                changes.extend(keys.map(|changed| key_change(&changed, Reads::BySpec)));
+                let stored = first_of_each_source(keys, |changed| Some(key_change(changed, Reads::BySpec)));
+                changes.extend(stored.map(|(_, change)| change));
                 (since, stage) = (Some(reload.started), entry.stage);
             }
         }

@@ -55,7 +55,9 @@ impl Transition {
     pub fn after(self, earlier: &Self) -> Self {
         let changed: BTreeSet<&str> = self.from.differing(&self.to).collect();
         let own = self.from.iter().filter(|(key, _)| changed.contains(key));
-        let from = own.chain(earlier.from.iter().filter(|(key, _)| !changed.contains(key))).collect();
+        let from: Digests = own.chain(earlier.from.iter().filter(|(key, _)| !changed.contains(key))).collect();
+        // Every workload of the source shares one copy of each of these.
+        let from = [&self.from, &earlier.from].into_iter().find(|known| **known == from).cloned().unwrap_or(from);
         Self { from, ..self }
     }
 }
