@@ -29,7 +29,10 @@ fn a_closed_pipe_changes_neither_what_a_command_does_nor_its_exit_code() {
     assert_eq!(into_closed_pipe(&user, &["scan", "--fail-on=stale"]), Some(1));
     assert_eq!(into_closed_pipe(&user, &["status", "--watch"]), Some(0));
     assert_eq!(into_closed_pipe(&user, &["restart", "deploy/a", "deploy/b"]), Some(0));
-    assert_eq!(user.writes(), ["deployments/a", "deployments/b"]);
+    // The two patches are sent at once.
+    let mut writes = user.writes();
+    writes.sort();
+    assert_eq!(writes, ["deployments/a", "deployments/b"]);
     for pods in all {
         pods.replaced().assert_data("db/password", "2");
     }
