@@ -9,7 +9,7 @@ use crate::{
         context::TargetContext,
         decision::Actions,
         trial::{KeyChange, Participation, Reads, Showing, Trier},
-        workload::WorkloadState,
+        workload::{WorkloadState, stale_since},
     },
     evidence::canary::{has_failed, has_lost_pods, has_soaked},
     index::Pod,
@@ -62,8 +62,7 @@ impl WorkloadState<'_> {
 
     /// Those of its reload whose keys have had no other value since.
     pub fn reloading_changes(&self) -> impl Iterator<Item = KeyChange> {
-        let keys = self.entry.reloading_keys().filter(|changed| !self.entry.is_superseded(changed));
-        self.read_changes(keys).map(|(_, change)| change)
+        self.read_changes(self.entry.current_reloading_keys()).map(|(_, change)| change)
     }
 
     fn read_changes<'k>(
@@ -136,8 +135,7 @@ pub fn proven(context: TargetContext<'_, '_>, reload: &Reload) -> Vec<KeyChange>
         return Vec::new();
     }
     let of_state = |state: &WorkloadState<'_>| {
-        let keys = state.entry.reloading_keys().filter(|changed| !state.entry.is_superseded(changed));
-        state.proven_by(&Vec::from_iter(new_pods(state)), keys)
+        state.proven_by(&Vec::from_iter(new_pods(state)), state.entry.current_reloading_keys())
     };
     context.states.iter().flat_map(of_state).collect()
 }
@@ -204,7 +202,7 @@ pub fn finished_delivery(context: TargetContext<'_, '_>) -> Option<Trier> {
     let delivered = |state: &WorkloadState<'_>| {
         Vec::from_iter(state.waiting_changes().filter(|change| state.is_delivered(&change.source)))
     };
-    let since = context.states.iter().filter_map(|state| state.entry.stale_since()).min()?;
+    let since = stale_since(context.states)?;
     trier(context, context.states.iter().flat_map(delivered).collect(), since, &[], WorkloadState::is_suspect_of_change)
 }
 
@@ -235,7 +233,7 @@ impl Participation {
         for entry in entries {
             let Some(reload) = &entry.reload else { continue };
             if reload.health == PriorHealth::WasHealthy && !matches!(reload.phase, Phase::Stamping { .. }) {
-                let keys = entry.reloading_keys().filter(|changed| !entry.is_superseded(changed));
+                let keys = entry.current_reloading_keys();
                 let stored = first_of_each_source(keys, |changed| Some(key_change(changed, Reads::BySpec)));
                 changes.extend(stored.map(|(_, change)| change));
                 (since, stage) = (Some(reload.started), entry.stage);

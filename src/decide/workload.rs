@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{
     change::{
         helm::{self, HelmFindings},
@@ -257,6 +259,11 @@ impl<'a> WorkloadState<'a> {
                 .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates.chain(self.unverified_by_cache(pod))))
         })
     }
+}
+
+/// Since when any of a target's workloads may have had stale pods.
+pub fn stale_since(states: &[WorkloadState<'_>]) -> Option<Timestamp> {
+    states.iter().filter_map(|state| state.entry.stale_since()).min()
 }
 
 fn stale_pod<'a>(pod: &Pod, doubt: Staleness, sources: impl Iterator<Item = &'a SourceRef>) -> Option<StalePod> {

@@ -74,6 +74,11 @@ impl Entry {
         self.reloading.iter().flat_map(|(source, transition)| transition.changed_keys(source))
     }
 
+    /// Those of them that have had no other value since.
+    pub fn current_reloading_keys(&self) -> impl Iterator<Item = ChangedKey<'_>> {
+        self.reloading_keys().filter(|changed| !self.is_superseded(changed))
+    }
+
     pub fn is_superseded(&self, changed: &ChangedKey<'_>) -> bool {
         let latest = self.record(changed.source).and_then(Record::data_version);
         latest.is_some_and(|version| version.digests.get(changed.key) != changed.new)

@@ -12,7 +12,7 @@ use crate::{
         facts::{Facts, SourceState},
         proof,
         wait::{brake, failure_limit},
-        workload::WorkloadState,
+        workload::{WorkloadState, stale_since},
     },
     evidence::{Baseline, Before, Listening, PendingJudgement, Suspects},
     index::Start,
@@ -72,7 +72,7 @@ pub fn begin(
     stamp: Value,
     health: PriorHealth,
 ) -> Reload {
-    let changed = states.iter().filter_map(|state| state.entry.stale_since()).min().unwrap_or(facts.now);
+    let changed = stale_since(states).unwrap_or(facts.now);
     let mut causes: BTreeMap<SourceRef, Option<Digest>> =
         earlier.as_ref().map(|it| it.causes.clone()).unwrap_or_default();
     let mut summaries: BTreeMap<SourceRef, ChangedSource> = BTreeMap::new();

@@ -12,7 +12,7 @@ use crate::{
         facts::{Attempt, FAILURES_IN_DOUBT},
         proof,
         trial::{Canary, Cost, Due, Entrant, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Trier, Waiter},
-        workload::WorkloadState,
+        workload::{WorkloadState, stale_since},
     },
     evidence::canary::{has_failed, is_serving},
     index::Pod,
@@ -106,16 +106,12 @@ fn awaited(context: TargetContext<'_, '_>, is_reload_unstarted: bool) -> Vec<Key
 fn home_first(context: TargetContext<'_, '_>) -> Option<Wait> {
     let (source, end) = (context.facts.awaited_home.as_ref()?, wait_for_home_ends(context)?);
     let what = format!("The targets in the namespace of {source} reload first, until {end:.0} at the latest");
-    Some(waiting(context, &what, stale_since(context)).at_most_until(end))
+    Some(waiting(context, &what, stale_since(context.states)).at_most_until(end))
 }
 
 fn wait_for_home_ends(context: TargetContext<'_, '_>) -> Option<Timestamp> {
-    let end = context.deadline(stale_since(context)?);
+    let end = context.deadline(stale_since(context.states)?);
     (context.facts.awaited_home.is_some() && context.facts.now < end).then_some(end)
-}
-
-fn stale_since(context: TargetContext<'_, '_>) -> Option<Timestamp> {
-    context.states.iter().filter_map(|state| state.entry.stale_since()).min()
 }
 
 fn explain(context: TargetContext<'_, '_>, gate: &Gate) -> Option<Wait> {

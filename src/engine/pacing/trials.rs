@@ -178,7 +178,7 @@ impl Trials {
 fn outstanding_changes(ledger: &Ledger, namespace: &str) -> BTreeSet<ChangeId> {
     let mut changes = BTreeSet::new();
     for (_, entry) in ledger.entries_in(namespace) {
-        let reloading = entry.reloading_keys().filter(|changed| !entry.is_superseded(changed));
+        let reloading = entry.current_reloading_keys();
         changes.extend(entry.waiting_keys().chain(reloading).map(|changed| changed.id()));
     }
     changes
