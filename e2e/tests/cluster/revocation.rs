@@ -124,10 +124,14 @@ fn a_holder_whose_new_pod_crashes_or_never_comes_keeps_the_gate_shut() {
     let pods = ns.run(deployment("web", 1).auto().uses_secret("db").with(recreated));
     let (controller, user) = (ns.controller().start(), User::tenant(&ns));
 
+    // The new pod is then as a rule created in the second of the write, and no date can tell that it is fresh.
+    e2e::wait::next_second();
     set(&ns, "db", CRASHING);
     controller.state("web", "Stalled");
     assert_eq!(pods.left(), 0);
-    assert_says(&refusal(gate(&user, &[])), &["/web", "not ready"]);
+    let said = refusal(gate(&user, &[]));
+    assert_says(&said, &["/web", "not ready"]);
+    assert!(!said.contains("To replace these pods"), "{said}");
 
     set(&ns, "db", "new");
     user.run(&["scan", "secret/db", "--wait", "--timeout=90s"]).ok();

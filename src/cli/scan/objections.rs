@@ -75,6 +75,16 @@ impl Objection {
         }
     }
 
+    /// Whether this is the one to tell, of two about the same pod and source. A quick reload creates its pods in the
+    /// second of the write. That doubt ends with the reload, so it must not hide a crash or call for another restart.
+    fn outweighs(self, other: Self) -> bool {
+        match self {
+            Self::HoldsOldValue => true,
+            Self::NotReady | Self::Unfinished => matches!(other, Self::Dates(Doubt::SameSecond(_))),
+            _ => false,
+        }
+    }
+
     pub fn why(self) -> &'static str {
         match self {
             Self::HoldsOldValue => "holds the old value",
@@ -158,10 +168,10 @@ impl<'a> Judge<'a> {
             }
         }
         for used in workload.uses_by(pod) {
-            match self.against_revoking(workload, pod, used) {
-                Some(Objection::HoldsOldValue) => _ = objections.insert(used.source.clone(), Objection::HoldsOldValue),
-                Some(objection) => _ = objections.entry(used.source.clone()).or_insert(objection),
-                None => {}
+            let Some(objection) = self.against_revoking(workload, pod, used) else { continue };
+            let known = objections.entry(used.source.clone()).or_insert(objection);
+            if objection.outweighs(*known) {
+                *known = objection;
             }
         }
         // A source that is gone cannot be searched, and may be the named one's predecessor.
