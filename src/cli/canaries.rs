@@ -16,7 +16,7 @@ use crate::{
 
 /// What one target brings to a trial.
 #[derive(Clone)]
-pub struct Entry {
+pub struct TrialEntry {
     pub stage: Option<i32>,
     rank: Option<Rank>,
     reads: Vec<(SourceRef, KeySet, Reads)>,
@@ -35,7 +35,7 @@ impl Surroundings for Alone {
     }
 }
 
-impl Entry {
+impl TrialEntry {
     /// `None` for a target that starts at once. With no `sources`, all the targets are taken to share one change.
     pub fn of(cluster: &Cluster<'_>, members: &[(&Object, &Plan)], sources: &[SourceRef]) -> Option<Self> {
         let method = members.first()?.1.method.as_ref().ok()?;
@@ -67,11 +67,11 @@ impl Entry {
 }
 
 /// Each target as it waits, all of them due.
-pub fn waiters(entries: &BTreeMap<TargetKey, Entry>) -> BTreeMap<TargetKey, Participation> {
+pub fn waiters(entries: &BTreeMap<TargetKey, TrialEntry>) -> BTreeMap<TargetKey, Participation> {
     let reads = entries.values().flat_map(|entry| &entry.reads);
     let keys: BTreeSet<(&SourceRef, &str)> =
         reads.flat_map(|(source, keys, _)| keys.iter().map(move |key| (source, key))).collect();
-    let waiter = |entry: &Entry| {
+    let waiter = |entry: &TrialEntry| {
         let mut changes = Vec::new();
         for (source, read, reads) in &entry.reads {
             for (_, key) in keys.iter().filter(|(its, key)| *its == source && read.covers(key)) {
@@ -90,7 +90,7 @@ pub fn review(trial: &mut Trial, now: Timestamp) -> Review {
 }
 
 /// The targets that would go first.
-pub fn first(entries: &BTreeMap<TargetKey, Entry>, now: Timestamp) -> Vec<TargetKey> {
+pub fn first(entries: &BTreeMap<TargetKey, TrialEntry>, now: Timestamp) -> Vec<TargetKey> {
     let (mut trial, mut waiters) = (Trial::default(), waiters(entries));
     // A later stage cannot go first, since it waits for the earlier ones.
     let first_stage = entries.values().filter_map(|entry| entry.stage).min();

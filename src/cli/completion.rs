@@ -8,12 +8,12 @@ use clap::{Arg, Command};
 use clap_complete::Shell;
 
 use super::{
-    place::Place,
+    kube_context::KubeContext,
     state::{
         installed::Installed,
         live_objects::{LiveObjects, Purpose},
     },
-    subject::Name,
+    subject::TypedName,
 };
 use crate::{
     config::settings::Settings,
@@ -154,18 +154,19 @@ impl<'a> Typed<'a> {
             return Ok(BTreeSet::new());
         }
         let settings = Settings::from_flags(self.cluster_flags.iter().map(String::as_str))?;
-        let place = Place::connect(&settings.common, self.namespace, self.is_everywhere || id != "objects").await?;
-        if id == "objects" { self.objects(place, settings).await } else { namespaces(&place).await }
+        let context =
+            KubeContext::connect(&settings.common, self.namespace, self.is_everywhere || id != "objects").await?;
+        if id == "objects" { self.objects(context, settings).await } else { namespaces(&context).await }
     }
 
     /// Each as `kind/name`, with the kind spelt as it has been typed.
-    async fn objects(&self, place: Place, settings: Settings) -> Result<BTreeSet<String>> {
-        let live_objects = LiveObjects::whole(&Installed::local(place.clone(), settings), Purpose::States).await?;
+    async fn objects(&self, context: KubeContext, settings: Settings) -> Result<BTreeSet<String>> {
+        let live_objects = LiveObjects::whole(&Installed::local(context.clone(), settings), Purpose::States).await?;
         let (index, mut names) = (live_objects.cluster().index, BTreeSet::new());
         let typed_kind = self.word.split_once('/').map(|(kind, _)| kind);
-        let example = typed_kind.map(|kind| Name::parse(&format!("{kind}/name"))).transpose()?;
+        let example = typed_kind.map(|kind| TypedName::parse(&format!("{kind}/name"))).transpose()?;
         let spelt = |kind: &GroupKind| match typed_kind.zip(example.as_ref()) {
-            Some((typed, example)) if example.denotes(kind, &place.api) => typed.to_owned(),
+            Some((typed, example)) if example.denotes(kind, &context.api) => typed.to_owned(),
             _ => kind.kind.to_lowercase(),
         };
         // Only a source can be named with -A.
@@ -185,10 +186,10 @@ fn spellings(flag: &Arg) -> impl Iterator<Item = String> {
     flag.get_long().map(|long| format!("--{long}")).into_iter().chain(flag.get_short().map(|short| format!("-{short}")))
 }
 
-async fn namespaces(place: &Place) -> Result<BTreeSet<String>> {
+async fn namespaces(context: &KubeContext) -> Result<BTreeSet<String>> {
     let (id, mut names) = (WatchId { kind: namespace_kind(), namespace: None }, BTreeSet::new());
-    place.api.serves(&id.kind, None).await?;
+    context.api.serves(&id.kind, None).await?;
     let add = |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| _ = names.insert(found.metadata.name));
-    place.api.list_once(&id, None, true, add).await?;
+    context.api.list_once(&id, None, true, add).await?;
     Ok(names)
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::{
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::installed::{Installed, Wanted},
     terminal::{self, Format, printable},
 };
@@ -36,10 +36,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let namespace = place.namespace.as_deref().unwrap_or_default();
+    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let namespace = context.namespace.as_deref().unwrap_or_default();
     let (installed, events) =
-        tokio::join!(Installed::find(place.clone(), settings, Wanted::All), place.api.start_events(namespace));
+        tokio::join!(Installed::find(context.clone(), settings, Wanted::All), context.api.start_events(namespace));
     let installed = installed?;
     let mut warnings = installed.warnings();
     let events = match (events, &installed.obstacle) {
@@ -52,7 +52,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             warnings.push("you may not list Events, so restarts by hand are missing".into());
             Vec::new()
         }
-        (Err(error), None) => bail!("cannot list the Events{}: {error}", place.suffix()),
+        (Err(error), None) => bail!("cannot list the Events{}: {error}", context.suffix()),
     };
     let reports = installed.reports();
     let views = reports.values().flatten().flat_map(|page| &page.targets).map(|row| &row.view);
@@ -67,7 +67,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         None if restarts.is_empty() => {
             terminal::note(format!(
                 "No reload or restart{} in the last {}.",
-                place.suffix(),
+                context.suffix(),
                 show_duration(args.since)
             ));
         }

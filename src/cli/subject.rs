@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{near_misses, place::Place};
+use super::{kube_context::KubeContext, near_misses};
 use crate::{
     api::Api,
     config::{annotation::quoted, settings::Selector},
@@ -13,7 +13,7 @@ use crate::{
     plan::{Cluster, climb},
 };
 
-pub enum Subject {
+pub enum AnyKey {
     Object(ObjectKey),
     Source(SourceKey),
 }
@@ -55,7 +55,7 @@ impl Namesakes {
 
 /// `KIND/NAME`, as it was typed. The name of a source in another namespace is `NAMESPACE/NAME`.
 #[derive(Clone)]
-pub struct Name {
+pub struct TypedName {
     pub text: String,
     /// In lower case, with its group if one was given.
     kind: String,
@@ -74,7 +74,7 @@ impl Spellings for Arc<Api> {
     }
 }
 
-impl Name {
+impl TypedName {
     /// As for kubectl, `KIND NAME…` is the same as `KIND/NAME…`.
     pub fn parse_all(args: &[String]) -> Result<Vec<Self>> {
         match args {
@@ -117,8 +117,8 @@ impl Name {
     }
 
     /// `None` for a workload or an owner, which cannot be named under `-A`.
-    pub fn namesakes(&self, place: &Place) -> Result<Option<Namesakes>> {
-        match (self.source(&place.api), place.namespace.as_deref()) {
+    pub fn namesakes(&self, context: &KubeContext) -> Result<Option<Namesakes>> {
+        match (self.source(&context.api), context.namespace.as_deref()) {
             (Some(source), None) if !source.is_foreign() => Ok(Some(Namesakes { source, namespace: None })),
             (Some(source), namespace) => {
                 let SourceKey { namespace, source } = source.within(&namespace.unwrap_or_default().into());
@@ -129,9 +129,9 @@ impl Name {
         }
     }
 
-    pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<Subject> {
+    pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<AnyKey> {
         if let Some(source) = self.source(spellings) {
-            return Ok(Subject::Source(source.within(namespace)));
+            return Ok(AnyKey::Source(source.within(namespace)));
         }
         let name = &self.name;
         let objects = cluster.index.objects_in(namespace).chain(cluster.index.objects_in("")).map(|object| &object.key);
@@ -140,7 +140,7 @@ impl Name {
         if let Some(key) =
             of_kind.iter().filter(|key| *key.name == **name).min_by_key(|key| key.kind.group.contains('.'))
         {
-            return Ok(Subject::Object((*key).clone()));
+            return Ok(AnyKey::Object((*key).clone()));
         }
         let mut watches = cluster.index.watches().filter(|(id, ..)| self.denotes(&id.kind, spellings));
         if let Some(failure) = watches.find_map(|(_, _, health)| health.failure.as_ref()) {
@@ -171,7 +171,7 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
 
 /// The workloads that have these labels, or whose owner has. Finding none is an error, or a misspelt selector would
 /// pass a wait.
-pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector, place: &Place) -> Result<Vec<&'a Object>> {
+pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector, context: &KubeContext) -> Result<Vec<&'a Object>> {
     let matches = |object: &Object| Selector::all_match(std::slice::from_ref(selector), &object.labels);
     let is_selected = |workload: &&Object| {
         matches(workload) || climb(cluster, workload).owners.iter().any(|(owner, _)| matches(owner))
@@ -179,7 +179,7 @@ pub fn labelled<'a>(cluster: &Cluster<'a>, selector: &Selector, place: &Place) -
     let selected: Vec<&Object> =
         cluster.index.objects().filter(|object| object.workload.is_some()).filter(is_selected).collect();
     if selected.is_empty() {
-        bail!("no workload{} has these labels, nor has an owner of one; check the selector", place.suffix());
+        bail!("no workload{} has these labels, nor has an owner of one; check the selector", context.suffix());
     }
     Ok(selected)
 }

@@ -3,7 +3,7 @@
 use operator_reloader::{
     cli::mappings::authoring::{
         check::{Conformance, check},
-        suggest::{Evidence, Suggestion},
+        suggest::{LiveExample, Suggestion},
     },
     config::mapping::{self, crd::Crd},
 };
@@ -129,7 +129,7 @@ fn check_reports_a_version_that_would_erase_stored_fields() {
     }
 }
 
-fn suggested(crd: &Crd, evidence: &[Evidence]) -> (mapping::Mapping, String) {
+fn suggested(crd: &Crd, evidence: &[LiveExample]) -> (mapping::Mapping, String) {
     let text = Suggestion::new(crd, evidence).unwrap().to_string();
     (mapping::parse(text.as_bytes(), "suggested").unwrap().remove(0), text)
 }
@@ -170,14 +170,14 @@ fn suggest_learns_the_path_and_the_labels_from_live_objects() {
     let owner = json!({"spec": {"groups": [{"id": "hot", "extras": {"a": "1"}}, {"id": "cold"}], "tags": {"b": "2"}}});
     let workloads = vec![workload(json!({"x.io/group": "hot"}), json!({"a": "1", "hash": "0"}))];
     let (mapping, _) =
-        suggested(&crd(json!({"podAnnotations": map()})), &[Evidence { owner: owner.clone(), workloads }]);
+        suggested(&crd(json!({"podAnnotations": map()})), &[LiveExample { owner: owner.clone(), workloads }]);
     assert_eq!(site(&mapping, &owner, &[("x.io/group", "cold")]).id(), "spec.groups[?@.id == 'cold'].extras");
 
     let component = object(json!({"podAnnotations": map()}));
     let owner = json!({"spec": {"reader": {}, "writer": {}}});
     let workloads = ["reader", "writer"].map(|name| workload(json!({"x.io/part": name}), json!({}))).into();
     let crd = crd(json!({"reader": component, "writer": component}));
-    let (mapping, text) = suggested(&crd, &[Evidence { owner: owner.clone(), workloads }]);
+    let (mapping, text) = suggested(&crd, &[LiveExample { owner: owner.clone(), workloads }]);
     assert_eq!(site(&mapping, &owner, &[("x.io/part", "writer")]).id(), "spec.writer.podAnnotations");
     assert!(!text.contains("guess") && suggested(&crd, &[]).1.contains("guess"), "{text}");
 }

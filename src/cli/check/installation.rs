@@ -29,7 +29,7 @@ pub async fn leader(cluster_state: &ClusterState, common: &Common) -> Result<Fin
         (None, None) => {
             let namespace = common.state_namespace.clone().unwrap_or(USUAL_NAME.into());
             let id = Installation { namespace, instance: common.instance().into() };
-            (id.clone(), installed.place.api.leader(&id).await?)
+            (id.clone(), installed.context.api.leader(&id).await?)
         }
     };
     Ok(vec![match leader {
@@ -61,10 +61,10 @@ pub fn version(cluster_state: &ClusterState) -> Findings {
 }
 
 pub async fn reports(cluster_state: &ClusterState) -> Result<Findings> {
-    let (installed, place) = (&cluster_state.installed, &cluster_state.installed.place);
+    let (installed, context) = (&cluster_state.installed, &cluster_state.installed.context);
     // The admin of one namespace cannot install a CRD, and needs none.
     let lack = if installed.settings.scope.is_cluster_wide() { Grade::Failed } else { Grade::Warning };
-    let finding = match place.api.report_pages(Pages::Resources(place.namespace.as_deref()), true).await {
+    let finding = match context.api.report_pages(Pages::Resources(context.namespace.as_deref()), true).await {
         Ok(None) => (
             lack,
             "the ReloadReport CRD is not installed, so tenants see no states. Apply the chart's files/reloadreports.yaml".into(),
@@ -75,7 +75,7 @@ pub async fn reports(cluster_state: &ClusterState) -> Result<Findings> {
         ),
         Ok(Some(_)) => (Grade::Ok, "the ReloadReport CRD is installed".into()),
         Err(error) if error.code() == Some(403) => (Grade::Skipped, "you may not list ReloadReports".into()),
-        Err(error) => bail!("cannot list ReloadReports{}: {error}", place.suffix()),
+        Err(error) => bail!("cannot list ReloadReports{}: {error}", context.suffix()),
     };
     Ok(vec![finding])
 }

@@ -11,7 +11,7 @@ use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
 use super::{
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::ClusterState,
     terminal::{self, Format, Palette, printable},
 };
@@ -55,13 +55,13 @@ struct Line {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let mut place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
     let everything =
         Right { namespace: String::new(), group: "apps".into(), resource: "deployments".into(), verb: "list".into() };
-    if args.within.namespace.is_none() && place.api.may(&everything).await? {
-        place.namespace = None;
+    if args.within.namespace.is_none() && context.api.may(&everything).await? {
+        context.namespace = None;
     }
-    let checks = match ClusterState::of_states(&place, settings.clone(), &[]).await {
+    let checks = match ClusterState::of_states(&context, settings.clone(), &[]).await {
         Ok(mut cluster_state) => {
             cluster_state.catch_up(|_| true).await?;
             all_checks(&cluster_state, &settings).await?

@@ -26,7 +26,7 @@ pub async fn rivals(cluster_state: &ClusterState) -> Result<Findings> {
         is_named_so && object.workload.as_ref().is_some_and(|workload| workload.replicas != Some(0))
     };
     for object in index.objects().filter(may_be_reloader) {
-        let json = installed.place.api.object(&object.key).await.ok().flatten().unwrap_or_default();
+        let json = installed.context.api.object(&object.key).await.ok().flatten().unwrap_or_default();
         if runs_reloader(&serde_json::from_slice(&json).unwrap_or_default()) {
             failures.insert(format!(
                 "{} runs stakater/Reloader. While both run, pods can restart twice, so uninstall it",
@@ -34,7 +34,7 @@ pub async fn rivals(cluster_state: &ClusterState) -> Result<Findings> {
             ));
         }
     }
-    Ok(failures_or(failures, (Grade::Ok, format!("no other reloader was seen{}", installed.place.suffix()))))
+    Ok(failures_or(failures, (Grade::Ok, format!("no other reloader was seen{}", installed.context.suffix()))))
 }
 
 fn runs_reloader(workload: &Value) -> bool {
@@ -80,7 +80,7 @@ pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
     }
     let findings: Findings = misses.into_iter().map(|miss| (Grade::Failed, miss)).chain(idle).collect();
     if findings.is_empty() {
-        vec![(Grade::Ok, format!("every opt-in{} has an effect", cluster_state.installed.place.suffix()))]
+        vec![(Grade::Ok, format!("every opt-in{} has an effect", cluster_state.installed.context.suffix()))]
     } else {
         findings
     }
@@ -94,11 +94,11 @@ pub fn targets(cluster_state: &ClusterState) -> Findings {
         format!("{} is {} ({}): {}", view.object(), view.state, view.reason, view.message)
     };
     let failures = cluster_state.targets.iter().filter(has_failed).map(describe);
-    let (all, place) = (cluster_state.targets.len(), &cluster_state.installed.place);
+    let (all, context) = (cluster_state.targets.len(), &cluster_state.installed.context);
     let otherwise = match cluster_state.targets.iter().filter(|target| target.view.reason.needs_a_look()).count() {
-        0 => (Grade::Ok, format!("{all}{}, and none needs attention", place.suffix())),
+        0 => (Grade::Ok, format!("{all}{}, and none needs attention", context.suffix())),
         troubled => {
-            let within = place.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"));
+            let within = context.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"));
             (
                 Grade::Warning,
                 format!("{troubled} of {all} may need attention. Run `operator-reloader status {within} --problems`"),

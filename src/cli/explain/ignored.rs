@@ -4,13 +4,13 @@
 
 use jiff::Timestamp;
 
-use super::page::Page;
+use super::page::Explainer;
 use crate::{
     model::{ObjectKey, SourceRef, State, listed},
     plan::Outcome,
 };
 
-impl Page<'_> {
+impl Explainer<'_> {
     /// A sentence for each source whose last write the workload's pods have outlived, the newest first.
     pub(super) fn ignored_writes(&self, workload: &ObjectKey) -> Vec<String> {
         let pods = self.pods.and_then(|pods| pods.of_workloads.get(workload)).into_iter().flatten();

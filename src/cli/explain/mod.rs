@@ -18,11 +18,11 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
-use self::{page::Page, section::Section};
+use self::{page::Explainer, section::Section};
 use super::{
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::{ClusterState, live_objects::NamespacePods},
-    subject::{self, Name, Subject},
+    subject::{self, AnyKey, TypedName},
     terminal::{self, Format, Palette},
 };
 use crate::{
@@ -53,18 +53,18 @@ pub struct Args {
 
 /// One thing to explain.
 enum Question {
-    About(Subject),
+    About(AnyKey),
     /// The name of a pod, which may have gone.
     Pod(String),
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let names = match &args.objects[..] {
-        [pod] if !pod.contains('/') => vec![Name::parse(&format!("pod/{pod}"))?],
-        objects => Name::parse_all(objects)?,
+        [pod] if !pod.contains('/') => vec![TypedName::parse(&format!("pod/{pod}"))?],
+        objects => TypedName::parse_all(objects)?,
     };
-    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut cluster_state = ClusterState::for_explanations(&place, settings).await?;
+    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut cluster_state = ClusterState::for_explanations(&context, settings).await?;
     cluster_state.catch_up(|_| true).await?;
     let warnings = match &cluster_state.installed.obstacle {
         Some(obstacle) => [vec![format!("no state is shown: {obstacle}")], cluster_state.gaps()].concat(),
@@ -76,7 +76,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     for (namespace, questions) in questions(&cluster_state, &names, args.selector.as_ref())? {
         sections.extend(answer(&mut cluster_state, &namespace, questions, !warnings.is_empty(), palette).await?);
     }
-    let owners = whole_owners(&place, &sections).await;
+    let owners = whole_owners(&context, &sections).await;
     sections.extend(page::notes(&cluster_state.live_objects.resolver, &owners, warnings));
     let text = || sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n");
     terminal::print(&terminal::document(args.output, &sections)?.unwrap_or_else(text)).map(|()| ExitCode::SUCCESS)
@@ -85,33 +85,33 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
 /// By namespace.
 fn questions(
     cluster_state: &ClusterState,
-    names: &[Name],
+    names: &[TypedName],
     selector: Option<&Selector>,
 ) -> Result<BTreeMap<Arc<str>, Vec<Question>>> {
-    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
+    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
     let mut questions: BTreeMap<Arc<str>, Vec<Question>> = BTreeMap::new();
     for name in names {
-        if let Some(namespace) = place.namespace.as_deref().map(Arc::from) {
+        if let Some(namespace) = context.namespace.as_deref().map(Arc::from) {
             let question = if name.is_pod() {
                 Question::Pod(name.name.clone())
             } else {
-                Question::About(name.find(&cluster, &namespace, &place.api)?)
+                Question::About(name.find(&cluster, &namespace, &context.api)?)
             };
             questions.entry(namespace).or_default().push(question);
-        } else if let Some(namesakes) = name.namesakes(place)? {
+        } else if let Some(namesakes) = name.namesakes(context)? {
             let copies = namesakes.keys(cluster.index);
             if copies.is_empty() {
                 return Err(namesakes.absence());
             }
             for copy in copies {
-                questions.entry(copy.namespace.clone()).or_default().push(Question::About(Subject::Source(copy)));
+                questions.entry(copy.namespace.clone()).or_default().push(Question::About(AnyKey::Source(copy)));
             }
         }
     }
     if let Some(selector) = selector {
-        for workload in subject::labelled(&cluster, selector, place)? {
+        for workload in subject::labelled(&cluster, selector, context)? {
             let key = workload.key.clone();
-            questions.entry(key.namespace.clone()).or_default().push(Question::About(Subject::Object(key)));
+            questions.entry(key.namespace.clone()).or_default().push(Question::About(AnyKey::Object(key)));
         }
     }
     Ok(questions)
@@ -131,7 +131,7 @@ async fn answer(
     }
     let mut elsewhere = BTreeMap::new();
     for question in &questions {
-        if let Question::About(Subject::Source(key)) = question
+        if let Question::About(AnyKey::Source(key)) = question
             && key.namespace == *namespace
             && let Some(users) = cluster_state.installed.users_elsewhere(key).await
         {
@@ -141,7 +141,7 @@ async fn answer(
     let mut by_namespace = cluster_state.targets.chunk_by(|a, b| a.namespace == b.namespace);
     let targets =
         by_namespace.find(|targets| targets[0].namespace == *namespace && cluster_state.installed.obstacle.is_none());
-    let page = Page {
+    let page = Explainer {
         resolver: &cluster_state.live_objects.resolver,
         namespace,
         targets: targets.unwrap_or_default(),
@@ -160,7 +160,7 @@ async fn answer(
                     pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
                 let (sentence, workload) = find_pod(cluster_state, pods, namespace, &name)?;
                 sections.push(Section::remark(ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &name), sentence));
-                sections.extend(workload.into_iter().flat_map(|workload| page.sections(&Subject::Object(workload))));
+                sections.extend(workload.into_iter().flat_map(|workload| page.sections(&AnyKey::Object(workload))));
             }
         }
     }
@@ -168,10 +168,10 @@ async fn answer(
 }
 
 /// The advice that they are read for is an extra, so an owner that cannot be read is no error.
-async fn whole_owners(place: &Place, sections: &[Section]) -> Vec<(ObjectKey, Value)> {
+async fn whole_owners(context: &KubeContext, sections: &[Section]) -> Vec<(ObjectKey, Value)> {
     let mut owners = Vec::new();
     for owner in sections.iter().flat_map(|section| &section.owners).collect::<BTreeSet<_>>() {
-        let json = place.api.object(owner).await.ok().flatten().unwrap_or_default();
+        let json = context.api.object(owner).await.ok().flatten().unwrap_or_default();
         if let Ok(object) = serde_json::from_slice(&json) {
             owners.push((owner.clone(), object));
         }

@@ -26,7 +26,7 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
     let mut lines = Vec::new();
     let stages: BTreeSet<i32> = users.values().filter_map(|user| user.stage).collect();
     let cluster = resolver.cluster();
-    let entry = |user: &User<'_>| canaries::Entry::of(&cluster, &user.members, std::slice::from_ref(source));
+    let entry = |user: &User<'_>| canaries::TrialEntry::of(&cluster, &user.members, std::slice::from_ref(source));
     let entries: BTreeMap<_, _> = users.iter().filter_map(|(key, user)| Some(((*key).clone(), entry(user)?))).collect();
     let mut first = canaries::first(&entries, cluster.now);
     if first.len() < entries.len() && !first.is_empty() {

@@ -14,7 +14,7 @@ use crate::{
         hazards::loss,
         near_misses,
         state::live_objects::NamespacePods,
-        subject::{self, Subject},
+        subject::{self, AnyKey},
         terminal::Palette,
     },
     evidence::SourceDates,
@@ -27,7 +27,7 @@ use crate::{
     report::{Checked, Row, View},
 };
 
-pub struct Page<'a> {
+pub struct Explainer<'a> {
     pub resolver: &'a Resolver,
     pub namespace: &'a str,
     /// Empty when the controller's reports cannot be read.
@@ -56,11 +56,11 @@ pub fn notes(resolver: &Resolver, owners: &[(ObjectKey, Value)], warnings: Vec<S
     Some(Section { fields, ..Section::default() })
 }
 
-impl Page<'_> {
-    pub fn sections(&self, subject: &Subject) -> Vec<Section> {
+impl Explainer<'_> {
+    pub fn sections(&self, subject: &AnyKey) -> Vec<Section> {
         match subject {
-            Subject::Source(source) => vec![self.source(source)],
-            Subject::Object(key) => self.object(key),
+            AnyKey::Source(source) => vec![self.source(source)],
+            AnyKey::Object(key) => self.object(key),
         }
     }
 

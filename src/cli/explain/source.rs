@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     order,
-    page::Page,
+    page::Explainer,
     section::{Field, Section},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     report::{Checked, Row},
 };
 
-impl Page<'_> {
+impl Explainer<'_> {
     pub(super) fn source(&self, source: &SourceKey) -> Section {
         let cluster = self.resolver.cluster();
         let (mut restarts, mut spared) = (BTreeSet::new(), BTreeSet::new());

@@ -115,8 +115,8 @@ impl Spellings for ShortNames {
 fn explanations() {
     let resolver = resolver();
     let (targets, palette) = (targets(&resolver), Palette { colour: false, width: Some(80) });
-    let page = |subject: &Subject| {
-        let page = Page {
+    let page = |subject: &AnyKey| {
+        let page = Explainer {
             resolver: &resolver,
             namespace: "shop",
             targets: &targets,
@@ -148,10 +148,11 @@ fn explanations() {
         "service/web",
         "alertmanager/main",
     ];
-    let explained =
-        asked.map(|text| match Name::parse(text).unwrap().find(&resolver.cluster(), &"shop".into(), &ShortNames) {
+    let explained = asked.map(|text| {
+        match TypedName::parse(text).unwrap().find(&resolver.cluster(), &"shop".into(), &ShortNames) {
             Ok(subject) => format!("$ explain {text}\n{}", page(&subject)),
             Err(error) => format!("$ explain {text}\nerror: {error}\n"),
-        });
+        }
+    });
     insta::assert_snapshot!(explained.join("\n"));
 }

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::{api::Api, cli::mappings::authoring::suggest::Evidence, config::mapping::crd::Crd};
+use crate::{api::Api, cli::mappings::authoring::suggest::LiveExample, config::mapping::crd::Crd};
 
 pub async fn crds(api: &Api, wanted: impl Fn(&Crd) -> bool) -> anyhow::Result<Vec<Crd>> {
     let keep = |object| Crd::from_value(object).filter(&wanted);
@@ -11,17 +11,18 @@ pub async fn crds(api: &Api, wanted: impl Fn(&Crd) -> bool) -> anyhow::Result<Ve
 }
 
 /// The objects of a kind that own workloads, with those workloads.
-pub async fn evidence(api: &Api, crd: &Crd) -> anyhow::Result<Vec<Evidence>> {
+pub async fn evidence(api: &Api, crd: &Crd) -> anyhow::Result<Vec<LiveExample>> {
     let Some((version, _)) = crd.version(None) else { return Ok(Vec::new()) };
     let url = format!("/apis/{}/{version}/{}", crd.kind.group, crd.plural());
-    let mut found = list(api, &url, |owner| Some(Evidence { owner, workloads: Vec::new() })).await?;
+    let mut found = list(api, &url, |owner| Some(LiveExample { owner, workloads: Vec::new() })).await?;
     if found.is_empty() {
         return Ok(found);
     }
     for plural in ["deployments", "statefulsets", "daemonsets"] {
         let owned = |workload: Value| {
             let references = workload["metadata"]["ownerReferences"].as_array()?;
-            let owns = |evidence: &Evidence| references.iter().any(|r| r["uid"] == evidence.owner["metadata"]["uid"]);
+            let owns =
+                |evidence: &LiveExample| references.iter().any(|r| r["uid"] == evidence.owner["metadata"]["uid"]);
             Some((found.iter().position(owns)?, workload))
         };
         for (position, workload) in list(api, &format!("/apis/apps/v1/{plural}"), owned).await? {

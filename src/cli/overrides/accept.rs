@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::{Named, cluster_state_of, edit, select_all};
 use crate::{
-    cli::{place::Namespaces, state::ClusterState, subject::Name, terminal},
+    cli::{kube_context::Namespaces, state::ClusterState, subject::TypedName, terminal},
     config::{
         annotation::{ACCEPTED, Acceptance, MAX_NAMES, items},
         settings::Settings,
@@ -36,7 +36,7 @@ pub struct Args {
 type Doubt = (Arc<str>, ObjectKey, SourceRef);
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = Name::parse_all(&args.objects)?;
+    let names = TypedName::parse_all(&args.objects)?;
     let mut cluster_state = cluster_state_of(&names, &names, &args.within, settings).await?;
     cluster_state.catch_up(|_| true).await?;
     let (selected, mut doubts) = (select_all(&cluster_state, &names)?, BTreeSet::new());
@@ -80,7 +80,7 @@ async fn accept(cluster_state: &ClusterState, doubts: &[Doubt]) -> Result<()> {
     };
     edit(cluster_state, namespace, ACCEPTED, with_doubts).await?;
     let prefix =
-        if cluster_state.installed.place.namespace.is_none() { format!("{namespace} ") } else { String::new() };
+        if cluster_state.installed.context.namespace.is_none() { format!("{namespace} ") } else { String::new() };
     for doubts in doubts.chunk_by(|a, b| a.1 == b.1) {
         let sources = listed(doubts.iter().map(|(_, _, source)| source));
         terminal::print(&format!("{prefix}{}: accepted as holding the present {sources}\n", doubts[0].1.typed()))?;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Named, cluster_state_of, edit, select_all, target_names};
 use crate::{
-    cli::{place::Namespaces, state::ClusterState, subject::Name, terminal},
+    cli::{kube_context::Namespaces, state::ClusterState, subject::TypedName, terminal},
     config::{
         annotation::{HELD, MAX_NAMES, items},
         settings::Settings,
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = Name::parse_all(&args.objects)?;
+    let names = TypedName::parse_all(&args.objects)?;
     let cluster_state = cluster_state_of(&names, &names, &args.within, settings).await?;
     for named in select_all(&cluster_state, &names)? {
         add(&cluster_state, &named).await?;
@@ -43,7 +43,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             _ => format!("on hold, and with it {}", target_names(&named.targets)),
         };
         let lift = format!("operator-reloader resume -n {} {}", named.namespace, named.object.typed());
-        terminal::print(&named.line(&cluster_state.installed.place, &format!("{held}. To lift it, run `{lift}`")))?;
+        terminal::print(&named.line(&cluster_state.installed.context, &format!("{held}. To lift it, run `{lift}`")))?;
         let mut rolling: Vec<&Checked> = named.targets.clone();
         rolling.retain(|target| matches!(target.view.state, State::Rolling | State::Stalled));
         if !rolling.is_empty() {

@@ -10,9 +10,9 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{
     dependents::depends_on,
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::ClusterState,
-    subject::{self, Name, Namesakes, Subject},
+    subject::{self, AnyKey, Namesakes, TypedName},
     terminal,
 };
 use crate::{
@@ -35,16 +35,16 @@ struct Named<'a> {
 
 impl Named<'_> {
     /// The line that tells what became of it.
-    fn line(&self, place: &Place, news: &str) -> String {
-        let namespace = if place.namespace.is_none() { format!("{} ", self.namespace) } else { String::new() };
+    fn line(&self, context: &KubeContext, news: &str) -> String {
+        let namespace = if context.namespace.is_none() { format!("{} ", self.namespace) } else { String::new() };
         format!("{namespace}{}: {}\n", self.object.typed(), terminal::printable(news))
     }
 }
 
 /// `namespace/NAME` also chooses that namespace. If `only` names workloads, the state may hold nothing else.
 async fn cluster_state_of(
-    names: &[Name],
-    only: &[Name],
+    names: &[TypedName],
+    only: &[TypedName],
     within: &Namespaces,
     settings: Settings,
 ) -> Result<ClusterState> {
@@ -55,8 +55,8 @@ async fn cluster_state_of(
             bail!("{} is not the namespace that the rest of the command names; take one at a time", name.text);
         }
     }
-    let place = Place::connect(&settings.common, namespace.as_deref(), within.all).await?;
-    let cluster_state = ClusterState::of_states(&place, settings, only).await?;
+    let context = KubeContext::connect(&settings.common, namespace.as_deref(), within.all).await?;
+    let cluster_state = ClusterState::of_states(&context, settings, only).await?;
     if let Some(obstacle) = &cluster_state.installed.obstacle {
         bail!("{obstacle}");
     }
@@ -69,25 +69,25 @@ async fn cluster_state_of(
     Ok(cluster_state)
 }
 
-fn select<'a>(cluster_state: &'a ClusterState, name: &Name) -> Result<Vec<Named<'a>>> {
-    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
-    let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
+fn select<'a>(cluster_state: &'a ClusterState, name: &TypedName) -> Result<Vec<Named<'a>>> {
+    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let namespace: Arc<str> = context.namespace.as_deref().unwrap_or_default().into();
     if name.is_namespace() {
         let object = ObjectKey::new(&namespace_kind(), "", &namespace);
         return Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().collect() }]);
     }
-    if let Some(namesakes) = name.namesakes(place)? {
+    if let Some(namesakes) = name.namesakes(context)? {
         return select_sources(cluster_state, &namesakes);
     }
     // A tenant may not be able to read the owner that the reports name.
-    let is_named = |target: &&Checked| target.view.name == name.name && name.denotes(&target.view.kind, &place.api);
+    let is_named = |target: &&Checked| target.view.name == name.name && name.denotes(&target.view.kind, &context.api);
     let reported: Vec<&Checked> = cluster_state.targets.iter().filter(is_named).collect();
     if let Some(object) =
         reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
     {
         return Ok(vec![Named { namespace, object, source: None, targets: reported }]);
     }
-    let Subject::Object(object) = name.find(&cluster, &namespace, &place.api)? else { return Ok(Vec::new()) };
+    let AnyKey::Object(object) = name.find(&cluster, &namespace, &context.api)? else { return Ok(Vec::new()) };
     let workloads = subject::workloads(&cluster, &object);
     let covers = |target: &&Checked| workloads.iter().any(|workload| target.covers(&workload.key));
     Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().filter(covers).collect() }])
@@ -101,7 +101,7 @@ fn select_sources<'a>(cluster_state: &'a ClusterState, namesakes: &Namesakes) ->
     }
     let mut selected = Vec::new();
     for key in namesakes.keys(cluster_state.cluster().index) {
-        let namespace = cluster_state.installed.place.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
+        let namespace = cluster_state.installed.context.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
         let source = key.seen_from(&namespace);
         let this = Namesakes { source: key.source, namespace: Some(key.namespace) };
         let targets = dependents.iter().copied().filter(|target| depends_on(cluster_state, target, &this)).collect();
@@ -110,7 +110,7 @@ fn select_sources<'a>(cluster_state: &'a ClusterState, namesakes: &Namesakes) ->
     Ok(selected)
 }
 
-fn select_all<'a>(cluster_state: &'a ClusterState, names: &[Name]) -> Result<Vec<Named<'a>>> {
+fn select_all<'a>(cluster_state: &'a ClusterState, names: &[TypedName]) -> Result<Vec<Named<'a>>> {
     let selected: Vec<Vec<Named<'a>>> = names.iter().map(|name| select(cluster_state, name)).collect::<Result<_>>()?;
     Ok(selected.into_iter().flatten().collect())
 }
@@ -123,7 +123,7 @@ async fn edit(
     edit: impl Fn(&str, u64) -> String,
 ) -> Result<()> {
     let home = overrides_key(&cluster_state.installed.settings.scope, namespace);
-    let edited = cluster_state.installed.place.api.edit_overrides(&home, key, edit).await;
+    let edited = cluster_state.installed.context.api.edit_overrides(&home, key, edit).await;
     edited.map_err(|error| anyhow!("cannot write {home}: {error}"))
 }
 

@@ -14,9 +14,9 @@ use jiff::Timestamp;
 use super::{Named, cluster_state_of, edit, select, target_names};
 use crate::{
     cli::{
-        place::Namespaces,
+        kube_context::Namespaces,
         state::ClusterState,
-        subject::{self, Name},
+        subject::{self, TypedName},
         terminal,
     },
     config::{
@@ -57,10 +57,10 @@ enum Release {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = Name::parse_all(&args.objects)?;
+    let names = TypedName::parse_all(&args.objects)?;
     let mut cluster_state = cluster_state_of(&names, &[], &args.within, settings).await?;
     cluster_state.catch_up(|_| true).await?;
-    let (place, mut selected) = (&cluster_state.installed.place, Vec::new());
+    let (context, mut selected) = (&cluster_state.installed.context, Vec::new());
     for name in &names {
         match select(&cluster_state, name) {
             Ok(named) => selected.extend(named),
@@ -73,7 +73,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     for named in &selected {
         let holders = lift(&cluster_state, named).await?;
         if !holders.is_empty() {
-            terminal::print(&named.line(place, "hold lifted"))?;
+            terminal::print(&named.line(context, "hold lifted"))?;
             lifted.extend(holders);
             continue;
         }
@@ -93,7 +93,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             }
             None => "nothing to resume. It is not on hold, and no reload of it is stopped".into(),
         };
-        lines += &named.line(place, &news);
+        lines += &named.line(context, &news);
     }
     for (source, release) in &releases {
         write_release(&cluster_state, source, release).await?;
@@ -116,9 +116,9 @@ async fn remove_items(cluster_state: &ClusterState, namespace: &Arc<str>, lifted
 }
 
 /// A hold outlives what it names. Says whether there was one.
-async fn lift_leftover(cluster_state: &ClusterState, name: &Name) -> Result<bool> {
+async fn lift_leftover(cluster_state: &ClusterState, name: &TypedName) -> Result<bool> {
     let (namespace, item) =
-        (cluster_state.installed.place.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
+        (cluster_state.installed.context.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
     let is_held = held_by_command(cluster_state, &namespace).contains(&item);
     if is_held {
         remove_items(cluster_state, &namespace, &[item].into()).await?;
@@ -171,7 +171,7 @@ async fn remove_annotation(
             key.short()
         );
     }
-    let removed = cluster_state.installed.place.api.annotate(key, HOLD, None).await;
+    let removed = cluster_state.installed.context.api.annotate(key, HOLD, None).await;
     removed.map_err(|error| anyhow!("cannot lift the hold on {}: {error}", key.short()))
 }
 
@@ -236,7 +236,7 @@ async fn write_release(cluster_state: &ClusterState, source: &SourceKey, release
     };
     let written = cluster_state
         .installed
-        .place
+        .context
         .api
         .annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text))
         .await;

@@ -8,14 +8,14 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 
-use super::target::{Restart, plan};
+use super::target::{ManualRestart, plan};
 use crate::{
     cli::{
         canaries,
         hazards::{hazard, loss},
         scan::{Focus, stale_holders},
         state::ClusterState,
-        subject::{self, Name, Subject},
+        subject::{self, AnyKey, TypedName},
     },
     config::{annotation::Strategy, settings::Selector},
     index::Object,
@@ -26,18 +26,18 @@ use crate::{
 /// The named workloads, and those among the holders of the named sources, or the selected ones, that are stale.
 pub async fn workloads(
     cluster_state: &ClusterState,
-    names: &[Name],
+    names: &[TypedName],
     selector: Option<&Selector>,
 ) -> Result<BTreeSet<ObjectKey>> {
-    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
-    let namespace = place.namespace.as_deref().unwrap_or_default().into();
+    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let namespace = context.namespace.as_deref().unwrap_or_default().into();
     let (mut workloads, mut sources) = (BTreeSet::new(), Vec::new());
     for name in names {
-        if name.namesakes(place)?.is_some() {
+        if name.namesakes(context)?.is_some() {
             sources.push(name.clone());
             continue;
         }
-        let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? else { continue };
+        let AnyKey::Object(key) = name.find(&cluster, &namespace, &context.api)? else { continue };
         let mut below = subject::workloads(&cluster, &key);
         below.retain(|workload| !subject::runs_once(&cluster, workload));
         if below.is_empty() {
@@ -59,8 +59,8 @@ pub fn restarts(
     sources: &[SourceRef],
     strategy: Option<Strategy>,
     force: bool,
-) -> Result<Vec<Restart>> {
-    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
+) -> Result<Vec<ManualRestart>> {
+    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
     // A stamp also replaces the pods of the workloads that share its path in their owner, named or not.
     let mut members: BTreeMap<TargetKey, Vec<(&Object, Box<Plan>)>> = BTreeMap::new();
     for object in cluster.index.objects().filter(|object| object.workload.is_some()) {
@@ -70,26 +70,26 @@ pub fn restarts(
     }
     let mut restarts = Vec::new();
     for workload in workloads {
-        let plan = plan(&cluster, place, workload, strategy)?;
+        let plan = plan(&cluster, context, workload, strategy)?;
         let Some(members) = members.remove(&plan.target) else { continue };
-        let name = place.name(&plan.target.object);
+        let name = context.name(&plan.target.object);
         let method = plan.method.clone().map_err(|status| anyhow!("cannot restart {name}: {}", status.message))?;
         let mut warnings = Vec::new();
         for (object, plan) in &members {
             match hazard(cluster_state, &object.key, plan) {
-                Some(hazard) if force => warnings.push(format!("{}: {hazard}", place.name(&object.key))),
+                Some(hazard) if force => warnings.push(format!("{}: {hazard}", context.name(&object.key))),
                 Some(hazard) => {
-                    bail!("will not restart {}: {hazard}. To restart it anyway, add --force", place.name(&object.key))
+                    bail!("will not restart {}: {hazard}. To restart it anyway, add --force", context.name(&object.key))
                 }
                 None => {}
             }
-            let about = |caution| format!("{}: {caution}", place.name(&object.key));
+            let about = |caution| format!("{}: {caution}", context.name(&object.key));
             warnings.extend(cautions(cluster_state, object, plan).into_iter().map(about));
         }
         let keys = members.iter().map(|(object, _)| object.key.clone()).collect();
-        let mut restart = Restart::new(place.clone(), plan.target, method, strategy, keys, warnings);
+        let mut restart = ManualRestart::new(context.clone(), plan.target, method, strategy, keys, warnings);
         let members: Vec<(&Object, &Plan)> = members.iter().map(|(object, plan)| (*object, &**plan)).collect();
-        restart.entry = canaries::Entry::of(&cluster, &members, sources);
+        restart.entry = canaries::TrialEntry::of(&cluster, &members, sources);
         restarts.push(restart);
     }
     Ok(restarts)

@@ -13,11 +13,11 @@ use std::{
 
 use anyhow::Result;
 
-use self::{run::Run, target::Restart};
+use self::{run::Run, target::ManualRestart};
 use super::{
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::ClusterState,
-    subject::{self, Name},
+    subject::{self, TypedName},
     terminal,
 };
 use crate::{
@@ -63,14 +63,14 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let (started, dry_run) = (Instant::now(), args.dry_run || settings.reloads.dry_run);
-    let names = Name::parse_all(&args.objects)?;
+    let names = TypedName::parse_all(&args.objects)?;
     let strategy: Option<Strategy> = args.strategy.as_deref().and_then(|text| parse_strategy(text).ok());
-    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut cluster_state = ClusterState::of_pods(&place, settings).await?;
+    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut cluster_state = ClusterState::of_pods(&context, settings).await?;
     cluster_state.catch_up(|_| !args.force).await?;
     // Everything is checked before anything is written.
     let workloads = choice::workloads(&cluster_state, &names, args.selector.as_ref()).await?;
-    let sources: Vec<_> = names.iter().filter_map(|name| name.source(&place.api)).collect();
+    let sources: Vec<_> = names.iter().filter_map(|name| name.source(&context.api)).collect();
     let restarts = choice::restarts(&cluster_state, &workloads, &sources, strategy, args.force)?;
     if restarts.is_empty() {
         terminal::note("Nothing to restart: no pod of these workloads holds old data.");
@@ -91,7 +91,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             .await
             .map(|()| ExitCode::SUCCESS);
     }
-    let mut namespaces: BTreeMap<Arc<str>, Vec<Restart>> = BTreeMap::new();
+    let mut namespaces: BTreeMap<Arc<str>, Vec<ManualRestart>> = BTreeMap::new();
     for restart in restarts {
         namespaces.entry(restart.namespace()).or_default().push(restart);
     }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{
     Args,
-    target::{Restart, Step},
+    target::{ManualRestart, RestartStep},
 };
 use crate::{
     cli::{
@@ -30,7 +30,7 @@ pub struct Run<'a> {
     args: &'a Args,
     started: Instant,
     /// Those that have begun, and are followed to their end.
-    followed: Vec<Restart>,
+    followed: Vec<ManualRestart>,
     /// How each canary has failed.
     failures: Vec<String>,
 }
@@ -40,7 +40,7 @@ impl<'a> Run<'a> {
         Self { live_objects, args, started, followed: Vec::new(), failures: Vec::new() }
     }
 
-    pub async fn all_at_once(mut self, restarts: Vec<Restart>) -> Result<()> {
+    pub async fn all_at_once(mut self, restarts: Vec<ManualRestart>) -> Result<()> {
         self.begin(restarts).await?;
         self.follow_to_the_end().await?;
         ensure!(self.failures.is_empty(), "{}", self.failures.join("\n"));
@@ -48,7 +48,7 @@ impl<'a> Run<'a> {
     }
 
     /// Restarts by the controller's rules: the cheapest target goes first, and the rest follow once a pod of it has soaked.
-    pub async fn canary_first(mut self, restarts: Vec<Restart>) -> Result<()> {
+    pub async fn canary_first(mut self, restarts: Vec<ManualRestart>) -> Result<()> {
         let entries: BTreeMap<_, _> =
             restarts.iter().filter_map(|it| Some((it.key.clone(), it.entry.clone()?))).collect();
         let (mut trial, mut waiters) = (Trial::default(), canaries::waiters(&entries));
@@ -65,14 +65,15 @@ impl<'a> Run<'a> {
         self.begin(free).await?;
         loop {
             canaries::review(&mut trial, Timestamp::now());
-            let gate = |restart: &Restart| trial.gate(&restart.key, &restart.changes);
-            let mut starting: Vec<Restart> = waiting.extract_if(.., |restart| *gate(restart) == Gate::Open).collect();
+            let gate = |restart: &ManualRestart| trial.gate(&restart.key, &restart.changes);
+            let mut starting: Vec<ManualRestart> =
+                waiting.extract_if(.., |restart| *gate(restart) == Gate::Open).collect();
             if waiting.is_empty() {
                 trying.into_iter().for_each(|canary| self.keep(canary));
                 return self.all_at_once(starting).await;
             }
             if starting.is_empty() && waiting.iter().all(|restart| matches!(gate(restart), Gate::Halted { .. })) {
-                let (failures, spared) = (self.failures.join("\n"), listed(waiting.iter().map(Restart::name)));
+                let (failures, spared) = (self.failures.join("\n"), listed(waiting.iter().map(ManualRestart::name)));
                 bail!("{failures}\nhalted before {spared}; correct the source, or add --force");
             }
             for canary in &mut starting {
@@ -82,7 +83,7 @@ impl<'a> Run<'a> {
             self.write(&mut starting, true).await?;
             trying.append(&mut starting);
             tokio::time::sleep(POLL).await;
-            Restart::look_at(&mut trying, self.live_objects).await?;
+            ManualRestart::look_at(&mut trying, self.live_objects).await?;
             for canary in std::mem::take(&mut trying) {
                 trying.extend(self.try_out(canary, &mut trial).await?);
             }
@@ -91,7 +92,7 @@ impl<'a> Run<'a> {
     }
 
     /// Takes a canary's next step, and tells the trial. Gives the canary back while there is no verdict.
-    async fn try_out(&mut self, mut canary: Restart, trial: &mut Trial) -> Result<Option<Restart>> {
+    async fn try_out(&mut self, mut canary: ManualRestart, trial: &mut Trial) -> Result<Option<ManualRestart>> {
         let step = self.follow(&mut canary).await?;
         let stage = canary.entry.as_ref().and_then(|entry| entry.stage);
         let mut participation = Participation { stage, trier: canary.trier.clone(), ..Participation::default() };
@@ -100,31 +101,31 @@ impl<'a> Run<'a> {
         }
         trial.set(&canary.key, participation);
         match step {
-            Step::Failing(failure) => self.failures.push(failure),
-            Step::Waiting if canary.has_proof => self.keep(canary),
-            Step::Done if canary.has_proof => {}
-            Step::Waiting | Step::Done => return Ok(Some(canary)),
+            RestartStep::Failing(failure) => self.failures.push(failure),
+            RestartStep::Waiting if canary.has_proof => self.keep(canary),
+            RestartStep::Done if canary.has_proof => {}
+            RestartStep::Waiting | RestartStep::Done => return Ok(Some(canary)),
         }
         Ok(None)
     }
 
-    async fn begin(&mut self, mut restarts: Vec<Restart>) -> Result<()> {
+    async fn begin(&mut self, mut restarts: Vec<ManualRestart>) -> Result<()> {
         self.write(&mut restarts, self.args.wait).await?;
         restarts.into_iter().for_each(|restart| self.keep(restart));
         Ok(())
     }
 
-    fn keep(&mut self, restart: Restart) {
+    fn keep(&mut self, restart: ManualRestart) {
         if self.args.wait || restart.evicts() {
             self.followed.push(restart);
         }
     }
 
-    async fn write(&mut self, restarts: &mut [Restart], is_followed: bool) -> Result<()> {
+    async fn write(&mut self, restarts: &mut [ManualRestart], is_followed: bool) -> Result<()> {
         for batch in restarts.chunks_mut(AT_ONCE) {
             let live_objects = &*self.live_objects;
-            Restart::note_pods(batch, is_followed, live_objects).await?;
-            let first_try = async |restart: &mut Restart| {
+            ManualRestart::note_pods(batch, is_followed, live_objects).await?;
+            let first_try = async |restart: &mut ManualRestart| {
                 if restart.evicts() { Ok(false) } else { restart.try_stamp(live_objects).await }
             };
             let answers = join_all(batch.iter_mut().map(first_try)).await;
@@ -150,7 +151,7 @@ impl<'a> Run<'a> {
     }
 
     /// Takes one restart's next step, and prints its progress if that is new.
-    async fn follow(&mut self, restart: &mut Restart) -> Result<Step> {
+    async fn follow(&mut self, restart: &mut ManualRestart) -> Result<RestartStep> {
         let step = restart.follow(self.live_objects).await?;
         if let Some(news) = restart.take_news() {
             terminal::print(&restart.line(&news))?;
@@ -161,12 +162,12 @@ impl<'a> Run<'a> {
     async fn follow_to_the_end(&mut self) -> Result<()> {
         while !self.followed.is_empty() {
             tokio::time::sleep(POLL).await;
-            Restart::look_at(&mut self.followed, self.live_objects).await?;
+            ManualRestart::look_at(&mut self.followed, self.live_objects).await?;
             for mut restart in std::mem::take(&mut self.followed) {
                 match self.follow(&mut restart).await? {
-                    Step::Done => {}
-                    Step::Failing(failure) => bail!("{failure}"),
-                    Step::Waiting => self.followed.push(restart),
+                    RestartStep::Done => {}
+                    RestartStep::Failing(failure) => bail!("{failure}"),
+                    RestartStep::Waiting => self.followed.push(restart),
                 }
             }
             self.check_time(&self.followed)?;
@@ -174,12 +175,12 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn check_time(&self, unfinished: &[Restart]) -> Result<()> {
+    fn check_time(&self, unfinished: &[ManualRestart]) -> Result<()> {
         ensure!(
             unfinished.is_empty() || self.started.elapsed() < self.args.timeout,
             "not done after {}: {}",
             show_duration(self.args.timeout),
-            listed(unfinished.iter().map(Restart::unfinished))
+            listed(unfinished.iter().map(ManualRestart::unfinished))
         );
         Ok(())
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    cli::{canaries::Entry, place::Place, state::live_objects::LiveObjects, terminal},
+    cli::{canaries::TrialEntry, kube_context::KubeContext, state::live_objects::LiveObjects, terminal},
     config::{annotation::Strategy, mapping::StampSite},
     decide::trial::{KeyChange, Showing, Trier},
     evidence::{Eviction, PodCounts, canary, is_available},
@@ -22,8 +22,8 @@ use crate::{
 /// A patch that loses a race is made again from the new object.
 const TRIES: u32 = 4;
 
-pub struct Restart {
-    place: Place,
+pub struct ManualRestart {
+    context: KubeContext,
     pub key: TargetKey,
     method: RestartMethod,
     strategy: Option<Strategy>,
@@ -31,7 +31,7 @@ pub struct Restart {
     workloads: Vec<ObjectKey>,
     pub warnings: Vec<String>,
     /// Its place in a trial, if it has one, and what it would try there.
-    pub entry: Option<Entry>,
+    pub entry: Option<TrialEntry>,
     pub changes: Vec<KeyChange>,
     /// What its new pods have shown of those changes.
     pub trier: Option<Trier>,
@@ -53,7 +53,7 @@ pub struct Restart {
     told: String,
 }
 
-pub enum Step {
+pub enum RestartStep {
     Waiting,
     /// New pods keep failing, as this says.
     Failing(String),
@@ -61,7 +61,12 @@ pub enum Step {
 }
 
 /// Fails for a workload that cannot be restarted now.
-pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy: Option<Strategy>) -> Result<Plan> {
+pub fn plan(
+    cluster: &Cluster<'_>,
+    context: &KubeContext,
+    workload: &ObjectKey,
+    strategy: Option<Strategy>,
+) -> Result<Plan> {
     let why = match cluster.index.object(workload).map(|object| resolve_by_hand(cluster, object, strategy)) {
         Some(Outcome::Planned(plan)) => match &plan.paused {
             Some(paused) => format!("{} is paused; unpause it first", paused.short()),
@@ -72,12 +77,12 @@ pub fn plan(cluster: &Cluster<'_>, place: &Place, workload: &ObjectKey, strategy
         Some(Outcome::NeedsPods) => "its pods cannot be listed".into(),
         _ => "it is being deleted, or its owner or template is not there yet; try again".into(),
     };
-    bail!("cannot restart {}: {why}", place.name(workload))
+    bail!("cannot restart {}: {why}", context.name(workload))
 }
 
 /// The pods of each workload of these restarts, from one list in each namespace.
 async fn pods_of(
-    restarts: impl Iterator<Item = &Restart>,
+    restarts: impl Iterator<Item = &ManualRestart>,
     live_objects: &LiveObjects,
 ) -> Result<BTreeMap<ObjectKey, Vec<Pod>>> {
     let mut workloads: Vec<ObjectKey> = restarts.flat_map(|restart| restart.workloads.clone()).collect();
@@ -90,9 +95,9 @@ async fn pods_of(
     Ok(all)
 }
 
-impl Restart {
+impl ManualRestart {
     pub fn new(
-        place: Place,
+        context: KubeContext,
         key: TargetKey,
         method: RestartMethod,
         strategy: Option<Strategy>,
@@ -102,7 +107,7 @@ impl Restart {
         let (old, earlier, outstanding, news, told) = Default::default();
         let (writes, last_write) = (0, Timestamp::MIN);
         Self {
-            place,
+            context,
             key,
             method,
             strategy,
@@ -136,12 +141,12 @@ impl Restart {
     }
 
     pub fn line(&self, news: &str) -> String {
-        let namespace = if self.place.namespace.is_none() { format!("{} ", self.namespace()) } else { String::new() };
+        let namespace = if self.context.namespace.is_none() { format!("{} ", self.namespace()) } else { String::new() };
         format!("{namespace}{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
     }
 
     pub fn name(&self) -> String {
-        self.place.name(&self.key.object)
+        self.context.name(&self.key.object)
     }
 
     /// That of its workloads, since a cluster-scoped owner has none.
@@ -234,7 +239,7 @@ impl Restart {
     }
 
     /// Takes the next step, by what [`Self::look_at`] has found.
-    pub async fn follow(&mut self, live_objects: &mut LiveObjects) -> Result<Step> {
+    pub async fn follow(&mut self, live_objects: &mut LiveObjects) -> Result<RestartStep> {
         let pods = self.seen.clone();
         if self.is_canary {
             self.judge_trial(live_objects);
@@ -253,7 +258,7 @@ impl Restart {
         let is_short = workloads.iter().any(|it| it.replicas.is_none()) && counts.pods().count() < self.old.len();
         if counts.is_done() && !is_rolling && !is_short {
             self.news = "restarted; no old pod is left".into();
-            return Ok(Step::Done);
+            return Ok(RestartStep::Done);
         }
         let wanted: usize = workloads
             .iter()
@@ -263,7 +268,11 @@ impl Restart {
         self.news = format!("{} old left, {} of {wanted} new ready", counts.stale.len(), counts.ready);
         self.outstanding = if counts.is_done() { "a rollout that has not ended".into() } else { counts.outstanding() };
         if let Some((pod, failure)) = counts.failure() {
-            return Ok(Step::Failing(format!("the new pod {} of {} is failing: {failure}", pod.name, self.name())));
+            return Ok(RestartStep::Failing(format!(
+                "the new pod {} of {} is failing: {failure}",
+                pod.name,
+                self.name()
+            )));
         }
         if self.evicts() {
             let are_available = workloads.iter().all(|workload| is_available(workload, self.last_write));
@@ -280,7 +289,7 @@ impl Restart {
         } else if counts.fresh.is_empty() {
             self.outstanding += "; if nothing replaces them, as under OnDelete, use --strategy evict";
         }
-        Ok(Step::Waiting)
+        Ok(RestartStep::Waiting)
     }
 
     fn judge_trial(&mut self, live_objects: &LiveObjects) {
@@ -329,7 +338,7 @@ impl Restart {
 
     async fn evict(&mut self, live_objects: &LiveObjects, workload: &ObjectKey, pod: &Pod) -> Result<()> {
         // Someone may have paused it meanwhile.
-        plan(&live_objects.cluster(), &self.place, workload, self.strategy)?;
+        plan(&live_objects.cluster(), &self.context, workload, self.strategy)?;
         match live_objects.api().evict(&workload.namespace, pod).await {
             Ok(()) => self.note_write(live_objects).await,
             Err(error) if error.is_disruption_budget() => {
@@ -350,7 +359,7 @@ impl Restart {
     }
 
     fn site(&self, live_objects: &LiveObjects) -> Result<Box<StampSite>> {
-        match plan(&live_objects.cluster(), &self.place, &self.workloads[0], self.strategy)?.method {
+        match plan(&live_objects.cluster(), &self.context, &self.workloads[0], self.strategy)?.method {
             Ok(RestartMethod::Patch(site)) => Ok(site),
             _ => bail!("{} has no field for a pod annotation; use --strategy evict", self.name()),
         }

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    inventory::{Inventory, Workload},
+    inventory::{Inventory, ScannedWorkload},
     objections::Verdict,
 };
 use crate::model::{GroupKind, ObjectKey, SourceKey, listed, show_duration};
 
 /// A source that is in focus, or a spec that holds the old value.
 #[derive(Serialize)]
-pub struct Copy {
+pub struct SourceCopy {
     pub namespace: String,
     #[serde(flatten)]
     pub kind: GroupKind,
@@ -28,7 +28,7 @@ pub struct Copy {
     pub source: Option<SourceKey>,
 }
 
-impl Copy {
+impl SourceCopy {
     fn new(object: &ObjectKey, verdict: Verdict, why: String) -> Self {
         let (namespace, kind, name) = (object.namespace.to_string(), object.kind.clone(), object.name.to_string());
         Self { namespace, kind, name, verdict, why, written: None, workloads: Vec::new(), source: None }
@@ -40,9 +40,10 @@ impl Copy {
 }
 
 /// The worst first.
-pub fn copies(inventory: &Inventory<'_>) -> Vec<Copy> {
-    let existing = inventory.sources.keys().chain(&inventory.focus.found).filter(|key| inventory.focus.asks_about(key));
-    let mut holders: BTreeMap<SourceKey, Vec<&Workload<'_>>> = existing.map(|key| (key.clone(), Vec::new())).collect();
+pub fn copies(inventory: &Inventory<'_>) -> Vec<SourceCopy> {
+    let existing = inventory.sources.keys().chain(&inventory.focus.hits).filter(|key| inventory.focus.asks_about(key));
+    let mut holders: BTreeMap<SourceKey, Vec<&ScannedWorkload<'_>>> =
+        existing.map(|key| (key.clone(), Vec::new())).collect();
     for workload in &inventory.workloads {
         for key in workload.sources().into_iter().filter(|key| inventory.focus.asks_about(key)) {
             holders.entry(key).or_default().push(workload);
@@ -51,7 +52,7 @@ pub fn copies(inventory: &Inventory<'_>) -> Vec<Copy> {
     let mut copies = Vec::new();
     for (key, holders) in holders {
         let (verdict, why) = judge(inventory, &key, &holders);
-        let holder = |workload: &&Workload<'_>| {
+        let holder = |workload: &&ScannedWorkload<'_>| {
             let mut name = workload.key.short();
             if workload.key.namespace != key.namespace {
                 name = workload.key.to_string();
@@ -61,22 +62,26 @@ pub fn copies(inventory: &Inventory<'_>) -> Vec<Copy> {
             }
             name
         };
-        copies.push(Copy {
+        copies.push(SourceCopy {
             written: inventory.sources.get(&key).map(|dates| dates.last_written()),
             workloads: holders.iter().map(holder).collect(),
             source: Some(key.clone()),
-            ..Copy::new(&ObjectKey::new(&key.source.kind.group_kind(), &key.namespace, &key.source.name), verdict, why)
+            ..SourceCopy::new(
+                &ObjectKey::new(&key.source.kind.group_kind(), &key.namespace, &key.source.name),
+                verdict,
+                why,
+            )
         });
     }
-    for object in inventory.found.iter().flat_map(|found| &found.in_specs) {
-        copies.push(Copy::new(object, Verdict::Stale, "its spec holds the old value".into()));
+    for object in inventory.search.iter().flat_map(|found| &found.in_specs) {
+        copies.push(SourceCopy::new(object, Verdict::Stale, "its spec holds the old value".into()));
     }
     copies.sort_by_key(|copy| std::cmp::Reverse(copy.verdict));
     copies
 }
 
-fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&Workload<'_>]) -> (Verdict, String) {
-    if let Some(found) = &inventory.found {
+fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&ScannedWorkload<'_>]) -> (Verdict, String) {
+    if let Some(found) = &inventory.search {
         if let Some(keys) = found.old.get(key) {
             return (Verdict::Stale, format!("holds the old value in {}", listed(keys)));
         } else if found.rewritten.contains(key) {

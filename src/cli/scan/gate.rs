@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::{
-    inventory::{Inventory, Workload},
+    inventory::{Inventory, ScannedWorkload},
     search::referring_owners,
 };
 use crate::{
@@ -22,7 +22,7 @@ pub fn check_names(inventory: &Inventory<'_>, cluster_state: &ClusterState) -> R
         {
             bail!(
                 "found no {name}{}, and no pod that holds one; check the name",
-                cluster_state.installed.place.suffix()
+                cluster_state.installed.context.suffix()
             );
         }
     }
@@ -39,7 +39,7 @@ pub async fn hidden_holders(inventory: &Inventory<'_>, cluster_state: &ClusterSt
             }
         }
     }
-    if let Some(found) = &inventory.found {
+    if let Some(found) = &inventory.search {
         notes.extend(found.unseen.iter().cloned());
         return Ok(notes);
     }
@@ -54,7 +54,8 @@ pub async fn hidden_holders(inventory: &Inventory<'_>, cluster_state: &ClusterSt
         }
     }
     for name in named {
-        let runs = |workload: &&Workload<'_>| workload.wants_pods || workload.pods.iter().flatten().next().is_some();
+        let runs =
+            |workload: &&ScannedWorkload<'_>| workload.wants_pods || workload.pods.iter().flatten().next().is_some();
         if !inventory.workloads.iter().filter(runs).any(|workload| holds(workload, name)) {
             notes.push(format!("no running pod uses {name}, so its old value may live somewhere else. {REMEDY}"));
         }
@@ -66,6 +67,6 @@ fn denotes(name: &SourceRef, key: &SourceKey) -> bool {
     name.within(&key.namespace) == *key
 }
 
-fn holds(workload: &Workload<'_>, name: &SourceRef) -> bool {
+fn holds(workload: &ScannedWorkload<'_>, name: &SourceRef) -> bool {
     workload.sources().iter().any(|key| denotes(name, key))
 }

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 
 use super::{
     idle::{self, Strays},
-    inventory::{Focus, Inventory, OptIn, Reported, RestartAdvice, Workload},
+    inventory::{Focus, Inventory, OptInState, Reported, RestartAdvice, ScannedWorkload},
 };
 use crate::{
     api::Leader,
@@ -31,9 +31,9 @@ use crate::{
 const NAMESPACES_AT_ONCE: usize = 8;
 
 /// One line on a terminal, which is wiped at the end.
-pub struct Progress;
+pub struct ProgressLine;
 
-impl Progress {
+impl ProgressLine {
     pub fn show(&self, text: &str) {
         if stderr().is_terminal() {
             eprint!("\r\u{1b}[K{text}");
@@ -41,16 +41,20 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         self.show("");
     }
 }
 
-pub async fn gather<'a>(cluster_state: &'a ClusterState, focus: &Focus, progress: &Progress) -> Result<Inventory<'a>> {
+pub async fn gather<'a>(
+    cluster_state: &'a ClusterState,
+    focus: &Focus,
+    progress: &ProgressLine,
+) -> Result<Inventory<'a>> {
     let cluster = cluster_state.cluster();
     let mut inventory = Inventory::new(&cluster_state.live_objects.dates.sources, focus.clone());
-    inventory.namespace = cluster_state.installed.place.namespace.as_deref().map(Into::into);
+    inventory.namespace = cluster_state.installed.context.namespace.as_deref().map(Into::into);
     inventory.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
     inventory.has_controller =
         cluster_state.installed.controller.is_some() && cluster_state.installed.leader() != Leader::Stopped;
@@ -113,7 +117,7 @@ fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
 
 fn note_idle_opt_ins(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
     let (cluster, mut idle) = (cluster_state.cluster(), BTreeSet::new());
-    for Workload { key, opt_in, .. } in &inventory.workloads {
+    for ScannedWorkload { key, opt_in, .. } in &inventory.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
         let mut misses =
             near_misses::in_workload(&cluster, object, &climb(&cluster, object), cluster_state.target_of(key));
@@ -123,7 +127,7 @@ fn note_idle_opt_ins(cluster_state: &ClusterState, inventory: &mut Inventory<'_>
                 misses.push(status.message.clone());
             }
         }
-        if let OptIn::Ineffective(why) = opt_in {
+        if let OptInState::Ineffective(why) = opt_in {
             misses.push(why.clone());
         }
         idle.extend(misses.into_iter().map(|miss| format!("{key}: {miss}")));
@@ -136,7 +140,7 @@ fn workload<'a>(
     focus: &Focus,
     object: &Object,
     pods: Option<Vec<Pod>>,
-) -> Workload<'a> {
+) -> ScannedWorkload<'a> {
     let (cluster, key) = (cluster_state.cluster(), &object.key);
     let chain = climb(&cluster, object);
     let top = match &chain.end {
@@ -172,7 +176,7 @@ fn workload<'a>(
     let template = shape.and_then(|shape| template(&cluster, shape).ok()).map_or(&[][..], |template| &template.uses);
     let rotations = cluster_state.target_of(key).into_iter().flat_map(|target| &target.rotations);
     let is_reverted = cluster_state.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
-    let way = if subject::runs_once(&cluster, object) {
+    let advice = if subject::runs_once(&cluster, object) {
         RestartAdvice::Never("it ends by itself, and the next run reads the present data".into())
     } else if let Some(hazard) = plan.and_then(|plan| hazard(cluster_state, key, plan)) {
         RestartAdvice::Never(format!("do not restart it: {hazard}"))
@@ -194,12 +198,12 @@ fn workload<'a>(
             .entry(source.clone())
             .or_insert_with(|| alike.filter_map(|it| cluster_state.live_objects.dates.deployed.get(&it.key)).collect());
     }
-    Workload {
+    ScannedWorkload {
         key: key.clone(),
         top: top.clone(),
         annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
         opt_in: opt_in(cluster_state, key),
-        way,
+        advice,
         generated,
         rereads,
         excused,
@@ -228,20 +232,22 @@ fn named(cluster_state: &ClusterState, focus: &Focus, workload: &ObjectKey) -> V
     named
 }
 
-fn opt_in(cluster_state: &ClusterState, workload: &ObjectKey) -> OptIn {
+fn opt_in(cluster_state: &ClusterState, workload: &ObjectKey) -> OptInState {
     let outcome = cluster_state.live_objects.resolver.outcome(workload);
     match cluster_state.target_of(workload) {
-        Some(target) if target.confirmation == Confirmation::Unseen => OptIn::Ineffective(target.view.message.clone()),
-        Some(target) if target.confirmation != Confirmation::Awaited => OptIn::Yes,
+        Some(target) if target.confirmation == Confirmation::Unseen => {
+            OptInState::Ineffective(target.view.message.clone())
+        }
+        Some(target) if target.confirmation != Confirmation::Awaited => OptInState::Yes,
         _ if !matches!(
             outcome,
             Some(Outcome::Planned(_) | Outcome::NeedsPods | Outcome::Blocked { is_opted_in: true, .. })
         ) =>
         {
-            OptIn::No
+            OptInState::No
         }
-        _ if installed::covers(&cluster_state.installed.settings, &workload.namespace) => OptIn::Yes,
-        _ => OptIn::Ineffective("the controller does not watch its namespace".into()),
+        _ if installed::covers(&cluster_state.installed.settings, &workload.namespace) => OptInState::Yes,
+        _ => OptInState::Ineffective("the controller does not watch its namespace".into()),
     }
 }
 
@@ -266,14 +272,14 @@ fn reported<'a>(cluster_state: &'a ClusterState, workload: &ObjectKey) -> Option
 }
 
 /// A pod that no known workload runs stands for itself.
-fn stray<'a>(namespace: &str, pod: Pod) -> Workload<'a> {
+fn stray<'a>(namespace: &str, pod: Pod) -> ScannedWorkload<'a> {
     let key = ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &pod.name);
-    let way = if pod.controlled {
+    let advice = if pod.controlled {
         "delete the pod, and its owner creates another"
     } else {
         "nothing would recreate it, so replace it yourself"
     };
-    Workload { way: RestartAdvice::Never(way.into()), pods: Some(vec![pod]), ..Workload::new(key) }
+    ScannedWorkload { advice: RestartAdvice::Never(advice.into()), pods: Some(vec![pod]), ..ScannedWorkload::new(key) }
 }
 
 /// A namespace whose pods may not be listed is left out.
@@ -281,7 +287,7 @@ async fn list_pods(
     cluster_state: &ClusterState,
     namespaces: BTreeSet<Arc<str>>,
     inventory: &mut Inventory<'_>,
-    progress: &Progress,
+    progress: &ProgressLine,
 ) -> Result<BTreeMap<Arc<str>, NamespacePods>> {
     let (all, mut found, mut refused) = (namespaces.len(), BTreeMap::new(), BTreeSet::new());
     let list = async |namespace: Arc<str>| (cluster_state.live_objects.all_pods(&namespace).await, namespace);
@@ -302,14 +308,14 @@ async fn list_pods(
 
 /// Lists the metadata of all pods and ReplicaSets, which also shows the namespaces that have pods and no workload.
 async fn list_strays<'a>(cluster_state: &'a ClusterState, inventory: &mut Inventory<'_>) -> Result<Strays<'a>> {
-    let (place, mut strays) = (&cluster_state.installed.place, Strays::new(cluster_state.cluster()));
+    let (context, mut strays) = (&cluster_state.installed.context, Strays::new(cluster_state.cluster()));
     for kind in idle::kinds().into_iter().filter(|_| inventory.focus.wants_strays()) {
-        let id = WatchId { kind, namespace: place.namespace.as_deref().map(Into::into) };
+        let id = WatchId { kind, namespace: context.namespace.as_deref().map(Into::into) };
         let add =
             |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| strays.add(&id.kind, &found.metadata));
         let listed = async {
-            place.api.serves(&id.kind, None).await?;
-            place.api.list_once(&id, None, true, add).await
+            context.api.serves(&id.kind, None).await?;
+            context.api.list_once(&id, None, true, add).await
         };
         match listed.await {
             Ok(()) => {}

@@ -8,11 +8,11 @@ use std::{
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
-use super::search::Found;
+use super::search::SearchResult;
 use crate::{
     cli::{
         state::ClusterState,
-        subject::{self, Name, Subject},
+        subject::{self, AnyKey, TypedName},
     },
     config::settings::Selector,
     evidence::{SourceDates, WriteDates},
@@ -23,14 +23,14 @@ use crate::{
 
 pub struct Inventory<'a> {
     pub focus: Focus,
-    pub workloads: Vec<Workload<'a>>,
+    pub workloads: Vec<ScannedWorkload<'a>>,
     pub sources: &'a BTreeMap<SourceKey, SourceDates>,
     /// The kinds of source that are missing from `sources`.
     pub unlisted: BTreeSet<SourceKind>,
     /// The one namespace that was listed, if not all were.
     pub namespace: Option<Arc<str>>,
     /// What the search for the old value found, if one was given.
-    pub found: Option<Found>,
+    pub search: Option<SearchResult>,
     pub now: Timestamp,
     /// How long ago a rotation may have been.
     pub since: SignedDuration,
@@ -51,18 +51,18 @@ pub struct Focus {
     /// Sources of these names, in any namespace that is scanned.
     pub sources: BTreeSet<SourceRef>,
     /// The sources in which a search found the old value or a present one.
-    pub found: BTreeSet<SourceKey>,
+    pub hits: BTreeSet<SourceKey>,
 }
 
 /// A workload, or a pod that has none.
-pub struct Workload<'a> {
+pub struct ScannedWorkload<'a> {
     pub key: ObjectKey,
     /// Its topmost owner, else itself.
     pub top: ObjectKey,
     /// Where an opt-in belongs.
     pub annotated: ObjectKey,
-    pub opt_in: OptIn,
-    pub way: RestartAdvice,
+    pub opt_in: OptInState,
+    pub advice: RestartAdvice,
     /// What a restart would lose, where a mapping knows.
     pub loss: Option<String>,
     /// Sources that its operator keeps current.
@@ -87,7 +87,7 @@ pub struct Workload<'a> {
 }
 
 #[derive(PartialEq)]
-pub enum OptIn {
+pub enum OptInState {
     No,
     Yes,
     /// It has one, but the controller does not act on it, for this reason.
@@ -126,7 +126,7 @@ impl<'a> Inventory<'a> {
             sources,
             unlisted: BTreeSet::new(),
             namespace: None,
-            found: None,
+            search: None,
             now: Timestamp::now(),
             since: SignedDuration::ZERO,
             has_controller: false,
@@ -143,14 +143,14 @@ impl<'a> Inventory<'a> {
     }
 }
 
-impl Workload<'_> {
+impl ScannedWorkload<'_> {
     pub fn new(key: ObjectKey) -> Self {
         Self {
             top: key.clone(),
             annotated: key.clone(),
             key,
-            opt_in: OptIn::No,
-            way: RestartAdvice::Stamp,
+            opt_in: OptInState::No,
+            advice: RestartAdvice::Stamp,
             loss: None,
             generated: Vec::new(),
             rereads: BTreeSet::new(),
@@ -189,21 +189,22 @@ impl Workload<'_> {
 }
 
 impl Focus {
-    pub fn of(cluster_state: &ClusterState, names: &[Name], selector: Option<&Selector>) -> Result<Self> {
-        let (cluster, place, mut focus) = (cluster_state.cluster(), &cluster_state.installed.place, Self::default());
+    pub fn of(cluster_state: &ClusterState, names: &[TypedName], selector: Option<&Selector>) -> Result<Self> {
+        let (cluster, context, mut focus) =
+            (cluster_state.cluster(), &cluster_state.installed.context, Self::default());
         if let Some(selector) = selector {
             focus.workloads =
-                Some(subject::labelled(&cluster, selector, place)?.iter().map(|it| it.key.clone()).collect());
+                Some(subject::labelled(&cluster, selector, context)?.iter().map(|it| it.key.clone()).collect());
         }
         for name in names {
-            match (name.source(&place.api), &place.namespace) {
+            match (name.source(&context.api), &context.namespace) {
                 (Some(source), _) => _ = focus.sources.insert(source),
                 (None, None) => bail!(
                     "{} is no source, and only a source can be named with -A; choose its namespace with -n",
                     name.text
                 ),
                 (None, Some(namespace)) => {
-                    if let Subject::Object(key) = name.find(&cluster, &namespace.as_str().into(), &place.api)? {
+                    if let AnyKey::Object(key) = name.find(&cluster, &namespace.as_str().into(), &context.api)? {
                         let below = subject::workloads(&cluster, &key).into_iter().map(|workload| workload.key.clone());
                         focus.workloads.get_or_insert_default().extend(below);
                     }
@@ -219,7 +220,7 @@ impl Focus {
 
     /// Whether pods that no workload runs are judged too.
     pub fn wants_strays(&self) -> bool {
-        self.workloads.is_none() || !self.sources.is_empty() || !self.found.is_empty()
+        self.workloads.is_none() || !self.sources.is_empty() || !self.hits.is_empty()
     }
 
     /// Whether the workload may be in focus, as far as can be told before its pods are known.
@@ -227,7 +228,7 @@ impl Focus {
         self.wants_strays() || self.names(workload)
     }
 
-    pub fn includes(&self, workload: &Workload<'_>) -> bool {
+    pub fn includes(&self, workload: &ScannedWorkload<'_>) -> bool {
         self.is_everything() || self.names(&workload.key) || workload.sources().iter().any(|key| self.asks_about(key))
     }
 
@@ -237,7 +238,7 @@ impl Focus {
     }
 
     pub fn asks_about(&self, source: &SourceKey) -> bool {
-        self.names_source(source) || self.found.contains(source)
+        self.names_source(source) || self.hits.contains(source)
     }
 
     pub fn names_source(&self, source: &SourceKey) -> bool {

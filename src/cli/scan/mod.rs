@@ -24,18 +24,18 @@ use serde::Serialize;
 
 pub use self::inventory::Focus;
 use self::{
-    copies::{Copy, copies},
-    gather::{Progress, gather},
+    copies::{SourceCopy, copies},
+    gather::{ProgressLine, gather},
     inventory::{Inventory, RestartAdvice},
     objections::Verdict,
-    page::Page,
-    rows::{Row, rows},
-    search::{Found, Pattern, old_value},
+    page::ScanPage,
+    rows::{ScanRow, rows},
+    search::{SearchResult, ValueMatcher, old_value},
 };
 use super::{
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::{ClusterState, POLL},
-    subject::{self, Name},
+    subject::{self, TypedName},
     terminal::{self, Format, Palette, printable},
 };
 use crate::{
@@ -81,19 +81,19 @@ pub struct Args {
 
 /// `program` is how the user called us, for the commands that are suggested.
 pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCode> {
-    let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
+    let (started, names) = (Instant::now(), TypedName::parse_all(&args.objects)?);
     let old_value = args.old_value_file.as_deref().map(old_value::read).transpose()?;
-    let mut place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    place.rechecks_secrets = old_value.is_some();
+    let mut context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    context.rechecks_secrets = old_value.is_some();
     let cluster_flags = page::cluster_flags(&settings.common);
     let limit = args.fail_on.or((args.wait || old_value.is_some()).then_some(Verdict::Unknown));
-    let (progress, mut last_said) = (Progress, String::new());
+    let (progress, mut last_said) = (ProgressLine, String::new());
     progress.show("Listing workloads, ConfigMaps and Secrets…");
     let search = async || match &old_value {
-        Some(old_value) => search::in_sources(&place, &names, old_value).await.map(Some),
+        Some(old_value) => search::in_sources(&context, &names, old_value).await.map(Some),
         None => Ok(None),
     };
-    let (mut cluster_state, mut found) = tokio::try_join!(ClusterState::of_pods(&place, settings), search())?;
+    let (mut cluster_state, mut found) = tokio::try_join!(ClusterState::of_pods(&context, settings), search())?;
     let mut round = started;
     loop {
         let focus = Focus::of(&cluster_state, &names, args.selector.as_ref())?;
@@ -101,7 +101,7 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         let mut inventory = take_inventory(&cluster_state, focus, found.zip(old_value.as_ref()), &progress).await?;
         inventory.since = SignedDuration::try_from(args.since).unwrap_or(SignedDuration::MAX);
         if limit.is_some() && inventory.workloads.is_empty() && inventory.unseen.is_empty() && old_value.is_none() {
-            inventory.unseen.push(format!("there is no workload{}; check the namespace", place.suffix()));
+            inventory.unseen.push(format!("there is no workload{}; check the namespace", context.suffix()));
         }
         progress.show("");
         let copies = copies(&inventory);
@@ -111,11 +111,11 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         let is_blind = !inventory.unseen.is_empty() && limit == Some(Verdict::Unknown);
         let said = printable(&listed(&left));
         if !args.wait || left.is_empty() || is_blind || started.elapsed() >= args.timeout {
-            let page = Page {
+            let page = ScanPage {
                 inventory: &inventory,
                 rows: &rows,
                 copies: &copies,
-                place: &place.suffix(),
+                where_scanned: &context.suffix(),
                 program,
                 cluster_flags,
                 wide: args.output.is_some(),
@@ -150,11 +150,11 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
 async fn take_inventory<'a>(
     cluster_state: &'a ClusterState,
     mut focus: Focus,
-    mut search: Option<(Found, &Pattern)>,
-    progress: &Progress,
+    mut search: Option<(SearchResult, &ValueMatcher)>,
+    progress: &ProgressLine,
 ) -> Result<Inventory<'a>> {
     if let Some((found, _)) = &search {
-        focus.found = found.old.keys().chain(&found.alike).cloned().collect();
+        focus.hits = found.old.keys().chain(&found.alike).cloned().collect();
     }
     let complete = async {
         match &mut search {
@@ -164,7 +164,7 @@ async fn take_inventory<'a>(
     };
     let (mut inventory, ()) = tokio::try_join!(gather(cluster_state, &focus, progress), complete)?;
     gate::check_names(&inventory, cluster_state)?;
-    inventory.found = search.map(|(found, _)| found);
+    inventory.search = search.map(|(found, _)| found);
     for note in gate::hidden_holders(&inventory, cluster_state).await? {
         if !inventory.unseen.contains(&note) {
             inventory.asides.retain(|aside| *aside != note);
@@ -175,7 +175,7 @@ async fn take_inventory<'a>(
 }
 
 /// The copies and rows that have this verdict or a worse one, each row with its pods.
-fn as_bad_as(limit: Verdict, copies: &[Copy], rows: &[Row<'_>]) -> Vec<String> {
+fn as_bad_as(limit: Verdict, copies: &[SourceCopy], rows: &[ScanRow<'_>]) -> Vec<String> {
     let mut names: Vec<String> =
         copies.iter().filter(|it| it.verdict >= limit).map(|it| it.object().to_string()).collect();
     for row in rows.iter().filter(|row| row.verdict >= limit) {
@@ -185,16 +185,16 @@ fn as_bad_as(limit: Verdict, copies: &[Copy], rows: &[Row<'_>]) -> Vec<String> {
     names
 }
 
-fn print(page: &Page<'_>, format: Option<Format>, cluster_state: &ClusterState) -> Result<()> {
+fn print(page: &ScanPage<'_>, format: Option<Format>, cluster_state: &ClusterState) -> Result<()> {
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Item<'a> {
-        Copy(&'a Copy),
-        Row(&'a Row<'a>),
+        Copy(&'a SourceCopy),
+        Row(&'a ScanRow<'a>),
     }
-    let Inventory { found, idle, unseen, asides, .. } = page.inventory;
+    let Inventory { search, idle, unseen, asides, .. } = page.inventory;
     // Only a search adds items that are no workloads.
-    let (as_items, as_warnings) = if found.is_some() { (page.copies, &[][..]) } else { (&[][..], page.copies) };
+    let (as_items, as_warnings) = if search.is_some() { (page.copies, &[][..]) } else { (&[][..], page.copies) };
     let items: Vec<Item<'_>> = as_items.iter().map(Item::Copy).chain(page.rows.iter().map(Item::Row)).collect();
     let (document, mut warnings) = (terminal::document(format, &items)?, cluster_state.installed.warnings());
     if document.is_some() {
@@ -210,7 +210,7 @@ fn print(page: &Page<'_>, format: Option<Format>, cluster_state: &ClusterState) 
 
 /// The workloads in focus whose pods may hold old data, for `restart`. It warns of those that cannot be restarted.
 pub async fn stale_holders(cluster_state: &ClusterState, focus: &Focus) -> Result<Vec<ObjectKey>> {
-    let inventory = gather(cluster_state, focus, &Progress).await?;
+    let inventory = gather(cluster_state, focus, &ProgressLine).await?;
     gate::check_names(&inventory, cluster_state)?;
     if !inventory.unseen.is_empty() {
         bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&inventory.unseen));
@@ -225,7 +225,7 @@ pub async fn stale_holders(cluster_state: &ClusterState, focus: &Focus) -> Resul
             .index
             .object(key)
             .is_some_and(|it| !subject::runs_once(&cluster_state.cluster(), it));
-        match &member.workload.way {
+        match &member.workload.advice {
             RestartAdvice::Never(instead) if !keeps_pods => {
                 terminal::warn(format!("{} may hold old data too: {instead}", key.short()))
             }

@@ -6,8 +6,8 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::{
-    copies::Copy,
-    inventory::{Inventory, Reported, Workload},
+    copies::SourceCopy,
+    inventory::{Inventory, Reported, ScannedWorkload},
 };
 use crate::{
     evidence::{Dates, Doubt},
@@ -50,7 +50,7 @@ pub enum Objection {
 
 /// What the controller says of one source for all of a workload's pods, apart from the pods that it names.
 #[derive(PartialEq)]
-enum Word {
+enum ControllerOpinion {
     Fresh,
     Undecided,
     /// The controller says nothing about it, so the dates decide.
@@ -117,7 +117,7 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(inventory: &'a Inventory<'a>, copies: &'a [Copy]) -> Self {
+    pub fn new(inventory: &'a Inventory<'a>, copies: &'a [SourceCopy]) -> Self {
         let copies = copies.iter().filter_map(|copy| Some((copy.source.as_ref()?, copy.verdict))).collect();
         let (mut judge, mut caching) = (Self { inventory, copies, caching: BTreeSet::new() }, BTreeSet::new());
         for workload in &inventory.workloads {
@@ -139,8 +139,8 @@ impl<'a> Judge<'a> {
     }
 
     /// Why the pod may lack each source's present data. It is empty for a pod that is fresh.
-    pub fn objections(&self, workload: &Workload<'_>, pod: &Pod) -> BTreeMap<SourceRef, Objection> {
-        let (mut objections, Inventory { focus, found, .. }) = (BTreeMap::new(), self.inventory);
+    pub fn objections(&self, workload: &ScannedWorkload<'_>, pod: &Pod) -> BTreeMap<SourceRef, Objection> {
+        let (mut objections, Inventory { focus, search, .. }) = (BTreeMap::new(), self.inventory);
         for used in workload.uses_by(pod) {
             if let Some(objection) = self.by_use(workload, pod, used) {
                 objections.insert(used.source.clone(), objection);
@@ -148,7 +148,7 @@ impl<'a> Judge<'a> {
         }
         // An annotation can name a source that no pod spec does, such as one in another namespace.
         for source in workload.reported.iter().flat_map(Reported::sources) {
-            if pod.use_of(source).is_none() && word(workload, source) == Word::Undecided {
+            if pod.use_of(source).is_none() && opinion(workload, source) == ControllerOpinion::Undecided {
                 objections.insert(source.clone(), Objection::Undecided);
             }
         }
@@ -175,7 +175,7 @@ impl<'a> Judge<'a> {
             }
         }
         // A source that is gone cannot be searched, and may be the named one's predecessor.
-        let is_unsearched = |objection: Objection| found.is_some() && objection == Objection::Dates(Doubt::Deleted);
+        let is_unsearched = |objection: Objection| search.is_some() && objection == Objection::Dates(Doubt::Deleted);
         objections.retain(|source, objection| {
             focus.judges(&workload.key, &source.within(&workload.key.namespace)) || is_unsearched(*objection)
         });
@@ -183,30 +183,30 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether people have said that this doubt needs no restart. Whoever asks about the source is told all the same.
-    pub fn is_excused(&self, workload: &Workload<'_>, source: &SourceRef, objection: Objection) -> bool {
+    pub fn is_excused(&self, workload: &ScannedWorkload<'_>, source: &SourceRef, objection: Objection) -> bool {
         workload.excused.contains(source)
             && matches!(objection, Objection::Dates(_) | Objection::Unverified)
-            && word(workload, source) != Word::Undecided
+            && opinion(workload, source) != ControllerOpinion::Undecided
             && !self.inventory.focus.asks_about(&source.within(&workload.key.namespace))
     }
 
     /// Whether the pod is only listed as a holder of this source, and not judged.
-    fn is_exempt(&self, workload: &Workload<'_>, source: &SourceRef, key: &SourceKey) -> bool {
+    fn is_exempt(&self, workload: &ScannedWorkload<'_>, source: &SourceRef, key: &SourceKey) -> bool {
         if self.inventory.focus.names_source(key) {
             false
-        } else if self.inventory.focus.found.contains(key) {
+        } else if self.inventory.focus.hits.contains(key) {
             workload.rereads.contains(source)
         } else {
             workload.generated.contains(source)
         }
     }
 
-    fn by_use(&self, workload: &Workload<'_>, pod: &Pod, used: &Use) -> Option<Objection> {
+    fn by_use(&self, workload: &ScannedWorkload<'_>, pod: &Pod, used: &Use) -> Option<Objection> {
         let (source, key) = (&used.source, used.source.within(&workload.key.namespace));
         if self.is_exempt(workload, source, &key) {
             return None;
         }
-        if self.inventory.found.as_ref().is_some_and(|found| found.rewritten.contains(&key)) {
+        if self.inventory.search.as_ref().is_some_and(|found| found.rewritten.contains(&key)) {
             return Some(Objection::Undecided);
         }
         let dates = self.inventory.sources.get(&key);
@@ -215,11 +215,11 @@ impl<'a> Judge<'a> {
             None if self.inventory.has_listed(&key) => Doubt::about(pod, used, Dates::Absent),
             None => Doubt::about(pod, used, Dates::Unlisted),
         };
-        let (word, is_asked_about) = (word(workload, source), self.copies.contains_key(&key));
+        let (opinion, is_asked_about) = (opinion(workload, source), self.copies.contains_key(&key));
         // For a stale pod the controller names only the first sources, and none of its lesser doubts.
         let is_stale = matches!(&workload.reported, Some(Reported::Confirmed { view, .. })
             if view.stale_because.contains_key(&*pod.name));
-        if word == Word::Fresh && !is_stale {
+        if opinion == ControllerOpinion::Fresh && !is_stale {
             // The write that passes for the rotation may be one that the controller never saw.
             let is_unaccounted =
                 |written| is_asked_about && workload.rotations.get(&key).is_none_or(|seen| seen.at < written);
@@ -235,15 +235,15 @@ impl<'a> Judge<'a> {
         } else if is_asked_about && pod.start == Start::Running && dates.is_some_and(|it| it.has_undated_write(pod)) {
             Some(Objection::UndatedWrite)
         } else {
-            (word == Word::Undecided).then_some(Objection::Undecided)
+            (opinion == ControllerOpinion::Undecided).then_some(Objection::Undecided)
         }
     }
 
     /// What speaks against revoking the old value, even if the pod has the source's present data.
-    fn against_revoking(&self, workload: &Workload<'_>, pod: &Pod, used: &Use) -> Option<Objection> {
+    fn against_revoking(&self, workload: &ScannedWorkload<'_>, pod: &Pod, used: &Use) -> Option<Objection> {
         let (source, key) = (&used.source, used.source.within(&workload.key.namespace));
         let copy = *self.copies.get(&key)?;
-        let old_keys = self.inventory.found.as_ref().and_then(|found| found.old.get(&key));
+        let old_keys = self.inventory.search.as_ref().and_then(|found| found.old.get(&key));
         let is_unfinished = matches!(&workload.reported, Some(Reported::Confirmed { view, .. })
             if view.state != State::Current && view.cause.contains(&source.to_string()));
         if old_keys.is_some_and(|keys| keys.iter().any(|name| used.keys.covers(name))) {
@@ -269,11 +269,11 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn word(workload: &Workload<'_>, source: &SourceRef) -> Word {
+fn opinion(workload: &ScannedWorkload<'_>, source: &SourceRef) -> ControllerOpinion {
     let view = match &workload.reported {
         Some(Reported::Confirmed { view, answers_for }) if answers_for.contains(source) => view,
-        Some(Reported::Lagging(tracked)) if tracked.contains(source) => return Word::Undecided,
-        _ => return Word::Silent,
+        Some(Reported::Lagging(tracked)) if tracked.contains(source) => return ControllerOpinion::Undecided,
+        _ => return ControllerOpinion::Silent,
     };
     let is_changing = view.cause.contains(&source.to_string());
     // A report names only so many pods, and only the first few sources of each.
@@ -281,10 +281,10 @@ fn word(workload: &Workload<'_>, source: &SourceRef) -> Word {
     let is_in_doubt = view.stale_because.values().any(|staleness| staleness.sources.contains(source));
     let is_past_the_pods = matches!(view.state, State::Rolling | State::Stalled) && view.reason != Reason::Stamping;
     if view.state == State::Failed || is_changing && !is_past_the_pods {
-        if view.stale_pods.is_empty() { Word::Undecided } else { Word::Silent }
+        if view.stale_pods.is_empty() { ControllerOpinion::Undecided } else { ControllerOpinion::Silent }
     } else if is_changing || is_in_doubt && is_cut_short || view.state == State::Unknown {
-        Word::Silent
+        ControllerOpinion::Silent
     } else {
-        Word::Fresh
+        ControllerOpinion::Fresh
     }
 }

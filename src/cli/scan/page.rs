@@ -6,10 +6,10 @@ use clap::builder::styling::AnsiColor;
 use jiff::Timestamp;
 
 use super::{
-    copies::Copy,
-    inventory::{Inventory, OptIn, RestartAdvice},
+    copies::SourceCopy,
+    inventory::{Inventory, OptInState, RestartAdvice},
     objections::Verdict,
-    rows::{Finding, Row, RowWorkload},
+    rows::{RowWorkload, ScanRow, SourceFinding},
 };
 use crate::{
     cli::terminal::{Palette, printable},
@@ -21,12 +21,12 @@ const WIDTH: usize = 80;
 /// Without `-o wide`, a section of notes ends after this many.
 const MOST_NOTES: usize = 5;
 
-pub struct Page<'a> {
+pub struct ScanPage<'a> {
     pub inventory: &'a Inventory<'a>,
-    pub rows: &'a [Row<'a>],
-    pub copies: &'a [Copy],
+    pub rows: &'a [ScanRow<'a>],
+    pub copies: &'a [SourceCopy],
     /// What was scanned, in words that can end a sentence.
-    pub place: &'a str,
+    pub where_scanned: &'a str,
     pub program: &'a str,
     pub cluster_flags: Vec<String>,
     pub wide: bool,
@@ -43,7 +43,7 @@ pub fn cluster_flags(common: &Common) -> Vec<String> {
     flags.map(|(flag, value)| format!("--{flag}={}", shlex::try_quote(&value).unwrap_or_default())).collect()
 }
 
-impl Page<'_> {
+impl ScanPage<'_> {
     pub fn render(&self) -> String {
         let behind = self.rows.iter().filter(|row| row.verdict > Verdict::Fresh);
         let mut sections = vec![self.copies.iter().map(|copy| self.copy(copy)).collect::<String>()];
@@ -80,7 +80,7 @@ impl Page<'_> {
         self.palette.paint(colour.on_default(), &format!("{:9}", word(verdict)))
     }
 
-    fn copy(&self, copy: &Copy) -> String {
+    fn copy(&self, copy: &SourceCopy) -> String {
         let name = self.palette.bold(&printable(&copy.object().to_string()));
         let mut text = self.paragraph(&self.verdict(copy.verdict), &format!("{name}: {}", printable(&copy.why)));
         if let Some(written) = copy.written {
@@ -94,7 +94,7 @@ impl Page<'_> {
     }
 
     /// The row's name, and how many of its pods are in doubt.
-    fn headline(&self, row: &Row<'_>) -> String {
+    fn headline(&self, row: &ScanRow<'_>) -> String {
         let all: Option<usize> = row.members.iter().map(|member| member.workload.pods.as_ref().map(Vec::len)).sum();
         let pods = match all {
             None => "its pods cannot be listed".into(),
@@ -109,7 +109,7 @@ impl Page<'_> {
     }
 
     /// It is never wrapped, so that it can be counted and searched.
-    fn line(&self, row: &Row<'_>) -> String {
+    fn line(&self, row: &ScanRow<'_>) -> String {
         let mut line = self.verdict(row.verdict) + &self.headline(row);
         if let Some(worst) = row.findings.first() {
             line += &format!(", {}", printable(&worst.source.to_string()));
@@ -124,7 +124,7 @@ impl Page<'_> {
         line + "\n"
     }
 
-    fn details(&self, row: &Row<'_>) -> String {
+    fn details(&self, row: &ScanRow<'_>) -> String {
         let headline = format!("{}, {}opted in", self.headline(row), if row.opted_in { "" } else { "not " });
         let mut text = self.paragraph(&self.verdict(row.verdict), &headline);
         for finding in &row.findings {
@@ -144,7 +144,7 @@ impl Page<'_> {
     fn cautions(&self) -> Vec<String> {
         let mut cautions = Vec::new();
         for member in self.rows.iter().flat_map(|row| &row.members).filter(|member| member.gains_by_restart) {
-            match (&member.workload.way, &member.workload.loss) {
+            match (&member.workload.advice, &member.workload.loss) {
                 (RestartAdvice::Never(instead), _) => cautions.push(format!("{}: {instead}", member.workload.key)),
                 (_, Some(loss)) if self.advises_restart(member) => {
                     cautions.push(format!("{}: {loss}", member.workload.key))
@@ -170,7 +170,7 @@ impl Page<'_> {
             .collect()
     }
 
-    fn finding(&self, finding: &Finding<'_>) -> String {
+    fn finding(&self, finding: &SourceFinding<'_>) -> String {
         let used = if finding.never_refreshed {
             "at start (environment or subPath), and never refreshed"
         } else {
@@ -215,14 +215,14 @@ impl Page<'_> {
             each.push(format!("{left_out} left out for rereading their files"));
         }
         let mut text = match members().count() {
-            0 => format!("No workloads{}.", self.place),
-            all => format!("{}{}: {}.", count(all, "workload"), self.place, each.join(", ")),
+            0 => format!("No workloads{}.", self.where_scanned),
+            all => format!("{}{}: {}.", count(all, "workload"), self.where_scanned, each.join(", ")),
         };
         let copies_with = |verdict| self.copies.iter().filter(|copy| copy.verdict == verdict).count();
         if copies_with(Verdict::Stale) > 0 {
             text += &format!(" The old value is still in {}.", count(copies_with(Verdict::Stale), "place"));
         }
-        if copies_with(Verdict::Unknown) > 0 && self.inventory.found.is_none() {
+        if copies_with(Verdict::Unknown) > 0 && self.inventory.search.is_none() {
             text += &format!(
                 " No rotation was seen for {}. If there was one, prove it with --old-value-file, or widen --since.",
                 count(copies_with(Verdict::Unknown), "source")
@@ -234,7 +234,7 @@ impl Page<'_> {
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
     fn advises_restart(&self, member: &RowWorkload<'_>) -> bool {
         let least = if self.copies.is_empty() { Verdict::Likely } else { Verdict::Unknown };
-        member.verdict >= least && member.gains_by_restart && !matches!(member.workload.way, RestartAdvice::Never(_))
+        member.verdict >= least && member.gains_by_restart && !matches!(member.workload.advice, RestartAdvice::Never(_))
     }
 
     fn restarts(&self) -> String {
@@ -244,16 +244,22 @@ impl Page<'_> {
                 row.members.iter().filter(|member| self.advises_restart(member)).map(|it| it.workload).collect();
             // An owner stands for its workloads only where that restarts no fresh one.
             if behind.len() == row.members.len() && behind.iter().all(|workload| workload.annotated == workload.top) {
-                objects.push((row.namespace, &behind[0].top, behind.iter().any(|it| it.way == RestartAdvice::Evict)));
+                objects.push((
+                    row.namespace,
+                    &behind[0].top,
+                    behind.iter().any(|it| it.advice == RestartAdvice::Evict),
+                ));
             } else {
                 objects.extend(
-                    behind.iter().map(|workload| (row.namespace, &workload.key, workload.way == RestartAdvice::Evict)),
+                    behind
+                        .iter()
+                        .map(|workload| (row.namespace, &workload.key, workload.advice == RestartAdvice::Evict)),
                 );
             }
         }
         let command = |(namespace, key, evicts)| {
-            let way = if evicts { "--strategy evict" } else { "--wait" };
-            self.command(self.program, "restart", [spelt(key), format!("-n {namespace} {way}")])
+            let advice = if evicts { "--strategy evict" } else { "--wait" };
+            self.command(self.program, "restart", [spelt(key), format!("-n {namespace} {advice}")])
         };
         self.section("To replace these pods:", objects.into_iter().map(command).collect())
     }
@@ -262,7 +268,7 @@ impl Page<'_> {
         let mut annotated_objects: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for member in self.rows.iter().flat_map(|row| &row.members) {
             let workload = member.workload;
-            if self.advises_restart(member) && workload.opt_in == OptIn::No {
+            if self.advises_restart(member) && workload.opt_in == OptInState::No {
                 annotated_objects.entry(&workload.key.namespace).or_default().insert(spelt(&workload.annotated));
             }
         }

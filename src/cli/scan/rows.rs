@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    copies::Copy,
-    inventory::{Inventory, OptIn, Reported, RestartAdvice, Workload},
+    copies::SourceCopy,
+    inventory::{Inventory, OptInState, Reported, RestartAdvice, ScannedWorkload},
     objections::{Judge, Objection, Verdict},
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Row<'a> {
+pub struct ScanRow<'a> {
     pub namespace: &'a str,
     #[serde(flatten)]
     pub kind: &'a GroupKind,
@@ -38,7 +38,7 @@ pub struct Row<'a> {
     pub left_out: BTreeSet<SourceRef>,
     pub opted_in: bool,
     workloads: Vec<String>,
-    pub findings: Vec<Finding<'a>>,
+    pub findings: Vec<SourceFinding<'a>>,
     /// What replaces the pods that are not fresh, where a restart is not the whole answer.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub notes: BTreeSet<String>,
@@ -47,7 +47,7 @@ pub struct Row<'a> {
 }
 
 pub struct RowWorkload<'a> {
-    pub workload: &'a Workload<'a>,
+    pub workload: &'a ScannedWorkload<'a>,
     pub verdict: Verdict,
     /// Some pod of it is in doubt for a reason that a new pod would be free of.
     pub gains_by_restart: bool,
@@ -57,7 +57,7 @@ pub struct RowWorkload<'a> {
 /// The pods that one source puts in doubt, for one reason.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Finding<'a> {
+pub struct SourceFinding<'a> {
     pub source: SourceRef,
     pub verdict: Verdict,
     pub why: &'static str,
@@ -70,18 +70,18 @@ pub struct Finding<'a> {
 }
 
 /// One row for each workload or owner, the worst first.
-pub fn rows<'a>(inventory: &'a Inventory<'a>, copies: &'a [Copy]) -> Vec<Row<'a>> {
-    let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&Workload<'_>>> = BTreeMap::new();
+pub fn rows<'a>(inventory: &'a Inventory<'a>, copies: &'a [SourceCopy]) -> Vec<ScanRow<'a>> {
+    let mut groups: BTreeMap<(&str, &ObjectKey), Vec<&ScannedWorkload<'_>>> = BTreeMap::new();
     for workload in &inventory.workloads {
         groups.entry((&workload.key.namespace, &workload.top)).or_default().push(workload);
     }
     let judge = Judge::new(inventory, copies);
-    let mut rows: Vec<Row<'_>> = groups.into_values().map(|workloads| row(inventory, &judge, &workloads)).collect();
+    let mut rows: Vec<ScanRow<'_>> = groups.into_values().map(|workloads| row(inventory, &judge, &workloads)).collect();
     rows.sort_by_key(|row| Reverse((row.verdict, row.findings.first().map(|first| first.never_refreshed))));
     rows
 }
 
-fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Workload<'a>]) -> Row<'a> {
+fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a ScannedWorkload<'a>]) -> ScanRow<'a> {
     let mut doubted: BTreeMap<(SourceRef, Objection), Vec<&Pod>> = BTreeMap::new();
     let (mut members, mut not_ready, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
     for workload in workloads {
@@ -110,7 +110,7 @@ fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Worklo
     let mut findings: Vec<_> =
         doubted.into_iter().map(|((source, objection), pods)| finding(source, objection, &pods)).collect();
     findings.sort_by_key(|finding| Reverse((finding.verdict, finding.never_refreshed)));
-    Row {
+    ScanRow {
         namespace: &workloads[0].key.namespace,
         kind: &workloads[0].top.kind,
         name: &workloads[0].top.name,
@@ -119,7 +119,7 @@ fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Worklo
         pods: findings.iter().flat_map(|finding| &finding.pods).copied().collect(),
         not_ready,
         left_out,
-        opted_in: workloads.iter().any(|workload| workload.opt_in == OptIn::Yes),
+        opted_in: workloads.iter().any(|workload| workload.opt_in == OptInState::Yes),
         workloads: workloads.iter().map(|workload| workload.key.short()).collect(),
         findings,
         notes: members
@@ -131,14 +131,14 @@ fn row<'a>(inventory: &Inventory<'_>, judge: &Judge<'_>, workloads: &[&'a Worklo
     }
 }
 
-fn notes(workload: &Workload<'_>) -> Vec<String> {
+fn notes(workload: &ScannedWorkload<'_>) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(Reported::Confirmed { view, .. }) = &workload.reported
         && view.state != State::Current
     {
         notes.push(format!("The controller has it as {} ({}): {}", view.state, view.reason, view.message));
     }
-    if let RestartAdvice::Never(instead) = &workload.way {
+    if let RestartAdvice::Never(instead) = &workload.advice {
         notes.push(format!("{}: {instead}", workload.key.short()));
     } else if let Some(loss) = &workload.loss {
         notes.push(format!("{}: {loss}", workload.key.short()));
@@ -146,8 +146,8 @@ fn notes(workload: &Workload<'_>) -> Vec<String> {
     notes
 }
 
-fn finding<'a>(source: SourceRef, objection: Objection, pods: &[&'a Pod]) -> Finding<'a> {
-    Finding {
+fn finding<'a>(source: SourceRef, objection: Objection, pods: &[&'a Pod]) -> SourceFinding<'a> {
+    SourceFinding {
         verdict: objection.verdict(),
         why: objection.why(),
         never_refreshed: pods.iter().any(|pod| pod.use_of(&source).is_none_or(|used| used.is_read_once)),

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    inventory::{Focus, Inventory, OptIn, Reported, Workload},
-    page::Page,
+    inventory::{Focus, Inventory, OptInState, Reported, ScannedWorkload},
+    page::ScanPage,
     rows::rows,
 };
 use crate::{
@@ -23,7 +23,7 @@ fn at(minute: i64) -> Timestamp {
 }
 
 /// Its pods were created at these minutes.
-fn workload(kind: &str, name: &str, secret: &str, is_read_once: bool, pods: &[i64]) -> Workload<'static> {
+fn workload(kind: &str, name: &str, secret: &str, is_read_once: bool, pods: &[i64]) -> ScannedWorkload<'static> {
     let source = SourceRef::new(SourceKind::Secret, secret);
     let used = Use { source, keys: KeySet::all(), required: true, required_keys: KeySet::default(), is_read_once };
     let pod = |(number, minute): (usize, &i64)| Pod {
@@ -36,7 +36,7 @@ fn workload(kind: &str, name: &str, secret: &str, is_read_once: bool, pods: &[i6
         ..Pod::default()
     };
     let key = ObjectKey::new(&GroupKind::new("apps", kind), "shop", name);
-    Workload { pods: Some(pods.iter().enumerate().map(pod).collect()), ..Workload::new(key) }
+    ScannedWorkload { pods: Some(pods.iter().enumerate().map(pod).collect()), ..ScannedWorkload::new(key) }
 }
 
 static SOURCES: LazyLock<BTreeMap<SourceKey, SourceDates>> = LazyLock::new(|| {
@@ -60,11 +60,12 @@ static HELD: LazyLock<View> = LazyLock::new(|| {
 fn inventory() -> Inventory<'static> {
     let under = |group, kind, workload| {
         let top = ObjectKey::new(&GroupKind::new(group, kind), "shop", "main");
-        Workload { annotated: top.clone(), top, ..workload }
+        ScannedWorkload { annotated: top.clone(), top, ..workload }
     };
     let cluster = |workload| under("operator.victoriametrics.com", "VMCluster", workload);
     let reported = Some(Reported::Confirmed { view: &HELD, answers_for: [].into() });
-    let held = Workload { opt_in: OptIn::Yes, reported, ..workload("Deployment", "checkout", "db", true, &[10]) };
+    let held =
+        ScannedWorkload { opt_in: OptInState::Yes, reported, ..workload("Deployment", "checkout", "db", true, &[10]) };
     Inventory {
         workloads: vec![
             held,
@@ -77,7 +78,7 @@ fn inventory() -> Inventory<'static> {
                 workload("StatefulSet", "prometheus-main", "tls", false, &[10, 11, 40]),
             ),
             cluster(workload("StatefulSet", "vmselect-main", "tls", false, &[10])),
-            cluster(Workload {
+            cluster(ScannedWorkload {
                 generated: vec![SourceRef::new(SourceKind::Secret, "db")],
                 ..workload("StatefulSet", "vmstorage-main", "db", false, &[10])
             }),
@@ -90,12 +91,12 @@ fn inventory() -> Inventory<'static> {
 }
 
 fn page(inventory: &Inventory<'_>, wide: bool, cluster_flags: Vec<String>) -> String {
-    let (palette, place) = (Palette { colour: false, width: None }, " in namespace shop");
-    Page {
+    let (palette, where_scanned) = (Palette { colour: false, width: None }, " in namespace shop");
+    ScanPage {
         inventory,
         rows: &rows(inventory, &[]),
         copies: &[],
-        place,
+        where_scanned,
         program: "operator-reloader",
         cluster_flags,
         wide,

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use crate::{
     api::{Installation, Leader, Medium, PageId, Pages, Published, StoredPage},
-    cli::{catalog, place::Place, terminal},
+    cli::{catalog, kube_context::KubeContext, terminal},
     config::{
         mapping::Catalog,
         policy::Policies,
@@ -23,12 +23,12 @@ pub const USUAL_NAME: &str = "operator-reloader";
 const PAGES_BY_NAME: usize = 8;
 
 pub struct Installed {
-    pub place: Place,
+    pub context: KubeContext,
     /// The controller's, where one was found; else the user's own.
     pub settings: Settings,
     pub catalog: Catalog,
     pub policies: Policies,
-    pub controller: Option<Controller>,
+    pub controller: Option<InstalledController>,
     /// Why no state can be shown at all.
     pub obstacle: Option<String>,
     warnings: Vec<String>,
@@ -36,7 +36,7 @@ pub struct Installed {
     pages: BTreeMap<PageId, (u64, ReloadReport)>,
 }
 
-pub struct Controller {
+pub struct InstalledController {
     pub id: Installation,
     pub leader: Leader,
     /// `None` for a user who may not read the controller's own ConfigMaps.
@@ -54,23 +54,23 @@ pub enum Wanted<'a> {
 }
 
 impl Installed {
-    pub fn local(place: Place, settings: Settings) -> Self {
+    pub fn local(context: KubeContext, settings: Settings) -> Self {
         let (catalog, (policies, warnings, pages)) = (catalog::local(&settings.common).0, Default::default());
-        Self { place, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
+        Self { context, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
     }
 
     /// Finds the controller's record, or falls back on the user's own settings where there is none.
-    pub async fn find_or_local(place: Place, local: Settings) -> Result<Self> {
-        let mut installed = Self::find(place.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
+    pub async fn find_or_local(context: KubeContext, local: Settings) -> Result<Self> {
+        let mut installed = Self::find(context.clone(), local.clone(), Wanted::All).await.unwrap_or_else(|error| {
             terminal::warn(format!("going without the controller's settings: {error}"));
-            Self::local(place, local.clone())
+            Self::local(context, local.clone())
         });
         let own = catalog::local(&local.common).0;
         // Any tenant can plant what looks like a controller, and a mapping says where `restart` writes.
-        if let Some(Controller { id, published: Some(published), .. }) = &installed.controller
+        if let Some(InstalledController { id, published: Some(published), .. }) = &installed.controller
             && !published.mappings.is_empty()
             && local.common.state_namespace.is_none()
-            && ![Some(USUAL_NAME), installed.place.namespace.as_deref()].contains(&Some(&id.namespace))
+            && ![Some(USUAL_NAME), installed.context.namespace.as_deref()].contains(&Some(&id.namespace))
         {
             let home = &id.namespace;
             terminal::warn(format!(
@@ -87,9 +87,9 @@ impl Installed {
         Ok(installed)
     }
 
-    pub async fn find(place: Place, local: Settings, wanted: Wanted<'_>) -> Result<Self> {
+    pub async fn find(context: KubeContext, local: Settings, wanted: Wanted<'_>) -> Result<Self> {
         let common = local.common.clone();
-        let mut installed = Self::local(place, local);
+        let mut installed = Self::local(context, local);
         let candidates = installed.candidates(&common).await?;
         installed.controller = installed.choose(candidates)?;
         installed.read_pages(wanted).await?;
@@ -119,21 +119,21 @@ impl Installed {
     }
 
     /// Every installation that has left its settings where the user may read them, or a report in the place.
-    async fn candidates(&mut self, common: &Common) -> Result<Vec<Controller>> {
-        let Place { api, namespace, .. } = &self.place;
+    async fn candidates(&mut self, common: &Common) -> Result<Vec<InstalledController>> {
+        let KubeContext { api, namespace, .. } = &self.context;
         let namespace = namespace.as_deref();
         let (search, resources) =
-            tokio::join!(search(&self.place, common), api.report_pages(Pages::Resources(namespace), true));
+            tokio::join!(search(&self.context, common), api.report_pages(Pages::Resources(namespace), true));
         let (found, hidden) = search?;
-        let blank = |id: &Installation| Controller {
+        let blank = |id: &Installation| InstalledController {
             id: id.clone(),
             leader: Leader::Hidden,
             published: None,
             stored: Vec::new(),
         };
-        let mut candidates: BTreeMap<Installation, Controller> = BTreeMap::new();
+        let mut candidates: BTreeMap<Installation, InstalledController> = BTreeMap::new();
         for (id, published) in found {
-            candidates.insert(id.clone(), Controller { published: Some(published), ..blank(&id) });
+            candidates.insert(id.clone(), InstalledController { published: Some(published), ..blank(&id) });
         }
         let without_resources = match resources {
             Ok(Some(pages)) => {
@@ -146,9 +146,9 @@ impl Installed {
                 format!("{why}; or have the ReloadReport CRD installed, which needs no right outside your namespace")
             }),
             Err(error) if error.code() == Some(403) => {
-                Some(format!("cannot list ReloadReports{}: {error}", self.place.suffix()))
+                Some(format!("cannot list ReloadReports{}: {error}", self.context.suffix()))
             }
-            Err(error) => bail!("cannot list ReloadReports{}: {error}", self.place.suffix()),
+            Err(error) => bail!("cannot list ReloadReports{}: {error}", self.context.suffix()),
         };
         let is_chosen = |chosen: &Option<String>, name: &str| chosen.as_deref().is_none_or(|chosen| chosen == name);
         candidates.retain(|id, _| {
@@ -166,9 +166,9 @@ impl Installed {
             self.obstacle = if hidden.is_some() { without_resources } else { Some(absent.into()) };
             return Ok(Vec::new());
         }
-        let complete = async |mut candidate: Controller| {
+        let complete = async |mut candidate: InstalledController| {
             let (leader, config_maps) =
-                tokio::try_join!(candidate.ask_leader(&self.place), candidate.config_maps(&self.place, true))?;
+                tokio::try_join!(candidate.ask_leader(&self.context), candidate.config_maps(&self.context, true))?;
             candidate.leader = leader;
             // The controller deletes its ConfigMaps once it can use ReloadReports, but not the other way round.
             if !config_maps.is_empty() {
@@ -184,9 +184,11 @@ impl Installed {
     }
 
     /// What a stopped controller has left behind never outranks one that runs.
-    fn choose(&mut self, mut candidates: Vec<Controller>) -> Result<Option<Controller>> {
-        let namespace = self.place.namespace.as_deref();
-        let rank = |it: &Controller| (namespace.is_none_or(|name| it.watches(name)), it.leader, !it.stored.is_empty());
+    fn choose(&mut self, mut candidates: Vec<InstalledController>) -> Result<Option<InstalledController>> {
+        let namespace = self.context.namespace.as_deref();
+        let rank = |it: &InstalledController| {
+            (namespace.is_none_or(|name| it.watches(name)), it.leader, !it.stored.is_empty())
+        };
         candidates.sort_by_cached_key(|it| {
             let last_write = it.stored.iter().map(|page| page.metadata.version()).max();
             Reverse((rank(it), it.id.namespace == USUAL_NAME, last_write))
@@ -210,7 +212,7 @@ impl Installed {
     pub async fn refresh(&mut self, wanted: Wanted<'_>) -> Result<bool> {
         let Some(controller) = &mut self.controller else { return Ok(false) };
         (controller.leader, controller.stored) =
-            tokio::try_join!(controller.ask_leader(&self.place), controller.list_pages(&self.place, true))?;
+            tokio::try_join!(controller.ask_leader(&self.context), controller.list_pages(&self.context, true))?;
         self.read_pages(wanted).await
     }
 
@@ -228,10 +230,10 @@ impl Installed {
             versions.into_keys().filter(|id| is_wanted(id) && !self.pages.contains_key(id)).collect();
         let has_changed = self.pages.len() < known_before || !lacking.is_empty();
         let read = if lacking.len() > PAGES_BY_NAME {
-            controller.list_pages(&self.place, false).await?
+            controller.list_pages(&self.context, false).await?
         } else {
             let each =
-                try_join_all(lacking.into_iter().map(|id| self.place.api.report_pages(Pages::One(id), false))).await;
+                try_join_all(lacking.into_iter().map(|id| self.context.api.report_pages(Pages::One(id), false))).await;
             each.map_err(|error| controller.unreadable(&error))?.into_iter().flatten().flatten().collect()
         };
         for StoredPage { id, metadata, report } in read {
@@ -266,12 +268,12 @@ impl Installed {
             let rows = report.targets.iter().filter(|row| row.shared_sources().any(|its| its == *source));
             users.extend(rows.map(|row| (namespace.clone(), row.clone())));
         };
-        if self.place.namespace.is_none() {
+        if self.context.namespace.is_none() {
             for (id, (_, report)) in &self.pages {
                 add(&id.namespace, report);
             }
         } else {
-            let mut everywhere = self.place.clone();
+            let mut everywhere = self.context.clone();
             everywhere.namespace = None;
             for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
                 add(&page.id.namespace, &page.report.unwrap_or_default());
@@ -313,7 +315,7 @@ impl Installed {
 
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings.clone();
-        if let Some(Controller { id, leader: Leader::Stopped, .. }) = &self.controller {
+        if let Some(InstalledController { id, leader: Leader::Stopped, .. }) = &self.controller {
             warnings.push(has_stopped(id));
         }
         for warning in self.pages.values().flat_map(|(_, report)| &report.warnings) {
@@ -325,7 +327,7 @@ impl Installed {
     }
 }
 
-impl Controller {
+impl InstalledController {
     fn watches(&self, namespace: &str) -> bool {
         let settings = self.published.as_ref().and_then(|published| published.settings.parse().ok());
         settings.is_none_or(|settings| covers(&settings, namespace))
@@ -335,25 +337,25 @@ impl Controller {
         anyhow!("cannot read the reports of the controller {}: {error}", self.id)
     }
 
-    async fn ask_leader(&self, place: &Place) -> Result<Leader> {
-        place.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
+    async fn ask_leader(&self, context: &KubeContext) -> Result<Leader> {
+        context.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
     }
 
-    async fn config_maps(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
+    async fn config_maps(&self, context: &KubeContext, metadata_only: bool) -> Result<Vec<StoredPage>> {
         if self.published.is_none() {
             return Ok(Vec::new());
         }
         let pages =
-            place.api.report_pages(Pages::ConfigMaps(&self.id, place.namespace.as_deref()), metadata_only).await;
+            context.api.report_pages(Pages::ConfigMaps(&self.id, context.namespace.as_deref()), metadata_only).await;
         Ok(pages.map_err(|error| self.unreadable(&error))?.unwrap_or_default())
     }
 
-    async fn list_pages(&self, place: &Place, metadata_only: bool) -> Result<Vec<StoredPage>> {
-        let config_maps = self.config_maps(place, metadata_only).await?;
+    async fn list_pages(&self, context: &KubeContext, metadata_only: bool) -> Result<Vec<StoredPage>> {
+        let config_maps = self.config_maps(context, metadata_only).await?;
         if !config_maps.is_empty() {
             return Ok(config_maps);
         }
-        match place.api.report_pages(Pages::Resources(place.namespace.as_deref()), metadata_only).await {
+        match context.api.report_pages(Pages::Resources(context.namespace.as_deref()), metadata_only).await {
             Ok(pages) => Ok(pages.into_iter().flatten().filter(|page| page.id.writer == self.id).collect()),
             Err(error) if error.code() == Some(403) && self.published.is_some() => Ok(Vec::new()),
             Err(error) => Err(self.unreadable(&error)),
@@ -375,7 +377,7 @@ pub fn covers(settings: &Settings, namespace: &str) -> bool {
 
 /// The controllers whose settings the user may read, and why there may be more.
 async fn search(
-    Place { api, namespace, .. }: &Place,
+    KubeContext { api, namespace, .. }: &KubeContext,
     common: &Common,
 ) -> Result<(Vec<(Installation, Published)>, Option<String>)> {
     let refusal = match api.installations(common.state_namespace.as_deref().unwrap_or_default()).await {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::installed::Installed;
 use crate::{
     api::{self, Api},
-    cli::{place::Place, subject::Name},
+    cli::{kube_context::KubeContext, subject::TypedName},
     config::settings::{ReloadStrategy, Settings},
     evidence::{SourceDates, WriteDates},
     index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
@@ -32,8 +32,8 @@ const MOST_BY_NAME: usize = 40;
 pub struct LiveObjects {
     pub resolver: Resolver,
     pub settings: Arc<Settings>,
-    pub dates: Dates,
-    place: Place,
+    pub dates: ObjectDates,
+    context: KubeContext,
     purpose: Purpose,
     /// The objects that were asked for by name, where the lists are not whole.
     named: Option<BTreeSet<(GroupKind, Arc<str>)>>,
@@ -59,7 +59,7 @@ pub enum Purpose {
 
 /// What `managedFields` say, which the index does not keep.
 #[derive(Default)]
-pub struct Dates {
+pub struct ObjectDates {
     pub sources: BTreeMap<SourceKey, SourceDates>,
     /// Of the workloads and owners that belong to a Helm release or an Argo CD Application.
     pub deployed: BTreeMap<ObjectKey, WriteDates>,
@@ -77,27 +77,27 @@ impl LiveObjects {
     pub async fn whole(installed: &Installed, purpose: Purpose) -> Result<Self> {
         let mut live_objects = Self::new(installed, purpose, None);
         live_objects.settle().await?;
-        installed.place.check(live_objects.cluster().index)?;
+        installed.context.check(live_objects.cluster().index)?;
         Ok(live_objects)
     }
 
     /// Only these workloads and what they depend on, however large the namespace is. `None` where that is not
     /// enough: a name is no workload's, or a pattern has to be matched against every source.
-    pub async fn of_workloads(installed: &Installed, names: &[Name]) -> Result<Option<Self>> {
+    pub async fn of_workloads(installed: &Installed, names: &[TypedName]) -> Result<Option<Self>> {
         let mut live_objects = Self::new(installed, Purpose::States, Some(BTreeSet::new()));
         live_objects.settle().await?;
         let kinds: Vec<GroupKind> = live_objects.workload_kinds().cloned().collect();
         let overrides = overrides_key(&installed.settings.scope, &Arc::default()).source;
         let mut wanted = vec![(overrides.kind.group_kind(), overrides.name)];
         for name in names {
-            let meant = kinds.iter().filter(|kind| name.denotes(kind, &installed.place.api));
+            let meant = kinds.iter().filter(|kind| name.denotes(kind, &installed.context.api));
             wanted.extend(meant.map(|kind| (kind.clone(), name.name.as_str().into())));
         }
         let is_complete = live_objects.include(wanted).await?;
-        let has = |name: &Name| {
+        let has = |name: &TypedName| {
             let mut objects = live_objects.cluster().index.objects();
             objects.any(|it| {
-                it.workload.is_some() && *it.key.name == name.name && name.denotes(&it.key.kind, &installed.place.api)
+                it.workload.is_some() && *it.key.name == name.name && name.denotes(&it.key.kind, &installed.context.api)
             })
         };
         Ok((is_complete && names.iter().all(has)).then_some(live_objects))
@@ -105,7 +105,7 @@ impl LiveObjects {
 
     fn new(installed: &Installed, purpose: Purpose, named: Option<BTreeSet<(GroupKind, Arc<str>)>>) -> Self {
         let mut settings = installed.settings.clone();
-        settings.scope.focus.clone_from(&installed.place.namespace);
+        settings.scope.focus.clone_from(&installed.context.namespace);
         if purpose == Purpose::Pods {
             let scope = &mut settings.scope;
             (scope.namespaces, scope.namespaces_to_ignore, scope.namespace_selector) = Default::default();
@@ -119,8 +119,8 @@ impl LiveObjects {
         Self {
             resolver,
             settings,
-            dates: Dates::default(),
-            place: installed.place.clone(),
+            dates: ObjectDates::default(),
+            context: installed.context.clone(),
             purpose,
             named,
             elsewhere: BTreeMap::new(),
@@ -132,7 +132,7 @@ impl LiveObjects {
     }
 
     pub fn api(&self) -> &Api {
-        &self.place.api
+        &self.context.api
     }
 
     pub fn is_whole(&self) -> bool {
@@ -191,7 +191,7 @@ impl LiveObjects {
             let read = |json: &[u8]| {
                 serde_json::from_slice::<Headed>(json).map(|found| version = Some(found.metadata.version()))
             };
-            let sight = match self.place.api.list_once(&id, Some(&key.source.name), true, read).await {
+            let sight = match self.context.api.list_once(&id, Some(&key.source.name), true, read).await {
                 Ok(()) => Sight::Seen(version),
                 Err(error) if error.code() == Some(403) => Sight::Forbidden,
                 Err(error) => bail!("cannot list {id}: {error}"),
@@ -218,7 +218,7 @@ impl LiveObjects {
 
     /// Brings these objects up to date. Gives those that no longer exist.
     pub async fn reread(&mut self, keys: impl IntoIterator<Item = &ObjectKey>) -> Result<Vec<ObjectKey>> {
-        let (api, mut gone) = (self.place.api.clone(), Vec::new());
+        let (api, mut gone) = (self.context.api.clone(), Vec::new());
         let mut answers = stream::iter(keys).map(async |key| (key, api.object(key).await)).buffer_unordered(AT_ONCE);
         while let Some((key, answer)) = answers.next().await {
             let json = answer.map_err(|error| anyhow!("cannot read {key}: {error}"))?;
@@ -238,14 +238,14 @@ impl LiveObjects {
             return Ok(BTreeMap::new());
         };
         let query = PodQuery { namespace, subjects, cached: BTreeSet::new() };
-        let list = self.place.api.pods(&query, &self.settings).await?;
+        let list = self.context.api.pods(&query, &self.settings).await?;
         Ok(query.subjects.iter().map(|subject| (subject.workload.clone(), list.pods_of(subject))).collect())
     }
 
     pub async fn all_pods(&self, namespace: &Arc<str>) -> Result<NamespacePods, api::Error> {
         // A query that names no workload has no selector.
         let query = PodQuery { namespace: namespace.clone(), subjects: Vec::new(), cached: BTreeSet::new() };
-        let list = self.place.api.pods(&query, &self.settings).await?;
+        let list = self.context.api.pods(&query, &self.settings).await?;
         let subjects = self.cluster().index.objects_in(namespace).filter_map(Subject::of);
         let of_workloads: BTreeMap<_, _> =
             subjects.map(|subject| (subject.workload.clone(), list.pods_of(&subject))).collect();
@@ -330,7 +330,7 @@ impl LiveObjects {
 }
 
 async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role: &Role) -> Result<()> {
-    let (place, is_whole) = (live_objects.borrow().place.clone(), live_objects.borrow().is_whole());
+    let (context, is_whole) = (live_objects.borrow().context.clone(), live_objects.borrow().is_whole());
     let apply = |json: &[u8]| {
         live_objects.borrow_mut().apply(id, role, json);
         Ok(())
@@ -338,20 +338,20 @@ async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role:
     let listed = async {
         let version = if let Role::Mapped(mapping) = role { mapping.pinned_version() } else { None };
         // Rotations and syncs concern only the controller's decisions.
-        if matches!(role, Role::Mounts | Role::Applications(_)) || !place.api.serves(&id.kind, version).await? {
+        if matches!(role, Role::Mounts | Role::Applications(_)) || !context.api.serves(&id.kind, version).await? {
             return Ok(WatchEvent::Absent);
         }
         live_objects.borrow_mut().tell(id, WatchEvent::Listing);
-        match (role, &place.namespace) {
+        match (role, &context.namespace) {
             // A tenant may get its own Namespace, though it may list none.
-            (Role::Namespaces, Some(name)) => match place.api.namespace(name).await {
-                Err(error) if error.code() == Some(403) => place.api.list_once(id, Some(name), true, apply).await?,
+            (Role::Namespaces, Some(name)) => match context.api.namespace(name).await {
+                Err(error) if error.code() == Some(403) => context.api.list_once(id, Some(name), true, apply).await?,
                 found => found?.iter().try_for_each(|json| apply(json)).map_err(|_| api::Error::Undecodable)?,
             },
-            (Role::Source(SourceKind::Secret), _) if is_whole && place.rechecks_secrets => {
-                place.api.list_cached(id, None, true, apply).await?
+            (Role::Source(SourceKind::Secret), _) if is_whole && context.rechecks_secrets => {
+                context.api.list_cached(id, None, true, apply).await?
             }
-            _ if is_whole => place.api.list_once(id, None, role.is_metadata_only(), apply).await?,
+            _ if is_whole => context.api.list_once(id, None, role.is_metadata_only(), apply).await?,
             _ => {}
         }
         Ok(WatchEvent::Listed)
@@ -362,7 +362,7 @@ async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role:
 }
 
 async fn list_named(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role: &Role, name: &str) -> Result<()> {
-    let api = live_objects.borrow().place.api.clone();
+    let api = live_objects.borrow().context.api.clone();
     let apply = |json: &[u8]| {
         live_objects.borrow_mut().apply(id, role, json);
         Ok(())

@@ -15,7 +15,7 @@ use self::{
     installed::{Installed, Wanted},
     live_objects::{LiveObjects, Purpose},
 };
-use super::{near_misses, place::Place, subject::Name};
+use super::{kube_context::KubeContext, near_misses, subject::TypedName};
 use crate::{
     api::Leader,
     config::settings::{List, Settings},
@@ -42,25 +42,25 @@ pub struct ClusterState {
     /// The user's own settings.
     local: Settings,
     /// The workloads that are all that matters, if they can be surveyed by themselves.
-    only: Vec<Name>,
+    only: Vec<TypedName>,
     surveyed: Instant,
 }
 
 impl ClusterState {
     /// With each target's state. If `only` names workloads, it may hold nothing else.
-    pub async fn of_states(place: &Place, local: Settings, only: &[Name]) -> Result<Self> {
-        Self::as_reported(place, Purpose::States, local, only).await
+    pub async fn of_states(context: &KubeContext, local: Settings, only: &[TypedName]) -> Result<Self> {
+        Self::as_reported(context, Purpose::States, local, only).await
     }
 
-    pub async fn for_explanations(place: &Place, local: Settings) -> Result<Self> {
-        Self::as_reported(place, Purpose::Explanations, local, &[]).await
+    pub async fn for_explanations(context: &KubeContext, local: Settings) -> Result<Self> {
+        Self::as_reported(context, Purpose::Explanations, local, &[]).await
     }
 
-    async fn as_reported(place: &Place, purpose: Purpose, local: Settings, only: &[Name]) -> Result<Self> {
+    async fn as_reported(context: &KubeContext, purpose: Purpose, local: Settings, only: &[TypedName]) -> Result<Self> {
         let names: Vec<String> = only.iter().map(|name| name.name.clone()).collect();
         let wanted = if only.is_empty() { Wanted::All } else { Wanted::Targets(&names) };
-        let installed = Installed::find(place.clone(), local.clone(), wanted).await?;
-        if let Some((controller, namespace)) = installed.controller.as_ref().zip(place.namespace.as_ref())
+        let installed = Installed::find(context.clone(), local.clone(), wanted).await?;
+        if let Some((controller, namespace)) = installed.controller.as_ref().zip(context.namespace.as_ref())
             && !installed::covers(&installed.settings, namespace)
         {
             bail!(
@@ -73,11 +73,11 @@ impl ClusterState {
     }
 
     /// What `scan` and `restart` need, which does not depend on a controller.
-    pub async fn of_pods(place: &Place, local: Settings) -> Result<Self> {
-        Self::new(Installed::find_or_local(place.clone(), local.clone()).await?, Purpose::Pods, local, &[]).await
+    pub async fn of_pods(context: &KubeContext, local: Settings) -> Result<Self> {
+        Self::new(Installed::find_or_local(context.clone(), local.clone()).await?, Purpose::Pods, local, &[]).await
     }
 
-    async fn new(installed: Installed, purpose: Purpose, local: Settings, only: &[Name]) -> Result<Self> {
+    async fn new(installed: Installed, purpose: Purpose, local: Settings, only: &[TypedName]) -> Result<Self> {
         let surveyed = Instant::now();
         let live_objects = take_survey(&installed, purpose, only).await?;
         let only = if live_objects.is_whole() { Vec::new() } else { only.to_vec() };
@@ -107,7 +107,7 @@ impl ClusterState {
     pub async fn refresh(&mut self) -> Result<()> {
         // The controller's first report on a namespace is also how a tenant finds it, and its settings.
         if self.installed.controller.is_none() && self.purpose != Purpose::Pods {
-            let installed = Installed::find(self.installed.place.clone(), self.local.clone(), Wanted::All).await?;
+            let installed = Installed::find(self.installed.context.clone(), self.local.clone(), Wanted::All).await?;
             if installed.controller.is_some() {
                 self.installed = installed;
                 return self.survey_again().await;
@@ -126,12 +126,14 @@ impl ClusterState {
 
     /// Reads the reports and surveys the cluster, whatever has changed.
     pub async fn take_again(&mut self) -> Result<()> {
-        let (place, local) = (self.installed.place.clone(), self.local.clone());
+        let (context, local) = (self.installed.context.clone(), self.local.clone());
         // A tenant can find the controller only once it has reported on the namespace.
         if self.installed.controller.is_none()
-            && Installed::find(place.clone(), local.clone(), Wanted::All).await.is_ok_and(|it| it.controller.is_some())
+            && Installed::find(context.clone(), local.clone(), Wanted::All)
+                .await
+                .is_ok_and(|it| it.controller.is_some())
         {
-            self.installed = Installed::find_or_local(place, local).await?;
+            self.installed = Installed::find_or_local(context, local).await?;
         } else {
             self.installed.refresh(Wanted::Targets(&[])).await?;
         }
@@ -309,7 +311,7 @@ fn target_name(workload: &ObjectKey, outcome: &Outcome) -> String {
     }
 }
 
-async fn take_survey(installed: &Installed, purpose: Purpose, only: &[Name]) -> Result<LiveObjects> {
+async fn take_survey(installed: &Installed, purpose: Purpose, only: &[TypedName]) -> Result<LiveObjects> {
     if !only.is_empty()
         && let Some(live_objects) = LiveObjects::of_workloads(installed, only).await?
     {

@@ -8,7 +8,7 @@ use crate::{
     cli::{
         dependents::depends_on,
         state::ClusterState,
-        subject::{self, Name, Namesakes, Subject},
+        subject::{self, AnyKey, Namesakes, TypedName},
     },
     config::settings::Selector,
     index::Object,
@@ -28,11 +28,15 @@ pub struct Choice<'a> {
     pub pending: Vec<String>,
 }
 
-pub fn choose<'a>(cluster_state: &'a ClusterState, names: &[Name], selector: Option<&Selector>) -> Result<Choice<'a>> {
-    let (cluster, place) = (cluster_state.cluster(), &cluster_state.installed.place);
+pub fn choose<'a>(
+    cluster_state: &'a ClusterState,
+    names: &[TypedName],
+    selector: Option<&Selector>,
+) -> Result<Choice<'a>> {
+    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
     let mut choice = Choice::default();
     if let Some(selector) = selector {
-        let workloads = subject::labelled(&cluster, selector, place)?;
+        let workloads = subject::labelled(&cluster, selector, context)?;
         choice.targets = cluster_state
             .targets
             .iter()
@@ -40,7 +44,7 @@ pub fn choose<'a>(cluster_state: &'a ClusterState, names: &[Name], selector: Opt
             .collect();
         if choice.targets.is_empty() {
             let first = &workloads[0].key;
-            let within = if place.namespace.is_none() { format!(" -n {}", first.namespace) } else { String::new() };
+            let within = if context.namespace.is_none() { format!(" -n {}", first.namespace) } else { String::new() };
             let text = format!("{}/{}{within}", first.kind.kind.to_lowercase(), first.name);
             choice.pending.push(without_target(cluster_state, &text, &workloads)?);
         }
@@ -50,11 +54,11 @@ pub fn choose<'a>(cluster_state: &'a ClusterState, names: &[Name], selector: Opt
         choice.targets = cluster_state.targets.iter().collect();
         return Ok(choice);
     }
-    let namespace: Arc<str> = place.namespace.as_deref().unwrap_or_default().into();
+    let namespace: Arc<str> = context.namespace.as_deref().unwrap_or_default().into();
     let mut is_chosen = vec![false; cluster_state.targets.len()];
     for name in names {
         let (mut concerns, mut workloads): (Vec<bool>, Vec<&Object>) = Default::default();
-        if let Some(namesakes) = name.namesakes(place)? {
+        if let Some(namesakes) = name.namesakes(context)? {
             concerns =
                 cluster_state.targets.iter().map(|target| depends_on(cluster_state, target, &namesakes)).collect();
             let keys = namesakes.keys(cluster.index);
@@ -66,8 +70,8 @@ pub fn choose<'a>(cluster_state: &'a ClusterState, names: &[Name], selector: Opt
             // No pod can hold a source of another namespace.
             choice
                 .sources
-                .extend(keys.into_iter().filter(|key| place.namespace.is_none() || key.namespace == namespace));
-        } else if let Subject::Object(key) = name.find(&cluster, &namespace, &place.api)? {
+                .extend(keys.into_iter().filter(|key| context.namespace.is_none() || key.namespace == namespace));
+        } else if let AnyKey::Object(key) = name.find(&cluster, &namespace, &context.api)? {
             workloads = subject::workloads(&cluster, &key);
             let covers = |target: &Checked| workloads.iter().any(|workload| target.covers(&workload.key));
             concerns = cluster_state.targets.iter().map(covers).collect();

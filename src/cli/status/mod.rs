@@ -15,9 +15,9 @@ use jiff::Timestamp;
 use self::choice::{Choice, choose};
 use super::{
     hazards,
-    place::{Namespaces, Place},
+    kube_context::{KubeContext, Namespaces},
     state::{ClusterState, POLL},
-    subject::{self, Name},
+    subject::{self, TypedName},
     terminal::{self, Format, Palette, printable},
 };
 use crate::{
@@ -60,9 +60,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let (started, names) = (Instant::now(), Name::parse_all(&args.objects)?);
-    let place = Place::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
-    let mut cluster_state = ClusterState::of_states(&place, settings, &names).await?;
+    let (started, names) = (Instant::now(), TypedName::parse_all(&args.objects)?);
+    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut cluster_state = ClusterState::of_states(&context, settings, &names).await?;
     if let Some(obstacle) = &cluster_state.installed.obstacle {
         bail!("{obstacle}");
     }
@@ -76,7 +76,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         let choice = choose(&cluster_state, &names, args.selector.as_ref())?;
         let is_late = started.elapsed() >= args.timeout;
         let verdict = if args.wait {
-            verdict(&choice.targets, is_blind(&cluster_state, &choice, &args), is_late, |object| place.name(object))
+            verdict(&choice.targets, is_blind(&cluster_state, &choice, &args), is_late, |object| context.name(object))
         } else {
             None
         };
@@ -93,7 +93,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
                 warnings.push("cannot tell whether a controller runs, as you may not read its Lease".into());
             }
         }
-        printer.print(&choice.targets, warnings, &place, verdict.is_some())?;
+        printer.print(&choice.targets, warnings, &context, verdict.is_some())?;
         match verdict {
             Some(verdict) => return verdict.map(|()| ExitCode::SUCCESS),
             None if !args.wait && (!args.watch || terminal::is_closed()) => return Ok(ExitCode::SUCCESS),
@@ -190,7 +190,7 @@ fn losses(cluster_state: &ClusterState, choice: &Choice<'_>) -> Vec<String> {
     for target in choice.targets.iter().filter(|target| target.view.reason == Reason::Unverified) {
         let mut workloads = target.workloads.iter().filter_map(|key| cluster.index.object(key));
         if let Some(loss) = workloads.find_map(|workload| hazards::loss(&cluster, workload)) {
-            losses.push(format!("{}: {loss}", cluster_state.installed.place.name(&target.view.object())));
+            losses.push(format!("{}: {loss}", cluster_state.installed.context.name(&target.view.object())));
         }
     }
     losses
@@ -204,7 +204,13 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    fn print(&mut self, targets: &[&Checked], warnings: Vec<String>, place: &Place, is_last: bool) -> Result<()> {
+    fn print(
+        &mut self,
+        targets: &[&Checked],
+        warnings: Vec<String>,
+        context: &KubeContext,
+        is_last: bool,
+    ) -> Result<()> {
         let (args, rows): (_, Vec<View>) = (self.args, targets.iter().map(|target| target.view.clone()).collect());
         let is_table = matches!(args.output, None | Some(Format::Wide));
         for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
@@ -213,7 +219,7 @@ impl Printer<'_> {
         if rows.is_empty() && self.shown.is_none() && is_table && args.objects.is_empty() {
             terminal::note(format!(
                 "No targets{}. `operator-reloader explain KIND/NAME` says why a workload is not reloaded.",
-                place.suffix()
+                context.suffix()
             ));
         }
         // A program that waits gets one document, the last.

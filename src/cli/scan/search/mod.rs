@@ -1,8 +1,8 @@
 //! `--old-value-file`: where a value still lives. This is the one place in which a command reads a Secret's data. Only
 //! the names of objects and keys leave it.
 
+mod matcher;
 pub mod old_value;
-mod pattern;
 mod values;
 
 use std::{
@@ -13,13 +13,13 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub use self::pattern::Pattern;
+pub use self::matcher::ValueMatcher;
 use self::{
     old_value::SHORTEST,
-    values::{Source, Specified, unpacked},
+    values::{WholeObject, WholeSource, unpacked},
 };
 use crate::{
-    cli::{place::Place, state::ClusterState, subject::Name},
+    cli::{kube_context::KubeContext, state::ClusterState, subject::TypedName},
     config::annotation::quoted,
     index::{Role, WatchId},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
@@ -30,7 +30,7 @@ const SAMPLE: usize = 64;
 const KINDS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
-pub struct Found {
+pub struct SearchResult {
     /// The sources that hold the old value, each with those keys.
     pub old: BTreeMap<SourceKey, Vec<String>>,
     /// The pods, workloads and owners that hold it in their own spec.
@@ -47,28 +47,28 @@ pub struct Found {
 }
 
 /// The long part of the search. It needs no survey, so that both can run at once.
-pub async fn in_sources(place: &Place, names: &[Name], old: &Pattern) -> Result<Found> {
-    let (mut found, mut present) = (Found::default(), BTreeSet::new());
+pub async fn in_sources(context: &KubeContext, names: &[TypedName], old: &ValueMatcher) -> Result<SearchResult> {
+    let (mut found, mut present) = (SearchResult::default(), BTreeSet::new());
     let kinds = || SourceKind::ALL.into_iter().filter(|kind| kind.holds_data());
     for kind in kinds() {
         // A kind's short names are known only once it has been discovered.
-        place.api.serves(&kind.group_kind(), None).await.map_err(|error| anyhow!("cannot list {kind}s: {error}"))?;
-        for name in names.iter().filter_map(|name| name.source(&place.api)).filter(|name| name.kind == kind) {
-            found.add_present_values(place, &name, &mut present).await?;
+        context.api.serves(&kind.group_kind(), None).await.map_err(|error| anyhow!("cannot list {kind}s: {error}"))?;
+        for name in names.iter().filter_map(|name| name.source(&context.api)).filter(|name| name.kind == kind) {
+            found.add_present_values(context, &name, &mut present).await?;
         }
     }
-    let present = Pattern::any_of(&Vec::from_iter(present))?;
+    let present = ValueMatcher::any_of(&Vec::from_iter(present))?;
     for kind in kinds() {
         let read = |json: &[u8]| serde_json::from_slice(json).map(|source| found.add(kind, &source, old, &present));
-        let refusal = list(place, &kind.group_kind(), None, read).await?;
+        let refusal = list(context, &kind.group_kind(), None, read).await?;
         found.unseen.extend(refusal);
     }
     Ok(found)
 }
 
-impl Found {
+impl SearchResult {
     /// Searches the specs of the kinds that the survey has, and checks the sources against it.
-    pub async fn complete(&mut self, cluster_state: &ClusterState, old: &Pattern) -> Result<()> {
+    pub async fn complete(&mut self, cluster_state: &ClusterState, old: &ValueMatcher) -> Result<()> {
         for (key, version) in std::mem::take(&mut self.versions) {
             if cluster_state.cluster().index.source(&key).map(|surveyed| surveyed.version) != version {
                 self.rewritten.insert(key);
@@ -77,13 +77,13 @@ impl Found {
         let search = async |kind: GroupKind| {
             let mut holders = Vec::new();
             let read = |json: &[u8]| {
-                let object: Specified<'_> = serde_json::from_slice(json)?;
+                let object: WholeObject<'_> = serde_json::from_slice(json)?;
                 if object.holds(old) && !object.has_ended(&kind.kind) {
                     holders.push(object.key(&kind));
                 }
                 Ok(())
             };
-            let refusal = list(&cluster_state.installed.place, &kind, None, read).await?;
+            let refusal = list(&cluster_state.installed.context, &kind, None, read).await?;
             anyhow::Ok((holders, refusal))
         };
         let mut kinds = specified_kinds(cluster_state, |role| matches!(role, Role::Mapped(_) | Role::Unmapped));
@@ -96,7 +96,7 @@ impl Found {
         Ok(())
     }
 
-    fn add(&mut self, kind: SourceKind, source: &Source<'_>, old: &Pattern, present: &Pattern) {
+    fn add(&mut self, kind: SourceKind, source: &WholeSource<'_>, old: &ValueMatcher, present: &ValueMatcher) {
         if source.is_helm_release() {
             return;
         }
@@ -119,9 +119,14 @@ impl Found {
     }
 
     /// Short values, such as a port, are left out, unless a copy has no other.
-    async fn add_present_values(&mut self, place: &Place, name: &SourceRef, all: &mut BTreeSet<Vec<u8>>) -> Result<()> {
+    async fn add_present_values(
+        &mut self,
+        context: &KubeContext,
+        name: &SourceRef,
+        all: &mut BTreeSet<Vec<u8>>,
+    ) -> Result<()> {
         let read = |json: &[u8]| {
-            let (source, mut samples): (Source<'_>, Vec<Vec<u8>>) = (serde_json::from_slice(json)?, Vec::new());
+            let (source, mut samples): (WholeSource<'_>, Vec<Vec<u8>>) = (serde_json::from_slice(json)?, Vec::new());
             for value in source.values(name.kind).filter_map(|(_, value)| unpacked(value).ok()) {
                 samples.push(sample(value.trim_ascii()).into());
             }
@@ -131,7 +136,7 @@ impl Found {
             Ok(())
         };
         // The list of the whole kind reports a refusal.
-        list(place, &name.kind.group_kind(), Some(&name.within(&Arc::default()).source.name), read).await.map(drop)
+        list(context, &name.kind.group_kind(), Some(&name.within(&Arc::default()).source.name), read).await.map(drop)
     }
 }
 
@@ -149,12 +154,12 @@ pub async fn referring_owners(
     let is_owner = |role: &Role| matches!(role, Role::Mapped(_) | Role::Unmapped) && !role.is_workload();
     for kind in specified_kinds(cluster_state, is_owner) {
         let read = |json: &[u8]| {
-            let owner: Specified<'_> = serde_json::from_slice(json)?;
+            let owner: WholeObject<'_> = serde_json::from_slice(json)?;
             owners.extend(named.iter().filter(|it| owner.refers_to(it)).map(|it| (owner.key(&kind), it.clone())));
             Ok(())
         };
         // The survey has noted a refusal already.
-        list(&cluster_state.installed.place, &kind, None, read).await?;
+        list(&cluster_state.installed.context, &kind, None, read).await?;
     }
     Ok(owners)
 }
@@ -165,19 +170,19 @@ fn specified_kinds(cluster_state: &ClusterState, is_wanted: fn(&Role) -> bool) -
 }
 
 /// Gives each whole object in the place to `read`. The result is a note if the kind cannot be listed. What is asked
-/// for by name comes from the server's cache, and [`Found::complete`] checks its version.
+/// for by name comes from the server's cache, and [`SearchResult::complete`] checks its version.
 async fn list(
-    place: &Place,
+    context: &KubeContext,
     kind: &GroupKind,
     name: Option<&str>,
     read: impl FnMut(&[u8]) -> serde_json::Result<()>,
 ) -> Result<Option<String>> {
-    let id = WatchId { kind: kind.clone(), namespace: place.namespace.as_deref().map(Into::into) };
+    let id = WatchId { kind: kind.clone(), namespace: context.namespace.as_deref().map(Into::into) };
     let listed = async {
-        place.api.serves(kind, None).await?;
+        context.api.serves(kind, None).await?;
         match name {
-            Some(_) => place.api.list_cached(&id, name, false, read).await,
-            None => place.api.list_once(&id, None, false, read).await,
+            Some(_) => context.api.list_cached(&id, name, false, read).await,
+            None => context.api.list_once(&id, None, false, read).await,
         }
     };
     match listed.await {

@@ -5,14 +5,14 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 
-use super::pattern::Pattern;
+use super::matcher::ValueMatcher;
 
 /// A shorter value would turn up by chance, above all in base64.
 pub const SHORTEST: usize = 8;
 const LONGEST: usize = 16 * 1024;
 
 /// `-` is standard input.
-pub fn read(path: &Path) -> Result<Pattern> {
+pub fn read(path: &Path) -> Result<ValueMatcher> {
     let mut bytes = Vec::new();
     let most = LONGEST as u64 + 1;
     let (name, result) = if path == Path::new("-") {
@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Result<Pattern> {
         ("the --old-value-file", File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes)))
     };
     result.with_context(|| format!("cannot read {name}"))?;
-    Pattern::any_of(&readings(&bytes).with_context(|| format!("cannot search for the value in {name}"))?)
+    ValueMatcher::any_of(&readings(&bytes).with_context(|| format!("cannot search for the value in {name}"))?)
 }
 
 /// Everything that these bytes may stand for. To search for the wrong one would find nothing, and pass.

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::pattern::Pattern;
+use super::matcher::ValueMatcher;
 use crate::model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef};
 
 const MOST_UNPACKED: usize = 32 * 1024 * 1024;
@@ -36,7 +36,7 @@ struct Metadata<'a> {
 /// A whole Secret or ConfigMap.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Source<'a> {
+pub struct WholeSource<'a> {
     #[serde(borrow)]
     metadata: Metadata<'a>,
     #[serde(default, borrow)]
@@ -47,7 +47,7 @@ pub struct Source<'a> {
 
 /// A pod, a workload or an owner.
 #[derive(Deserialize)]
-pub struct Specified<'a> {
+pub struct WholeObject<'a> {
     #[serde(borrow)]
     metadata: Metadata<'a>,
     #[serde(borrow)]
@@ -56,7 +56,7 @@ pub struct Specified<'a> {
     status: Option<&'a RawValue>,
 }
 
-impl Source<'_> {
+impl WholeSource<'_> {
     pub fn key(&self, kind: SourceKind) -> SourceKey {
         SourceRef::new(kind, &self.metadata.name).within(&self.metadata.namespace.as_str().into())
     }
@@ -84,7 +84,7 @@ impl Source<'_> {
     }
 }
 
-impl Specified<'_> {
+impl WholeObject<'_> {
     pub fn key(&self, kind: &GroupKind) -> ObjectKey {
         ObjectKey::new(kind, &self.metadata.namespace, &self.metadata.name)
     }
@@ -103,9 +103,9 @@ impl Specified<'_> {
     }
 
     /// Annotations count too, since a pod can mount its own.
-    pub fn holds(&self, pattern: &Pattern) -> bool {
+    pub fn holds(&self, matcher: &ValueMatcher) -> bool {
         let annotations = self.metadata.annotations.iter().filter(|(key, _)| key.0 != LAST_APPLIED);
-        annotations.map(|(_, value)| *value).chain(self.spec).any(|json| pattern.is_in(json.get().as_bytes()))
+        annotations.map(|(_, value)| *value).chain(self.spec).any(|json| matcher.is_in(json.get().as_bytes()))
     }
 
     /// Whether its spec has what looks like a reference to this source.

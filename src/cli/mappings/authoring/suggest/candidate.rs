@@ -70,14 +70,14 @@ pub(super) enum Part {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Candidate {
+pub(super) struct PathGuess {
     pub(super) parts: Vec<Part>,
     pub(super) score: i32,
     /// A live object has annotations here that its pods have too.
     pub(super) is_seen: bool,
 }
 
-impl Candidate {
+impl PathGuess {
     pub(super) fn seen(parts: Vec<Part>) -> Option<Self> {
         score(&parts, false).map(|score| Self { parts, score, is_seen: true })
     }
@@ -106,7 +106,7 @@ impl Candidate {
 }
 
 /// Shows the path, with `[*]` for any entry or key.
-impl fmt::Display for Candidate {
+impl fmt::Display for PathGuess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("$")?;
         for part in &self.parts {
@@ -130,14 +130,14 @@ fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
 }
 
-pub(super) fn in_schema(root: &Value) -> Vec<Candidate> {
+pub(super) fn in_schema(root: &Value) -> Vec<PathGuess> {
     let mut found = Vec::new();
     walk(&root["properties"]["spec"], &mut vec![Part::Name("spec".into())], false, &mut found);
     found
 }
 
 /// `is_near_pods` says that the map above this node, or above its `metadata`, describes pods.
-fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut Vec<Candidate>) {
+fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut Vec<PathGuess>) {
     let name = if let Some(Part::Name(name)) = parts.last() { name.to_lowercase() } else { String::new() };
     let is_open = is_schemaless(schema) && !schema["properties"].is_object();
     let is_map = is_open || schema["additionalProperties"]["type"] == "string";
@@ -153,7 +153,7 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut V
         let parts: Vec<Part> =
             parts.iter().cloned().chain(tail.iter().map(|name| Part::Name((*name).into()))).collect();
         if let Some(score) = score(&parts, is_near_pods) {
-            found.push(Candidate { parts, score, is_seen: false });
+            found.push(PathGuess { parts, score, is_seen: false });
         }
         return;
     }

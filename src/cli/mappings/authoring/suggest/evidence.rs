@@ -9,12 +9,12 @@ const ENTRY_KEYS: [&str; 3] = ["name", "component", "id"];
 
 /// An object of the kind, with the workloads that it owns.
 #[derive(Clone, Debug)]
-pub struct Evidence {
+pub struct LiveExample {
     pub owner: Value,
     pub workloads: Vec<Value>,
 }
 
-impl Evidence {
+impl LiveExample {
     /// The maps of the owner that turn up whole in the annotations of a pod template.
     pub(super) fn copied_maps(&self) -> Vec<Vec<Part>> {
         let name = |name: &str| Part::Name(name.into());

@@ -4,5 +4,5 @@ mod candidate;
 mod evidence;
 mod suggestion;
 
-pub use evidence::Evidence;
+pub use evidence::LiveExample;
 pub use suggestion::Suggestion;

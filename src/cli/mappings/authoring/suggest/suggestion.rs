@@ -5,8 +5,8 @@ use std::{cmp::Reverse, fmt};
 use serde_json::Value;
 
 use super::{
-    candidate::{self, Candidate, Part},
-    evidence::Evidence,
+    candidate::{self, Part, PathGuess},
+    evidence::LiveExample,
 };
 use crate::config::mapping::crd::Crd;
 
@@ -16,20 +16,20 @@ const MAX_OTHERS: usize = 8;
 pub struct Suggestion<'a> {
     crd: &'a Crd,
     schema: &'a Value,
-    evidence: &'a [Evidence],
+    evidence: &'a [LiveExample],
     /// The best comes first, and there is at least one.
-    candidates: Vec<Candidate>,
+    candidates: Vec<PathGuess>,
 }
 
 impl<'a> Suggestion<'a> {
     /// `None` if neither the schema nor the evidence shows a place.
-    pub fn new(crd: &'a Crd, evidence: &'a [Evidence]) -> Option<Self> {
+    pub fn new(crd: &'a Crd, evidence: &'a [LiveExample]) -> Option<Self> {
         let (_, schema) = crd.version(None)?;
         let mut candidates = candidate::in_schema(schema);
-        for seen in evidence.iter().flat_map(Evidence::copied_maps) {
+        for seen in evidence.iter().flat_map(LiveExample::copied_maps) {
             if let Some(candidate) = candidates.iter_mut().find(|candidate| candidate.covers(&seen)) {
                 candidate.is_seen = true;
-            } else if let Some(candidate) = Candidate::seen(seen) {
+            } else if let Some(candidate) = PathGuess::seen(seen) {
                 candidates.push(candidate);
             }
         }
@@ -73,16 +73,16 @@ impl fmt::Display for Suggestion<'_> {
 
 impl Suggestion<'_> {
     /// The best candidate, and the same place in the other components if it is in one.
-    fn chosen(&self) -> Vec<&Candidate> {
+    fn chosen(&self) -> Vec<&PathGuess> {
         let best = &self.candidates[0];
-        let is_twin = |other: &&Candidate| {
+        let is_twin = |other: &&PathGuess| {
             best.parts.len() > 2 && other.score == best.score && other.parts.get(2..) == best.parts.get(2..)
         };
         let twins: Vec<_> = self.candidates.iter().filter(is_twin).collect();
         if twins.is_empty() { vec![best] } else { twins }
     }
 
-    fn write_rule(&self, f: &mut fmt::Formatter<'_>, candidate: &Candidate, is_component: bool) -> fmt::Result {
+    fn write_rule(&self, f: &mut fmt::Formatter<'_>, candidate: &PathGuess, is_component: bool) -> fmt::Result {
         let (mut notes, mut lines) = (Vec::new(), Vec::new());
         if candidate.is_seen {
             notes.push("Annotations that an object has here were found on its pod template.");

@@ -9,7 +9,7 @@ const VALUES_AT_ONCE: usize = 16;
 const LINE_BREAK: &str = r"(?:\s|\\+[nr])+";
 
 /// It has no `Debug`, since that would print the values.
-pub struct Pattern(Vec<Expressions>);
+pub struct ValueMatcher(Vec<Expressions>);
 
 struct Expressions {
     /// Matches wherever `exact` does. Its forms start with fixed text, which is twenty times faster to look for.
@@ -17,7 +17,7 @@ struct Expressions {
     exact: Regex,
 }
 
-impl Pattern {
+impl ValueMatcher {
     /// No value may be empty.
     pub fn any_of(values: &[Vec<u8>]) -> Result<Self> {
         let mut expressions = Vec::new();
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     fn finds(value: &str, text: &str) -> bool {
-        Pattern::any_of(&[value.into()]).unwrap().is_in(text.as_bytes())
+        ValueMatcher::any_of(&[value.into()]).unwrap().is_in(text.as_bytes())
     }
 
     #[test]
@@ -144,16 +144,16 @@ mod tests {
                 (0..random.usize(lengths)).map(|_| random.u8(b'!'..)).collect::<Vec<u8>>()
             };
             let (before, value, after) = (bytes(0..7), bytes(8..20), bytes(0..4));
-            let pattern = Pattern::any_of(std::slice::from_ref(&value)).unwrap();
+            let matcher = ValueMatcher::any_of(std::slice::from_ref(&value)).unwrap();
             let mut whole = [&before[..], &value, &after].concat();
             let mut wrapped = BASE64_STANDARD.encode(&whole);
             wrapped.insert(before.len() + 5, '\n');
             for text in [&whole, wrapped.as_bytes(), BASE64_URL_SAFE_NO_PAD.encode(&whole).as_bytes()] {
-                assert!(pattern.is_in(text), "{value:?} in {text:?}");
+                assert!(matcher.is_in(text), "{value:?} in {text:?}");
             }
             for (at, bit) in [(before.len(), 0x80), (before.len() + value.len() - 1, 1)] {
                 whole[at] ^= bit;
-                assert!(!pattern.is_in(BASE64_STANDARD.encode(&whole).as_bytes()), "{value:?} in {whole:?}");
+                assert!(!matcher.is_in(BASE64_STANDARD.encode(&whole).as_bytes()), "{value:?} in {whole:?}");
                 whole[at] ^= bit;
             }
         }

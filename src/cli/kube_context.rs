@@ -22,7 +22,7 @@ pub struct Namespaces {
 }
 
 #[derive(Clone)]
-pub struct Place {
+pub struct KubeContext {
     pub api: Arc<Api>,
     /// `None` for all.
     pub namespace: Option<String>,
@@ -32,7 +32,7 @@ pub struct Place {
     pub rechecks_secrets: bool,
 }
 
-impl Place {
+impl KubeContext {
     /// Without `all` or a namespace, it is the context's.
     pub async fn connect(common: &Common, namespace: Option<&str>, all: bool) -> Result<Self> {
         let api = Api::for_command(common).await?;
