@@ -9,7 +9,7 @@ use operator_reloader::{
     index::WatchEvent,
     model::Reason,
     plan::cache::{Resolver, WatchChange},
-    report::{Checker, Confirmation},
+    report::{Confirmation, ReportChecker},
 };
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ fn a_released_report_opens_and_is_confirmed_until_a_source_changes() {
 
     let check = |objects: &Value| {
         let settings = report.settings.parse().unwrap();
-        let checker = Checker {
+        let checker = ReportChecker {
             resolver: &resolver(settings.clone(), objects),
             scope: &settings.scope,
             refused: Vec::new(),

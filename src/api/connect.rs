@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use super::{Api, Error, Writer, credentials, kubeconfig::config};
+use super::{Actor, Api, Error, credentials, kubeconfig::config};
 use crate::{api::metrics::Metrics, config::settings::Common, model::back_off};
 
 /// A network that is still coming up, as in a new pod, gets a moment.
@@ -12,14 +12,14 @@ const TRIES: u32 = 4;
 
 impl Api {
     pub async fn for_controller(common: &Common, metrics: Arc<Metrics>) -> Result<Arc<Self>> {
-        Self::connect(common, metrics, Writer::Controller).await
+        Self::connect(common, metrics, Actor::Controller).await
     }
 
     pub async fn for_command(common: &Common) -> Result<Arc<Self>> {
-        Self::connect(common, Metrics::new(false).into(), Writer::Person).await
+        Self::connect(common, Metrics::new(false).into(), Actor::Person).await
     }
 
-    async fn connect(common: &Common, metrics: Arc<Metrics>, writer: Writer) -> Result<Arc<Self>> {
+    async fn connect(common: &Common, metrics: Arc<Metrics>, actor: Actor) -> Result<Arc<Self>> {
         let config = config(common).await?;
         let url = config.cluster_url.clone();
         let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.host());
@@ -31,7 +31,7 @@ impl Api {
             service_account,
             host: url.host().map(|host| format!("{host}:{}", url.port_u16().unwrap_or(443))).unwrap_or_default(),
             timeout: common.request_timeout,
-            writer,
+            actor,
             metrics,
             resources: Default::default(),
             job_lists: Default::default(),

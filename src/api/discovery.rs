@@ -13,7 +13,7 @@ use super::{Api, Built, Error, decode, error::Tolerate, lock};
 use crate::model::{GroupKind, ObjectKey};
 
 #[derive(Debug)]
-pub struct Resource {
+pub struct ServedKind {
     /// The version that the mapping names, else the storage version, else the one that the server prefers.
     pub api_version: String,
     pub plural: String,
@@ -21,12 +21,12 @@ pub struct Resource {
     pub namespaced: bool,
     /// The version that the mapping names, whether or not it is served.
     pinned: Option<String>,
-    pub(super) storage: Storage,
+    pub(super) storage: StorageVersion,
 }
 
 /// How a kind's storage version relates to the version in use.
 #[derive(Debug, PartialEq)]
-pub(super) enum Storage {
+pub(super) enum StorageVersion {
     /// They are the same, or the API server converts the kind itself, which loses nothing.
     InUse,
     /// The mapping names another version. This is the API version that is stored.
@@ -67,7 +67,7 @@ fn version_of(api_version: &str) -> &str {
     api_version.rsplit('/').next().unwrap_or(api_version)
 }
 
-impl Resource {
+impl ServedKind {
     pub(super) fn within(&self, namespace: &str) -> Request {
         self.through(&self.api_version, namespace)
     }
@@ -88,7 +88,7 @@ impl Resource {
 
 impl Api {
     /// What an earlier watch has discovered.
-    pub fn known(&self, kind: &GroupKind) -> Option<Arc<Resource>> {
+    pub fn known(&self, kind: &GroupKind) -> Option<Arc<ServedKind>> {
         lock(&self.resources).get(kind).cloned()
     }
 
@@ -101,17 +101,17 @@ impl Api {
         &self,
         kind: &GroupKind,
         pinned: Option<&str>,
-    ) -> Result<Option<Arc<Resource>>, Error> {
+    ) -> Result<Option<Arc<ServedKind>>, Error> {
         let mut versions = self.api_versions(&kind.group).await?;
         versions.sort_by_key(|api_version| Some(version_of(api_version)) != pinned);
         for first in &versions {
             let Some(found) = self.served(first, kind).await? else { continue };
             let storage = self.storage(kind, &found, first, &versions).await?;
             let (api_version, storage) = match storage {
-                Storage::Served(stored) if Some(version_of(first)) != pinned => (stored, Storage::InUse),
+                StorageVersion::Served(stored) if Some(version_of(first)) != pinned => (stored, StorageVersion::InUse),
                 other => (first.clone(), other),
             };
-            let resource = Arc::new(Resource {
+            let resource = Arc::new(ServedKind {
                 api_version,
                 plural: found.name,
                 short_names: found.short_names.unwrap_or_default(),
@@ -126,13 +126,13 @@ impl Api {
     }
 
     /// The kind as it is served now. An upgrade of its operator can change the storage version at any time.
-    pub(super) async fn rediscover(&self, kind: &GroupKind) -> Result<Arc<Resource>, Error> {
+    pub(super) async fn rediscover(&self, kind: &GroupKind) -> Result<Arc<ServedKind>, Error> {
         let known = self.known(kind).ok_or_else(|| not_served(kind))?;
         if !may_be_custom(kind) {
             return Ok(known);
         }
         // One request is enough to show that nothing has changed.
-        if known.storage == Storage::InUse
+        if known.storage == StorageVersion::InUse
             && (known.pinned.is_none() || known.is_pinned())
             && let Some(found) = self.served(&known.api_version, kind).await?
             && found.storage_version_hash == Some(storage_version_hash(&known.api_version, kind))
@@ -176,15 +176,15 @@ impl Api {
         found: &APIResource,
         in_use: &str,
         versions: &[String],
-    ) -> Result<Storage, Error> {
+    ) -> Result<StorageVersion, Error> {
         let hash = found.storage_version_hash.as_deref().unwrap_or_default();
         if !may_be_custom(kind) || hash == storage_version_hash(in_use, kind) {
-            return Ok(Storage::InUse);
+            return Ok(StorageVersion::InUse);
         }
         // The group may have that version only for its other kinds.
         match versions.iter().find(|api_version| storage_version_hash(api_version, kind) == hash) {
-            Some(stored) if self.served(stored, kind).await?.is_some() => Ok(Storage::Served(stored.clone())),
-            _ => Ok(Storage::NotServed),
+            Some(stored) if self.served(stored, kind).await?.is_some() => Ok(StorageVersion::Served(stored.clone())),
+            _ => Ok(StorageVersion::NotServed),
         }
     }
 }

@@ -43,7 +43,7 @@ pub enum Error {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Status {
+pub(super) struct StatusBody {
     code: u16,
     message: String,
 }
@@ -79,13 +79,15 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 impl Error {
     pub(super) fn from_answer(head: &Parts, body: &[u8]) -> Self {
-        let message =
-            serde_json::from_slice::<Status>(body).ok().map(|status| status.message).filter(|text| !text.is_empty());
+        let message = serde_json::from_slice::<StatusBody>(body)
+            .ok()
+            .map(|status| status.message)
+            .filter(|text| !text.is_empty());
         let message = message.unwrap_or_else(|| format!("the API server answered {}", head.status));
         Self::status(head.status.as_u16(), &message, retry_after(&head.headers))
     }
 
-    pub(super) fn in_stream(status: &Status) -> Self {
+    pub(super) fn in_stream(status: &StatusBody) -> Self {
         Self::status(status.code, &status.message, None)
     }
 

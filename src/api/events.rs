@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kube::api::{ListParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{Api, Error, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only};
+use super::{Api, Detail, Error, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only};
 use crate::{
     decide::MilestoneKind,
     engine::{EventKind, Notice},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The reason of the Event that the `restart` command leaves. Its reporting instance is the user.
-pub(super) const RESTARTED: &str = "Restarted";
+const RESTARTED: &str = "Restarted";
 const LONGEST_NOTE: usize = 1024;
 
 /// Events are served by two APIs, and a role grants either: a namespace's admin can give only the core one.
@@ -45,13 +45,13 @@ fn start_event(event: &Value) -> Option<StartEvent> {
     })
 }
 
-pub(super) struct Event<'a> {
-    pub object: &'a ObjectKey,
-    pub uid: &'a str,
-    pub action: &'a str,
-    pub reason: &'a str,
-    pub is_warning: bool,
-    pub note: String,
+struct Event<'a> {
+    object: &'a ObjectKey,
+    uid: &'a str,
+    action: &'a str,
+    reason: &'a str,
+    is_warning: bool,
+    note: String,
 }
 
 impl Api {
@@ -68,13 +68,19 @@ impl Api {
         self.create_event(&event, identity, suffix).await
     }
 
+    /// Records that a person has run `restart`.
+    pub async fn record_restart(&self, object: &ObjectKey, uid: &str, user: &str, note: &str) -> Result<(), Error> {
+        let event = Event { object, uid, action: "Restart", reason: RESTARTED, is_warning: false, note: note.into() };
+        self.create_event(&event, user, fastrand::u64(..)).await
+    }
+
     /// The starts of reloads and of restarts by hand, in one namespace or in all when it is empty.
     pub async fn start_events(&self, namespace: &str) -> Result<Vec<StartEvent>, Error> {
         let with_reason = async |reason: &str| {
             let params = ListParams::default().fields(&format!("reportingComponent={MANAGER},reason={reason}"));
             let mut events = Vec::new();
             let read = |json: &[u8]| serde_json::from_slice(json).map(|event| events.extend(start_event(&event)));
-            Listing::new(self, collection("v1", namespace, "events"), params, false).each(read).await?;
+            Listing::new(self, collection("v1", namespace, "events"), params, Detail::Whole).each(read).await?;
             Ok::<_, Error>(events)
         };
         let (reloads, by_hand) =
@@ -82,7 +88,7 @@ impl Api {
         Ok(reloads.into_iter().chain(by_hand).collect())
     }
 
-    pub(super) async fn create_event(&self, event: &Event<'_>, identity: &str, suffix: u64) -> Result<(), Error> {
+    async fn create_event(&self, event: &Event<'_>, identity: &str, suffix: u64) -> Result<(), Error> {
         let Event { object, uid, action, reason, is_warning, note } = event;
         let Some(resource) = self.known(&object.kind) else { return Ok(()) };
         let event = json!({
@@ -106,7 +112,7 @@ impl Api {
         });
         // The API server wants the Events of a cluster-scoped object in `default`.
         let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
-        let params = PostParams { field_manager: Some(self.writer.field_manager().into()), ..PostParams::default() };
+        let params = PostParams { field_manager: Some(self.actor.field_manager().into()), ..PostParams::default() };
         let create = async |is_core: bool| {
             let event = if is_core { in_core(event.clone()) } else { event.clone() };
             let events = collection(event["apiVersion"].as_str().unwrap_or_default(), namespace, "events");

@@ -15,7 +15,8 @@ use kube::{api::GetParams, core::Request};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Api, Error, Installation, State, decode, discovery::collection, encode, error::Tolerate, lock, writes::post_params,
+    Api, Error, Installation, OwnObjects, decode, discovery::collection, encode, error::Tolerate, lock,
+    writes::post_params,
 };
 use crate::model::later;
 
@@ -29,19 +30,19 @@ pub enum Leader {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Leadership {
+pub enum Election {
     /// This replica leads. It holds the API server's date of when a leader last ran.
     Won(Option<Timestamp>),
     Standby,
 }
 
 pub struct Elector {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     identity: String,
     duration: Duration,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(Lease, Instant)>,
-    announced: Option<Leadership>,
+    announced: Option<Election>,
     has_warned: bool,
 }
 
@@ -63,7 +64,7 @@ fn leases(namespace: &str) -> Request {
     collection("coordination.k8s.io/v1", namespace, "leases")
 }
 
-impl State {
+impl OwnObjects {
     async fn lease(&self, deadline: Duration) -> Result<Option<Lease>, Error> {
         let body = self
             .api
@@ -98,21 +99,21 @@ impl Api {
 }
 
 impl Elector {
-    pub fn new(state: Arc<State>, identity: String, duration: Duration) -> Self {
-        Self { state, identity, duration, seen: None, announced: None, has_warned: false }
+    pub fn new(own_objects: Arc<OwnObjects>, identity: String, duration: Duration) -> Self {
+        Self { own_objects, identity, duration, seen: None, announced: None, has_warned: false }
     }
 
     /// Sends each change of leadership, until told to stop; then releases the Lease.
-    pub async fn run(mut self, changes: mpsc::UnboundedSender<Leadership>, mut stop: oneshot::Receiver<()>) {
+    pub async fn run(mut self, changes: mpsc::UnboundedSender<Election>, mut stop: oneshot::Receiver<()>) {
         loop {
             let round = async {
                 let started = Instant::now();
-                let leadership = self.round().await;
-                if let Some(leadership) = leadership.filter(|new| {
-                    self.announced.is_none_or(|old| (old == Leadership::Standby) != (*new == Leadership::Standby))
+                let election = self.round().await;
+                if let Some(election) = election.filter(|new| {
+                    self.announced.is_none_or(|old| (old == Election::Standby) != (*new == Election::Standby))
                 }) {
-                    self.announced = Some(leadership);
-                    let _ = changes.send(leadership);
+                    self.announced = Some(election);
+                    let _ = changes.send(election);
                 }
                 tokio::time::sleep((self.duration * 2 / 15).saturating_sub(started.elapsed())).await;
             };
@@ -124,28 +125,28 @@ impl Elector {
     }
 
     fn is_leading(&self) -> bool {
-        lock(&self.state.api.leading_until).is_some_and(|until| until > Instant::now())
+        lock(&self.own_objects.api.leading_until).is_some_and(|until| until > Instant::now())
     }
 
     /// `None` when a failure leaves things as they were.
-    async fn round(&mut self) -> Option<Leadership> {
+    async fn round(&mut self) -> Option<Election> {
         // A term that has lapsed ends, even if this round would win the Lease back.
-        if !self.is_leading() && lock(&self.state.api.leading_until).take().is_some() {
+        if !self.is_leading() && lock(&self.own_objects.api.leading_until).take().is_some() {
             tracing::warn!("cannot renew the Lease in time; writing nothing until it is held again");
-            return Some(Leadership::Standby);
+            return Some(Election::Standby);
         }
         let started = Instant::now();
         match self.try_to_hold().await {
-            Ok(leadership) => {
+            Ok(election) => {
                 // The last third is the margin for clocks that run at different speeds, and for requests in flight.
-                *lock(&self.state.api.leading_until) =
-                    (leadership != Leadership::Standby).then(|| started + self.duration * 2 / 3);
+                *lock(&self.own_objects.api.leading_until) =
+                    (election != Election::Standby).then(|| started + self.duration * 2 / 3);
                 self.has_warned = false;
-                Some(leadership)
+                Some(election)
             }
             Err(error) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    let State { namespace, instance, .. } = &*self.state;
+                    let OwnObjects { namespace, instance, .. } = &*self.own_objects;
                     let remedy = if error.code() == Some(404) {
                         "; create that namespace, or set --state-namespace"
                     } else {
@@ -162,18 +163,18 @@ impl Elector {
     }
 
     fn deadline(&self) -> Duration {
-        self.state.api.timeout.min(self.duration / 5).max(Duration::from_secs(1))
+        self.own_objects.api.timeout.min(self.duration / 5).max(Duration::from_secs(1))
     }
 
-    async fn try_to_hold(&mut self) -> Result<Leadership, Error> {
+    async fn try_to_hold(&mut self) -> Result<Election, Error> {
         if self.is_leading() && self.update(&self.identity.clone()).await.unless(&[404, 409])?.is_some() {
-            return Ok(Leadership::Won(None));
+            return Ok(Election::Won(None));
         }
-        let found = self.state.lease(self.deadline()).await?;
+        let found = self.own_objects.lease(self.deadline()).await?;
         // The Lease is written all the time, so a restore shows in it even if the cluster has since caught up.
         let version = |lease: &Lease| lease.metadata.resource_version.clone().unwrap_or_default();
         if let Some(((seen, _), found)) = self.seen.as_ref().zip(found.as_ref()) {
-            self.state.api.notice_rewind(&version(seen), &version(found));
+            self.own_objects.api.notice_rewind(&version(seen), &version(found));
         }
         let last_led = found.as_ref().and_then(written);
         let since = self
@@ -187,19 +188,20 @@ impl Elector {
                 && since.elapsed() < stated_duration(lease).unwrap_or(self.duration)
         });
         if is_taken || self.update(&self.identity.clone()).await.unless(&[409])?.is_none() {
-            return Ok(Leadership::Standby);
+            return Ok(Election::Standby);
         }
-        Ok(Leadership::Won(last_led))
+        Ok(Election::Won(last_led))
     }
 
     /// Fails with 409 unless the Lease is as we last saw it.
     async fn update(&mut self, new_holder: &str) -> Result<(), Error> {
-        let (state, now) = (&self.state, Some(MicroTime(Timestamp::now())));
+        let (own_objects, now) = (&self.own_objects, Some(MicroTime(Timestamp::now())));
         let old = self.seen.as_ref().map(|(lease, _)| lease);
         let is_same = old.is_some_and(|old| holder(old) == new_holder);
         let spec = old.and_then(|old| old.spec.clone()).unwrap_or_default();
         let lease = Lease {
-            metadata: old.map_or_else(|| state.metadata(&state.instance, "lease"), |old| old.metadata.clone()),
+            metadata: old
+                .map_or_else(|| own_objects.metadata(&own_objects.instance, "lease"), |old| old.metadata.clone()),
             spec: Some(LeaseSpec {
                 holder_identity: Some(new_holder.into()),
                 lease_duration_seconds: Some(
@@ -215,20 +217,21 @@ impl Elector {
             }),
         };
         let request = match old {
-            Some(_) => leases(&state.namespace).replace(&state.instance, &post_params(), encode(&lease)),
-            None => leases(&state.namespace).create(&post_params(), encode(&lease)),
+            Some(_) => leases(&own_objects.namespace).replace(&own_objects.instance, &post_params(), encode(&lease)),
+            None => leases(&own_objects.namespace).create(&post_params(), encode(&lease)),
         };
-        self.seen = Some((decode(&state.api.send_within(request, self.deadline()).await?)?, Instant::now()));
+        self.seen = Some((decode(&own_objects.api.send_within(request, self.deadline()).await?)?, Instant::now()));
         Ok(())
     }
 
     /// Gives up the Lease. It is read once more first, since stopping may have cut a renewal short.
     async fn release(&mut self) {
-        if lock(&self.state.api.leading_until).take().is_none() {
+        if lock(&self.own_objects.api.leading_until).take().is_none() {
             return;
         }
         let released = async {
-            let Some(lease) = self.state.lease(self.deadline()).await?.filter(|lease| holder(lease) == self.identity)
+            let Some(lease) =
+                self.own_objects.lease(self.deadline()).await?.filter(|lease| holder(lease) == self.identity)
             else {
                 return Ok(());
             };

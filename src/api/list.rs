@@ -11,7 +11,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use super::{Api, Error, decode};
+use super::{Api, Detail, Error, decode};
 
 const PAGE: u32 = 500;
 
@@ -19,17 +19,17 @@ pub(super) struct Listing<'a> {
     api: &'a Api,
     request: Request,
     params: ListParams,
-    metadata_only: bool,
+    detail: Detail,
     page: Option<(Body, Splitter)>,
     /// The list's resource version, once it has ended.
     pub resource_version: Option<String>,
 }
 
 impl<'a> Listing<'a> {
-    pub fn new(api: &'a Api, request: Request, params: ListParams, metadata_only: bool) -> Self {
+    pub fn new(api: &'a Api, request: Request, params: ListParams, detail: Detail) -> Self {
         // The server's cache answers all at once; kube would drop the version rather than the limit.
         let params = if params.resource_version.is_some() { params } else { params.limit(PAGE) };
-        Self { api, request, params, metadata_only, page: None, resource_version: None }
+        Self { api, request, params, detail, page: None, resource_version: None }
     }
 
     /// Gives every item to `read`.
@@ -45,7 +45,7 @@ impl<'a> Listing<'a> {
         let deadline = self.api.timeout * 3;
         while self.resource_version.is_none() {
             let Some((body, splitter)) = &mut self.page else {
-                let request = if self.metadata_only {
+                let request = if self.detail == Detail::Metadata {
                     self.request.list_metadata(&self.params)
                 } else {
                     self.request.list(&self.params)

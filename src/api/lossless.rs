@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Api, Error, decode,
-    discovery::{Resource, Storage, collection},
+    discovery::{ServedKind, StorageVersion, collection},
     error::Tolerate,
 };
 use crate::{config::mapping::crd::Crd, model::ObjectKey};
@@ -21,8 +21,8 @@ impl Api {
         let resource = self.rediscover(&key.kind).await?;
         let in_use = resource.within(&key.namespace);
         match &resource.storage {
-            Storage::InUse => Ok(in_use),
-            Storage::Served(api_version) => {
+            StorageVersion::InUse => Ok(in_use),
+            StorageVersion::Served(api_version) => {
                 let stored = resource.through(api_version, &key.namespace);
                 let whole = self.unversioned(&stored, &key.name).await?;
                 let pinned = self.unversioned(&in_use, &key.name).await?;
@@ -33,7 +33,7 @@ impl Api {
                 let is_pruned = pinned != whole && is_part_of(&pinned, &whole);
                 Ok(if is_pruned { stored } else { in_use })
             }
-            Storage::NotServed => {
+            StorageVersion::NotServed => {
                 self.check_schemas(key, &resource).await?;
                 Ok(in_use)
             }
@@ -50,7 +50,7 @@ impl Api {
     }
 
     /// Where the stored form cannot be read, only the CRD can tell whether a write is safe.
-    async fn check_schemas(&self, key: &ObjectKey, resource: &Resource) -> Result<(), Error> {
+    async fn check_schemas(&self, key: &ObjectKey, resource: &ServedKind) -> Result<(), Error> {
         let (kind, version) = (&key.kind, resource.version());
         // The controller's role may list CRDs, but not get one.
         let by_name = ListParams::default().fields(&format!("metadata.name={}.{}", resource.plural, kind.group));

@@ -19,54 +19,54 @@ use crate::{
     model::{ObjectKey, Reason},
 };
 
-type Labels = Vec<(&'static str, String)>;
-type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+type LabelSet = Vec<(&'static str, String)>;
+type Histograms = Family<LabelSet, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     registry: Registry,
     by_namespace: bool,
-    targets: Family<Labels, Gauge>,
-    pub target_stale: Family<Labels, Gauge<f64, AtomicU64>>,
+    targets: Family<LabelSet, Gauge>,
+    pub target_stale: Family<LabelSet, Gauge<f64, AtomicU64>>,
     pub oldest_stale: Gauge<f64, AtomicU64>,
     /// Without labels, but absent while no stale pod holds a certificate.
-    pub stale_certificate: Family<Labels, Gauge>,
-    reloads: Family<Labels, Counter>,
+    pub stale_certificate: Family<LabelSet, Gauge>,
+    reloads: Family<LabelSet, Counter>,
     pub stamps: Counter,
     reload_duration: Histogram,
-    pub watch_up: Family<Labels, Gauge>,
-    pub watch_restarts: Family<Labels, Counter>,
-    requests: Family<Labels, Counter>,
+    pub watch_up: Family<LabelSet, Gauge>,
+    pub watch_restarts: Family<LabelSet, Counter>,
+    requests: Family<LabelSet, Counter>,
     request_duration: Histograms,
     pub leader: Gauge,
     pub ledger_writable: Gauge,
     pub ledger_bytes: Gauge,
     pub ledger_shards: Gauge,
     pub mapping_errors: Gauge,
-    pub alerts: Family<Labels, Counter>,
-    pub reloader: Reloader,
+    pub alerts: Family<LabelSet, Counter>,
+    pub reloader: ReloaderMetrics,
 }
 
 /// Reloader's names, for the dashboards that use them.
-pub struct Reloader {
-    executed: Family<Labels, Counter>,
+pub struct ReloaderMetrics {
+    executed: Family<LabelSet, Counter>,
     /// A gauge only because OpenMetrics makes a counter's name end in `_total`.
-    executed_by_namespace: Family<Labels, Gauge>,
-    actions: Family<Labels, Counter>,
+    executed_by_namespace: Family<LabelSet, Gauge>,
+    actions: Family<LabelSet, Counter>,
     action_latency: Histograms,
-    pub errors: Family<Labels, Counter>,
-    pub events: Family<Labels, Counter>,
+    pub errors: Family<LabelSet, Counter>,
+    pub events: Family<LabelSet, Counter>,
     pub retries: Counter,
     pub queue_depth: Gauge,
     pub queue_adds: Counter,
-    requests: Family<Labels, Counter>,
+    requests: Family<LabelSet, Counter>,
     request_duration: Histograms,
 }
 
-pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> LabelSet {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
 }
 
-pub fn watch_labels(id: &WatchId) -> Labels {
+pub fn watch_labels(id: &WatchId) -> LabelSet {
     labels([("kind", &id.kind.to_string()), ("namespace", id.namespace.as_deref().unwrap_or_default())])
 }
 
@@ -90,9 +90,9 @@ fn reload_buckets() -> Histogram {
 impl Metrics {
     pub fn new(by_namespace: bool) -> Self {
         let mut registry = Registry::default();
-        let reloader = Reloader::new(&mut registry);
+        let reloader = ReloaderMetrics::new(&mut registry);
         let ours = registry.sub_registry_with_prefix("operator_reloader");
-        let build: Family<Labels, Gauge> = add(ours, "build_info", "Always 1, labelled with the version");
+        let build: Family<LabelSet, Gauge> = add(ours, "build_info", "Always 1, labelled with the version");
         build.get_or_create(&labels([("version", env!("CARGO_PKG_VERSION"))])).set(1);
         let metrics = Self {
             by_namespace,
@@ -189,7 +189,7 @@ impl Metrics {
     }
 }
 
-impl Reloader {
+impl ReloaderMetrics {
     fn new(registry: &mut Registry) -> Self {
         let histograms = |buckets: fn() -> Histogram| Family::new_with_constructor(buckets);
         let reloader = Self {

@@ -18,14 +18,13 @@ mod lossless;
 pub mod metrics;
 mod objects;
 mod overrides;
+mod own_objects;
 mod plugin;
 mod reads;
 mod reload_reports;
-mod restart_writes;
 mod reviews;
 mod running_jobs;
 mod servers;
-mod state;
 mod tls;
 mod watch;
 mod watch_stream;
@@ -37,21 +36,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use discovery::Resource;
+pub use discovery::ServedKind;
 pub use error::{Error, retry_after};
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
-pub use lease::{Elector, Leader, Leadership};
-pub use reload_reports::{Installation, Medium, PageId, Pages, StoredPage};
+pub use lease::{Election, Elector, Leader};
+pub use own_objects::{OwnObjects, OwnObjectsError, PublishedSettings};
+pub use reload_reports::{Installation, Medium, PageId, PageSelector, StoredPage};
 pub use reviews::Right;
 use serde::de::DeserializeOwned;
-pub use state::{OpenError, Published, State};
 pub use tls::TlsFailure;
-pub use watch::{Definitions, Watch};
+pub use watch::{CrdChanges, Watch};
 
-use crate::{api::metrics::Metrics, index::MANAGER, model::GroupKind};
+use crate::{
+    api::metrics::Metrics,
+    index::{MANAGER, Role},
+    model::GroupKind,
+};
 
 /// Asks for an answer without spec or data.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -64,9 +67,9 @@ pub struct Api {
     pub service_account: Option<String>,
     host: String,
     timeout: Duration,
-    writer: Writer,
+    actor: Actor,
     pub metrics: Arc<Metrics>,
-    resources: Mutex<HashMap<GroupKind, Arc<Resource>>>,
+    resources: Mutex<HashMap<GroupKind, Arc<ServedKind>>>,
     job_lists: running_jobs::JobLists,
     /// Until when the Lease is surely ours.
     leading_until: Mutex<Option<Instant>>,
@@ -74,16 +77,30 @@ pub struct Api {
     rewinds: tokio::sync::watch::Sender<()>,
 }
 
+/// How much of each object a list or watch asks for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Metadata,
+    Whole,
+}
+
+impl Detail {
+    /// As much as the index needs of a kind in this role.
+    pub fn needed_for(role: &Role) -> Self {
+        if role.is_metadata_only() { Self::Metadata } else { Self::Whole }
+    }
+}
+
 /// On whose behalf requests are made.
 #[derive(Clone, Copy, PartialEq)]
-enum Writer {
+enum Actor {
     /// It writes only while it holds the Lease, which keeps its replicas apart.
     Controller,
     /// Someone at the command line.
     Person,
 }
 
-impl Writer {
+impl Actor {
     fn field_manager(self) -> &'static str {
         match self {
             Self::Controller => MANAGER,
@@ -156,7 +173,7 @@ impl Api {
     /// Every write but the Lease's own goes through here, so a controller starts none without the Lease.
     async fn write(&self, request: Built) -> Result<Bytes, Error> {
         let is_leading = lock(&self.leading_until).is_some_and(|until| until > Instant::now());
-        if self.writer == Writer::Controller && !is_leading {
+        if self.actor == Actor::Controller && !is_leading {
             return Err(Error::NotLeading);
         }
         // An admission webhook may take 30 s to fail open, and the API server gives a write 34 s in all.

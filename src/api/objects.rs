@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::{
-    Api, Error,
+    Api, Detail, Error,
     discovery::{collection, is_path_safe},
     error::Tolerate,
     list::Listing,
@@ -29,10 +29,10 @@ impl Api {
         &self,
         id: &WatchId,
         name: Option<&str>,
-        metadata_only: bool,
+        detail: Detail,
         each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<(), Error> {
-        self.list_with(ListParams::default(), id, name, metadata_only, each).await
+        self.list_with(ListParams::default(), id, name, detail, each).await
     }
 
     /// The same from the server's cache, which may lag. That spares it reading every object from etcd.
@@ -40,10 +40,10 @@ impl Api {
         &self,
         id: &WatchId,
         name: Option<&str>,
-        metadata_only: bool,
+        detail: Detail,
         each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<(), Error> {
-        self.list_with(ListParams::default().match_any(), id, name, metadata_only, each).await
+        self.list_with(ListParams::default().match_any(), id, name, detail, each).await
     }
 
     async fn list_with(
@@ -51,7 +51,7 @@ impl Api {
         params: ListParams,
         id: &WatchId,
         name: Option<&str>,
-        metadata_only: bool,
+        detail: Detail,
         each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<(), Error> {
         let Some(resource) = self.known(&id.kind) else { return Ok(()) };
@@ -62,12 +62,12 @@ impl Api {
             None => params,
         };
         let request = resource.within(id.namespace.as_deref().unwrap_or_default());
-        Listing::new(self, request, params, metadata_only).each(each).await
+        Listing::new(self, request, params, detail).each(each).await
     }
 
     /// The same for the collection at a path, whose kind need not have been discovered.
     pub async fn list_path(&self, path: &str, each: impl FnMut(&[u8]) -> serde_json::Result<()>) -> Result<(), Error> {
-        Listing::new(self, Request::new(path), ListParams::default(), false).each(each).await
+        Listing::new(self, Request::new(path), ListParams::default(), Detail::Whole).each(each).await
     }
 
     /// A whole workload or owner, of a kind that is served.

@@ -3,7 +3,7 @@
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{Api, Error, decode, discovery::collection, encode, list::Listing, metadata_only};
+use super::{Api, Detail, Error, decode, discovery::collection, encode, list::Listing, metadata_only};
 use crate::{
     index::{Headed, MANAGER},
     model::{Labels, ObjectKey, SourceKey},
@@ -42,7 +42,7 @@ impl Api {
         let name = &*home.source.name;
         let objects = || collection("v1", &home.namespace, home.source.kind.data_resource().unwrap_or_default());
         let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
-        let (mut listing, mut stored) = (Listing::new(self, objects(), by_name, true), None);
+        let (mut listing, mut stored) = (Listing::new(self, objects(), by_name, Detail::Metadata), None);
         while let Some(json) = listing.next().await? {
             stored = Some(decode::<Headed>(json)?.metadata);
         }

@@ -6,7 +6,7 @@ use kube::api::{GetParams, ListParams};
 use tokio::sync::mpsc::Sender;
 
 use super::{
-    Api, Error, decode,
+    Api, Detail, Error, decode,
     discovery::{collection, is_path_safe},
     error::Tolerate,
     list::Listing,
@@ -34,7 +34,7 @@ impl Api {
 
     pub async fn pods(&self, query: &PodQuery, settings: &Settings) -> Result<PodList, Error> {
         let params = ListParams::default().labels(&query.selector());
-        let mut listing = Listing::new(self, collection("v1", &query.namespace, "pods"), params.clone(), false);
+        let mut listing = Listing::new(self, collection("v1", &query.namespace, "pods"), params.clone(), Detail::Whole);
         let mut pods = PodList::new(query);
         while let Some(json) = listing.next().await? {
             pods.add_pod(&decode(json)?, settings).map_err(|_| Error::Undecodable)?;
@@ -57,7 +57,7 @@ impl Api {
         let mut from = watch.from.to_string();
         loop {
             let started = Instant::now();
-            let mut stream = WatchStream::open(self, &request, &from, false).await?;
+            let mut stream = WatchStream::open(self, &request, &from, Detail::Whole).await?;
             while let Some(line) = stream.next().await? {
                 let event = Event::parse(&line)?;
                 from = event.version().unwrap_or(from);
@@ -83,7 +83,7 @@ impl Api {
     ) -> Result<(), Error> {
         let (api_version, plural) =
             if kind.group.is_empty() { ("v1", "replicationcontrollers") } else { ("apps/v1", "replicasets") };
-        let mut listing = Listing::new(self, collection(api_version, namespace, plural), params, true);
+        let mut listing = Listing::new(self, collection(api_version, namespace, plural), params, Detail::Metadata);
         while let Some(json) = listing.next().await? {
             pods.add_replica_set(&decode::<Headed>(json)?.metadata);
         }

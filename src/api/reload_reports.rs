@@ -10,8 +10,8 @@ use kube::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Api, Error, State, decode, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only,
-    writes::post_params,
+    Api, Detail, Error, OwnObjects, decode, discovery::collection, encode, error::Tolerate, list::Listing,
+    metadata_only, writes::post_params,
 };
 use crate::{
     index::{Headed, MANAGER, Metadata},
@@ -57,7 +57,7 @@ pub struct StoredPage {
 
 /// Which pages to list.
 #[derive(Clone, Copy)]
-pub enum Pages<'a> {
+pub enum PageSelector<'a> {
     /// Every controller's, in one namespace or in all.
     Resources(Option<&'a str>),
     /// One controller's, about one namespace or about all.
@@ -127,28 +127,32 @@ impl StoredPage {
 
 impl Api {
     /// `None` where the CRD is not installed.
-    pub async fn report_pages(&self, pages: Pages<'_>, metadata_only: bool) -> Result<Option<Vec<StoredPage>>, Error> {
+    pub async fn report_pages(
+        &self,
+        pages: PageSelector<'_>,
+        detail: Detail,
+    ) -> Result<Option<Vec<StoredPage>>, Error> {
         let all = ListParams::default();
         let (medium, request, params) = match pages {
-            Pages::Resources(namespace) => {
+            PageSelector::Resources(namespace) => {
                 (Medium::Resource, collection(API_VERSION, namespace.unwrap_or_default(), "reloadreports"), all)
             }
-            Pages::ConfigMaps(Installation { namespace, instance }, about) => {
+            PageSelector::ConfigMaps(Installation { namespace, instance }, about) => {
                 let (name, of, component) = (Labels::NAME, Labels::INSTANCE, Labels::COMPONENT);
                 let about = about.map(|about| format!(",{ABOUT}={about}")).unwrap_or_default();
                 let selector = format!("{name}={MANAGER},{of}={instance},{component}=report{about}");
                 (Medium::ConfigMap, collection("v1", namespace, "configmaps"), all.labels(&selector))
             }
             // A list, so that readers need no second verb.
-            Pages::One(id) => (id.medium, id.collection(), all.fields(&format!("metadata.name={}", id.name()))),
+            PageSelector::One(id) => (id.medium, id.collection(), all.fields(&format!("metadata.name={}", id.name()))),
         };
         let mut found = Vec::new();
         let read = |json: &[u8]| StoredPage::read(medium, json).map(|page| found.extend(page));
-        Ok(Listing::new(self, request, params, metadata_only).each(read).await.unless(&[404])?.map(|()| found))
+        Ok(Listing::new(self, request, params, detail).each(read).await.unless(&[404])?.map(|()| found))
     }
 }
 
-impl State {
+impl OwnObjects {
     pub fn installation(&self) -> Installation {
         Installation { namespace: self.namespace.clone(), instance: self.instance.clone() }
     }

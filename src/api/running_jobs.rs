@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Api, Error, decode, discovery::collection, list::Listing, lock};
+use super::{Api, Detail, Error, decode, discovery::collection, list::Listing, lock};
 use crate::index::template::each;
 
 /// Only a Job that a person starts in this time can be missed, and Kubernetes exempts those from `concurrencyPolicy`.
@@ -70,7 +70,8 @@ impl Api {
     }
 
     async fn list_running_jobs(&self, namespace: &str) -> Result<RunningJobs, Error> {
-        let mut listing = Listing::new(self, collection("batch/v1", namespace, "jobs"), ListParams::default(), false);
+        let mut listing =
+            Listing::new(self, collection("batch/v1", namespace, "jobs"), ListParams::default(), Detail::Whole);
         let mut running = RunningJobs::new();
         while let Some(json) = listing.next().await? {
             let job: Value = decode(json)?;

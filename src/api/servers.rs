@@ -3,7 +3,7 @@
 use kube::api::{GetParams, ListParams};
 
 use super::{
-    Api, Error, decode,
+    Api, Detail, Error, decode,
     discovery::{collection, is_path_safe},
     error::Tolerate,
     list::Listing,
@@ -15,7 +15,7 @@ impl Api {
     pub async fn servers(&self, query: &ServerQuery) -> Result<Vec<String>, Error> {
         let within = |plural| collection("v1", &query.namespace, plural);
         let mut search = HostSearch::new(&query.namespace);
-        let mut services = Listing::new(self, within("services"), ListParams::default(), false);
+        let mut services = Listing::new(self, within("services"), ListParams::default(), Detail::Whole);
         while let Some(json) = services.next().await? {
             search.add_service(&decode(json)?);
         }
@@ -24,7 +24,7 @@ impl Api {
         }
         // The chart grants no `get` of pods.
         let by_name = ListParams::default().fields(&format!("metadata.name={}", query.pod));
-        let mut pods = Listing::new(self, within("pods"), by_name, false);
+        let mut pods = Listing::new(self, within("pods"), by_name, Detail::Whole);
         while let Some(json) = pods.next().await? {
             search.search_pod(&decode(json)?);
         }

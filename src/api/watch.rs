@@ -14,7 +14,7 @@ use kube::{
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    Api, Error, decode,
+    Api, Detail, Error, decode,
     discovery::{collection, may_be_custom},
     error::Tolerate,
     list::Listing,
@@ -40,7 +40,7 @@ type Read<T> = Box<dyn Fn(&[u8], Timestamp) -> serde_json::Result<T> + Send + Sy
 pub struct Watch<T> {
     pub id: WatchId,
     pub pinned_version: Option<String>,
-    pub metadata_only: bool,
+    pub detail: Detail,
     /// A source's first list comes from the server's cache. That is far cheaper, and harmless where it lags, since
     /// data is read apart.
     pub is_source: bool,
@@ -55,10 +55,10 @@ pub struct Watch<T> {
 
 /// How many times a CRD of each group has changed; `None` while CRDs cannot be watched.
 #[derive(Clone)]
-pub struct Definitions(watch::Receiver<Option<HashMap<String, u64>>>);
+pub struct CrdChanges(watch::Receiver<Option<HashMap<String, u64>>>);
 
 #[derive(Default)]
-struct Progress {
+struct WatchProgress {
     resume_from: Option<String>,
     has_listed: bool,
     /// The last watch ended before its time, as every watch does when the API server stops.
@@ -73,8 +73,8 @@ struct Progress {
 }
 
 impl<T: Send> Watch<T> {
-    pub async fn run(self, api: Arc<Api>, mut definitions: Definitions) {
-        let mut progress = Progress::default();
+    pub async fn run(self, api: Arc<Api>, mut crd_changes: CrdChanges) {
+        let mut progress = WatchProgress::default();
         api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc_by(0);
         let is_custom = may_be_custom(&self.id.kind);
         let mut resource = api.known(&self.id.kind).filter(|_| !is_custom);
@@ -82,7 +82,7 @@ impl<T: Send> Watch<T> {
         let mut looks_left = 0;
         let mut rewinds = api.rewinds.subscribe();
         loop {
-            let seen = definitions.count(&self.id.kind);
+            let seen = crd_changes.count(&self.id.kind);
             // The API server ends a kind's watches when its CRD changes, and the storage version may have too.
             if is_custom
                 && progress.was_cut_short
@@ -113,7 +113,7 @@ impl<T: Send> Watch<T> {
                     (progress.resume_from, progress.logged, progress.failures) = (None, None, 0);
                     self.send(WatchEvent::Absent).await;
                     if looks_left == 0 {
-                        looks_left = if definitions.changed(&self.id.kind, seen).await { 4 } else { 1 };
+                        looks_left = if crd_changes.changed(&self.id.kind, seen).await { 4 } else { 1 };
                     }
                     tokio::time::sleep(back_off(5 - looks_left, LONGEST_WAIT)).await;
                     looks_left -= 1;
@@ -131,7 +131,7 @@ impl<T: Send> Watch<T> {
         let _ = self.events.send((self.serial, event)).await;
     }
 
-    async fn fail(&self, api: &Api, error: &Error, progress: &mut Progress) {
+    async fn fail(&self, api: &Api, error: &Error, progress: &mut WatchProgress) {
         let forbidden = error.code() == Some(403);
         api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc();
         progress.failures += 1;
@@ -161,7 +161,7 @@ impl<T: Send> Watch<T> {
         api: &Api,
         all: &Request,
         name: &str,
-        progress: &mut Progress,
+        progress: &mut WatchProgress,
     ) -> Result<(), Error> {
         if progress.resume_from.is_none() {
             // Its own version may be too old to watch from, and with none an older etcd fails the watch. Any list has
@@ -183,7 +183,7 @@ impl<T: Send> Watch<T> {
     }
 
     /// Lists if it must, then watches until the server ends that.
-    async fn follow(&self, api: &Api, request: Request, progress: &mut Progress) -> Result<(), Error> {
+    async fn follow(&self, api: &Api, request: Request, progress: &mut WatchProgress) -> Result<(), Error> {
         if let Some(name) = self.id.namespace.as_ref()
             && self.id.kind == namespace_kind()
         {
@@ -222,7 +222,7 @@ impl<T: Send> Watch<T> {
     async fn list(&self, api: &Api, request: Request, from_cache: bool) -> Result<String, Error> {
         self.send(WatchEvent::Listing).await;
         let params = if from_cache { ListParams::default().match_any() } else { ListParams::default() };
-        let mut listing = Listing::new(api, request, params, self.metadata_only);
+        let mut listing = Listing::new(api, request, params, self.detail);
         while let Some(json) = listing.next().await? {
             if let Some(item) = self.decode(json) {
                 self.send(WatchEvent::Applied(item)).await;
@@ -246,9 +246,9 @@ impl<T: Send> Watch<T> {
         item
     }
 
-    async fn stream(&self, api: &Api, request: &Request, progress: &mut Progress) -> Result<(), Error> {
+    async fn stream(&self, api: &Api, request: &Request, progress: &mut WatchProgress) -> Result<(), Error> {
         let from = progress.resume_from.as_deref().unwrap_or_default();
-        let mut stream = WatchStream::open(api, request, from, self.metadata_only).await?;
+        let mut stream = WatchStream::open(api, request, from, self.detail).await?;
         if progress.logged.take().is_some() {
             tracing::info!("watching {} again", self.id);
             self.send(WatchEvent::Resumed).await;
@@ -259,7 +259,7 @@ impl<T: Send> Watch<T> {
         Ok(())
     }
 
-    async fn event(&self, api: &Api, line: &[u8], progress: &mut Progress) -> Result<(), Error> {
+    async fn event(&self, api: &Api, line: &[u8], progress: &mut WatchProgress) -> Result<(), Error> {
         // Only a list can make up for an event that was not understood.
         let resume_from = progress.resume_from.take();
         let event = Event::parse(line)?;
@@ -289,7 +289,7 @@ async fn current_version(api: &Api, request: &Request) -> Result<String, Error> 
     Ok(decode::<Versioned>(&body)?.metadata.resource_version.unwrap_or_default())
 }
 
-impl Definitions {
+impl CrdChanges {
     /// Does without a watch of CRDs, so absent kinds are looked for at intervals.
     pub fn unwatched() -> Self {
         Self(watch::channel(None).1)
@@ -305,7 +305,7 @@ impl Definitions {
         let watch = Watch {
             id,
             pinned_version: None,
-            metadata_only: true,
+            detail: Detail::Metadata,
             is_source: false,
             optional: true,
             is_mapped: false,

@@ -7,7 +7,7 @@ use kube::{api::WatchParams, client::Body, core::Request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Api, Error, decode, list::next_chunk};
+use super::{Api, Detail, Error, decode, list::next_chunk};
 
 /// The server ends each watch after this many seconds. One that outlives that by the margin is dead.
 const WATCH_SECONDS: std::ops::Range<u32> = 35..45;
@@ -38,10 +38,14 @@ pub(super) fn is_cut_short(started: Instant) -> bool {
 }
 
 impl WatchStream {
-    pub async fn open(api: &Api, request: &Request, from: &str, metadata_only: bool) -> Result<Self, Error> {
+    pub async fn open(api: &Api, request: &Request, from: &str, detail: Detail) -> Result<Self, Error> {
         let seconds = fastrand::u32(WATCH_SECONDS);
         let params = WatchParams::default().timeout(seconds);
-        let request = if metadata_only { request.watch_metadata(&params, from) } else { request.watch(&params, from) };
+        let request = if detail == Detail::Metadata {
+            request.watch_metadata(&params, from)
+        } else {
+            request.watch(&params, from)
+        };
         let lifetime = Duration::from_secs(seconds.into()) + MARGIN;
         let ends = Instant::now() + lifetime;
         let body = api.open("watch", request, api.timeout).await?.into_body();

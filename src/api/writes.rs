@@ -51,7 +51,7 @@ impl Api {
             StampPatch::Json(operations) => Patch::Json(operations.clone()),
         };
         // Validation is strict, because a CRD would otherwise prune a wrong path and report success.
-        let manager = Some(self.writer.field_manager().into());
+        let manager = Some(self.actor.field_manager().into());
         let params = PatchParams { field_manager: manager, ..PatchParams::default() }.validation_strict();
         let body = self.write(metadata_only(objects.patch(name, &params, &patch))).await?;
         Ok(decode::<Headed>(&body)?.metadata)
@@ -60,7 +60,7 @@ impl Api {
     /// Drops our `managedFields` entries, each guarded by its manager's name.
     async fn disown(&self, objects: &Request, metadata: &Metadata) -> Result<(), Error> {
         let managers = metadata.managed_fields.as_deref().unwrap_or_default();
-        let name = self.writer.field_manager();
+        let name = self.actor.field_manager();
         let ours = managers.iter().enumerate().rev().filter(|(_, manager)| manager.manager == name);
         let mut operations: Vec<Value> = ours
             .flat_map(|(at, _)| {

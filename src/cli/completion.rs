@@ -16,6 +16,7 @@ use super::{
     subject::TypedName,
 };
 use crate::{
+    api::Detail,
     config::settings::Settings,
     index::{Headed, WatchId, namespace_kind},
     model::{GroupKind, SourceKind},
@@ -190,6 +191,6 @@ async fn namespaces(context: &KubeContext) -> Result<BTreeSet<String>> {
     let (id, mut names) = (WatchId { kind: namespace_kind(), namespace: None }, BTreeSet::new());
     context.api.serves(&id.kind, None).await?;
     let add = |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| _ = names.insert(found.metadata.name));
-    context.api.list_once(&id, None, true, add).await?;
+    context.api.list_once(&id, None, Detail::Metadata, add).await?;
     Ok(names)
 }

@@ -5,11 +5,11 @@ use crate::{
     index::{Object, TemplateAt},
     model::{SourceRef, State},
     plan::{Outcome, climb},
-    report::Checked,
+    report::CheckedTarget,
 };
 
 /// Whether a change of one of these sources reloads the target, or would if the target had not failed.
-pub fn depends_on(cluster_state: &ClusterState, target: &Checked, namesakes: &Namesakes) -> bool {
+pub fn depends_on(cluster_state: &ClusterState, target: &CheckedTarget, namesakes: &Namesakes) -> bool {
     let is_meant = |source: &SourceRef| namesakes.contains(&source.within(&target.namespace));
     if target.sources.iter().any(|source| is_meant(source) && target.tracks(source)) {
         return true;

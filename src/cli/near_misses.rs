@@ -5,7 +5,7 @@ use crate::{
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     plan::{Chain, Cluster, Invalid, Plan, Tracking, resolve},
-    report::Checked,
+    report::CheckedTarget,
 };
 
 /// Keys that Reloader or we write, and those that only a mapping reads.
@@ -31,7 +31,7 @@ pub fn in_workload(
     cluster: &Cluster<'_>,
     workload: &Object,
     chain: &Chain<'_>,
-    target: Option<&Checked>,
+    target: Option<&CheckedTarget>,
 ) -> Vec<String> {
     let resolution = resolve(cluster, workload, &Default::default());
     // A source in a namespace that was not listed looks unshared, unless the controller says that it is.

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{notices::Notifier, requests::Requests, rivals::ReloaderPatches};
 use crate::{
-    api::{Api, Definitions, State, Watch},
+    api::{Api, CrdChanges, Detail, OwnObjects, Watch},
     config::{mapping::Catalog, settings::Settings},
     engine::{Answer, Effect, Engine},
     index::{Role, WatchEvent, WatchId},
@@ -26,7 +26,7 @@ pub struct Driver {
     api: Arc<Api>,
     settings: Arc<Settings>,
     notifier: Notifier,
-    pub definitions: Definitions,
+    pub crd_changes: CrdChanges,
     pub reloader_patches: ReloaderPatches,
     /// The running watches, by serial number.
     watches: BTreeMap<u64, (WatchId, AbortHandle)>,
@@ -37,18 +37,18 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(state: Arc<State>, settings: Arc<Settings>, catalog: Catalog, identity: Arc<str>) -> Self {
-        let api = state.api.clone();
+    pub fn new(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, catalog: Catalog, identity: Arc<str>) -> Self {
+        let api = own_objects.api.clone();
         let (sender, events) = mpsc::channel(WAITING_EVENTS);
         let seed = getrandom::u64().expect("the operating system gives random numbers");
         Self {
             engine: Engine::new(settings.clone(), catalog, seed, Timestamp::now()),
-            requests: Requests::new(state, settings.clone(), identity),
+            requests: Requests::new(own_objects, settings.clone(), identity),
             watches: BTreeMap::new(),
             tasks: JoinSet::new(),
             serial: 0,
             notifier: Notifier::new(settings.clone(), api.metrics.clone()),
-            definitions: Definitions::watch(&api),
+            crd_changes: CrdChanges::watch(&api),
             reloader_patches: ReloaderPatches::default(),
             api,
             settings,
@@ -160,7 +160,7 @@ impl Driver {
             } else {
                 None
             },
-            metadata_only: role.is_metadata_only(),
+            detail: Detail::needed_for(&role),
             is_source: matches!(role, Role::Source(_)),
             optional: self.engine.resolver().is_optional(&id),
             is_mapped: matches!(role, Role::Mapped(_)),
@@ -170,7 +170,7 @@ impl Driver {
             serial: self.serial,
             events: self.sender.clone(),
         };
-        let task = self.tasks.spawn(watch.run(self.api.clone(), self.definitions.clone()));
+        let task = self.tasks.spawn(watch.run(self.api.clone(), self.crd_changes.clone()));
         self.watches.insert(self.serial, (id, task));
     }
 }

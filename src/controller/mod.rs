@@ -7,12 +7,12 @@ mod gauges;
 mod http;
 mod metrics_access;
 mod notices;
-mod own_objects;
 mod pod_watches;
 mod publisher;
 mod queue;
 mod reload_reports;
 mod requests;
+mod restorer;
 mod rivals;
 mod signals;
 
@@ -27,11 +27,11 @@ use tokio::{
 };
 
 use self::{
-    driver::Driver, files::Files, http::Probe, own_objects::Keeper, publisher::Publisher, reload_reports::ReportKeeper,
-    requests::Requests, rivals::Rivals,
+    driver::Driver, files::Files, http::Probe, publisher::Publisher, reload_reports::ReportKeeper, requests::Requests,
+    restorer::Restorer, rivals::Rivals,
 };
 use crate::{
-    api::{Api, Elector, Leadership, OpenError, State, metrics::Metrics},
+    api::{Api, Election, Elector, OwnObjects, OwnObjectsError, metrics::Metrics},
     config::settings::{Given, Settings},
     engine::Mode,
     ledger::{Ledger, Loss},
@@ -44,17 +44,17 @@ const TICK: Duration = Duration::from_secs(1);
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 
 struct Controller {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     driver: Driver,
     files: Files,
     publisher: Publisher,
-    keeper: Keeper,
+    restorer: Restorer,
     /// `None` unless this replica leads.
     reports: Option<ReportKeeper>,
     tenants_settings: Given,
     /// `None` until the first round of the election has ended.
-    leadership: Option<Leadership>,
-    opening: JoinSet<Result<(Ledger, Option<Timestamp>), OpenError>>,
+    election: Option<Election>,
+    opening: JoinSet<Result<(Ledger, Option<Timestamp>), OwnObjectsError>>,
 }
 
 pub async fn run(settings: Settings, given: &Given) -> Result<()> {
@@ -67,7 +67,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
     };
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let namespace = settings.common.state_namespace.clone().or_else(|| variable("POD_NAMESPACE"));
-    let state = Arc::new(State::new(
+    let own_objects = Arc::new(OwnObjects::new(
         api.clone(),
         namespace.as_deref().unwrap_or(api.default_namespace()),
         settings.common.instance(),
@@ -76,8 +76,8 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
         .unwrap_or_else(|| format!("{}-{:08x}", variable("HOSTNAME").unwrap_or("replica".into()), fastrand::u32(..)));
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
-        namespace = state.namespace,
-        instance = state.instance,
+        namespace = own_objects.namespace,
+        instance = own_objects.instance,
         identity,
         "starting"
     );
@@ -85,7 +85,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
         tracing::info!("{flag} is accepted and not needed: {why}");
     }
     let mut probes = http::serve(&settings.process, metrics).await?;
-    let mut controller = Controller::new(state.clone(), &settings, given, &identity);
+    let mut controller = Controller::new(own_objects.clone(), &settings, given, &identity);
 
     let ((changes, mut elections), (stop_electing, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
     let elector = if settings.reloads.dry_run {
@@ -93,7 +93,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
         controller.driver.engine.lead(Ledger::empty(Key::new(&Key::random_bytes())), None, Timestamp::now());
         None
     } else {
-        Some(tokio::spawn(Elector::new(state, identity, settings.process.lease_duration).run(changes, stopped)))
+        Some(tokio::spawn(Elector::new(own_objects, identity, settings.process.lease_duration).run(changes, stopped)))
     };
     let mut tick = tokio::time::interval(TICK);
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -107,7 +107,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
         tokio::select! {
             () = controller.driver.wait() => {}
             Some(()) = OptionFuture::from(controller.reports.as_mut().map(ReportKeeper::wait)) => {}
-            Some(leadership) = elections.recv() => controller.elected(leadership),
+            Some(election) = elections.recv() => controller.elected(election),
             Some(opened) = controller.opening.join_next() => match opened? {
                 Ok((ledger, last_led)) => controller.lead(ledger, last_led),
                 Err(error) => break Err(error.into()),
@@ -126,45 +126,48 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
 }
 
 impl Controller {
-    fn new(state: Arc<State>, settings: &Arc<Settings>, given: &Given, identity: &str) -> Self {
+    fn new(own_objects: Arc<OwnObjects>, settings: &Arc<Settings>, given: &Given, identity: &str) -> Self {
         let mut files = Files::new(settings);
-        let (catalog, policies) = files.reread(&state.api.metrics);
-        let mut driver = Driver::new(state.clone(), settings.clone(), catalog.unwrap_or_default(), identity.into());
+        let (catalog, policies) = files.reread(&own_objects.api.metrics);
+        let mut driver =
+            Driver::new(own_objects.clone(), settings.clone(), catalog.unwrap_or_default(), identity.into());
         driver.engine.set_policies(policies.unwrap_or_default());
         Self {
             driver,
-            publisher: Publisher::new(state.clone(), given),
-            leadership: None,
+            publisher: Publisher::new(own_objects.clone(), given),
+            election: None,
             opening: JoinSet::new(),
-            keeper: Keeper::new(state.clone()),
+            restorer: Restorer::new(own_objects.clone()),
             files,
             reports: None,
             tenants_settings: given.for_tenants(),
-            state,
+            own_objects,
         }
     }
 
-    fn elected(&mut self, leadership: Leadership) {
-        self.leadership = Some(leadership);
+    fn elected(&mut self, election: Election) {
+        self.election = Some(election);
         self.driver.engine.stand_by();
         self.driver.requests.cancel();
         self.publisher.stop();
-        self.keeper = Keeper::new(self.state.clone());
+        self.restorer = Restorer::new(self.own_objects.clone());
         (self.reports, self.opening) = (None, JoinSet::new());
-        self.state.api.metrics.ledger_writable.set(1);
-        match leadership {
-            Leadership::Won(last_led) => {
+        self.own_objects.api.metrics.ledger_writable.set(1);
+        match election {
+            Election::Won(last_led) => {
                 tracing::info!("leading");
-                let state = self.state.clone();
-                self.opening.spawn(async move { Ok((open(&state).await?, last_led)) });
+                let own_objects = self.own_objects.clone();
+                self.opening.spawn(async move { Ok((open(&own_objects).await?, last_led)) });
             }
-            Leadership::Standby => tracing::info!("standing by"),
+            Election::Standby => tracing::info!("standing by"),
         }
     }
 
     fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>) {
         let lost = |loss| {
-            listed(ledger.losses().iter().filter(|(_, its)| *its == loss).map(|(part, _)| self.state.name_of(*part)))
+            listed(
+                ledger.losses().iter().filter(|(_, its)| *its == loss).map(|(part, _)| self.own_objects.name_of(*part)),
+            )
         };
         let afresh = "recording its workloads afresh, which restarts nothing";
         for (loss, what) in [
@@ -183,14 +186,14 @@ impl Controller {
         }
         self.driver.engine.lead(ledger, last_led, Timestamp::now());
         self.publisher.update(&self.driver.engine, self.files.problems());
-        let Driver { engine, definitions, reloader_patches, .. } = &self.driver;
+        let Driver { engine, crd_changes, reloader_patches, .. } = &self.driver;
         let (settings, namespaces) = (self.tenants_settings.clone(), engine.cluster().settings.scope.watched());
-        let rivals = Rivals::new(self.state.api.clone(), reloader_patches.clone());
-        self.reports = Some(ReportKeeper::start(self.state.clone(), settings, &namespaces, definitions, rivals));
+        let rivals = Rivals::new(self.own_objects.api.clone(), reloader_patches.clone());
+        self.reports = Some(ReportKeeper::start(self.own_objects.clone(), settings, &namespaces, crd_changes, rivals));
     }
 
     fn tick(&mut self) {
-        let (catalog, policies) = self.files.reread(&self.state.api.metrics);
+        let (catalog, policies) = self.files.reread(&self.own_objects.api.metrics);
         if let Some(policies) = policies {
             self.driver.engine.set_policies(policies);
         }
@@ -198,8 +201,8 @@ impl Controller {
             self.driver.engine.set_catalog(catalog);
         }
         if self.driver.engine.mode() == Some(Mode::Lead) {
-            for name in self.keeper.tick(self.driver.engine.cluster().index) {
-                match self.state.part_named(&name) {
+            for name in self.restorer.tick(self.driver.engine.cluster().index) {
+                match self.own_objects.part_named(&name) {
                     Some(part) => self.driver.engine.rewrite(part),
                     None => self.publisher.stop(),
                 }
@@ -212,16 +215,16 @@ impl Controller {
     }
 
     fn answer(&self, probe: Probe) {
-        let (engine, metrics) = (&self.driver.engine, &self.state.api.metrics);
+        let (engine, metrics) = (&self.driver.engine, &self.own_objects.api.metrics);
         if probe.for_metrics {
             gauges::update(metrics, engine, Timestamp::now());
-            metrics.leader.set(matches!(self.leadership, Some(Leadership::Won(_))).into());
+            metrics.leader.set(matches!(self.election, Some(Election::Won(_))).into());
             metrics.reloader.queue_depth.set(gauges::gauge(self.driver.requests.waiting_writes()));
             if self.opening.is_empty() {
                 metrics.ledger_writable.set(engine.is_ledger_writable().into());
             }
         }
-        let knows_its_part = engine.mode().is_some() || self.leadership.is_some() && self.opening.is_empty();
+        let knows_its_part = engine.mode().is_some() || self.election.is_some() && self.opening.is_empty();
         // The prober may have given up.
         let _ = probe.is_ready.send(knows_its_part && engine.is_ready());
     }
@@ -243,21 +246,21 @@ impl Controller {
 }
 
 /// Tries until it works, or until the ledger proves to be a later version's.
-async fn open(state: &State) -> Result<Ledger, OpenError> {
+async fn open(own_objects: &OwnObjects) -> Result<Ledger, OwnObjectsError> {
     let mut failures = 0;
     loop {
-        match state.open().await {
-            result @ (Ok(_) | Err(OpenError::Newer(..))) => return result,
+        match own_objects.open().await {
+            result @ (Ok(_) | Err(OwnObjectsError::Newer(..))) => return result,
             Err(error) => {
                 failures += 1;
                 if failures == 1 {
-                    state.api.metrics.ledger_writable.set(0);
+                    own_objects.api.metrics.ledger_writable.set(0);
                     tracing::error!(
                         "cannot read our state in namespace {}, and will keep trying: {error}",
-                        state.namespace
+                        own_objects.namespace
                     );
                 }
-                let asked = if let OpenError::Api(error) = &error { error.retry_after() } else { Duration::ZERO };
+                let asked = if let OwnObjectsError::Api(error) = &error { error.retry_after() } else { Duration::ZERO };
                 tokio::time::sleep(back_off(failures, Duration::from_secs(10)).max(asked)).await;
             }
         }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 
 use crate::{
-    api::{Published, State},
+    api::{OwnObjects, PublishedSettings},
     config::settings::Given,
     engine::Engine,
     model::back_off,
@@ -15,15 +15,15 @@ use crate::{
 const MOST_REFUSALS: usize = 200;
 
 pub struct Publisher {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     settings: Given,
-    last: Option<Published>,
+    last: Option<PublishedSettings>,
     task: JoinSet<()>,
 }
 
 impl Publisher {
-    pub fn new(state: Arc<State>, settings: &Given) -> Self {
-        Self { state, settings: settings.public(), last: None, task: JoinSet::new() }
+    pub fn new(own_objects: Arc<OwnObjects>, settings: &Given) -> Self {
+        Self { own_objects, settings: settings.public(), last: None, task: JoinSet::new() }
     }
 
     pub fn stop(&mut self) {
@@ -37,26 +37,26 @@ impl Publisher {
             let failure = health.failure.as_ref().filter(|failure| failure.forbidden)?;
             Some((id.kind.clone(), id.namespace.clone(), failure.message.clone()))
         });
-        let published = Published {
+        let published = PublishedSettings {
             version: env!("CARGO_PKG_VERSION").into(),
             settings: self.settings.clone(),
             mappings: cluster.catalog.custom_documents(),
             policies: cluster.policies.clone(),
-            service_account: self.state.api.service_account.clone(),
+            service_account: self.own_objects.api.service_account.clone(),
             problems,
             refused: refused.take(MOST_REFUSALS).collect(),
         };
         if self.last.as_ref() != Some(&published) {
             self.stop();
             self.last = Some(published.clone());
-            self.task.spawn(publish(self.state.clone(), published));
+            self.task.spawn(publish(self.own_objects.clone(), published));
         }
     }
 }
 
-async fn publish(state: Arc<State>, published: Published) {
+async fn publish(own_objects: Arc<OwnObjects>, published: PublishedSettings) {
     for failures in 1.. {
-        match state.publish(&published).await {
+        match own_objects.publish(&published).await {
             Ok(()) => return,
             Err(error) if failures == 1 => {
                 tracing::warn!("cannot publish the settings for status and explain: {error}")

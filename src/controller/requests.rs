@@ -14,7 +14,7 @@ use super::{
     queue::{FairQueue, Ticket},
 };
 use crate::{
-    api::{OpenError, State},
+    api::{OwnObjects, OwnObjectsError},
     config::settings::Settings,
     engine::{Answer, HelmQuery, Notice, Operation, Refusal, ServerQuery, WriteRequest},
     index::PodQuery,
@@ -72,7 +72,7 @@ fn joined<T>(result: Result<T, JoinError>) -> T {
 }
 
 pub struct Requests {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     settings: Arc<Settings>,
     identity: Arc<str>,
     announcer: Arc<Announcer>,
@@ -94,11 +94,11 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(state: Arc<State>, settings: Arc<Settings>, identity: Arc<str>) -> Self {
+    pub fn new(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, identity: Arc<str>) -> Self {
         Self {
             announcer: Arc::new(Announcer::new(&settings)),
-            pod_watches: PodWatches::new(state.api.clone(), settings.clone()),
-            state,
+            pod_watches: PodWatches::new(own_objects.api.clone(), settings.clone()),
+            own_objects,
             settings,
             identity,
             reads: Class::new(READS),
@@ -117,7 +117,7 @@ impl Requests {
 
     /// Drops everything that is waiting or under way.
     pub fn cancel(&mut self) {
-        *self = Self::new(self.state.clone(), self.settings.clone(), self.identity.clone());
+        *self = Self::new(self.own_objects.clone(), self.settings.clone(), self.identity.clone());
     }
 
     pub fn read(&mut self, source: SourceKey, key: Key) {
@@ -126,7 +126,7 @@ impl Requests {
     }
 
     pub fn write(&mut self, request: Box<WriteRequest>) {
-        self.state.api.metrics.reloader.queue_adds.inc();
+        self.own_objects.api.metrics.reloader.queue_adds.inc();
         let namespace = request.target.object.namespace.clone();
         self.in_burst.insert(namespace.clone());
         self.writes.queue.push(namespace, request.cause.clone(), request);
@@ -152,13 +152,13 @@ impl Requests {
     }
 
     pub fn store(&mut self, store: Store) {
-        let (state, part) = (self.state.clone(), store.part);
+        let (own_objects, part) = (self.own_objects.clone(), store.part);
         self.store.spawn(async move {
-            let result = state.store(store).await;
+            let result = own_objects.store(store).await;
             Answer::Stored(
                 part,
                 result.map_err(|error| match error {
-                    OpenError::Api(error) => error.into(),
+                    OwnObjectsError::Api(error) => error.into(),
                     other => Refusal::new(other.to_string()),
                 }),
             )
@@ -167,7 +167,7 @@ impl Requests {
 
     pub fn finish_job(&mut self, copy: ObjectKey) {
         while self.jobs.try_join_next().is_some() {}
-        let api = self.state.api.clone();
+        let api = self.own_objects.api.clone();
         self.jobs.spawn(async move {
             if let Err(error) = api.finish_job(&copy.namespace, &copy.name).await {
                 tracing::warn!("cannot recreate a Job from its copy {copy}, and will keep trying: {error}");
@@ -195,18 +195,19 @@ impl Requests {
 
     /// Starts what there is room for. Pods and Events wait for the stamps: restarting comes before reporting.
     pub fn dispatch(&mut self) {
-        let (state, settings) = (&self.state, &self.settings);
-        self.reads.start(|_| true, |(source, key)| read(state.clone(), settings.clone(), source, key));
-        self.writes.start(|_| true, |request| write(state.clone(), self.announcer.clone(), request));
+        let (own_objects, settings) = (&self.own_objects, &self.settings);
+        self.reads.start(|_| true, |(source, key)| read(own_objects.clone(), settings.clone(), source, key));
+        self.writes.start(|_| true, |request| write(own_objects.clone(), self.announcer.clone(), request));
         self.burst = (!self.is_calm()).then(|| self.burst.unwrap_or_else(Instant::now));
         if self.burst.is_none_or(|since| since.elapsed() >= STAMPS_FIRST) {
             self.in_burst.clear();
         }
         let ready = |namespace: &str| !self.in_burst.contains(namespace);
-        self.pods.start(ready, |query| list_pods(state.clone(), settings.clone(), query));
-        self.servers.start(ready, |query| find_servers(state.clone(), query));
-        self.helm.start(ready, |(query, key)| read_helm(state.clone(), query, key));
-        self.events.start(ready, |notice| record(state.clone(), self.identity.clone(), notice, !self.events_fail));
+        self.pods.start(ready, |query| list_pods(own_objects.clone(), settings.clone(), query));
+        self.servers.start(ready, |query| find_servers(own_objects.clone(), query));
+        self.helm.start(ready, |(query, key)| read_helm(own_objects.clone(), query, key));
+        self.events
+            .start(ready, |notice| record(own_objects.clone(), self.identity.clone(), notice, !self.events_fail));
     }
 
     /// Waits for a request to end. Not all have an answer for the engine.
@@ -228,18 +229,18 @@ impl Requests {
     }
 }
 
-async fn read(state: Arc<State>, settings: Arc<Settings>, source: SourceKey, key: Key) -> Answer {
-    let result = state.api.content(&source, &key, &settings).await;
+async fn read(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, source: SourceKey, key: Key) -> Answer {
+    let result = own_objects.api.content(&source, &key, &settings).await;
     Answer::Read(source, result.map_err(Into::into))
 }
 
-async fn list_pods(state: Arc<State>, settings: Arc<Settings>, query: PodQuery) -> Answer {
-    let result = state.api.pods(&query, &settings).await;
+async fn list_pods(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, query: PodQuery) -> Answer {
+    let result = own_objects.api.pods(&query, &settings).await;
     Answer::Pods(query, result.map_err(Into::into))
 }
 
-async fn find_servers(state: Arc<State>, query: ServerQuery) -> Answer {
-    let result = state.api.servers(&query).await;
+async fn find_servers(own_objects: Arc<OwnObjects>, query: ServerQuery) -> Answer {
+    let result = own_objects.api.servers(&query).await;
     if let Err(error) = &result {
         tracing::warn!("cannot tell which Services the pod {}/{} addresses: {error}", query.namespace, query.pod);
     }
@@ -247,9 +248,9 @@ async fn find_servers(state: Arc<State>, query: ServerQuery) -> Answer {
 }
 
 /// A history that cannot be read leaves its doubts as they are.
-async fn read_helm(state: Arc<State>, query: Arc<HelmQuery>, key: Key) -> Answer {
+async fn read_helm(own_objects: Arc<OwnObjects>, query: Arc<HelmQuery>, key: Key) -> Answer {
     for tries in 1..=HELM_TRIES {
-        match state.api.helm_history(&query, &key).await {
+        match own_objects.api.helm_history(&query, &key).await {
             Ok(history) => return Answer::Helm(query, history),
             Err(error) => tracing::warn!("cannot read a Helm release's history in {}: {error}", query.namespace),
         }
@@ -258,23 +259,23 @@ async fn read_helm(state: Arc<State>, query: Arc<HelmQuery>, key: Key) -> Answer
     Answer::Helm(query, Default::default())
 }
 
-async fn write(state: Arc<State>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {
+async fn write(own_objects: Arc<OwnObjects>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {
     let result = match &request.operation {
         Operation::Announce { changes } => announcer.announce(changes).await.map(|()| 0),
-        _ => state.api.carry_out(&request).await.map_err(Refusal::from),
+        _ => own_objects.api.carry_out(&request).await.map_err(Refusal::from),
     };
     if let Err(refusal) = &result {
-        state.api.metrics.reloader.retries.inc();
+        own_objects.api.metrics.reloader.retries.inc();
         tracing::debug!("a write to {} failed: {}", request.target.object, refusal.message);
     }
     Answer::Written(request.target, result)
 }
 
 /// Says whether the Event was stored. Only the first failure in a row is logged.
-async fn record(state: Arc<State>, identity: Arc<str>, notice: Box<Notice>, log_failure: bool) -> bool {
+async fn record(own_objects: Arc<OwnObjects>, identity: Arc<str>, notice: Box<Notice>, log_failure: bool) -> bool {
     let name = fastrand::u64(..);
     for failures in 1.. {
-        match state.api.record(&notice, &identity, name).await {
+        match own_objects.api.record(&notice, &identity, name).await {
             Ok(()) => return true,
             Err(error) if failures < EVENT_TRIES && error.code().is_none_or(|code| code == 429 || code >= 500) => {
                 tokio::time::sleep(back_off(failures, Duration::MAX).max(error.retry_after())).await;

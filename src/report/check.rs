@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     basis,
-    resource::{Refused, ReloadReport},
-    row::Row,
-    target::View,
+    resource::{RefusedKind, ReloadReport},
+    row::ReportRow,
+    target::TargetView,
 };
 use crate::{
     config::{annotation::REPLACES, settings::Scope},
@@ -20,8 +20,8 @@ use crate::{
 
 /// A target as the commands show it.
 #[derive(Clone, Debug)]
-pub struct Checked {
-    pub view: View,
+pub struct CheckedTarget {
+    pub view: TargetView,
     pub confirmation: Confirmation,
     /// The namespace of its workloads, which a cluster-scoped owner's view lacks.
     pub namespace: Arc<str>,
@@ -49,19 +49,19 @@ pub enum Confirmation {
     Unseen,
 }
 
-pub struct Checker<'a> {
+pub struct ReportChecker<'a> {
     /// It has listed the namespace with the user's own rights.
     pub resolver: &'a Resolver,
     /// The controller's scope, which may be narrower than the resolver's.
     pub scope: &'a Scope,
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedKind>,
     /// The resource version of each source in another namespace that the user may see. `None` for an absent one.
     pub shared: &'a BTreeMap<SourceKey, Option<u64>>,
 }
 
-impl Checked {
+impl CheckedTarget {
     /// A target of one workload, whose sources are not known.
-    pub fn new(view: View, confirmation: Confirmation, workload: &ObjectKey) -> Self {
+    pub fn new(view: TargetView, confirmation: Confirmation, workload: &ObjectKey) -> Self {
         let (sources, skipped, rotations, out_of_sight) = Default::default();
         Self {
             view,
@@ -98,9 +98,9 @@ impl Checked {
     }
 }
 
-impl Checker<'_> {
+impl ReportChecker<'_> {
     /// The namespace's targets as they stand now. `pages` is empty if it has no report.
-    pub fn check(&self, namespace: &Arc<str>, pages: &[&ReloadReport]) -> Vec<Checked> {
+    pub fn check(&self, namespace: &Arc<str>, pages: &[&ReloadReport]) -> Vec<CheckedTarget> {
         let workloads = self.resolver.cluster().index.objects_in(namespace).filter(|object| object.workload.is_some());
         let mut unreported: BTreeMap<String, Vec<&ObjectKey>> = BTreeMap::new();
         for workload in workloads {
@@ -129,8 +129,8 @@ impl Checker<'_> {
     }
 
     /// `None` for a row whose workloads have all gone.
-    fn reported(&self, namespace: &Arc<str>, row: &Row, workloads: &[&ObjectKey]) -> Option<Checked> {
-        let mut target = Checked {
+    fn reported(&self, namespace: &Arc<str>, row: &ReportRow, workloads: &[&ObjectKey]) -> Option<CheckedTarget> {
+        let mut target = CheckedTarget {
             view: row.view.clone(),
             confirmation: Confirmation::Confirmed,
             namespace: namespace.clone(),
@@ -142,7 +142,7 @@ impl Checker<'_> {
         };
         let mut workload_kinds = row.view.workloads.iter().filter_map(|name| Some(name.split_once('/')?.0));
         if let Some(kind) = workload_kinds.find(|kind| !self.has_listed(kind)) {
-            return Some(Checked { confirmation: Confirmation::Unchecked(kind.into()), ..target });
+            return Some(CheckedTarget { confirmation: Confirmation::Unchecked(kind.into()), ..target });
         }
         if workloads.is_empty() {
             return None;
@@ -177,14 +177,14 @@ impl Checker<'_> {
     }
 
     /// Whether someone has accepted a doubt that the row still shows.
-    fn is_accepted(&self, namespace: &Arc<str>, view: &View) -> bool {
+    fn is_accepted(&self, namespace: &Arc<str>, view: &TargetView) -> bool {
         let is_doubted = |source: &SourceRef| view.stale_because.values().any(|it| it.sources.contains(source));
         view.reason == Reason::Unverified
             && accepted(&self.resolver.cluster(), namespace, &view.object()).iter().any(|it| is_doubted(&it.source))
     }
 
     /// `None` for a workload that nothing opts in.
-    fn unreported(&self, workload: &ObjectKey, is_cut_short: bool) -> Option<Checked> {
+    fn unreported(&self, workload: &ObjectKey, is_cut_short: bool) -> Option<CheckedTarget> {
         if let Some(target) = self.job_being_recreated(workload) {
             return Some(target);
         }
@@ -200,15 +200,15 @@ impl Checker<'_> {
                 (Confirmation::Awaited, "the controller has not reported it yet. If that lasts, read its log".into())
             }
         };
-        Some(Checked::new(
-            View::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)),
+        Some(CheckedTarget::new(
+            TargetView::new(&target, &[workload], Status::new(Reason::Unconfirmed, why)),
             confirmation,
             workload,
         ))
     }
 
     /// While its old pods end, a Job that is run again has no row. The suspended copy that keeps its spec stands for it.
-    fn job_being_recreated(&self, copy: &ObjectKey) -> Option<Checked> {
+    fn job_being_recreated(&self, copy: &ObjectKey) -> Option<CheckedTarget> {
         let index = self.resolver.cluster().index;
         let (name, _uid) = index.object(copy)?.annotations.get(REPLACES)?.split_once('/')?;
         let job = ObjectKey::new(&copy.kind, &copy.namespace, name);
@@ -216,9 +216,12 @@ impl Checker<'_> {
             return None;
         }
         let status = Status::new(Reason::Stamping, "the Job starts again once its old pods have ended");
-        let view =
-            View::new(&TargetKey { object: job.clone(), path: RestartMethod::RecreateJob.path() }, &[&job], status);
-        let mut target = Checked::new(view, Confirmation::Confirmed, copy);
+        let view = TargetView::new(
+            &TargetKey { object: job.clone(), path: RestartMethod::RecreateJob.path() },
+            &[&job],
+            status,
+        );
+        let mut target = CheckedTarget::new(view, Confirmation::Confirmed, copy);
         target.workloads.push(job);
         Some(target)
     }
@@ -250,7 +253,8 @@ impl Checker<'_> {
         if let Some(highest) = owners.iter().rposition(|owner| annotated.contains(owner)) {
             annotated.splice(..0, owners[..highest].iter().copied());
         }
-        let Refused { kind, message } = [workload].into_iter().chain(annotated).find_map(|key| refused(&key.kind))?;
+        let RefusedKind { kind, message } =
+            [workload].into_iter().chain(annotated).find_map(|key| refused(&key.kind))?;
         Some(format!("the controller may not list {kind}, so it does not see the opt-in: {message}"))
     }
 }

@@ -9,8 +9,8 @@ mod target;
 mod timeline;
 
 pub use crate::ledger::Rotation;
-pub use check::{Checked, Checker, Confirmation};
-pub use resource::{MAX_STALE_PODS, Refused, ReloadReport, page_of, report_kind};
-pub use row::{Row, sharing_namespaces};
-pub use target::{Staleness, View};
+pub use check::{CheckedTarget, Confirmation, ReportChecker};
+pub use resource::{MAX_STALE_PODS, RefusedKind, ReloadReport, page_of, report_kind};
+pub use row::{ReportRow, sharing_namespaces};
+pub use target::{StaleBecause, TargetView};
 pub use timeline::{PastRestart, StartEvent, timeline};

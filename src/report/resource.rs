@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use super::{row::Row, target::View};
+use super::{row::ReportRow, target::TargetView};
 use crate::{
     config::{policy::Policies, settings::Given},
     engine::{Engine, Summary},
@@ -40,7 +40,7 @@ pub struct ReloadReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Totals>,
     /// One row for each workload or owner, the worst first.
-    pub targets: Vec<Row>,
+    pub targets: Vec<ReportRow>,
     /// How many targets did not fit.
     pub omitted: usize,
     /// How many pages the namespace has, if it has more than one.
@@ -56,14 +56,14 @@ pub struct ReloadReport {
     pub policies: Policies,
     /// The kinds that matter in this namespace, and that the controller may not list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedKind>,
     /// What every reader should be told, such as that another controller acts here too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refused {
+pub struct RefusedKind {
     #[serde(flatten)]
     pub kind: GroupKind,
     pub message: String,
@@ -109,7 +109,7 @@ impl ReloadReport {
             warnings,
             ..Self::default()
         };
-        blank.paged(summaries.iter().map(|summary| Row::new(engine, namespace, summary)).collect(), pages_before)
+        blank.paged(summaries.iter().map(|summary| ReportRow::new(engine, namespace, summary)).collect(), pages_before)
     }
 
     pub fn page_count(&self) -> usize {
@@ -117,11 +117,11 @@ impl ReloadReport {
     }
 
     /// Spreads the rows over copies of this page.
-    fn paged(mut self, mut rows: Vec<Row>, pages_before: usize) -> Vec<Self> {
+    fn paged(mut self, mut rows: Vec<ReportRow>, pages_before: usize) -> Vec<Self> {
         rows.sort_by_key(|row| Reverse(row.view.state));
         let totals = Totals::of(&rows);
         for row in &mut rows {
-            let View { stale_pods, stale_because, .. } = &mut row.view;
+            let TargetView { stale_pods, stale_because, .. } = &mut row.view;
             stale_pods.truncate(MAX_STALE_PODS);
             stale_because.retain(|pod, _| stale_pods.contains(pod));
         }
@@ -150,7 +150,7 @@ impl ReloadReport {
 
 impl Totals {
     /// The worst row must come first.
-    fn of(rows: &[Row]) -> Self {
+    fn of(rows: &[ReportRow]) -> Self {
         let behind = rows.first().map(|row| &row.view).filter(|view| view.state != State::Current);
         Self {
             targets: rows.len(),
@@ -182,13 +182,13 @@ fn kinds_in(cluster: &Cluster<'_>, namespace: &str) -> (BTreeSet<GroupKind>, BTr
 }
 
 /// The kinds of owner that only other tenants use stay out.
-fn refused(cluster: &Cluster<'_>, namespace: &str, named_as_owners: &BTreeSet<GroupKind>) -> Vec<Refused> {
+fn refused(cluster: &Cluster<'_>, namespace: &str, named_as_owners: &BTreeSet<GroupKind>) -> Vec<RefusedKind> {
     let mut refused = Vec::new();
     for (id, role, health) in cluster.index.watches() {
         let is_here = id.namespace.as_deref().is_none_or(|its| its == namespace);
         let matters = role.is_workload() || *role == Role::Namespaces || named_as_owners.contains(&id.kind);
         if let Some(failure) = health.failure.as_ref().filter(|failure| failure.forbidden && is_here && matters) {
-            refused.push(Refused { kind: id.kind.clone(), message: failure.message.clone() });
+            refused.push(RefusedKind { kind: id.kind.clone(), message: failure.message.clone() });
         }
     }
     refused
@@ -206,12 +206,12 @@ mod tests {
         plan::TargetKey,
     };
 
-    fn row(name: &str, reason: Reason, stale_pods: usize) -> Row {
+    fn row(name: &str, reason: Reason, stale_pods: usize) -> ReportRow {
         let object = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", name);
         let target = TargetKey { object: object.clone(), path: "spec.template.metadata.annotations".into() };
         let stale_pods = (0..stale_pods).map(|pod| format!("{name}-{pod}")).collect();
-        let view = View { stale_pods, ..View::new(&target, &[&object], Status::new(reason, "")) };
-        Row {
+        let view = TargetView { stale_pods, ..TargetView::new(&target, &[&object], Status::new(reason, "")) };
+        ReportRow {
             view,
             sources: BTreeSet::new(),
             skipped: BTreeSet::new(),
@@ -224,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_huge_namespace_loses_no_target_and_the_first_page_has_its_totals() {
-        let mut rows: Vec<Row> = (0..5000).map(|at| row(&format!("app-{at}"), Reason::Hold, 20)).collect();
+        let mut rows: Vec<ReportRow> = (0..5000).map(|at| row(&format!("app-{at}"), Reason::Hold, 20)).collect();
         rows.push(row("last", Reason::StalePods, 3000));
         let pages = ReloadReport::default().paged(rows, 1);
         assert!(pages.iter().all(|page| size(page) <= MAX_BYTES && page.page_count() == pages.len()));

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{basis, target::View};
+use super::{basis, target::TargetView};
 use crate::{
     engine::{Engine, Summary},
     ledger::{RotatedSource, Rotation},
@@ -15,9 +15,9 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Row {
+pub struct ReportRow {
     #[serde(flatten)]
-    pub view: View,
+    pub view: TargetView,
     /// Every source that the target's pods use or its annotations name.
     pub sources: BTreeSet<SourceRef>,
     /// Those of them that some workload of the target does not track.
@@ -33,17 +33,17 @@ pub struct Row {
     pub annotation_basis: BTreeSet<String>,
 }
 
-impl Row {
+impl ReportRow {
     /// The row for the report of `namespace`.
     pub(super) fn new(engine: &Engine, namespace: &str, summary: &Summary<'_>) -> Self {
         let workloads: Vec<&ObjectKey> =
             summary.workloads.iter().copied().filter(|workload| *workload.namespace == *namespace).collect();
         let is_whole = workloads.len() == summary.workloads.len();
         let view = if is_whole {
-            View::of(summary)
+            TargetView::of(summary)
         } else {
             // A cluster-scoped owner serves other tenants too, and their names stay out.
-            View::new(summary.target, &workloads, Status::new(summary.status.reason, ""))
+            TargetView::new(summary.target, &workloads, Status::new(summary.status.reason, ""))
         };
         let (mut sources, mut skipped) = (BTreeSet::new(), BTreeSet::new());
         for candidate in workloads.iter().flat_map(|workload| basis::candidates(engine.resolver().outcome(workload))) {

@@ -16,7 +16,7 @@ use crate::{
 /// Its fields are the JSON of `status`, and a row of a ReloadReport.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct View {
+pub struct TargetView {
     /// Empty for a cluster-scoped owner.
     pub namespace: String,
     #[serde(flatten)]
@@ -32,7 +32,7 @@ pub struct View {
     pub stale_pods: Vec<String>,
     /// Why each of the stale pods counts as stale.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub stale_because: BTreeMap<String, Staleness>,
+    pub stale_because: BTreeMap<String, StaleBecause>,
     /// Since when its pods may be stale.
     pub since: Option<Timestamp>,
     /// The first to expire of the certificates that the stale pods still hold.
@@ -62,7 +62,7 @@ impl StaleCertificate {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Staleness {
+pub struct StaleBecause {
     /// The first few whose present data the pod may lack.
     pub sources: Vec<SourceRef>,
     /// It is new, but its node may have served it an immutable source's old data.
@@ -72,7 +72,7 @@ pub struct Staleness {
     pub unverified: bool,
 }
 
-impl fmt::Display for Staleness {
+impl fmt::Display for StaleBecause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.unproven {
             write!(f, "its node may still serve the old {}", listed(&self.sources))
@@ -84,7 +84,7 @@ impl fmt::Display for Staleness {
     }
 }
 
-impl View {
+impl TargetView {
     pub fn new(target: &TargetKey, workloads: &[&ObjectKey], status: Status) -> Self {
         Self {
             namespace: target.object.namespace.to_string(),
@@ -108,7 +108,7 @@ impl View {
         let staleness = |pod: &StalePod| {
             let (unproven, unverified) =
                 (pod.doubt == decide::Staleness::NodeCache, pod.doubt == decide::Staleness::Unverified);
-            (pod.name.to_string(), Staleness { sources: pod.sources.clone(), unproven, unverified })
+            (pod.name.to_string(), StaleBecause { sources: pod.sources.clone(), unproven, unverified })
         };
         Self {
             cause: summary.causes.iter().map(ToString::to_string).collect(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::target::View;
+use super::target::TargetView;
 use crate::{
     ledger::ChangedSource,
     model::{GroupKind, ObjectKey},
@@ -53,7 +53,7 @@ impl PastRestart {
 }
 
 /// The oldest first. A report keeps only a target's last reloads, so Events stand in for the ones before those.
-pub fn timeline<'a>(views: impl Iterator<Item = &'a View>, events: Vec<StartEvent>) -> Vec<PastRestart> {
+pub fn timeline<'a>(views: impl Iterator<Item = &'a TargetView>, events: Vec<StartEvent>) -> Vec<PastRestart> {
     let (mut all, mut first_kept) = (Vec::new(), BTreeMap::new());
     for view in views {
         let object = view.object();
@@ -88,7 +88,8 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let key = |name| ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", name);
         let history = [30, 20].map(|second| PastReload::new(at(second), [].into_iter())).into();
-        let view = View { history, ..View::new(&TargetKey::without_path(key("web")), &[], Status::current()) };
+        let view =
+            TargetView { history, ..TargetView::new(&TargetKey::without_path(key("web")), &[], Status::current()) };
         let event = |name, second, user: Option<&str>| StartEvent {
             object: key(name),
             time: at(second),

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::{Findings, Grade, failures_or};
 use crate::{
-    api::{Installation, Leader, Pages},
+    api::{Detail, Installation, Leader, PageSelector},
     cli::{
         catalog,
         state::{
@@ -64,7 +64,7 @@ pub async fn reports(cluster_state: &ClusterState) -> Result<Findings> {
     let (installed, context) = (&cluster_state.installed, &cluster_state.installed.context);
     // The admin of one namespace cannot install a CRD, and needs none.
     let lack = if installed.settings.scope.is_cluster_wide() { Grade::Failed } else { Grade::Warning };
-    let finding = match context.api.report_pages(Pages::Resources(context.namespace.as_deref()), true).await {
+    let finding = match context.api.report_pages(PageSelector::Resources(context.namespace.as_deref()), Detail::Metadata).await {
         Ok(None) => (
             lack,
             "the ReloadReport CRD is not installed, so tenants see no states. Apply the chart's files/reloadreports.yaml".into(),

@@ -12,7 +12,7 @@ use crate::{
     index::Object,
     model::{Reason, SourceKind, SourceRef, State},
     plan::{Outcome, climb},
-    report::Checked,
+    report::CheckedTarget,
 };
 
 /// The controller notices a rival at its first write. Reloader's Deployment shows one before that.
@@ -89,8 +89,8 @@ pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
 /// A target fails where the controller cannot do its part. Other trouble is the target's own, and shows in `status`.
 pub fn targets(cluster_state: &ClusterState) -> Findings {
     let has_failed =
-        |target: &&Checked| target.view.state == State::Failed || target.view.reason == Reason::Unconfirmed;
-    let describe = |Checked { view, .. }: &Checked| {
+        |target: &&CheckedTarget| target.view.state == State::Failed || target.view.reason == Reason::Unconfirmed;
+    let describe = |CheckedTarget { view, .. }: &CheckedTarget| {
         format!("{} is {} ({}): {}", view.object(), view.state, view.reason, view.message)
     };
     let failures = cluster_state.targets.iter().filter(has_failed).map(describe);

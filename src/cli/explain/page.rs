@@ -24,16 +24,16 @@ use crate::{
         Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, cache::Resolver, climb, describe_hold,
         map_or_evict, resolve,
     },
-    report::{Checked, Row, View},
+    report::{CheckedTarget, ReportRow, TargetView},
 };
 
 pub struct Explainer<'a> {
     pub resolver: &'a Resolver,
     pub namespace: &'a str,
     /// Empty when the controller's reports cannot be read.
-    pub targets: &'a [Checked],
+    pub targets: &'a [CheckedTarget],
     /// For each source whose users in other namespaces could be read, their namespaces and rows.
-    pub elsewhere: &'a BTreeMap<SourceKey, Vec<(Arc<str>, Row)>>,
+    pub elsewhere: &'a BTreeMap<SourceKey, Vec<(Arc<str>, ReportRow)>>,
     /// `None` where they may not be listed.
     pub pods: Option<&'a NamespacePods>,
     pub dates: &'a BTreeMap<SourceKey, SourceDates>,
@@ -64,7 +64,7 @@ impl Explainer<'_> {
         }
     }
 
-    fn staleness(&self, view: &View) -> Fields {
+    fn staleness(&self, view: &TargetView) -> Fields {
         let row = |pod: &String| {
             [pod.clone()].into_iter().chain(view.stale_because.get(pod).map(ToString::to_string)).collect()
         };
@@ -78,11 +78,11 @@ impl Explainer<'_> {
         ]
     }
 
-    fn view(&self, workload: &ObjectKey) -> Option<&View> {
+    fn view(&self, workload: &ObjectKey) -> Option<&TargetView> {
         self.target(workload).map(|target| &target.view)
     }
 
-    pub(super) fn target(&self, workload: &ObjectKey) -> Option<&Checked> {
+    pub(super) fn target(&self, workload: &ObjectKey) -> Option<&CheckedTarget> {
         self.targets.iter().find(|target| target.covers(workload))
     }
 
@@ -160,7 +160,7 @@ impl Explainer<'_> {
         }
     }
 
-    pub(super) fn state(&self, view: &View) -> String {
+    pub(super) fn state(&self, view: &TargetView) -> String {
         self.reason(view.state, view.reason)
     }
 
@@ -328,12 +328,12 @@ impl Explainer<'_> {
     }
 }
 
-fn is_under_way(view: &View) -> bool {
+fn is_under_way(view: &TargetView) -> bool {
     matches!(view.state, State::Pending | State::Rolling) && !view.reason.needs_a_look()
 }
 
 /// `None` for a target that is current. The message of one in trouble has the remedy.
-fn next_step(workload: &ObjectKey, view: &View) -> Option<String> {
+fn next_step(workload: &ObjectKey, view: &TargetView) -> Option<String> {
     if is_under_way(view) {
         let (namespace, name) = (&workload.namespace, workload.typed());
         let mut step = format!("wait. `operator-reloader status -n {namespace} {name} --wait` returns when it is done");

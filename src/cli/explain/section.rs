@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::{
     cli::terminal::{Palette, columns},
     model::ObjectKey,
-    report::View,
+    report::TargetView,
 };
 
 /// The width of a field's label.
@@ -22,7 +22,7 @@ pub struct Section {
     pub heading: String,
     /// The workload's owners, from its own upwards. The text has them in the heading.
     pub owners: Vec<ObjectKey>,
-    pub status: Option<View>,
+    pub status: Option<TargetView>,
     pub fields: Fields,
 }
 

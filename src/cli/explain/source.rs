@@ -13,7 +13,7 @@ use crate::{
     index::TemplateAt,
     model::{SourceKey, State},
     plan::{Outcome, Tracking},
-    report::{Checked, Row},
+    report::{CheckedTarget, ReportRow},
 };
 
 impl Explainer<'_> {
@@ -80,7 +80,7 @@ impl Explainer<'_> {
             near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Place::Source)
         });
         // The order is a forecast, and would contradict a rollout that has chosen its canary.
-        let has_begun = |target: &Checked| {
+        let has_begun = |target: &CheckedTarget| {
             matches!(target.view.state, State::Rolling | State::Stalled)
                 && target.view.cause.contains(&named.to_string())
         };
@@ -106,7 +106,7 @@ impl Explainer<'_> {
         let consent = self.resolver.cluster().index.source(source).and_then(|found| found.annotations.get(SHARED_WITH));
         match (self.elsewhere.get(source), consent) {
             (Some(users), _) if !users.is_empty() => {
-                let row = |(namespace, row): &(Arc<str>, Row)| {
+                let row = |(namespace, row): &(Arc<str>, ReportRow)| {
                     vec![namespace.to_string(), row.view.object().short(), self.state(&row.view)]
                 };
                 Field::Table(&["namespace", "target", "state"], users.iter().map(row).collect())

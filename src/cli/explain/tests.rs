@@ -13,7 +13,7 @@ use crate::{
         Outcome,
         cache::{Resolver, WatchChange},
     },
-    report::{Checked, Confirmation, View},
+    report::{CheckedTarget, Confirmation, TargetView},
 };
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -95,10 +95,10 @@ fn resolver() -> Resolver {
 }
 
 /// The controller reports every planned workload as current.
-fn targets(resolver: &Resolver) -> Vec<Checked> {
+fn targets(resolver: &Resolver) -> Vec<CheckedTarget> {
     let current = |(key, outcome): (&ObjectKey, &Outcome)| {
         let Outcome::Planned(plan) = outcome else { return None };
-        Some(Checked::new(View::new(&plan.target, &[key], Status::current()), Confirmation::Confirmed, key))
+        Some(CheckedTarget::new(TargetView::new(&plan.target, &[key], Status::current()), Confirmation::Confirmed, key))
     };
     resolver.outcomes().filter_map(current).collect()
 }

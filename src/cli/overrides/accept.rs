@@ -12,7 +12,7 @@ use crate::{
         settings::Settings,
     },
     model::{ObjectKey, Reason, SourceRef, listed},
-    report::Checked,
+    report::CheckedTarget,
 };
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn doubts_of(target: &Checked) -> Vec<Doubt> {
+fn doubts_of(target: &CheckedTarget) -> Vec<Doubt> {
     let stale = target.view.stale_because.values().filter(|_| target.view.reason == Reason::Unverified);
     let sources = stale.filter(|staleness| staleness.unverified).flat_map(|staleness| &staleness.sources);
     sources.map(|source| (target.namespace.clone(), target.view.object(), source.clone())).collect()

@@ -12,7 +12,7 @@ use crate::{
         settings::Settings,
     },
     model::State,
-    report::Checked,
+    report::CheckedTarget,
 };
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         };
         let lift = format!("operator-reloader resume -n {} {}", named.namespace, named.object.typed());
         terminal::print(&named.line(&cluster_state.installed.context, &format!("{held}. To lift it, run `{lift}`")))?;
-        let mut rolling: Vec<&Checked> = named.targets.clone();
+        let mut rolling: Vec<&CheckedTarget> = named.targets.clone();
         rolling.retain(|target| matches!(target.view.state, State::Rolling | State::Stalled));
         if !rolling.is_empty() {
             terminal::warn(format!(

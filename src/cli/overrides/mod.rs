@@ -21,7 +21,7 @@ use crate::{
     index::namespace_kind,
     model::{ObjectKey, SourceRef, listed},
     plan::overrides_key,
-    report::Checked,
+    report::CheckedTarget,
 };
 
 /// What one name on the command line stands for in one namespace.
@@ -30,7 +30,7 @@ struct Named<'a> {
     /// A workload, an owner, a source or the Namespace.
     object: ObjectKey,
     source: Option<SourceRef>,
-    targets: Vec<&'a Checked>,
+    targets: Vec<&'a CheckedTarget>,
 }
 
 impl Named<'_> {
@@ -80,8 +80,9 @@ fn select<'a>(cluster_state: &'a ClusterState, name: &TypedName) -> Result<Vec<N
         return select_sources(cluster_state, &namesakes);
     }
     // A tenant may not be able to read the owner that the reports name.
-    let is_named = |target: &&Checked| target.view.name == name.name && name.denotes(&target.view.kind, &context.api);
-    let reported: Vec<&Checked> = cluster_state.targets.iter().filter(is_named).collect();
+    let is_named =
+        |target: &&CheckedTarget| target.view.name == name.name && name.denotes(&target.view.kind, &context.api);
+    let reported: Vec<&CheckedTarget> = cluster_state.targets.iter().filter(is_named).collect();
     if let Some(object) =
         reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
     {
@@ -89,12 +90,12 @@ fn select<'a>(cluster_state: &'a ClusterState, name: &TypedName) -> Result<Vec<N
     }
     let AnyKey::Object(object) = name.find(&cluster, &namespace, &context.api)? else { return Ok(Vec::new()) };
     let workloads = subject::workloads(&cluster, &object);
-    let covers = |target: &&Checked| workloads.iter().any(|workload| target.covers(&workload.key));
+    let covers = |target: &&CheckedTarget| workloads.iter().any(|workload| target.covers(&workload.key));
     Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().filter(covers).collect() }])
 }
 
 fn select_sources<'a>(cluster_state: &'a ClusterState, namesakes: &Namesakes) -> Result<Vec<Named<'a>>> {
-    let dependents: Vec<&Checked> =
+    let dependents: Vec<&CheckedTarget> =
         cluster_state.targets.iter().filter(|target| depends_on(cluster_state, target, namesakes)).collect();
     if dependents.is_empty() && namesakes.are_absent(&cluster_state.cluster()) {
         return Err(namesakes.absence());
@@ -127,6 +128,6 @@ async fn edit(
     edited.map_err(|error| anyhow!("cannot write {home}: {error}"))
 }
 
-fn target_names(targets: &[&Checked]) -> String {
+fn target_names(targets: &[&CheckedTarget]) -> String {
     listed(targets.iter().map(|target| target.view.object().typed()))
 }

@@ -26,7 +26,7 @@ use crate::{
     index::{Object, TemplateAt, namespace_kind},
     model::{ObjectKey, Reason, SourceKey, SourceRef, State},
     plan::{Outcome, climb, describe_hold, overrides_key},
-    report::{Checked, View},
+    report::{CheckedTarget, TargetView},
 };
 
 /// What `resume` of a source overrules.
@@ -81,7 +81,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         let stuck = named.targets.iter().find(|target| target.view.reason.is_trouble());
         let news = match stuck {
             _ if !going.is_empty() => format!("resumed. Going ahead: {}", target_names(&going)),
-            Some(Checked { view, .. }) => {
+            Some(CheckedTarget { view, .. }) => {
                 code = ExitCode::FAILURE;
                 format!(
                     "nothing to resume. {} is {} ({}): {}",
@@ -180,7 +180,7 @@ fn release<'a>(
     cluster_state: &ClusterState,
     named: &Named<'a>,
     releases: &mut BTreeMap<SourceKey, Release>,
-) -> Vec<&'a Checked> {
+) -> Vec<&'a CheckedTarget> {
     let mut waiting = named.targets.clone();
     waiting.retain(|target| named.object.kind != namespace_kind() && can_be_let_go(&target.view));
     if let Some(source) = &named.source {
@@ -193,7 +193,8 @@ fn release<'a>(
         return waiting;
     }
     // On a shared source, a target's name would stand for its namesakes in every namespace.
-    let own_causes = |target: &Checked| causes(target).into_iter().filter(|source| source.namespace == named.namespace);
+    let own_causes =
+        |target: &CheckedTarget| causes(target).into_iter().filter(|source| source.namespace == named.namespace);
     waiting.retain(|target| own_causes(target).next().is_some());
     for target in &waiting {
         for source in own_causes(target) {
@@ -207,13 +208,13 @@ fn release<'a>(
     waiting
 }
 
-fn can_be_let_go(view: &View) -> bool {
+fn can_be_let_go(view: &TargetView) -> bool {
     // Of the reverted targets, only one whose evictions wait for proof is offered this command.
     let awaits_evictions = view.reason == Reason::StampRemoved && view.message.contains("`operator-reloader resume");
     STOPPED.contains(&view.reason) || WAITING.contains(&view.reason) || awaits_evictions
 }
 
-fn causes(target: &Checked) -> Vec<SourceKey> {
+fn causes(target: &CheckedTarget) -> Vec<SourceKey> {
     let sources = target.view.cause.iter().filter_map(|cause| cause.parse::<SourceRef>().ok());
     sources.map(|source| source.within(&target.namespace)).collect()
 }

@@ -14,7 +14,7 @@ use super::{
     inventory::{Focus, Inventory, OptInState, Reported, RestartAdvice, ScannedWorkload},
 };
 use crate::{
-    api::Leader,
+    api::{Detail, Leader},
     cli::{
         hazards::{self, hazard},
         near_misses,
@@ -315,7 +315,7 @@ async fn list_strays<'a>(cluster_state: &'a ClusterState, inventory: &mut Invent
             |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| strays.add(&id.kind, &found.metadata));
         let listed = async {
             context.api.serves(&id.kind, None).await?;
-            context.api.list_once(&id, None, true, add).await
+            context.api.list_once(&id, None, Detail::Metadata, add).await
         };
         match listed.await {
             Ok(()) => {}

@@ -18,7 +18,7 @@ use crate::{
     evidence::{SourceDates, WriteDates},
     index::{Pod, Use},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    report::{Rotation, View},
+    report::{Rotation, TargetView},
 };
 
 pub struct Inventory<'a> {
@@ -106,7 +106,7 @@ pub enum RestartAdvice {
 /// What the controller says of a workload.
 pub enum Reported<'a> {
     /// Its word holds for the cluster as it is now, and for every key of these sources.
-    Confirmed { view: &'a View, answers_for: BTreeSet<SourceRef> },
+    Confirmed { view: &'a TargetView, answers_for: BTreeSet<SourceRef> },
     /// It runs and tracks these sources, but what it last said may be out of date.
     Lagging(BTreeSet<SourceRef>),
 }

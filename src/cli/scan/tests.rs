@@ -15,7 +15,7 @@ use crate::{
     index::{Container, Pod, Start, Use},
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status},
     plan::TargetKey,
-    report::{Staleness, View},
+    report::{StaleBecause, TargetView},
 };
 
 fn at(minute: i64) -> Timestamp {
@@ -48,13 +48,13 @@ static SOURCES: LazyLock<BTreeMap<SourceKey, SourceDates>> = LazyLock::new(|| {
     [("db", Some(30)), ("tls", Some(20)), ("undated", None)].map(source).into()
 });
 
-static HELD: LazyLock<View> = LazyLock::new(|| {
+static HELD: LazyLock<TargetView> = LazyLock::new(|| {
     let key = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "checkout");
     let status = Status::new(Reason::Hold, "Deployment/checkout carries a hold");
     let staleness =
-        Staleness { sources: vec![SourceRef::new(SourceKind::Secret, "db")], unproven: false, unverified: false };
-    let view = View::new(&TargetKey::without_path(key.clone()), &[&key], status);
-    View { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
+        StaleBecause { sources: vec![SourceRef::new(SourceKind::Secret, "db")], unproven: false, unverified: false };
+    let view = TargetView::new(&TargetKey::without_path(key.clone()), &[&key], status);
+    TargetView { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
 });
 
 fn inventory() -> Inventory<'static> {

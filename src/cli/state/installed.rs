@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use futures::future::try_join_all;
 
 use crate::{
-    api::{Installation, Leader, Medium, PageId, Pages, Published, StoredPage},
+    api::{Detail, Installation, Leader, Medium, PageId, PageSelector, PublishedSettings, StoredPage},
     cli::{catalog, kube_context::KubeContext, terminal},
     config::{
         mapping::Catalog,
@@ -14,7 +14,7 @@ use crate::{
         settings::{Common, List, Settings},
     },
     model::{SourceKey, listed},
-    report::{Refused, ReloadReport, Row, page_of},
+    report::{RefusedKind, ReloadReport, ReportRow, page_of},
 };
 
 /// The namespace and instance of a controller that was installed as the docs say.
@@ -40,7 +40,7 @@ pub struct InstalledController {
     pub id: Installation,
     pub leader: Leader,
     /// `None` for a user who may not read the controller's own ConfigMaps.
-    published: Option<Published>,
+    published: Option<PublishedSettings>,
     /// The metadata of its stored pages about the place.
     stored: Vec<StoredPage>,
 }
@@ -122,8 +122,10 @@ impl Installed {
     async fn candidates(&mut self, common: &Common) -> Result<Vec<InstalledController>> {
         let KubeContext { api, namespace, .. } = &self.context;
         let namespace = namespace.as_deref();
-        let (search, resources) =
-            tokio::join!(search(&self.context, common), api.report_pages(Pages::Resources(namespace), true));
+        let (search, resources) = tokio::join!(
+            search(&self.context, common),
+            api.report_pages(PageSelector::Resources(namespace), Detail::Metadata)
+        );
         let (found, hidden) = search?;
         let blank = |id: &Installation| InstalledController {
             id: id.clone(),
@@ -167,8 +169,10 @@ impl Installed {
             return Ok(Vec::new());
         }
         let complete = async |mut candidate: InstalledController| {
-            let (leader, config_maps) =
-                tokio::try_join!(candidate.ask_leader(&self.context), candidate.config_maps(&self.context, true))?;
+            let (leader, config_maps) = tokio::try_join!(
+                candidate.ask_leader(&self.context),
+                candidate.config_maps(&self.context, Detail::Metadata)
+            )?;
             candidate.leader = leader;
             // The controller deletes its ConfigMaps once it can use ReloadReports, but not the other way round.
             if !config_maps.is_empty() {
@@ -211,8 +215,10 @@ impl Installed {
     /// Asks again whether the controller runs, and reads the pages that have changed. Says whether any has.
     pub async fn refresh(&mut self, wanted: Wanted<'_>) -> Result<bool> {
         let Some(controller) = &mut self.controller else { return Ok(false) };
-        (controller.leader, controller.stored) =
-            tokio::try_join!(controller.ask_leader(&self.context), controller.list_pages(&self.context, true))?;
+        (controller.leader, controller.stored) = tokio::try_join!(
+            controller.ask_leader(&self.context),
+            controller.list_pages(&self.context, Detail::Metadata)
+        )?;
         self.read_pages(wanted).await
     }
 
@@ -230,10 +236,12 @@ impl Installed {
             versions.into_keys().filter(|id| is_wanted(id) && !self.pages.contains_key(id)).collect();
         let has_changed = self.pages.len() < known_before || !lacking.is_empty();
         let read = if lacking.len() > PAGES_BY_NAME {
-            controller.list_pages(&self.context, false).await?
+            controller.list_pages(&self.context, Detail::Whole).await?
         } else {
-            let each =
-                try_join_all(lacking.into_iter().map(|id| self.context.api.report_pages(Pages::One(id), false))).await;
+            let each = try_join_all(
+                lacking.into_iter().map(|id| self.context.api.report_pages(PageSelector::One(id), Detail::Whole)),
+            )
+            .await;
             each.map_err(|error| controller.unreadable(&error))?.into_iter().flatten().flatten().collect()
         };
         for StoredPage { id, metadata, report } in read {
@@ -262,7 +270,7 @@ impl Installed {
     }
 
     /// The rows of every namespace that reload for this source from outside its own, if the user may read them all.
-    pub async fn users_elsewhere(&self, source: &SourceKey) -> Option<Vec<(Arc<str>, Row)>> {
+    pub async fn users_elsewhere(&self, source: &SourceKey) -> Option<Vec<(Arc<str>, ReportRow)>> {
         let mut users = Vec::new();
         let mut add = |namespace: &Arc<str>, report: &ReloadReport| {
             let rows = report.targets.iter().filter(|row| row.shared_sources().any(|its| its == *source));
@@ -275,7 +283,7 @@ impl Installed {
         } else {
             let mut everywhere = self.context.clone();
             everywhere.namespace = None;
-            for page in self.controller.as_ref()?.list_pages(&everywhere, false).await.ok()? {
+            for page in self.controller.as_ref()?.list_pages(&everywhere, Detail::Whole).await.ok()? {
                 add(&page.id.namespace, &page.report.unwrap_or_default());
             }
         }
@@ -283,15 +291,15 @@ impl Installed {
     }
 
     /// The kinds that the controller may not list in this namespace, as far as its settings say.
-    pub fn refused_in(&self, namespace: &str) -> Vec<Refused> {
+    pub fn refused_in(&self, namespace: &str) -> Vec<RefusedKind> {
         let published = self.controller.iter().flat_map(|controller| &controller.published);
         let refused = published.flat_map(|published| &published.refused);
         let here = refused.filter(|(_, its, _)| its.as_deref().is_none_or(|its| its == namespace));
-        here.map(|(kind, _, message)| Refused { kind: kind.clone(), message: message.clone() }).collect()
+        here.map(|(kind, _, message)| RefusedKind { kind: kind.clone(), message: message.clone() }).collect()
     }
 
     /// `None` for a user who may not read the controller's own ConfigMaps.
-    pub fn published(&self) -> Option<&Published> {
+    pub fn published(&self) -> Option<&PublishedSettings> {
         self.controller.as_ref()?.published.as_ref()
     }
 
@@ -341,21 +349,21 @@ impl InstalledController {
         context.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
     }
 
-    async fn config_maps(&self, context: &KubeContext, metadata_only: bool) -> Result<Vec<StoredPage>> {
+    async fn config_maps(&self, context: &KubeContext, detail: Detail) -> Result<Vec<StoredPage>> {
         if self.published.is_none() {
             return Ok(Vec::new());
         }
         let pages =
-            context.api.report_pages(Pages::ConfigMaps(&self.id, context.namespace.as_deref()), metadata_only).await;
+            context.api.report_pages(PageSelector::ConfigMaps(&self.id, context.namespace.as_deref()), detail).await;
         Ok(pages.map_err(|error| self.unreadable(&error))?.unwrap_or_default())
     }
 
-    async fn list_pages(&self, context: &KubeContext, metadata_only: bool) -> Result<Vec<StoredPage>> {
-        let config_maps = self.config_maps(context, metadata_only).await?;
+    async fn list_pages(&self, context: &KubeContext, detail: Detail) -> Result<Vec<StoredPage>> {
+        let config_maps = self.config_maps(context, detail).await?;
         if !config_maps.is_empty() {
             return Ok(config_maps);
         }
-        match context.api.report_pages(Pages::Resources(context.namespace.as_deref()), metadata_only).await {
+        match context.api.report_pages(PageSelector::Resources(context.namespace.as_deref()), detail).await {
             Ok(pages) => Ok(pages.into_iter().flatten().filter(|page| page.id.writer == self.id).collect()),
             Err(error) if error.code() == Some(403) && self.published.is_some() => Ok(Vec::new()),
             Err(error) => Err(self.unreadable(&error)),
@@ -379,7 +387,7 @@ pub fn covers(settings: &Settings, namespace: &str) -> bool {
 async fn search(
     KubeContext { api, namespace, .. }: &KubeContext,
     common: &Common,
-) -> Result<(Vec<(Installation, Published)>, Option<String>)> {
+) -> Result<(Vec<(Installation, PublishedSettings)>, Option<String>)> {
     let refusal = match api.installations(common.state_namespace.as_deref().unwrap_or_default()).await {
         Ok(found) => return Ok((found, None)),
         Err(error) if error.code() == Some(403) => format!("cannot look for the controller: {error}"),

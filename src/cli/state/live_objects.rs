@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::installed::Installed;
 use crate::{
-    api::{self, Api},
+    api::{self, Api, Detail},
     cli::{kube_context::KubeContext, subject::TypedName},
     config::settings::{ReloadStrategy, Settings},
     evidence::{SourceDates, WriteDates},
@@ -191,7 +191,7 @@ impl LiveObjects {
             let read = |json: &[u8]| {
                 serde_json::from_slice::<Headed>(json).map(|found| version = Some(found.metadata.version()))
             };
-            let sight = match self.context.api.list_once(&id, Some(&key.source.name), true, read).await {
+            let sight = match self.context.api.list_once(&id, Some(&key.source.name), Detail::Metadata, read).await {
                 Ok(()) => Sight::Seen(version),
                 Err(error) if error.code() == Some(403) => Sight::Forbidden,
                 Err(error) => bail!("cannot list {id}: {error}"),
@@ -345,13 +345,15 @@ async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role:
         match (role, &context.namespace) {
             // A tenant may get its own Namespace, though it may list none.
             (Role::Namespaces, Some(name)) => match context.api.namespace(name).await {
-                Err(error) if error.code() == Some(403) => context.api.list_once(id, Some(name), true, apply).await?,
+                Err(error) if error.code() == Some(403) => {
+                    context.api.list_once(id, Some(name), Detail::Metadata, apply).await?
+                }
                 found => found?.iter().try_for_each(|json| apply(json)).map_err(|_| api::Error::Undecodable)?,
             },
             (Role::Source(SourceKind::Secret), _) if is_whole && context.rechecks_secrets => {
-                context.api.list_cached(id, None, true, apply).await?
+                context.api.list_cached(id, None, Detail::Metadata, apply).await?
             }
-            _ if is_whole => context.api.list_once(id, None, role.is_metadata_only(), apply).await?,
+            _ if is_whole => context.api.list_once(id, None, Detail::needed_for(role), apply).await?,
             _ => {}
         }
         Ok(WatchEvent::Listed)
@@ -367,7 +369,7 @@ async fn list_named(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role
         live_objects.borrow_mut().apply(id, role, json);
         Ok(())
     };
-    if let Err(error) = api.list_once(id, Some(name), role.is_metadata_only(), apply).await {
+    if let Err(error) = api.list_once(id, Some(name), Detail::needed_for(role), apply).await {
         live_objects.borrow_mut().tell(id, failure(id, &error)?);
     }
     Ok(())

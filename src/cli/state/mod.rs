@@ -21,7 +21,7 @@ use crate::{
     config::settings::{List, Settings},
     model::{ObjectKey, SourceKey, listed},
     plan::{Cluster, Outcome},
-    report::{Checked, Checker, Confirmation, Row},
+    report::{CheckedTarget, Confirmation, ReportChecker, ReportRow},
 };
 
 /// How often the reports are asked for while a command waits.
@@ -35,7 +35,7 @@ pub struct ClusterState {
     pub installed: Installed,
     pub live_objects: LiveObjects,
     /// Sorted by the target's object.
-    pub targets: Vec<Checked>,
+    pub targets: Vec<CheckedTarget>,
     /// The position of each workload's target.
     positions: BTreeMap<ObjectKey, usize>,
     purpose: Purpose,
@@ -99,7 +99,7 @@ impl ClusterState {
         self.live_objects.cluster()
     }
 
-    pub fn target_of(&self, workload: &ObjectKey) -> Option<&Checked> {
+    pub fn target_of(&self, workload: &ObjectKey) -> Option<&CheckedTarget> {
         self.positions.get(workload).map(|position| &self.targets[*position])
     }
 
@@ -152,7 +152,7 @@ impl ClusterState {
     }
 
     /// Gives a controller that may be running a moment to report on the targets that `matter`.
-    pub async fn catch_up(&mut self, matter: impl Fn(&Checked) -> bool) -> Result<()> {
+    pub async fn catch_up(&mut self, matter: impl Fn(&CheckedTarget) -> bool) -> Result<()> {
         let started = Instant::now();
         let may_report = |installed: &Installed| match installed.leader() {
             Leader::Running => true,
@@ -196,10 +196,10 @@ impl ClusterState {
                 .values()
                 .flatten()
                 .flat_map(|page| &page.targets)
-                .flat_map(Row::shared_sources)
+                .flat_map(ReportRow::shared_sources)
                 .collect()
         } else {
-            self.rows_of_surveyed().into_iter().flat_map(Row::shared_sources).collect()
+            self.rows_of_surveyed().into_iter().flat_map(ReportRow::shared_sources).collect()
         };
         let shared = self.live_objects.versions(shared).await?;
         self.targets = self.checked(&shared);
@@ -211,7 +211,7 @@ impl ClusterState {
     }
 
     /// For each surveyed workload that has one, its row.
-    fn rows_of_surveyed(&self) -> Vec<&Row> {
+    fn rows_of_surveyed(&self) -> Vec<&ReportRow> {
         let reports = self.installed.reports();
         let row_of = |workload: &ObjectKey| {
             let name = workload.short();
@@ -237,7 +237,7 @@ impl ClusterState {
         self.live_objects.include(wanted).await
     }
 
-    fn checked(&self, shared: &BTreeMap<SourceKey, Option<u64>>) -> Vec<Checked> {
+    fn checked(&self, shared: &BTreeMap<SourceKey, Option<u64>>) -> Vec<CheckedTarget> {
         let (reports, resolver) = (self.installed.reports(), &self.live_objects.resolver);
         let mut namespaces: BTreeSet<&Arc<str>> = reports.keys().copied().collect();
         namespaces.extend(resolver.outcomes().map(|(workload, _)| &workload.namespace));
@@ -247,7 +247,8 @@ impl ClusterState {
             let mut refused = self.installed.refused_in(namespace);
             refused.extend(pages.iter().take(1).flat_map(|page| page.refused.iter().cloned()));
             targets.extend(
-                Checker { resolver, scope: &self.installed.settings.scope, refused, shared }.check(namespace, pages),
+                ReportChecker { resolver, scope: &self.installed.settings.scope, refused, shared }
+                    .check(namespace, pages),
             );
         }
         for target in &mut targets {
@@ -277,7 +278,7 @@ impl ClusterState {
     }
 
     /// What whoever is shown these targets should know.
-    pub fn warnings<'a>(&self, shown: impl IntoIterator<Item = &'a Checked>) -> Vec<String> {
+    pub fn warnings<'a>(&self, shown: impl IntoIterator<Item = &'a CheckedTarget>) -> Vec<String> {
         let (mut unchecked, mut misspelt) = (BTreeSet::new(), Vec::new());
         for target in shown {
             for workload in &target.workloads {
@@ -299,7 +300,7 @@ impl ClusterState {
     }
 }
 
-fn is_awaited(target: &Checked) -> bool {
+fn is_awaited(target: &CheckedTarget) -> bool {
     target.confirmation == Confirmation::Awaited
 }
 

@@ -14,12 +14,12 @@ use crate::{
     index::Object,
     model::{ObjectKey, SourceKey, listed},
     plan::Outcome,
-    report::Checked,
+    report::CheckedTarget,
 };
 
 #[derive(Default)]
 pub struct Choice<'a> {
-    pub targets: Vec<&'a Checked>,
+    pub targets: Vec<&'a CheckedTarget>,
     /// The sources that were named.
     pub sources: Vec<SourceKey>,
     /// One of them is in another namespace, where the user cannot see whether it has changed.
@@ -73,7 +73,7 @@ pub fn choose<'a>(
                 .extend(keys.into_iter().filter(|key| context.namespace.is_none() || key.namespace == namespace));
         } else if let AnyKey::Object(key) = name.find(&cluster, &namespace, &context.api)? {
             workloads = subject::workloads(&cluster, &key);
-            let covers = |target: &Checked| workloads.iter().any(|workload| target.covers(&workload.key));
+            let covers = |target: &CheckedTarget| workloads.iter().any(|workload| target.covers(&workload.key));
             concerns = cluster_state.targets.iter().map(covers).collect();
         }
         if !concerns.contains(&true) {

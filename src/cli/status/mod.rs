@@ -24,7 +24,7 @@ use crate::{
     api::Leader,
     config::settings::{Selector, Settings},
     model::{ObjectKey, Reason, State, listed, parse_duration},
-    report::{Checked, Confirmation, View},
+    report::{CheckedTarget, Confirmation, TargetView},
 };
 
 #[derive(clap::Args)]
@@ -138,12 +138,12 @@ fn is_blind(cluster_state: &ClusterState, choice: &Choice<'_>, args: &Args) -> b
 
 /// The end of a wait. `None` while it is worth going on.
 fn verdict(
-    targets: &[&Checked],
+    targets: &[&CheckedTarget],
     is_blind: bool,
     is_late: bool,
     name_of: impl Fn(&ObjectKey) -> String,
 ) -> Option<Result<()>> {
-    let is_hopeless = |target: &Checked| match target.confirmation {
+    let is_hopeless = |target: &CheckedTarget| match target.confirmation {
         Confirmation::Confirmed => {
             matches!(target.view.state, State::Stalled | State::Reverted)
                 || matches!(target.view.reason, Reason::Halted | Reason::Unverified)
@@ -153,7 +153,7 @@ fn verdict(
         Confirmation::Unchecked(_) | Confirmation::Unseen => true,
         Confirmation::Awaited => false,
     };
-    let mut behind: Vec<&Checked> =
+    let mut behind: Vec<&CheckedTarget> =
         targets.iter().copied().filter(|target| target.view.state != State::Current).collect();
     if !is_late && !targets.iter().any(|target| is_hopeless(target)) && (is_blind || !behind.is_empty()) {
         return None;
@@ -161,7 +161,7 @@ fn verdict(
     behind.sort_by_key(|target| !is_hopeless(target));
     Some(match behind.first() {
         Some(first) => {
-            let View { kind, name, message, .. } = &first.view;
+            let TargetView { kind, name, message, .. } = &first.view;
             let each = behind
                 .iter()
                 .map(|it| format!("{} is {} ({})", name_of(&it.view.object()), it.view.state, it.view.reason));
@@ -199,19 +199,20 @@ fn losses(cluster_state: &ClusterState, choice: &Choice<'_>) -> Vec<String> {
 /// Prints each round, leaving out what the last one said.
 struct Printer<'a> {
     args: &'a Args,
-    shown: Option<Vec<View>>,
+    shown: Option<Vec<TargetView>>,
     warned: Vec<String>,
 }
 
 impl Printer<'_> {
     fn print(
         &mut self,
-        targets: &[&Checked],
+        targets: &[&CheckedTarget],
         warnings: Vec<String>,
         context: &KubeContext,
         is_last: bool,
     ) -> Result<()> {
-        let (args, rows): (_, Vec<View>) = (self.args, targets.iter().map(|target| target.view.clone()).collect());
+        let (args, rows): (_, Vec<TargetView>) =
+            (self.args, targets.iter().map(|target| target.view.clone()).collect());
         let is_table = matches!(args.output, None | Some(Format::Wide));
         for warning in warnings.iter().filter(|warning| !self.warned.contains(warning)) {
             terminal::warn(warning);
@@ -258,8 +259,8 @@ mod tests {
             ("halted", Halted, Confirmed, false, Some(false), false),
         ] {
             let object = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web");
-            let view = View::new(&TargetKey::without_path(object.clone()), &[&object], Status::new(reason, ""));
-            let target = Checked::new(view, confirmation, &object);
+            let view = TargetView::new(&TargetKey::without_path(object.clone()), &[&object], Status::new(reason, ""));
+            let target = CheckedTarget::new(view, confirmation, &object);
             let passes =
                 |is_late| verdict(&[&target], is_blind, is_late, ObjectKey::short).map(|result| result.is_ok());
             assert_eq!((passes(false), passes(true)), (at_once, Some(in_the_end)), "{case}");

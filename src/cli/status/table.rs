@@ -9,7 +9,7 @@ use super::Args;
 use crate::{
     cli::terminal::{self, Format, Palette, printable},
     model::{Reason, State, listed, show_duration},
-    report::View,
+    report::TargetView,
 };
 
 const HEADING: [&str; 9] = ["NAMESPACE", "TARGET", "STATE", "REASON", "CAUSE", "AGE", "PATH", "STALE PODS", "MESSAGE"];
@@ -19,10 +19,16 @@ const FIRST_WIDE: usize = 6;
 const STEADY_WIDTHS: [usize; 9] = [0, 0, 8, 17, 32, 6, 0, 0, 0];
 
 /// With the rows that were shown `before`, it gives only what has changed.
-pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Palette, now: Timestamp) -> Result<String> {
-    let essence = |row: &View| {
+pub fn render(
+    rows: &[TargetView],
+    before: Option<&[TargetView]>,
+    args: &Args,
+    palette: Palette,
+    now: Timestamp,
+) -> Result<String> {
+    let essence = |row: &TargetView| {
         let stale_pods = if args.output.is_some() { row.stale_pods.clone() } else { Vec::new() };
-        View {
+        TargetView {
             message: String::new(),
             since: None,
             stale_pods,
@@ -31,19 +37,19 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
             ..row.clone()
         }
     };
-    let mut shown: BTreeMap<&str, Vec<View>> = BTreeMap::new();
+    let mut shown: BTreeMap<&str, Vec<TargetView>> = BTreeMap::new();
     for row in before.into_iter().flatten() {
         shown.entry(&row.name).or_default().push(essence(row));
     }
-    let is_new = |row: &View| shown.get(&*row.name).is_none_or(|shown| !shown.contains(&essence(row)));
+    let is_new = |row: &TargetView| shown.get(&*row.name).is_none_or(|shown| !shown.contains(&essence(row)));
     if before.is_some_and(|before| before.len() == rows.len()) && !rows.iter().any(is_new) {
         return Ok(String::new());
     }
     // Whoever follows a problem is also told of its end.
-    let was_a_problem = |row: &View| {
+    let was_a_problem = |row: &TargetView| {
         shown.get(&*row.name).into_iter().flatten().any(|it| it.state != State::Current && it.object() == row.object())
     };
-    let rows: Vec<&View> =
+    let rows: Vec<&TargetView> =
         rows.iter().filter(|row| !args.problems || row.state != State::Current || was_a_problem(row)).collect();
     if let Some(document) = terminal::document(args.output, &rows)? {
         let is_stream = args.watch && args.output == Some(Format::Yaml);
@@ -51,7 +57,7 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
     }
     let lines = lines(&rows, args, palette, now);
     let mut text = String::new();
-    if before.is_none_or(<[View]>::is_empty) && !rows.is_empty() {
+    if before.is_none_or(<[TargetView]>::is_empty) && !rows.is_empty() {
         text += &lines[0];
     }
     for (_, line) in rows.iter().zip(&lines[1..]).filter(|(row, _)| is_new(row)) {
@@ -61,7 +67,7 @@ pub fn render(rows: &[View], before: Option<&[View]>, args: &Args, palette: Pale
 }
 
 /// What the columns leave out and the reader needs. The targets of a namespace that share a sentence share a line.
-fn notes<'a>(rows: impl Iterator<Item = &'a View>, args: &Args, palette: Palette, now: Timestamp) -> String {
+fn notes<'a>(rows: impl Iterator<Item = &'a TargetView>, args: &Args, palette: Palette, now: Timestamp) -> String {
     let mut notes: BTreeMap<(&str, String), Vec<String>> = BTreeMap::new();
     for row in rows {
         let mut sentences = Vec::from_iter(row.certificate.as_ref().map(|certificate| certificate.describe(now)));
@@ -86,7 +92,7 @@ fn notes<'a>(rows: impl Iterator<Item = &'a View>, args: &Args, palette: Palette
 }
 
 /// The closing line, such as `3 targets: 2 Current, 1 Held`.
-pub fn counts(rows: &[View]) -> String {
+pub fn counts(rows: &[TargetView]) -> String {
     let mut counts: BTreeMap<State, usize> = BTreeMap::new();
     for row in rows {
         *counts.entry(row.state).or_default() += 1;
@@ -95,12 +101,12 @@ pub fn counts(rows: &[View]) -> String {
     format!("{} {}: {}\n", rows.len(), if rows.len() == 1 { "target" } else { "targets" }, each.join(", "))
 }
 
-fn target_name(row: &View) -> String {
+fn target_name(row: &TargetView) -> String {
     format!("{}/{}", row.kind.kind.to_lowercase(), row.name)
 }
 
 /// The heading, and then a line for each row.
-fn lines(rows: &[&View], args: &Args, palette: Palette, now: Timestamp) -> Vec<String> {
+fn lines(rows: &[&TargetView], args: &Args, palette: Palette, now: Timestamp) -> Vec<String> {
     let mut rows_of_object = BTreeMap::new();
     for row in rows {
         *rows_of_object.entry(row.object()).or_insert(0) += 1;
@@ -115,7 +121,7 @@ fn lines(rows: &[&View], args: &Args, palette: Palette, now: Timestamp) -> Vec<S
 }
 
 /// The components of one owner are told apart by a workload's name.
-fn cells(row: &View, is_component: bool, palette: Palette, now: Timestamp) -> [String; 9] {
+fn cells(row: &TargetView, is_component: bool, palette: Palette, now: Timestamp) -> [String; 9] {
     let mut target = target_name(row);
     if is_component {
         let workload = row.workloads.first().and_then(|workload| workload.rsplit('/').next());
@@ -149,8 +155,8 @@ mod tests {
         args: Args,
     }
 
-    fn sample() -> Vec<View> {
-        let current = View {
+    fn sample() -> Vec<TargetView> {
+        let current = TargetView {
             namespace: "shop".into(),
             kind: GroupKind::new("apps", "Deployment"),
             name: "web".into(),
@@ -166,7 +172,7 @@ mod tests {
             certificate: None,
             history: Vec::new(),
         };
-        let held = View {
+        let held = TargetView {
             name: "checkout".into(),
             workloads: vec!["Deployment/checkout".into()],
             state: State::Held,
@@ -180,7 +186,7 @@ mod tests {
         vec![held, current]
     }
 
-    fn shown(flags: &[&str], rows: &[View], before: Option<&[View]>) -> String {
+    fn shown(flags: &[&str], rows: &[TargetView], before: Option<&[TargetView]>) -> String {
         let args = Flags::parse_from(["status"].iter().chain(flags)).args;
         render(rows, before, &args, Palette { colour: false, width: None }, Timestamp::from_second(330).unwrap())
             .unwrap()

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use self::stored_reports::{Stored, StoredReports, StoredReportsEvent, content};
 use super::rivals::Rivals;
 use crate::{
-    api::{Definitions, Error, Medium, PageId, State},
+    api::{CrdChanges, Error, Medium, OwnObjects, PageId},
     config::settings::Given,
     engine::Engine,
     model::{Reason, back_off},
@@ -35,7 +35,7 @@ type Written = Vec<(PageId, Result<Option<Stored>, Error>)>;
 
 /// Lasts as long as this replica leads.
 pub struct ReportKeeper {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     settings: Given,
     stored_reports: StoredReports,
     rivals: Rivals,
@@ -54,17 +54,17 @@ pub struct ReportKeeper {
 
 impl ReportKeeper {
     pub fn start(
-        state: Arc<State>,
+        own_objects: Arc<OwnObjects>,
         settings: Given,
         namespaces: &[&str],
-        definitions: &Definitions,
+        crd_changes: &CrdChanges,
         rivals: Rivals,
     ) -> Self {
-        let mut stored_reports = StoredReports::start(state.clone(), namespaces, definitions);
+        let mut stored_reports = StoredReports::start(own_objects.clone(), namespaces, crd_changes);
         stored_reports.list_config_maps();
         let (due, are_all_due, failures, writing, writes, has_backlog, has_warned) = Default::default();
         Self {
-            state,
+            own_objects,
             settings,
             stored_reports,
             rivals,
@@ -150,8 +150,12 @@ impl ReportKeeper {
 
     /// Writes the pages that differ from the stored ones, and then deletes those that are left over.
     fn write(&mut self, namespace: Namespace, medium: Medium, pages: Vec<ReloadReport>) {
-        let id =
-            |medium, number| PageId { namespace: namespace.clone(), writer: self.state.installation(), medium, number };
+        let id = |medium, number| PageId {
+            namespace: namespace.clone(),
+            writer: self.own_objects.installation(),
+            medium,
+            number,
+        };
         let (mut left_over, mut changed) = (self.stored_reports.pages(&namespace), Vec::new());
         for (number, page) in pages.into_iter().enumerate() {
             let (stored, content) = (left_over.remove(&(medium, number)), content(&page));
@@ -167,15 +171,15 @@ impl ReportKeeper {
             return;
         }
         self.writing.insert(namespace.clone(), Instant::now());
-        let state = self.state.clone();
+        let own_objects = self.own_objects.clone();
         self.writes.spawn(async move {
             let mut written = Vec::new();
             for (id, version, content, page) in changed {
-                let result = state.put_page(&id, version, &page).await;
+                let result = own_objects.put_page(&id, version, &page).await;
                 written.push((id, result.map(|version| Some(Stored { version, content }))));
             }
             for id in left_over {
-                let result = state.delete_page(&id).await;
+                let result = own_objects.delete_page(&id).await;
                 written.push((id, result.map(|()| None)));
             }
             (namespace, written)

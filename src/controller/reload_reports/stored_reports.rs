@@ -13,7 +13,7 @@ use std::{
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    api::{Definitions, Error, Medium, PageId, Pages, State, StoredPage, Watch},
+    api::{CrdChanges, Detail, Error, Medium, OwnObjects, PageId, PageSelector, StoredPage, Watch},
     controller::rivals::ForeignReport,
     index::{WatchEvent, WatchId},
     report::{ReloadReport, report_kind},
@@ -47,7 +47,7 @@ pub enum StoredReportsEvent {
 }
 
 pub struct StoredReports {
-    state: Arc<State>,
+    own_objects: Arc<OwnObjects>,
     /// By the serial number of their watch.
     scopes: Vec<WatchedScope>,
     stored: BTreeMap<Namespace, StoredPages>,
@@ -80,7 +80,7 @@ impl WatchedScope {
 
 impl StoredReports {
     /// No namespaces stand for the whole cluster.
-    pub fn start(state: Arc<State>, namespaces: &[&str], definitions: &Definitions) -> Self {
+    pub fn start(own_objects: Arc<OwnObjects>, namespaces: &[&str], crd_changes: &CrdChanges) -> Self {
         let mut scopes: Vec<WatchedScope> =
             namespaces.iter().map(|name| WatchedScope { namespace: Some((*name).into()), medium: None }).collect();
         if scopes.is_empty() {
@@ -88,7 +88,7 @@ impl StoredReports {
         }
         let ((sender, events), mut watches) = (mpsc::channel(16), JoinSet::new());
         for (serial, WatchedScope { namespace, .. }) in (0..).zip(&scopes) {
-            let ours = state.installation();
+            let ours = own_objects.installation();
             let read = move |json: &[u8], _| {
                 Ok(match StoredPage::read(Medium::Resource, json)? {
                     Some(StoredPage { id, metadata, report }) if id.writer == ours => Seen::Ours(
@@ -102,7 +102,7 @@ impl StoredReports {
             let watch = Watch {
                 id: WatchId { kind: report_kind(), namespace: namespace.clone() },
                 pinned_version: Some("v1".into()),
-                metadata_only: false,
+                detail: Detail::Whole,
                 is_source: false,
                 optional: true,
                 is_mapped: false,
@@ -110,10 +110,19 @@ impl StoredReports {
                 serial,
                 events: sender.clone(),
             };
-            watches.spawn(watch.run(state.api.clone(), definitions.clone()));
+            watches.spawn(watch.run(own_objects.api.clone(), crd_changes.clone()));
         }
         let (stored, config_map_list) = Default::default();
-        Self { state, scopes, stored, events, _watches: watches, config_map_list, listed: None, has_warned: false }
+        Self {
+            own_objects,
+            scopes,
+            stored,
+            events,
+            _watches: watches,
+            config_map_list,
+            listed: None,
+            has_warned: false,
+        }
     }
 
     /// Where this namespace's report belongs. `None` while it cannot be written.
@@ -157,9 +166,12 @@ impl StoredReports {
         let are_used = self.scopes.iter().any(|scope| scope.medium == Some(Medium::ConfigMap));
         let is_due = self.listed.is_none_or(|listed| are_used && listed.elapsed() >= LIST_EVERY);
         if is_due && self.config_map_list.is_empty() {
-            let state = self.state.clone();
+            let own_objects = self.own_objects.clone();
             self.config_map_list.spawn(async move {
-                state.api.report_pages(Pages::ConfigMaps(&state.installation(), None), true).await
+                own_objects
+                    .api
+                    .report_pages(PageSelector::ConfigMaps(&own_objects.installation(), None), Detail::Metadata)
+                    .await
             });
         }
     }
@@ -188,7 +200,7 @@ impl StoredReports {
             }
             WatchEvent::Failed(failure) if failure.forbidden => {
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    let (home, cause) = (&self.state.namespace, failure.message);
+                    let (home, cause) = (&self.own_objects.namespace, failure.message);
                     tracing::warn!(
                         "cannot keep ReloadReports, so status works only for those who may read the ConfigMaps in {home}: {cause}"
                     );

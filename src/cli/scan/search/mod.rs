@@ -19,6 +19,7 @@ use self::{
     values::{WholeObject, WholeSource, unpacked},
 };
 use crate::{
+    api::Detail,
     cli::{kube_context::KubeContext, state::ClusterState, subject::TypedName},
     config::annotation::quoted,
     index::{Role, WatchId},
@@ -181,8 +182,8 @@ async fn list(
     let listed = async {
         context.api.serves(kind, None).await?;
         match name {
-            Some(_) => context.api.list_cached(&id, name, false, read).await,
-            None => context.api.list_once(&id, None, false, read).await,
+            Some(_) => context.api.list_cached(&id, name, Detail::Whole, read).await,
+            None => context.api.list_once(&id, None, Detail::Whole, read).await,
         }
     };
     match listed.await {

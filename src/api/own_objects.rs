@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Api, Error, Installation, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock,
+    Api, Detail, Error, Installation, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock,
     metadata_only, writes::post_params,
 };
 use crate::{
@@ -38,7 +38,7 @@ const LEDGER_FILE: &str = "ledger.json";
 const SETTINGS_FILE: &str = "settings.json";
 const KEY_FILE: &str = "key";
 
-pub struct State {
+pub struct OwnObjects {
     pub api: Arc<Api>,
     pub namespace: String,
     pub instance: String,
@@ -51,7 +51,7 @@ pub struct State {
 /// What only the running controller knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Published {
+pub struct PublishedSettings {
     pub version: String,
     pub settings: Given,
     pub mappings: Vec<Value>,
@@ -65,7 +65,7 @@ pub struct Published {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum OpenError {
+pub enum OwnObjectsError {
     #[error(transparent)]
     Api(#[from] Error),
     #[error(
@@ -79,8 +79,9 @@ pub enum OpenError {
 
 impl Api {
     /// The controllers that have published their settings in one namespace, or in all when it is empty.
-    pub async fn installations(&self, namespace: &str) -> Result<Vec<(Installation, Published)>, Error> {
-        let found = config_maps(self, namespace, &format!("{NAME}={MANAGER},{COMPONENT}=settings"), false).await?;
+    pub async fn installations(&self, namespace: &str) -> Result<Vec<(Installation, PublishedSettings)>, Error> {
+        let found =
+            config_maps(self, namespace, &format!("{NAME}={MANAGER},{COMPONENT}=settings"), Detail::Whole).await?;
         let installation = |found: ConfigMap| {
             // Anyone can write such a ConfigMap, and the name goes into paths and selectors.
             let id = Installation {
@@ -93,7 +94,7 @@ impl Api {
     }
 }
 
-impl State {
+impl OwnObjects {
     pub fn new(api: Arc<Api>, namespace: &str, instance: &str) -> Self {
         Self {
             api,
@@ -146,10 +147,10 @@ impl State {
     }
 
     /// Reads the ledger, and creates its key if the cluster has none.
-    pub async fn open(&self) -> Result<Ledger, OpenError> {
+    pub async fn open(&self) -> Result<Ledger, OwnObjectsError> {
         let selector = format!("{NAME}={MANAGER},{INSTANCE}={},{COMPONENT}=ledger", self.instance);
         let (mut parts, mut versions) = (BTreeMap::new(), HashMap::new());
-        for found in config_maps(&self.api, &self.namespace, &selector, false).await? {
+        for found in config_maps(&self.api, &self.namespace, &selector, Detail::Whole).await? {
             let name = found.name_any();
             let Some(part) = self.part_named(&name) else { continue };
             if let Some(version) = found.resource_version() {
@@ -165,16 +166,17 @@ impl State {
         }
         let ledger = Ledger::open(Key::new(&bytes), &parts);
         *lock(&self.key) = bytes;
-        ledger
-            .map_err(|error| OpenError::Newer(format!("{}/{}", self.namespace, self.name_of(error.part)), error.format))
+        ledger.map_err(|error| {
+            OwnObjectsError::Newer(format!("{}/{}", self.namespace, self.name_of(error.part)), error.format)
+        })
     }
 
-    async fn stored_key(&self) -> Result<Option<Vec<u8>>, OpenError> {
+    async fn stored_key(&self) -> Result<Option<Vec<u8>>, OwnObjectsError> {
         let name = self.key_name();
         let body = self.api.read(self.own("secrets").get(&name, &GetParams::default())).await.unless(&[404])?;
         let Some(secret) = body.map(|body| decode::<Secret>(&body)).transpose()? else { return Ok(None) };
         let bytes = secret.data.and_then(|mut data| data.remove(KEY_FILE)).filter(|bytes| !bytes.0.is_empty());
-        bytes.map(|bytes| Some(bytes.0)).ok_or_else(|| OpenError::NoKey(format!("{}/{name}", self.namespace)))
+        bytes.map(|bytes| Some(bytes.0)).ok_or_else(|| OwnObjectsError::NoKey(format!("{}/{name}", self.namespace)))
     }
 
     async fn create_key(&self, bytes: &[u8]) -> Result<(), Error> {
@@ -184,7 +186,7 @@ impl State {
     }
 
     /// Writes the key again if it has been deleted, and says whether it had been.
-    pub async fn restore_key(&self) -> Result<bool, OpenError> {
+    pub async fn restore_key(&self) -> Result<bool, OwnObjectsError> {
         if self.stored_key().await?.is_some() {
             return Ok(false);
         }
@@ -200,7 +202,7 @@ impl State {
     /// The names of the ledger's ConfigMaps that someone else has deleted or edited.
     pub async fn lost(&self) -> Result<Vec<String>, Error> {
         let (mut expected, selector) = (self.written(), format!("{NAME}={MANAGER},{INSTANCE}={}", self.instance));
-        let found = config_maps(&self.api, &self.namespace, &selector, true).await?;
+        let found = config_maps(&self.api, &self.namespace, &selector, Detail::Metadata).await?;
         let (found, now): (HashMap<String, Option<String>>, _) =
             (found.iter().map(|found| (found.name_any(), found.resource_version())).collect(), self.written());
         // One that we have written meanwhile is as it should be.
@@ -210,7 +212,7 @@ impl State {
         Ok(expected.into_keys().collect())
     }
 
-    pub async fn store(&self, Store { part, text }: Store) -> Result<(), OpenError> {
+    pub async fn store(&self, Store { part, text }: Store) -> Result<(), OwnObjectsError> {
         let name = self.name_of(part);
         if let Some(text) = text {
             return self.put(name, "ledger", LEDGER_FILE, text).await;
@@ -220,12 +222,12 @@ impl State {
         Ok(())
     }
 
-    pub async fn publish(&self, published: &Published) -> Result<(), OpenError> {
+    pub async fn publish(&self, published: &PublishedSettings) -> Result<(), OwnObjectsError> {
         let text = String::from_utf8_lossy(&encode(published)).into();
         self.put(format!("{}-settings", self.instance), "settings", SETTINGS_FILE, text).await
     }
 
-    async fn put(&self, name: String, component: &str, file: &str, text: String) -> Result<(), OpenError> {
+    async fn put(&self, name: String, component: &str, file: &str, text: String) -> Result<(), OwnObjectsError> {
         let data = Some(BTreeMap::from([(file.into(), text)]));
         let mut wanted = ConfigMap { metadata: self.metadata(&name, component), data, ..ConfigMap::default() };
         wanted.metadata.resource_version = lock(&self.versions).get(&name).cloned();
@@ -240,7 +242,7 @@ impl State {
                 if let Some(format) =
                     found.as_ref().and_then(|found| newer_format(found.data.as_ref()?.get(LEDGER_FILE)?))
                 {
-                    return Err(OpenError::Newer(format!("{}/{name}", self.namespace), format));
+                    return Err(OwnObjectsError::Newer(format!("{}/{name}", self.namespace), format));
                 }
                 wanted.metadata.resource_version = found.and_then(|found| found.resource_version());
                 self.api.write(request(&wanted)).await?
@@ -251,13 +253,9 @@ impl State {
     }
 }
 
-async fn config_maps(api: &Api, namespace: &str, selector: &str, metadata_only: bool) -> Result<Vec<ConfigMap>, Error> {
-    let mut listing = Listing::new(
-        api,
-        collection("v1", namespace, "configmaps"),
-        ListParams::default().labels(selector),
-        metadata_only,
-    );
+async fn config_maps(api: &Api, namespace: &str, selector: &str, detail: Detail) -> Result<Vec<ConfigMap>, Error> {
+    let mut listing =
+        Listing::new(api, collection("v1", namespace, "configmaps"), ListParams::default().labels(selector), detail);
     let mut found = Vec::new();
     while let Some(json) = listing.next().await? {
         #[derive(Deserialize)]
