@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use operator_reloader::{
     config::{
-        policy::{self, Folders, Rule},
+        policy::{self, PolicyFolders, PolicyRule},
         settings::Settings,
     },
     model::{GroupKind, Labels, ObjectKey},
@@ -13,7 +13,7 @@ use operator_reloader::{
 const HEAD: &str = "apiVersion: operator-reloader.io/v1\nkind: Policy\nrules:\n";
 const AUTO: &str = "annotations: {reloader.stakater.com/auto: 'true'}";
 
-fn parse(text: &str) -> Result<Vec<Rule>, String> {
+fn parse(text: &str) -> Result<Vec<PolicyRule>, String> {
     let keys = Settings::from_flags([]).unwrap().keys;
     policy::parse(text.as_bytes(), Path::new("dir/team.yaml"), &keys).map_err(|problem| problem.to_string())
 }
@@ -77,7 +77,7 @@ fn a_mistake_is_told_with_its_line_and_remedy() {
 fn a_broken_file_keeps_its_last_good_version_and_is_a_gap_without_one() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("policies");
-    let mut folders = Folders::new(std::slice::from_ref(&folder), &Settings::from_flags([]).unwrap().keys);
+    let mut folders = PolicyFolders::new(std::slice::from_ref(&folder), &Settings::from_flags([]).unwrap().keys);
     let mut state = || {
         assert!(folders.reread() && !folders.reread());
         (folders.policies().rules.len(), folders.problems().count(), folders.policies().gap.is_some())

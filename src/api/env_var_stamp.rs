@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    index::template::{self, Reference, VARIABLE_PREFIX, each},
+    index::template::{self, SourceReference, VARIABLE_PREFIX, each},
     model::SourceRef,
 };
 
@@ -16,7 +16,7 @@ pub(super) fn patch(
     stamp: &Value,
 ) -> Option<json_patch::Patch> {
     let spec = &object.pointer(pointer)?["spec"];
-    let is_cause = |reference: Reference<'_>| {
+    let is_cause = |reference: SourceReference<'_>| {
         cause.is_some_and(|cause| cause.kind == reference.kind && *cause.name == *reference.name)
     };
     let containers = || each(&spec["containers"]);

@@ -52,7 +52,7 @@ pub use watch::{CrdChanges, Watch};
 
 use crate::{
     api::metrics::Metrics,
-    index::{MANAGER, Role},
+    index::{MANAGER, WatchRole},
     model::GroupKind,
 };
 
@@ -86,7 +86,7 @@ pub enum Detail {
 
 impl Detail {
     /// As much as the index needs of a kind in this role.
-    pub fn needed_for(role: &Role) -> Self {
+    pub fn needed_for(role: &WatchRole) -> Self {
         if role.is_metadata_only() { Self::Metadata } else { Self::Whole }
     }
 }

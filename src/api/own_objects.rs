@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::{
         policy::Policies,
-        settings::{Given, parse_name},
+        settings::{SettingsText, parse_name},
     },
     index::{Headed, MANAGER},
     ledger::{FORMAT, Ledger, Part, Prefix, Store, newer_format},
@@ -53,7 +53,7 @@ pub struct OwnObjects {
 #[serde(default)]
 pub struct PublishedSettings {
     pub version: String,
-    pub settings: Given,
+    pub settings: SettingsText,
     pub mappings: Vec<Value>,
     pub policies: Policies,
     /// The user name that it runs under, if that is a ServiceAccount's.

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     api::metrics::{labels, watch_labels},
-    index::{Failure, Headed, WatchEvent, WatchId, namespace_kind},
+    index::{Headed, WatchEvent, WatchFailure, WatchId, namespace_kind},
     model::{GroupKind, back_off},
 };
 
@@ -145,7 +145,7 @@ impl<T: Send> Watch<T> {
                 _ if forbidden && self.optional => tracing::info!("going without {}: {error}", self.id),
                 _ => tracing::warn!("cannot watch {}, and will keep trying: {error}", self.id),
             }
-            self.send(WatchEvent::Failed(Failure { forbidden, message: error.to_string() })).await;
+            self.send(WatchEvent::Failed(WatchFailure { forbidden, message: error.to_string() })).await;
         }
         let wait = if forbidden && self.optional {
             back_off(progress.failures + 4, LONGEST_OPTIONAL_WAIT)

@@ -40,7 +40,7 @@ impl TrialEntry {
     pub fn of(cluster: &Cluster<'_>, members: &[(&Object, &Plan)], sources: &[SourceRef]) -> Option<Self> {
         let method = members.first()?.1.method.as_ref().ok()?;
         let serves = members.iter().any(|(it, _)| it.workload.as_ref().is_some_and(|it| it.rollout.has_ready_pod));
-        if members.iter().any(|(_, plan)| !plan.policy.canary || plan.policy.reruns)
+        if members.iter().any(|(_, plan)| !plan.steering.canary || plan.steering.reruns)
             || method.replaces_pods() && !serves
         {
             return None;
@@ -62,7 +62,7 @@ impl TrialEntry {
             Some(Entrant { object, plan, probes: &template(cluster, object.workload.as_ref()?).ok()?.probes })
         });
         let rank = Rank::of(entrants, method, &Vec::from_iter(reads.iter().map(|(source, ..)| source)));
-        Some(Self { stage: members.iter().filter_map(|(_, plan)| plan.policy.stage).max(), rank, reads })
+        Some(Self { stage: members.iter().filter_map(|(_, plan)| plan.steering.stage).max(), rank, reads })
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::terminal;
 use crate::config::{
-    mapping::{Catalog, Folders},
+    mapping::{Catalog, MappingFolders},
     policy::{self, Policies},
     settings::{AnnotationKeys, Common, List},
 };
@@ -30,7 +30,7 @@ pub fn check_operators(common: &Common) -> Result<()> {
 
 /// The built-in mappings and those of `--mappings-dir`, and whether every file could be read.
 pub fn local(common: &Common) -> (Catalog, bool) {
-    let loaded = Folders::new(builtin(), common.mappings_dir.clone()).reread();
+    let loaded = MappingFolders::new(builtin(), common.mappings_dir.clone()).reread();
     let (mut catalog, problems) = loaded.map(|loaded| (loaded.catalog, loaded.problems)).unwrap_or_default();
     for problem in &problems {
         terminal::note(format!("error: {problem}"));
@@ -42,7 +42,7 @@ pub fn local(common: &Common) -> (Catalog, bool) {
 
 /// The rules of `--policy-dir`. A command has no last good version to fall back on, so any problem is an error.
 pub fn local_policies(common: &Common, keys: &AnnotationKeys) -> Result<Policies> {
-    let mut folders = policy::Folders::new(&common.policy_dir, keys);
+    let mut folders = policy::PolicyFolders::new(&common.policy_dir, keys);
     folders.reread();
     let problems: Vec<String> = folders.problems().map(ToString::to_string).collect();
     ensure!(problems.is_empty(), "{}", problems.join("\n"));

@@ -1,7 +1,7 @@
 //! What was probably meant to opt something in, and does not.
 
 use crate::{
-    config::annotation::{self, Annotations, Place, Syntax, definition, definitions, quoted},
+    config::annotation::{self, Annotations, Placement, Syntax, definition, definitions, quoted},
     index::{Object, TemplateAt},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
     plan::{Chain, Cluster, Invalid, Plan, Tracking, resolve},
@@ -45,7 +45,7 @@ pub fn in_workload(
     let ignoring =
         chain.owners.iter().find(|(_, mapping)| mapping.is_some_and(|mapping| !mapping.workload_annotations_count()));
     for object in chain.owners.iter().map(|(owner, _)| *owner).chain(ignoring.is_none().then_some(workload)) {
-        misses.extend(in_annotations(cluster, &object.key.short(), &object.annotations, Place::Workload));
+        misses.extend(in_annotations(cluster, &object.key.short(), &object.annotations, Placement::Workload));
         misses.extend(in_labels(cluster, object));
         misses.extend(in_rollout_strategy(cluster, object));
     }
@@ -56,13 +56,13 @@ pub fn in_workload(
         }));
     }
     if let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) {
-        misses.extend(in_annotations(cluster, "the pod template", &template.annotations, Place::Workload));
+        misses.extend(in_annotations(cluster, "the pod template", &template.annotations, Placement::Workload));
     }
     misses
 }
 
 /// `holder` names the object that carries the annotations.
-pub fn in_annotations(cluster: &Cluster<'_>, holder: &str, annotations: &Annotations, place: Place) -> Vec<String> {
+pub fn in_annotations(cluster: &Cluster<'_>, holder: &str, annotations: &Annotations, place: Placement) -> Vec<String> {
     let keys = &cluster.settings.keys;
     let miss = |(key, value): (&str, &str)| {
         let Some(definition) = definition(keys, key) else { return unknown_key(cluster, holder, key) };

@@ -14,7 +14,7 @@ use crate::{
     api::{Api, CrdChanges, Detail, OwnObjects, Watch},
     config::{mapping::Catalog, settings::Settings},
     engine::{Answer, Effect, Engine},
-    index::{Role, WatchEvent, WatchId},
+    index::{WatchEvent, WatchId, WatchRole},
 };
 
 /// The most watch events that may queue, so that a list waits for the engine rather than pile up in memory.
@@ -149,21 +149,21 @@ impl Driver {
         }
     }
 
-    fn watch(&mut self, id: WatchId, role: Role) {
+    fn watch(&mut self, id: WatchId, role: WatchRole) {
         self.unwatch(&id);
         self.serial += 1;
         let (kind, settings, patches) = (id.kind.clone(), self.settings.clone(), self.reloader_patches.clone());
         let watch = Watch {
             id: id.clone(),
-            pinned_version: if let Role::Mapped(mapping) = &role {
+            pinned_version: if let WatchRole::Mapped(mapping) = &role {
                 mapping.pinned_version().map(Into::into)
             } else {
                 None
             },
             detail: Detail::needed_for(&role),
-            is_source: matches!(role, Role::Source(_)),
+            is_source: matches!(role, WatchRole::Source(_)),
             optional: self.engine.resolver().is_optional(&id),
-            is_mapped: matches!(role, Role::Mapped(_)),
+            is_mapped: matches!(role, WatchRole::Mapped(_)),
             read: Box::new(move |json, now| {
                 role.read(&kind, json, &settings.keys, now).inspect(|item| patches.notice(item, json, now))
             }),

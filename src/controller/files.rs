@@ -11,17 +11,17 @@ use crate::{
 };
 
 pub struct Files {
-    mappings: mapping::Folders,
+    mappings: mapping::MappingFolders,
     mapping_problems: Vec<mapping::Problem>,
-    policies: policy::Folders,
+    policies: policy::PolicyFolders,
 }
 
 impl Files {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            mappings: mapping::Folders::new(Catalog::builtin(), settings.common.mappings_dir.clone()),
+            mappings: mapping::MappingFolders::new(Catalog::builtin(), settings.common.mappings_dir.clone()),
             mapping_problems: Vec::new(),
-            policies: policy::Folders::new(&settings.common.policy_dir, &settings.keys),
+            policies: policy::PolicyFolders::new(&settings.common.policy_dir, &settings.keys),
         }
     }
 

@@ -32,9 +32,9 @@ use self::{
 };
 use crate::{
     api::{Api, Election, Elector, OwnObjects, OwnObjectsError, metrics::Metrics},
-    config::settings::{Given, Settings},
+    config::settings::{Settings, SettingsText},
     engine::Mode,
-    ledger::{Ledger, Loss},
+    ledger::{Damage, Ledger},
     model::{Key, back_off, listed},
 };
 
@@ -51,13 +51,13 @@ struct Controller {
     restorer: Restorer,
     /// `None` unless this replica leads.
     reports: Option<ReportKeeper>,
-    tenants_settings: Given,
+    tenants_settings: SettingsText,
     /// `None` until the first round of the election has ended.
     election: Option<Election>,
     opening: JoinSet<Result<(Ledger, Option<Timestamp>), OwnObjectsError>>,
 }
 
-pub async fn run(settings: Settings, given: &Given) -> Result<()> {
+pub async fn run(settings: Settings, given: &SettingsText) -> Result<()> {
     let settings = Arc::new(settings);
     let mut told_to_stop = pin!(signals::told_to_stop()?);
     let metrics = Arc::new(Metrics::new(settings.process.metrics_count_by_namespace));
@@ -126,7 +126,7 @@ pub async fn run(settings: Settings, given: &Given) -> Result<()> {
 }
 
 impl Controller {
-    fn new(own_objects: Arc<OwnObjects>, settings: &Arc<Settings>, given: &Given, identity: &str) -> Self {
+    fn new(own_objects: Arc<OwnObjects>, settings: &Arc<Settings>, given: &SettingsText, identity: &str) -> Self {
         let mut files = Files::new(settings);
         let (catalog, policies) = files.reread(&own_objects.api.metrics);
         let mut driver =
@@ -171,14 +171,14 @@ impl Controller {
         };
         let afresh = "recording its workloads afresh, which restarts nothing";
         for (loss, what) in [
-            (Loss::Missing, format!("is missing; {afresh}")),
-            (Loss::Corrupt, format!("is corrupt; {afresh}")),
-            (Loss::Entries, format!("has entries that cannot be read; {afresh}")),
-            (Loss::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
+            (Damage::Missing, format!("is missing; {afresh}")),
+            (Damage::Corrupt, format!("is corrupt; {afresh}")),
+            (Damage::Entries, format!("has entries that cannot be read; {afresh}")),
+            (Damage::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
         ] {
             match lost(loss) {
                 shards if shards.is_empty() => {}
-                _ if loss == Loss::Missing && last_led.is_none() && ledger.stored().next().is_none() => {
+                _ if loss == Damage::Missing && last_led.is_none() && ledger.stored().next().is_none() => {
                     tracing::info!("there is no stored state yet; recording the workloads, which restarts nothing");
                 }
                 shards => tracing::warn!("our state in ConfigMap {shards} {what}"),

@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     api::{OwnObjects, PublishedSettings},
-    config::settings::Given,
+    config::settings::SettingsText,
     engine::Engine,
     model::back_off,
 };
@@ -16,13 +16,13 @@ const MOST_REFUSALS: usize = 200;
 
 pub struct Publisher {
     own_objects: Arc<OwnObjects>,
-    settings: Given,
+    settings: SettingsText,
     last: Option<PublishedSettings>,
     task: JoinSet<()>,
 }
 
 impl Publisher {
-    pub fn new(own_objects: Arc<OwnObjects>, settings: &Given) -> Self {
+    pub fn new(own_objects: Arc<OwnObjects>, settings: &SettingsText) -> Self {
         Self { own_objects, settings: settings.public(), last: None, task: JoinSet::new() }
     }
 

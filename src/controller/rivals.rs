@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use crate::{
     api::{Api, Installation, Leader, PageId, StoredPage},
     engine::Summary,
-    index::{Headed, Item},
+    index::{Headed, WatchItem},
     model::{ObjectKey, later, listed},
 };
 
@@ -65,8 +65,8 @@ struct Liveness {
 
 impl ReloaderPatches {
     /// `json` is what `item` was read from.
-    pub fn notice(&self, item: &Item, json: &[u8], now: Timestamp) {
-        let Item::Object(object) = item else { return };
+    pub fn notice(&self, item: &WatchItem, json: &[u8], now: Timestamp) {
+        let WatchItem::Object(object) = item else { return };
         if object.writer.as_deref() != Some(RELOADER) {
             return;
         }

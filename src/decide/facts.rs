@@ -8,10 +8,10 @@ use super::trial::Trial;
 use crate::{
     config::settings::Reloads,
     evidence::{Before, HelmHistory},
-    index::{Content, Deploy, Health, Holders, Object, Pod, Probes, TemplateChange, Use, WatchEvent, Workload},
+    index::{Content, Deploy, Holders, Object, Pod, Probes, TemplateChange, Use, WatchEvent, WatchHealth, Workload},
     ledger::{Entry, Record},
     model::{Digest, Moment, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status, later},
-    plan::{Candidate, Plan, RestartMethod, TargetKey},
+    plan::{CandidateSource, Plan, RestartMethod, TargetKey},
 };
 
 /// A failed write may have landed all the same, so it keeps its slot through about eight seconds of back-off.
@@ -73,7 +73,7 @@ pub struct Member<'a> {
     pub probes: &'a Probes,
     pub entry: Option<&'a Entry>,
     /// In the order of their sources.
-    pub sources: Vec<(&'a Candidate, Reading<'a>)>,
+    pub sources: Vec<(&'a CandidateSource, Reading<'a>)>,
     /// The kinds of source whose watch has not listed, or is refused, with the cause. Nothing is known of their names.
     pub blind: Vec<(SourceKind, &'a str)>,
     /// The recorded sources that a pattern named, and that have been deleted.
@@ -237,7 +237,7 @@ impl<'a> Member<'a> {
         self.entry.and_then(|entry| entry.reload.as_ref()).is_some_and(|reload| !reload.failed_on.is_empty())
     }
 
-    pub fn source(&self, source: &SourceRef) -> Option<(&'a Candidate, Reading<'a>)> {
+    pub fn source(&self, source: &SourceRef) -> Option<(&'a CandidateSource, Reading<'a>)> {
         self.sources.binary_search_by(|(candidate, _)| candidate.source.cmp(source)).ok().map(|at| self.sources[at])
     }
 
@@ -255,7 +255,7 @@ impl<'a> Member<'a> {
 
 impl Arrival {
     /// How an event arrived. `health` is that of its watch from before the event.
-    pub fn of(event: &WatchEvent, health: &Health, now: Timestamp) -> Self {
+    pub fn of(event: &WatchEvent, health: &WatchHealth, now: Timestamp) -> Self {
         match event {
             WatchEvent::Applied(item) | WatchEvent::Deleted(item) if !health.is_listing() => {
                 Self { before: Before { version: item.version().saturating_sub(1), date: None }, seen: Some(now) }

@@ -78,13 +78,13 @@ fn unreadable(member: &Member<'_>) -> Option<Status> {
 /// While a policy cannot be read, the records stand still. One that is not seen to hold may hide a change, and so
 /// may a source that gets none.
 fn undecidable(member: &Member<'_>) -> Option<Status> {
-    let policy = &member.plan.policy;
+    let steering = &member.plan.steering;
     let still_holds = |record: &Record| match (&record.data, member.source(&record.source)) {
         (Data::Unread, _) | (_, Some((_, Reading::Absent(_)))) => true,
         (_, Some((_, Reading::Present(content, _)))) => record.holds(&content.data_version),
         _ => false,
     };
-    let gap = policy.unsafe_value.as_ref().filter(|_| policy.is_provisional)?;
+    let gap = steering.unsafe_value.as_ref().filter(|_| steering.is_provisional)?;
     let entry = member.entry?;
     let mut present =
         member.sources.iter().filter(|(it, reading)| it.tracking.is_tracked() && reading.content().is_some());

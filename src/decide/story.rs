@@ -16,8 +16,8 @@ use crate::{
     config::{mapping::Catalog, policy::Policies, settings::Settings},
     evidence::Before,
     index::{
-        Container, ContainerFailure, Content, Deploy, FailureKind, Index, Pod, Role, RolloutPhase, Start, Template,
-        WatchEvent, WatchId, holders::Holder, namespace_kind,
+        Container, ContainerFailure, Content, Deploy, FailureKind, Index, Pod, RolloutPhase, Start, Template,
+        WatchEvent, WatchId, WatchRole, holders::Holder, namespace_kind,
     },
     ledger::{Entry, Record},
     model::{GroupKind, Key, Moment, ObjectKey, SourceKind},
@@ -142,9 +142,9 @@ impl Story {
             status: Status::current(),
             writes: Vec::new(),
         };
-        let workloads = (key().kind.clone(), Role::Mapped(CATALOG.get(&key().kind).unwrap().clone()));
-        let secrets = (SourceKind::Secret.group_kind(), Role::Source(SourceKind::Secret));
-        for (kind, role) in [workloads, secrets, (namespace_kind(), Role::Namespaces)] {
+        let workloads = (key().kind.clone(), WatchRole::Mapped(CATALOG.get(&key().kind).unwrap().clone()));
+        let secrets = (SourceKind::Secret.group_kind(), WatchRole::Source(SourceKind::Secret));
+        for (kind, role) in [workloads, secrets, (namespace_kind(), WatchRole::Namespaces)] {
             let id = WatchId { kind, namespace: None };
             story.index.add_watch(id.clone(), role);
             story.index.apply(&id, WatchEvent::Absent);

@@ -86,9 +86,9 @@ impl<'a> WorkloadState<'a> {
                 self.follow_events(actions);
             }
         }
-        if !self.member.plan.policy.is_provisional {
-            let policies = facts.members.iter().map(|member| &member.plan.policy);
-            let latest = policies.map(|policy| (policy.stage, policy.is_stage_by_policy)).max();
+        if !self.member.plan.steering.is_provisional {
+            let steerings = facts.members.iter().map(|member| &member.plan.steering);
+            let latest = steerings.map(|steering| (steering.stage, steering.is_stage_by_policy)).max();
             (self.entry.stage, self.entry.is_stage_by_policy) = latest.unwrap_or_default();
         }
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     decide::DeployWrites,
-    index::{Deploy, Hook, Index, Item},
+    index::{Deploy, Hook, Index, WatchItem},
     model::{Moment, ObjectKey, later},
 };
 
@@ -26,23 +26,23 @@ pub(super) struct RecentDeploys {
 
 impl RecentDeploys {
     /// Notes a write that was seen as it happened. Call it before the index takes that write in.
-    pub fn note(&mut self, item: &Item, index: &Index, now: Timestamp) {
+    pub fn note(&mut self, item: &WatchItem, index: &Index, now: Timestamp) {
         let moment = Moment { at: now, version: item.version() };
         let (namespace, deploy) = match item {
-            Item::Source(key, source) => (&key.namespace, source.deploy.as_deref()),
-            Item::Object(object) => (&object.key.namespace, object.deploy.as_deref()),
-            Item::Application(application) => {
+            WatchItem::Source(key, source) => (&key.namespace, source.deploy.as_deref()),
+            WatchItem::Object(object) => (&object.key.namespace, object.deploy.as_deref()),
+            WatchItem::Application(application) => {
                 if index.syncs(&application.key).any(|sync| sync.is_hook_running) {
                     self.application_hooks.insert(application.key.name.clone(), moment);
                 }
                 return;
             }
-            Item::Mount(_) | Item::Namespace(..) => return,
+            WatchItem::Mount(_) | WatchItem::Namespace(..) => return,
         };
         match (deploy, item) {
             (None, _) => {}
             (Some(Deploy::HelmHook(hook)), _) => _ = self.hooks.insert((namespace.clone(), *hook), moment),
-            (Some(deploy), Item::Object(object)) => {
+            (Some(deploy), WatchItem::Object(object)) => {
                 // Most writes of a workload are its controller's, to its status.
                 if index.object(&object.key).is_none_or(|earlier| earlier.edited != object.edited) {
                     self.objects.insert(object.key.clone(), moment);

@@ -6,7 +6,7 @@ use crate::{
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, mount_report_kind},
     ledger::{Data, Entry, Ledger, Record},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    plan::{Candidate, Cluster, Consumed, Outcome, Past, Plan, Tracking, cache::Workloads, template},
+    plan::{CandidateSource, Cluster, Consumed, Outcome, Past, Plan, Tracking, cache::Workloads, template},
 };
 
 pub(super) struct Gatherer<'a> {
@@ -45,7 +45,7 @@ impl<'a> Gatherer<'a> {
         // They are read in order, so going from the last finds the unread one that will be answered last.
         let readings =
             plan.candidates.iter().rev().map(|candidate| Ok((candidate, self.reading(key, candidate, &blind)?)));
-        let mut sources: Vec<(&Candidate, Reading<'_>)> = readings.collect::<Result<_, _>>()?;
+        let mut sources: Vec<(&CandidateSource, Reading<'_>)> = readings.collect::<Result<_, _>>()?;
         sources.reverse();
         let (entry, listing) = (self.ledger.get(key), self.listings.get(key, &object.uid));
         let present =
@@ -78,12 +78,12 @@ impl<'a> Gatherer<'a> {
 
     /// A node's cache serves every pod on it, also those of a workload that comes to use the source later.
     fn neighbours(&self, key: &ObjectKey, plan: &Plan, entry: Option<&Entry>) -> Vec<&'a Record> {
-        let is_new = |candidate: &&Candidate| {
+        let is_new = |candidate: &&CandidateSource| {
             candidate.consumed != Consumed::Unused && entry.is_none_or(|it| it.record(&candidate.source).is_none())
         };
         let is_cached =
             |record: &&Record| record.cache.is_some() || record.data_version().is_some_and(|it| it.immutable);
-        let neighbour = |candidate: &Candidate| {
+        let neighbour = |candidate: &CandidateSource| {
             let users = self.workloads.users(&Topic::Source(candidate.source.within(&key.namespace)));
             let mut records = users.filter_map(|user| self.ledger.get(user)?.record(&candidate.source));
             // Every record that has followed the source knows the same of the nodes, so the first one tells.
@@ -95,7 +95,7 @@ impl<'a> Gatherer<'a> {
     fn reading(
         &self,
         key: &ObjectKey,
-        candidate: &Candidate,
+        candidate: &CandidateSource,
         blind: &[(SourceKind, &'a str)],
     ) -> Result<Reading<'a>, NotReady> {
         let (index, source) = (self.cluster.index, candidate.source.within(&key.namespace));
@@ -135,7 +135,7 @@ fn synced<'a>(
     index: &Index,
     key: &ObjectKey,
     entry: Option<&Entry>,
-    sources: &[(&'a Candidate, Reading<'_>)],
+    sources: &[(&'a CandidateSource, Reading<'_>)],
 ) -> Vec<&'a SourceRef> {
     let mounted = sources.iter().filter(|(it, _)| it.source.kind == SourceKind::SecretProviderClass && it.required);
     let classes: Vec<_> = mounted.map(|(class, _)| index.source(&class.source.within(&key.namespace))).collect();

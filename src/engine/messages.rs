@@ -8,7 +8,7 @@ use crate::{
     config::mapping::StampPatch,
     decide::{MilestoneKind, StalePod},
     evidence::HelmHistory,
-    index::{Content, Pod, PodEvent, PodList, PodQuery, Role, WatchId},
+    index::{Content, Pod, PodEvent, PodList, PodQuery, WatchId, WatchRole},
     ledger::{OldCertificate, Part, PastReload, RotatedSource, Store},
     model::{Key, ObjectKey, SourceKey, SourceRef, Status},
     plan::TargetKey,
@@ -59,7 +59,7 @@ pub enum Answer {
 #[derive(Debug)]
 pub enum Effect {
     /// Starts a watch, replacing any with the same id.
-    Watch(WatchId, Role),
+    Watch(WatchId, WatchRole),
     Unwatch(WatchId),
     Read(SourceKey, Key),
     ListPods(PodQuery),

@@ -65,7 +65,7 @@ use self::{
 use crate::{
     config::{mapping::Catalog, policy::Policies, settings::Settings},
     decide::Arrival,
-    index::{Item, PodList, Topic, WatchEvent, WatchId},
+    index::{PodList, Topic, WatchEvent, WatchId, WatchItem},
     ledger::{Entry, Ledger, Part},
     model::{ObjectKey, Reason, Status, later},
     plan::{
@@ -147,7 +147,7 @@ impl Engine {
         {
             self.deploys.note(item, index, now);
         }
-        if let (WatchEvent::Deleted(Item::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
+        if let (WatchEvent::Deleted(WatchItem::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
             // Pods that are orphaned go on running, so their entry has to stay for the workload's successor.
             let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
             leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));

@@ -26,7 +26,7 @@ pub struct NodeCache {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Nodes {
     Unlisted,
-    Listed(holders::Nodes),
+    Listed(holders::HolderNodes),
 }
 
 impl NodeCache {

@@ -21,11 +21,11 @@ pub const CERTIFICATE_KEY: &str = "tls.crt";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Certificate {
     Unparsable,
-    Parsed { starts: Timestamp, expires: Timestamp, key: Fit },
+    Parsed { starts: Timestamp, expires: Timestamp, key: KeyFit },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
+pub enum KeyFit {
     Fits,
     Differs,
     /// It is encrypted or of a rare kind, or nobody asked.
@@ -58,10 +58,10 @@ impl Certificate {
         let body = certificate.tbs_certificate();
         let public = body.subject_public_key_info().subject_public_key.raw_bytes();
         let key = match public_key(key) {
-            Some(its) if its == public => Fit::Fits,
+            Some(its) if its == public => KeyFit::Fits,
             // A compressed point is another spelling of what may be the same key.
-            Some(_) if public.len() % 2 == 0 || !matches!(public.first(), Some(2 | 3)) => Fit::Differs,
-            _ => Fit::Unchecked,
+            Some(_) if public.len() % 2 == 0 || !matches!(public.first(), Some(2 | 3)) => KeyFit::Differs,
+            _ => KeyFit::Unchecked,
         };
         let date = |time: Time| Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX);
         Some(Self::Parsed { starts: date(body.validity().not_before), expires: date(body.validity().not_after), key })

@@ -7,7 +7,7 @@ use crate::config::{annotation::Annotations, mapping::Mapping, settings::Annotat
 
 /// Keys that concern us. Nearly every object has none.
 #[derive(Clone, Debug, Default)]
-pub struct Copies {
+pub struct CopiedAnnotations {
     /// Those in its metadata that only its operator wrote.
     in_metadata: Annotations,
     /// Those in its pod template that only its operator wrote.
@@ -16,7 +16,7 @@ pub struct Copies {
     in_spec: Annotations,
 }
 
-impl Copies {
+impl CopiedAnnotations {
     pub fn read(object: &Value, mapping: Option<&Mapping>, keys: &AnnotationKeys) -> Option<Box<Self>> {
         let keep = |found: Vec<&str>| Annotations::keep(found.into_iter().map(|key| (key, "")), keys);
         let template = mapping.and_then(Mapping::workload).and_then(|shape| shape.template_pointer());

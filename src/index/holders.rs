@@ -15,14 +15,14 @@ use super::{
 use crate::model::{Digest, SourceKind, SourceRef};
 
 /// By the digest of a node's name.
-pub type Nodes = Arc<BTreeMap<Digest, Option<SoleHolder>>>;
+pub type HolderNodes = Arc<BTreeMap<Digest, Option<SoleHolder>>>;
 /// Every workload of a list shares one copy, however many they are.
 pub type Holders = Arc<BTreeMap<SourceRef, Holding>>;
 
 /// The nodes that hold one source.
 #[derive(Clone, Debug, Default)]
 pub struct Holding {
-    pub nodes: Nodes,
+    pub nodes: HolderNodes,
     /// For each node, the earliest time by which a pod there had started on the source.
     pub read_by: BTreeMap<Digest, Timestamp>,
 }

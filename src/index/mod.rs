@@ -29,18 +29,18 @@ use std::{
 };
 
 pub use application::{Application, ApplicationKey, GitOps, SyncProgress};
-pub use certificate::{CERTIFICATE_KEY, Certificate, Fit};
+pub use certificate::{CERTIFICATE_KEY, Certificate, KeyFit};
 pub use deploy::{Deploy, Hook};
 
 pub use helm_revision::{HelmRevision, HelmStatus};
 pub use holders::{Holders, Occupancy};
 pub use hosts::HostSearch;
-use object::Found;
+use object::Sighting;
 pub use object::{Object, Skip, TemplateAt, Workload};
 pub use pod::{Container, Pod, Start, Starts};
 pub use pod_event::PodEvent;
 pub use pod_health::{ContainerFailure, FailureKind, Probes};
-pub use pod_list::{PodList, PodQuery, Subject};
+pub use pod_list::{PodList, PodQuery, QueriedWorkload};
 pub use rollout::{Novelty, Rollout, RolloutPhase, TemplateChange};
 pub use rotation::{MountReport, Rotations, mount_report_kind};
 pub use source::{Content, DataVersion};
@@ -48,7 +48,7 @@ pub use sources::Source;
 use sources::Sources;
 pub use template::{Template, Use};
 pub use update_strategy::{PodManagement, UpdateStrategy};
-pub use watch::{Failure, Health, Item, Namespace, Role, WatchEvent, WatchId};
+pub use watch::{Namespace, WatchEvent, WatchFailure, WatchHealth, WatchId, WatchItem, WatchRole};
 pub use wire::{Headed, MANAGER, Metadata, OwnerRef};
 pub use writers::{ManagedEntry, ManagedFields, Writers};
 
@@ -75,7 +75,7 @@ pub struct Index {
     rotations: HashMap<SourceKey, Rotations>,
     /// The applications whose sync is due or under way.
     syncing: BTreeMap<ApplicationKey, (u32, SyncProgress)>,
-    watches: BTreeMap<WatchId, (Role, Health)>,
+    watches: BTreeMap<WatchId, (WatchRole, WatchHealth)>,
     epoch: u32,
 }
 
@@ -173,16 +173,16 @@ impl Index {
         self.namespaces.get(name).map(|(_, namespace)| namespace)
     }
 
-    pub fn watches(&self) -> impl Iterator<Item = (&WatchId, &Role, &Health)> {
+    pub fn watches(&self) -> impl Iterator<Item = (&WatchId, &WatchRole, &WatchHealth)> {
         self.watches.iter().map(|(id, (role, health))| (id, role, health))
     }
 
-    pub fn watch(&self, id: &WatchId) -> Option<&(Role, Health)> {
+    pub fn watch(&self, id: &WatchId) -> Option<&(WatchRole, WatchHealth)> {
         self.watches.get(id)
     }
 
     /// The health of the watch that covers this kind in this namespace.
-    pub fn health(&self, kind: &GroupKind, namespace: &Arc<str>) -> Option<&Health> {
+    pub fn health(&self, kind: &GroupKind, namespace: &Arc<str>) -> Option<&WatchHealth> {
         let of = |namespace| self.watches.get(&WatchId { kind: kind.clone(), namespace }).map(|(_, health)| health);
         of(Some(namespace.clone())).or_else(|| of(None))
     }
@@ -193,8 +193,8 @@ impl Index {
     }
 
     /// Starts a watch, or starts it afresh in another role.
-    pub fn add_watch(&mut self, id: WatchId, role: Role) {
-        self.watches.insert(id, (role, Health::default()));
+    pub fn add_watch(&mut self, id: WatchId, role: WatchRole) {
+        self.watches.insert(id, (role, WatchHealth::default()));
     }
 
     pub fn remove_watch(&mut self, id: &WatchId) -> Vec<Topic> {
@@ -219,7 +219,7 @@ impl Index {
         health.follow(&event);
         match event {
             WatchEvent::Applied(item) => {
-                let found = if health.is_listing() { Found::InList } else { Found::Live };
+                let found = if health.is_listing() { Sighting::InList } else { Sighting::Live };
                 return self.insert(item, found);
             }
             WatchEvent::Deleted(item) => return self.delete(item),
@@ -244,9 +244,9 @@ impl Index {
         changed
     }
 
-    fn insert(&mut self, item: Item, found: Found) -> Vec<Topic> {
+    fn insert(&mut self, item: WatchItem, found: Sighting) -> Vec<Topic> {
         match item {
-            Item::Source(key, source) => {
+            WatchItem::Source(key, source) => {
                 let version = source.version;
                 match self.sources.insert(&key, source, self.epoch) {
                     None => vec![Topic::SourceNames(key.namespace.clone()), Topic::Source(key)],
@@ -254,7 +254,7 @@ impl Index {
                     Some(_) => vec![Topic::Source(key)],
                 }
             }
-            Item::Object(mut object) => {
+            WatchItem::Object(mut object) => {
                 let earlier = self.objects.remove(&object.key).map(|(_, earlier)| *earlier);
                 // The other indexes already share this copy.
                 let key = earlier.as_ref().map_or(&object.key, |earlier| &earlier.key).clone();
@@ -263,49 +263,49 @@ impl Index {
                 self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
                 vec![Topic::Object(key)]
             }
-            Item::Mount(report) => {
+            WatchItem::Mount(report) => {
                 let class = report.class.clone();
                 let rotated =
-                    self.rotations.entry(class.clone()).or_default().take(report, found == Found::Live, self.epoch);
+                    self.rotations.entry(class.clone()).or_default().take(report, found == Sighting::Live, self.epoch);
                 rotated.then_some(Topic::Source(class)).into_iter().collect()
             }
-            Item::Application(Application { key, sync, .. }) => {
+            WatchItem::Application(Application { key, sync, .. }) => {
                 match sync {
                     Some(sync) => self.syncing.insert(key, (self.epoch, sync)),
                     None => self.syncing.remove(&key),
                 };
                 Vec::new()
             }
-            Item::Namespace(name, namespace) => {
+            WatchItem::Namespace(name, namespace) => {
                 let old = self.namespaces.insert(name.clone(), (self.epoch, namespace.clone()));
                 old.is_none_or(|(_, old)| old != namespace).then_some(Topic::Namespace(name)).into_iter().collect()
             }
         }
     }
 
-    fn delete(&mut self, item: Item) -> Vec<Topic> {
+    fn delete(&mut self, item: WatchItem) -> Vec<Topic> {
         let topic = match item {
-            Item::Source(key, _) => {
+            WatchItem::Source(key, _) => {
                 self.sources.remove(&key);
                 self.forget_rotations(&key);
                 Topic::Source(key)
             }
-            Item::Object(object) => {
+            WatchItem::Object(object) => {
                 self.objects.remove(&object.key);
                 Topic::Object(object.key)
             }
-            Item::Mount(report) => {
+            WatchItem::Mount(report) => {
                 if let Some(class) = self.rotations.get_mut(&report.class) {
                     class.reports.remove(&report.name);
                 }
                 self.forget_rotations(&report.class);
                 return Vec::new();
             }
-            Item::Application(Application { key, .. }) => {
+            WatchItem::Application(Application { key, .. }) => {
                 self.syncing.remove(&key);
                 return Vec::new();
             }
-            Item::Namespace(name, _) => {
+            WatchItem::Namespace(name, _) => {
                 self.namespaces.remove(&name);
                 Topic::Namespace(name)
             }
@@ -325,24 +325,26 @@ impl Index {
             seen < epoch && (namespace.is_empty() || id.namespace.as_deref().is_none_or(|ours| ours == namespace))
         };
         match self.watches.get(id).map(|(role, _)| role) {
-            Some(Role::Source(kind)) => self.sources.forget(*kind, is_gone).into_iter().map(Topic::Source).collect(),
-            Some(Role::Mapped(_) | Role::Unmapped) => {
+            Some(WatchRole::Source(kind)) => {
+                self.sources.forget(*kind, is_gone).into_iter().map(Topic::Source).collect()
+            }
+            Some(WatchRole::Mapped(_) | WatchRole::Unmapped) => {
                 let gone =
                     self.objects.extract_if(.., |key, (seen, _)| key.kind == id.kind && is_gone(&key.namespace, *seen));
                 gone.map(|(key, _)| Topic::Object(key)).collect()
             }
-            Some(Role::Namespaces) => self
+            Some(WatchRole::Namespaces) => self
                 .namespaces
                 .extract_if(.., |name, (seen, _)| is_gone(name, *seen))
                 .map(|(name, _)| Topic::Namespace(name))
                 .collect(),
-            Some(Role::Mounts) => {
+            Some(WatchRole::Mounts) => {
                 for (class, rotations) in &mut self.rotations {
                     rotations.reports.retain(|_, (seen, ..)| !is_gone(&class.namespace, *seen));
                 }
                 Vec::new()
             }
-            Some(Role::Applications(tool)) => {
+            Some(WatchRole::Applications(tool)) => {
                 self.syncing.retain(|key, (seen, _)| key.tool != *tool || *seen >= epoch);
                 Vec::new()
             }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    copies::Copies,
+    copies::CopiedAnnotations,
     deploy::Deploy,
     rollout::Rollout,
     template::{Template, each},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{
         annotation::Annotations,
-        mapping::{Mapping, Shape},
+        mapping::{Mapping, WorkloadShape},
         settings::AnnotationKeys,
     },
     model::{GroupKind, Labels, Moment, ObjectKey},
@@ -35,7 +35,7 @@ pub struct Object {
     pub orphans: bool,
     pub labels: Labels,
     pub annotations: Annotations,
-    pub copies: Option<Box<Copies>>,
+    pub copies: Option<Box<CopiedAnnotations>>,
     pub owners: Box<[OwnerRef]>,
     pub deploy: Option<Box<Deploy>>,
     pub paused: bool,
@@ -77,7 +77,7 @@ pub enum TemplateAt {
 
 /// How the watch came upon a write.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Found {
+pub(super) enum Sighting {
     InList,
     Live,
 }
@@ -108,7 +108,7 @@ impl Object {
             orphans: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan"),
             labels: metadata.labels(),
             annotations: Annotations::keep(metadata.annotations(), keys),
-            copies: Copies::read(object, mapping, keys),
+            copies: CopiedAnnotations::read(object, mapping, keys),
             owners: metadata.owners(),
             deploy,
             paused: mapping.is_some_and(|mapping| mapping.is_paused(object)),
@@ -122,13 +122,13 @@ impl Object {
     }
 
     /// Takes over what only the earlier versions could tell.
-    pub(super) fn succeed(&mut self, earlier: Option<Self>, found: Found) {
+    pub(super) fn succeed(&mut self, earlier: Option<Self>, found: Sighting) {
         let earlier = earlier.filter(|earlier| earlier.uid == self.uid);
 
         self.orphans |= earlier.as_ref().is_some_and(|earlier| earlier.orphans);
         let Some(workload) = &mut self.workload else { return };
         let earlier = earlier.and_then(|earlier| earlier.workload);
-        let live = (found == Found::Live).then_some(self.seen);
+        let live = (found == Sighting::Live).then_some(self.seen);
         workload.rollout.succeed(earlier.as_ref().map(|earlier| &earlier.rollout), live);
         if let (TemplateAt::Pods(new), Some(TemplateAt::Pods(old))) =
             (&mut workload.template, earlier.map(|earlier| earlier.template))
@@ -148,7 +148,7 @@ impl Workload {
         self.selector.is_some() && self.skipped.is_none() && (self.rollout.pods > 0 || self.replicas.is_none())
     }
 
-    fn read(key: &ObjectKey, shape: &Shape, object: &Value, keys: &AnnotationKeys, now: Timestamp) -> Self {
+    fn read(key: &ObjectKey, shape: &WorkloadShape, object: &Value, keys: &AnnotationKeys, now: Timestamp) -> Self {
         let template = match (shape.template_ref(object), shape.template(object)) {
             (Some((kind, name)), _) => TemplateAt::Other(ObjectKey::new(&kind, &key.namespace, &name)),
             (None, Some(template)) => TemplateAt::Own(Template::read(template, keys)),

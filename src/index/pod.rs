@@ -76,7 +76,7 @@ pub struct Starts {
 
 /// What [`Pod::since`] times.
 #[derive(PartialEq)]
-enum Condition {
+enum TimedCondition {
     Unplaced,
     Unmakeable,
     Unready { date: Option<Timestamp> },
@@ -154,15 +154,15 @@ impl Pod {
         }
     }
 
-    fn condition(&self) -> Condition {
+    fn condition(&self) -> TimedCondition {
         if self.ready {
-            Condition::Ready { date: self.readiness_date, restarts: self.starts(None).restarts }
+            TimedCondition::Ready { date: self.readiness_date, restarts: self.starts(None).restarts }
         } else if self.is_unplaced {
-            Condition::Unplaced
+            TimedCondition::Unplaced
         } else if self.is_unmakeable() {
-            Condition::Unmakeable
+            TimedCondition::Unmakeable
         } else {
-            Condition::Unready { date: self.readiness_date }
+            TimedCondition::Unready { date: self.readiness_date }
         }
     }
 

@@ -29,14 +29,14 @@ const LONGEST_SELECTOR: usize = 2500;
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodQuery {
     pub namespace: Arc<str>,
-    pub subjects: Vec<Subject>,
+    pub subjects: Vec<QueriedWorkload>,
     /// The sources whose every pod is wanted, whoever runs it.
     pub cached: BTreeSet<SourceRef>,
 }
 
 /// A workload whose pods are wanted.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Subject {
+pub struct QueriedWorkload {
     pub workload: ObjectKey,
     pub uid: Box<str>,
     pub selector: Box<str>,
@@ -58,7 +58,7 @@ pub struct PodList {
     holders: BTreeMap<SourceRef, Vec<(Holder, Box<str>)>>,
 }
 
-impl Subject {
+impl QueriedWorkload {
     /// `None` for a CronJob, which has no pods of its own.
     pub fn of(object: &Object) -> Option<Self> {
         let workload = object.workload.as_ref()?;
@@ -78,13 +78,13 @@ impl PodQuery {
         self.subjects.is_empty() && self.cached.is_empty()
     }
 
-    pub fn subject(&self, workload: &ObjectKey) -> Option<&Subject> {
+    pub fn subject(&self, workload: &ObjectKey) -> Option<&QueriedWorkload> {
         self.subjects.binary_search_by(|subject| subject.workload.cmp(workload)).ok().map(|at| &self.subjects[at])
     }
 
     /// The label selector for the API server. It may let more pods through than are wanted.
     pub fn selector(&self) -> String {
-        fn equalities(subject: &Subject) -> impl Iterator<Item = (&str, &str)> {
+        fn equalities(subject: &QueriedWorkload) -> impl Iterator<Item = (&str, &str)> {
             let terms = subject.selector.split(',').filter_map(|term| term.split_once('='));
             terms.filter(|(key, value)| !key.ends_with('!') && !value.is_empty() && !value.starts_with('='))
         }
@@ -165,7 +165,7 @@ impl PodList {
     }
 
     /// In the order of their names.
-    pub fn pods_of(&self, subject: &Subject) -> Vec<Pod> {
+    pub fn pods_of(&self, subject: &QueriedWorkload) -> Vec<Pod> {
         let selector: Vec<Selector> = subject.selector.parse().into_iter().collect();
         let sets_of = |owner: &str| self.replica_sets.get(owner).into_iter().flatten().map(|uid| &**uid);
         let mut controllers: Vec<&str> = sets_of(&subject.uid).chain([&*subject.uid]).collect();
@@ -226,9 +226,9 @@ mod tests {
     use super::*;
     use crate::model::SourceKind;
 
-    fn subject(name: &str, selector: &str) -> Subject {
+    fn subject(name: &str, selector: &str) -> QueriedWorkload {
         let workload = ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", name);
-        Subject { workload, uid: name.into(), selector: selector.into(), adopts: false }
+        QueriedWorkload { workload, uid: name.into(), selector: selector.into(), adopts: false }
     }
 
     #[test]
@@ -279,6 +279,9 @@ mod tests {
         }
         let names = |subject| list.pods_of(&subject).into_iter().map(|pod| pod.name.to_string()).collect::<Vec<_>>();
         assert_eq!(names(subject("web", "app=web")), ["adopted", "ownerless"]);
-        assert_eq!(names(Subject { adopts: true, ..subject("web", "app=web") }), ["adopted", "ownerless", "stray"]);
+        assert_eq!(
+            names(QueriedWorkload { adopts: true, ..subject("web", "app=web") }),
+            ["adopted", "ownerless", "stray"]
+        );
     }
 }

@@ -39,18 +39,18 @@ pub struct Use {
 }
 
 /// One place in a pod spec that names a source.
-pub struct Reference<'a> {
+pub struct SourceReference<'a> {
     pub kind: SourceKind,
     pub name: &'a str,
     /// The keys that it lists, each with its path in the volume. Empty for all of them.
     items: Vec<(&'a str, &'a str)>,
     optional: bool,
-    view: View<'a>,
+    view: Visibility<'a>,
 }
 
 /// How much of a reference the container sees.
 #[derive(Clone, Copy, PartialEq)]
-enum View<'a> {
+enum Visibility<'a> {
     Volume,
     /// One file or folder of the volume; empty where only the kubelet can tell which.
     SubPath(&'a str),
@@ -68,12 +68,12 @@ impl Use {
     }
 }
 
-impl<'a> Reference<'a> {
+impl<'a> SourceReference<'a> {
     fn visible_keys(&self) -> Vec<&'a str> {
         // `..data` is the kubelet's own link to the files.
         let parts = |path: &'a str| path.split('/').filter(|part| !["", ".", "..data"].contains(part));
         let sub_path = match self.view {
-            View::SubPath(path) if self.kind.holds_data() => path,
+            Visibility::SubPath(path) if self.kind.holds_data() => path,
             _ => "",
         };
         if self.items.is_empty() {
@@ -117,24 +117,28 @@ pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The kubelet skips a volume that nothing mounts.
-pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item = Reference<'a>> {
+pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item = SourceReference<'a>> {
     let mounts = each(&container["volumeMounts"])
         .filter_map(|mount| Some((mount, each(&spec["volumes"]).find(|volume| volume["name"] == mount["name"])?)));
     mounts.flat_map(|(mount, volume)| {
         let set = |field: &str| mount[field].as_str().filter(|path| !path.is_empty());
         let expression = set("subPathExpr").map(|path| if path.contains('$') { "" } else { path });
-        let view = set("subPath").or(expression).map_or(View::Volume, View::SubPath);
+        let view = set("subPath").or(expression).map_or(Visibility::Volume, Visibility::SubPath);
         let direct = [
             reference(SourceKind::ConfigMap, &volume["configMap"], "name"),
             reference(SourceKind::Secret, &volume["secret"], "secretName"),
             reference(SourceKind::SecretProviderClass, &volume["csi"]["volumeAttributes"], "secretProviderClass"),
         ];
-        direct.into_iter().flatten().chain(projected(volume)).map(move |reference| Reference { view, ..reference })
+        direct
+            .into_iter()
+            .flatten()
+            .chain(projected(volume))
+            .map(move |reference| SourceReference { view, ..reference })
     })
 }
 
 /// Beside a token, the cluster's own certificates are the service account's volume, whatever it is named.
-fn projected(volume: &Value) -> impl Iterator<Item = Reference<'_>> {
+fn projected(volume: &Value) -> impl Iterator<Item = SourceReference<'_>> {
     let sources = || each(&volume["projected"]["sources"]);
     let has_token = sources().any(|source| source["serviceAccountToken"].is_object());
     let is_the_clusters = |source: &Value| CLUSTER_CERTIFICATES.iter().any(|name| source["configMap"]["name"] == *name);
@@ -143,12 +147,16 @@ fn projected(volume: &Value) -> impl Iterator<Item = Reference<'_>> {
         .flat_map(|source| either(source, "configMap", "secret"))
 }
 
-pub fn in_environment(container: &Value) -> impl Iterator<Item = Reference<'_>> {
+pub fn in_environment(container: &Value) -> impl Iterator<Item = SourceReference<'_>> {
     let single = each(&container["env"]).flat_map(|env| either(&env["valueFrom"], "configMapKeyRef", "secretKeyRef"));
     single.chain(each(&container["envFrom"]).flat_map(|from| either(from, "configMapRef", "secretRef")))
 }
 
-fn either<'a>(parent: &'a Value, config_map: &str, secret: &str) -> impl Iterator<Item = Reference<'a>> + use<'a> {
+fn either<'a>(
+    parent: &'a Value,
+    config_map: &str,
+    secret: &str,
+) -> impl Iterator<Item = SourceReference<'a>> + use<'a> {
     let both = [
         reference(SourceKind::ConfigMap, &parent[config_map], "name"),
         reference(SourceKind::Secret, &parent[secret], "name"),
@@ -156,8 +164,8 @@ fn either<'a>(parent: &'a Value, config_map: &str, secret: &str) -> impl Iterato
     both.into_iter().flatten()
 }
 
-fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<Reference<'a>> {
-    Some(Reference {
+fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<SourceReference<'a>> {
+    Some(SourceReference {
         kind,
         // The API server lets a volume give a name with a slash, though no object can have one.
         name: node[name_field].as_str().filter(|name| !name.is_empty() && !name.contains('/'))?,
@@ -166,21 +174,21 @@ fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<
             .filter_map(|item| Some((item["key"].as_str()?, item["path"].as_str().unwrap_or_default())))
             .collect(),
         optional: node["optional"] == true,
-        view: View::Environment,
+        view: Visibility::Environment,
     })
 }
 
-fn merge<'a>(references: impl Iterator<Item = Reference<'a>>) -> Box<[Use]> {
-    let mut references: Vec<Reference<'a>> = references.collect();
+fn merge<'a>(references: impl Iterator<Item = SourceReference<'a>>) -> Box<[Use]> {
+    let mut references: Vec<SourceReference<'a>> = references.collect();
     references.sort_by_key(|reference| (reference.kind, reference.name));
     let merged = references.chunk_by(|a, b| (a.kind, a.name) == (b.kind, b.name)).map(|same| {
         let required = || same.iter().filter(|reference| !reference.optional);
         Use {
             source: SourceRef::new(same[0].kind, same[0].name),
-            keys: same.iter().flat_map(Reference::visible_keys).collect(),
+            keys: same.iter().flat_map(SourceReference::visible_keys).collect(),
             required: required().next().is_some(),
             required_keys: required().flat_map(|reference| &reference.items).map(|(key, _)| *key).collect(),
-            is_read_once: same.iter().any(|reference| reference.view != View::Volume),
+            is_read_once: same.iter().any(|reference| reference.view != Visibility::Volume),
         }
     });
     merged.collect()

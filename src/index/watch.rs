@@ -24,7 +24,7 @@ pub struct WatchId {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Role {
+pub enum WatchRole {
     Source(SourceKind),
     Mounts,
     Namespaces,
@@ -36,7 +36,7 @@ pub enum Role {
 }
 
 #[derive(Debug)]
-pub enum Item {
+pub enum WatchItem {
     Source(SourceKey, Source),
     Object(Object),
     Mount(MountReport),
@@ -52,7 +52,7 @@ pub struct Namespace {
 }
 
 #[derive(Debug)]
-pub enum WatchEvent<T = Item> {
+pub enum WatchEvent<T = WatchItem> {
     /// What is not applied again before `Listed` has been deleted.
     Listing,
     Applied(T),
@@ -60,7 +60,7 @@ pub enum WatchEvent<T = Item> {
     Listed,
     /// The cluster does not serve this kind.
     Absent,
-    Failed(Failure),
+    Failed(WatchFailure),
     /// It runs again after a failure, and has missed nothing.
     Resumed,
     /// Its last list followed a restore of etcd, after which a resource version can come again with other data.
@@ -68,16 +68,16 @@ pub enum WatchEvent<T = Item> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct WatchFailure {
     pub forbidden: bool,
     pub message: String,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Health {
+pub struct WatchHealth {
     /// It has been listed whole, so what is not in the index did not exist when it last worked.
     pub listed: bool,
-    pub failure: Option<Failure>,
+    pub failure: Option<WatchFailure>,
     /// The epoch in which the list under way began.
     pub(super) listing: Option<u32>,
     /// It has shown every write up to this resource version.
@@ -86,7 +86,7 @@ pub struct Health {
     listed_version: u64,
 }
 
-impl Item {
+impl WatchItem {
     pub fn version(&self) -> u64 {
         match self {
             Self::Source(_, source) => source.version,
@@ -98,7 +98,7 @@ impl Item {
     }
 }
 
-impl Health {
+impl WatchHealth {
     pub(super) fn follow(&mut self, event: &WatchEvent) {
         match event {
             WatchEvent::Listing => self.listed_version = 0,
@@ -149,7 +149,7 @@ impl fmt::Display for WatchId {
     }
 }
 
-impl Role {
+impl WatchRole {
     pub fn is_metadata_only(&self) -> bool {
         match self {
             Self::Source(kind) => kind.holds_data(),
@@ -167,24 +167,25 @@ impl Role {
         json: &[u8],
         keys: &AnnotationKeys,
         now: Timestamp,
-    ) -> serde_json::Result<Item> {
-        let object = |mapping| Object::read(kind, mapping, &serde_json::from_slice(json)?, keys, now).map(Item::Object);
+    ) -> serde_json::Result<WatchItem> {
+        let object =
+            |mapping| Object::read(kind, mapping, &serde_json::from_slice(json)?, keys, now).map(WatchItem::Object);
         let metadata = || serde_json::from_slice::<Headed>(json).map(|headed| headed.metadata);
         match self {
             Self::Mapped(mapping) => object(Some(mapping)),
             Self::Unmapped => object(None),
-            Self::Mounts => MountReport::read(json).map(Item::Mount),
-            Self::Applications(tool) => Application::read(*tool, json).map(Item::Application),
+            Self::Mounts => MountReport::read(json).map(WatchItem::Mount),
+            Self::Applications(tool) => Application::read(*tool, json).map(WatchItem::Application),
             Self::Source(kind) => metadata().map(|metadata| {
                 let key = SourceRef::new(*kind, &metadata.name).within(&metadata.namespace.as_str().into());
                 let is_class = *kind == SourceKind::SecretProviderClass;
                 let syncs = if is_class { synced_secrets(json) } else { [].into() };
-                Item::Source(key, Source::read(&metadata, keys, syncs))
+                WatchItem::Source(key, Source::read(&metadata, keys, syncs))
             }),
             Self::Namespaces => metadata().map(|metadata| {
                 let annotations = Annotations::keep(metadata.annotations(), keys);
                 let namespace = Namespace { uid: metadata.uid.as_str().into(), labels: metadata.labels(), annotations };
-                Item::Namespace(metadata.name.into(), namespace)
+                WatchItem::Namespace(metadata.name.into(), namespace)
             }),
         }
     }

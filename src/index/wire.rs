@@ -29,13 +29,13 @@ pub struct Metadata {
     pub finalizers: Option<Vec<String>>,
     pub labels: Option<BTreeMap<String, String>>,
     pub annotations: Option<BTreeMap<String, String>>,
-    pub owner_references: Option<Vec<Reference>>,
+    pub owner_references: Option<Vec<OwnerReference>>,
     pub managed_fields: Option<Vec<Manager>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reference {
+pub struct OwnerReference {
     api_version: String,
     kind: String,
     name: String,
@@ -94,7 +94,7 @@ impl Metadata {
     }
 
     pub fn owners(&self) -> Box<[OwnerRef]> {
-        let owner = |reference: &Reference| OwnerRef {
+        let owner = |reference: &OwnerReference| OwnerRef {
             kind: GroupKind::of(&reference.api_version, &reference.kind),
             name: reference.name.as_str().into(),
             uid: reference.uid.as_str().into(),

@@ -21,7 +21,7 @@ pub use entry::{
 pub use format2::{FORMAT, stored_bytes};
 pub use history::{ChangedSource, KeyNames, MOST_RELOADS, PastReload, ReloadResult};
 use layout::Layout;
-pub use open::{Loss, NewerFormat, newer_format};
+pub use open::{Damage, NewerFormat, newer_format};
 pub use part::{Part, Prefix};
 pub use rotation::{RotatedSource, Rotation};
 pub use transition::{ChangedKey, Transition};
@@ -40,14 +40,14 @@ const MOST_NAMESPACE_BYTES: usize = 32 << 20;
 #[derive(Debug)]
 pub struct Ledger {
     key: Key,
-    rows: BTreeMap<ObjectKey, Box<Row>>,
+    rows: BTreeMap<ObjectKey, Box<SizedEntry>>,
     layout: Layout,
-    lost: Vec<(Part, Loss)>,
+    lost: Vec<(Part, Damage)>,
     bytes_by_namespace: BTreeMap<Arc<str>, usize>,
 }
 
 #[derive(Debug)]
-struct Row {
+struct SizedEntry {
     hash: u64,
     entry: Entry,
     /// The edit that gave it its stamp.
@@ -86,7 +86,7 @@ impl Ledger {
         let mut ledger = Self { key, rows, layout: opened.layout, lost: opened.lost, bytes_by_namespace };
         for (key, entry) in opened.entries {
             let bytes = ledger.measure(&key, &entry);
-            ledger.replace(&key, Some(Row { hash: part::hash(&key), entry, stamped: 0, bytes }));
+            ledger.replace(&key, Some(SizedEntry { hash: part::hash(&key), entry, stamped: 0, bytes }));
         }
         Ok(ledger)
     }
@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     /// The parts that could not be used when it was opened.
-    pub fn losses(&self) -> &[(Part, Loss)] {
+    pub fn losses(&self) -> &[(Part, Damage)] {
         &self.lost
     }
 
@@ -176,7 +176,7 @@ impl Ledger {
         let is_stamp = entry.reload.is_some() && old.and_then(|old| stamp(&old.entry)) != stamp(&entry);
         let (hash, stamped) = old.map_or_else(|| (part::hash(key), 0), |old| (old.hash, old.stamped));
         let stamped = if is_stamp { self.layout.edits + 1 } else { stamped };
-        self.replace(key, Some(Row { hash, entry, stamped, bytes }));
+        self.replace(key, Some(SizedEntry { hash, entry, stamped, bytes }));
         self.layout.edit(hash, is_stamp);
         is_stamp
     }
@@ -197,7 +197,7 @@ impl Ledger {
         self.rows.insert(key.clone(), row);
     }
 
-    fn replace(&mut self, key: &ObjectKey, row: Option<Row>) {
+    fn replace(&mut self, key: &ObjectKey, row: Option<SizedEntry>) {
         let mut bytes = self.bytes_by_namespace.remove(&key.namespace).unwrap_or(0);
         if let Some(row) = &row {
             let first = apart(&row.entry).filter(|digests| self.layout.name(digests, row.hash));

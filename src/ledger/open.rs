@@ -21,7 +21,7 @@ pub struct NewerFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
+pub enum Damage {
     Missing,
     Corrupt,
     /// Some of its entries cannot be read, and the others can.
@@ -34,7 +34,7 @@ pub enum Loss {
 pub(super) struct Opened {
     pub entries: Vec<(ObjectKey, Entry)>,
     pub layout: Layout,
-    pub lost: Vec<(Part, Loss)>,
+    pub lost: Vec<(Part, Damage)>,
     apart: BTreeMap<Digest, Digests>,
     shared: format1::Shared,
 }
@@ -81,7 +81,7 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
                 pending.extend(halves);
                 continue;
             }
-            (None, _) => Err(Loss::Missing),
+            (None, _) => Err(Damage::Missing),
         };
         if let Err(loss) = result {
             opened.layout.found_shard(prefix, None);
@@ -92,11 +92,11 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
 }
 
 impl Opened {
-    fn load(&mut self, key: Digest, prefix: Prefix, text: &str) -> Result<(), Loss> {
-        let header: Header = serde_json::from_str(text).map_err(|_| Loss::Corrupt)?;
-        let is_ours = header.key.ok_or(Loss::Corrupt)? == key && header.digest.as_deref() == Some(SCHEME);
+    fn load(&mut self, key: Digest, prefix: Prefix, text: &str) -> Result<(), Damage> {
+        let header: Header = serde_json::from_str(text).map_err(|_| Damage::Corrupt)?;
+        let is_ours = header.key.ok_or(Damage::Corrupt)? == key && header.digest.as_deref() == Some(SCHEME);
         let apart = |id| {
-            let loss = (Part::Digests(id), Loss::Missing);
+            let loss = (Part::Digests(id), Damage::Missing);
             if is_ours && !self.apart.contains_key(&id) && !self.lost.contains(&loss) {
                 self.lost.push(loss);
             }
@@ -106,9 +106,9 @@ impl Opened {
             FORMAT => format2::decode(text, apart),
             _ => format1::decode(text, &mut self.shared).map(|entries| (entries, 0)),
         };
-        let (mut entries, unreadable) = decoded.map_err(|_| Loss::Corrupt)?;
+        let (mut entries, unreadable) = decoded.map_err(|_| Damage::Corrupt)?;
         if unreadable > 0 {
-            self.lost.push((Part::Shard(prefix), Loss::Entries));
+            self.lost.push((Part::Shard(prefix), Damage::Entries));
         }
         if !is_ours {
             for record in entries.iter_mut().flat_map(|(_, entry)| &mut entry.records) {
@@ -120,7 +120,7 @@ impl Opened {
                 entry.forget_transitions();
             }
             self.entries.extend(entries);
-            return Err(Loss::OtherKey);
+            return Err(Damage::OtherKey);
         }
         self.entries.extend(entries);
         self.layout.found_shard(prefix, Some(text.len()));

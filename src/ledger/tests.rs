@@ -132,7 +132,7 @@ fn a_stamp_is_durable_only_once_a_new_leader_would_find_it() {
 
 #[test]
 fn a_bad_shard_loses_only_its_own_workloads() {
-    for (text, loss) in [(None, Loss::Missing), (Some("{\"format\":2,"), Loss::Corrupt)] {
+    for (text, loss) in [(None, Damage::Missing), (Some("{\"format\":2,"), Damage::Corrupt)] {
         let (_, mut stored) = filled(200);
         let (part, _) = stored.pop_first().unwrap();
         stored.extend(text.map(|text| (part, text.to_owned())));
@@ -151,7 +151,7 @@ fn lost_digests_cost_only_the_record_of_their_source() {
     let (_, mut stored) = filled(3);
     let (part, _) = stored.pop_last().unwrap();
     let ledger = Ledger::open(key(), &stored).unwrap();
-    assert_eq!(ledger.losses(), [(part, Loss::Missing)]);
+    assert_eq!(ledger.losses(), [(part, Damage::Missing)]);
     let records = &ledger.get(&workload(0)).unwrap().records;
     assert_eq!((&records[0].data, &records[1]), (&Data::Unread, &entry(0, 0).records[1]));
 }
@@ -160,7 +160,7 @@ fn lost_digests_cost_only_the_record_of_their_source() {
 fn another_key_voids_the_digests_and_a_newer_format_is_refused() {
     let (_, stored) = filled(3);
     let ledger = Ledger::open(Key::new(b"other"), &stored).unwrap();
-    assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (3, Loss::OtherKey));
+    assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (3, Damage::OtherKey));
     assert_eq!(ledger.entries().flat_map(|(_, entry)| entry.data_versions()).count(), 0);
     let newer = [(Part::Shard(Prefix::default()), r#"{"format":3,"anything":[]}"#.to_owned())].into();
     assert_eq!(Ledger::open(key(), &newer).unwrap_err().format, 3);
@@ -343,8 +343,8 @@ fn every_field_is_stored_and_what_a_later_version_adds_costs_nothing() {
         assert!(from == to || edited != stored, "{from}");
         let ledger = Ledger::open(key(), &edited).unwrap();
         assert_eq!(ledger.get(&workload(0)), Some(&entry(0, 0)), "{to}");
-        let losses: Vec<Loss> = ledger.losses().iter().map(|(_, loss)| *loss).collect();
-        assert_eq!(losses, Vec::from_iter(ledger.get(&workload(1)).is_none().then_some(Loss::Entries)), "{to}");
+        let losses: Vec<Damage> = ledger.losses().iter().map(|(_, loss)| *loss).collect();
+        assert_eq!(losses, Vec::from_iter(ledger.get(&workload(1)).is_none().then_some(Damage::Entries)), "{to}");
         ledger.get(&workload(1)).cloned()
     };
     assert_eq!(reopened("", ""), Some(busier()));

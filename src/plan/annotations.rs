@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::budget::{Limit, Usage};
 use crate::{
     config::{
-        annotation::{self, Annotations, KeyFilter, MAX_NAMES, Pattern, Strategy, Window, quoted},
+        annotation::{self, Annotations, KeyFilter, MAX_NAMES, SourcePattern, Strategy, Window, quoted},
         settings::Settings,
     },
     model::{ObjectKey, SourceKey, SourceKind, SourceRef, parse_duration, split_shared_name},
@@ -42,7 +42,7 @@ pub struct OptIn {
     pub on_template: bool,
     pub auto: bool,
     pub search: bool,
-    pub names: Vec<Pattern>,
+    pub names: Vec<SourcePattern>,
     pub foreign: Box<[Foreign]>,
     pub excluded: BTreeSet<Box<str>>,
 }
@@ -65,7 +65,7 @@ impl OptIn {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Policy {
+pub struct Steering {
     pub delay: Duration,
     pub pause_period: Duration,
     pub strategy: Strategy,
@@ -107,7 +107,7 @@ impl Invalid {
 
 /// A setting in force that a rule of a policy gave.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Given {
+pub struct RuleSetting {
     pub key: Box<str>,
     pub rule: ObjectKey,
     pub value: Box<str>,
@@ -121,7 +121,7 @@ pub struct Reader<'a> {
     namespace: Option<Level<'a>>,
     settings: &'a Settings,
     pub invalid: Vec<Invalid>,
-    pub given: BTreeSet<Given>,
+    pub given: BTreeSet<RuleSetting>,
     /// Once this is past a limit, what is read is incomplete.
     pub usage: Usage,
 }
@@ -197,7 +197,7 @@ impl<'a> Reader<'a> {
         self.usage.add(Limit::Keys, filter.size()).map(|()| filter).unwrap_or_default()
     }
 
-    pub fn policy(&mut self) -> Policy {
+    pub fn steering(&mut self) -> Steering {
         let settings = self.settings;
         let delay = self.first(&[annotation::DELAY, annotation::RELOADER_DELAY], parse_duration, "--delay applies");
         let pause_period = self.first(&[&settings.keys.pause_deployment_annotation], parse_duration, IGNORED);
@@ -213,7 +213,7 @@ impl<'a> Reader<'a> {
         let windows = windows.flatten().collect();
         // A hold anywhere holds: nobody expects another level to cancel the emergency brake.
         let holds = [self.levels.clone(), above].into_iter().flatten().filter(|level| self.is_held(*level));
-        Policy {
+        Steering {
             holds: holds.map(|level| level.object.clone()).collect(),
             shared_holds: Box::default(),
             delay: delay.and_then(Result::ok).unwrap_or(settings.reloads.delay),
@@ -247,7 +247,7 @@ impl<'a> Reader<'a> {
         kind: SourceKind,
         namespace: &str,
         text: &str,
-    ) -> (Vec<Pattern>, Vec<Foreign>) {
+    ) -> (Vec<SourcePattern>, Vec<Foreign>) {
         let [_, key, _] = self.settings.keys.typed(kind);
         if annotation::items(text).count() > MAX_NAMES {
             self.note(level, format!("{key} has more than {MAX_NAMES} items, so it is ignored; use a pattern instead"));
@@ -270,8 +270,8 @@ impl<'a> Reader<'a> {
                 }
                 None => {}
             }
-            let parsed = Pattern::parse(item);
-            let size = parsed.as_ref().map_or_else(|unusable| unusable.size, Pattern::size);
+            let parsed = SourcePattern::parse(item);
+            let size = parsed.as_ref().map_or_else(|unusable| unusable.size, SourcePattern::size);
             match parsed {
                 _ if self.usage.add(Limit::Patterns, size + BYTES_AN_ITEM).is_err() => break,
                 Ok(pattern) => names.push(pattern),
@@ -317,7 +317,7 @@ impl<'a> Reader<'a> {
     fn value<'l>(&mut self, level: Level<'l>, key: &str) -> Option<&'l str> {
         let value = level.annotations.get(key)?;
         if self.rules.iter().any(|rule| rule.object == level.object) {
-            self.given.insert(Given { key: key.into(), rule: level.object.clone(), value: value.into() });
+            self.given.insert(RuleSetting { key: key.into(), rule: level.object.clone(), value: value.into() });
         }
         Some(value)
     }

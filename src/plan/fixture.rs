@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Candidate, Cluster, Outcome, Past, Plan, resolve};
+use super::{CandidateSource, Cluster, Outcome, Past, Plan, resolve};
 use crate::{
     config::{
         mapping::Catalog,
         policy::{self, Policies},
         settings::Settings,
     },
-    index::{Failure, Index, Role, WatchEvent, WatchId, namespace_kind},
+    index::{Index, WatchEvent, WatchFailure, WatchId, WatchRole, namespace_kind},
     model::{GroupKind, ObjectKey, SourceKind},
 };
 
@@ -118,16 +118,16 @@ impl Fixture {
         let mut index = Index::default();
         for name in self.objects.iter().filter_map(|object| object["kind"].as_str()) {
             let (kind, role) = match (name, CATALOG.get(&group_kind(name))) {
-                ("Namespace", _) => (namespace_kind(), Role::Namespaces),
-                ("Secret", _) => (SourceKind::Secret.group_kind(), Role::Source(SourceKind::Secret)),
-                (_, mapping) => (group_kind(name), mapping.cloned().map_or(Role::Unmapped, Role::Mapped)),
+                ("Namespace", _) => (namespace_kind(), WatchRole::Namespaces),
+                ("Secret", _) => (SourceKind::Secret.group_kind(), WatchRole::Source(SourceKind::Secret)),
+                (_, mapping) => (group_kind(name), mapping.cloned().map_or(WatchRole::Unmapped, WatchRole::Mapped)),
             };
             let read = |object: &Value| role.read(&kind, object.to_string().as_bytes(), &settings.keys, NOW).unwrap();
             let items = self.objects.iter().filter(|object| object["kind"] == name).map(read).map(WatchEvent::Applied);
             let events: Vec<WatchEvent> = match name {
                 _ if name == self.unlisted => Vec::new(),
                 _ if name == self.forbidden => {
-                    vec![WatchEvent::Failed(Failure { forbidden: true, message: "no".into() })]
+                    vec![WatchEvent::Failed(WatchFailure { forbidden: true, message: "no".into() })]
                 }
                 _ => [WatchEvent::Listing].into_iter().chain(items).chain([WatchEvent::Listed]).collect(),
             };
@@ -181,7 +181,7 @@ impl Fixture {
     }
 
     #[track_caller]
-    pub fn candidate(&self, name: &str) -> Candidate {
+    pub fn candidate(&self, name: &str) -> CandidateSource {
         self.plan().candidates.into_iter().find(|candidate| *candidate.source.name == *name).unwrap()
     }
 }

@@ -6,7 +6,7 @@ use super::{
     annotations::Level,
     cluster::Cluster,
     past::Past,
-    walk::{Chain, End},
+    walk::{Chain, ChainEnd},
 };
 use crate::{
     config::{
@@ -24,11 +24,11 @@ pub fn unreadable<'a>(
     chain: &Chain<'a>,
     past: &Past<'a>,
 ) -> impl Iterator<Item = Level<'a>> + use<'a> {
-    let (index, is_cut_short) = (cluster.index, matches!(chain.end, End::Unseen(_)));
+    let (index, is_cut_short) = (cluster.index, matches!(chain.end, ChainEnd::Unseen(_)));
     let is_refused = move |key: &ObjectKey| {
         index.health(&key.kind, &object.key.namespace).is_some_and(|health| health.is_forbidden())
     };
-    let lacks_owners = matches!(chain.end, End::Failed(..))
+    let lacks_owners = matches!(chain.end, ChainEnd::Failed(..))
         || is_cut_short && chain.unmapped().is_some_and(|owner| is_refused(&owner));
     let is_unread = move |key: &ObjectKey| {
         if key.kind == namespace_kind() { is_refused(key) } else { lacks_owners && index.object(key).is_none() }
@@ -164,10 +164,10 @@ mod tests {
             ("an invalid window", [set("window", "later"), json!({})], (7, false, true)),
             ("an invalid hot-reload", [set("hot-reload", "yes please"), json!({})], (7, false, false)),
         ] {
-            let policy =
-                fixture("VMAgent", [on_owner, on_workload, json!({AUTO: "true"})]).flag("--delay=7s").plan().policy;
+            let steering =
+                fixture("VMAgent", [on_owner, on_workload, json!({AUTO: "true"})]).flag("--delay=7s").plan().steering;
             assert_eq!(
-                (policy.delay.as_secs(), !policy.holds.is_empty(), policy.unsafe_value.is_some()),
+                (steering.delay.as_secs(), !steering.holds.is_empty(), steering.unsafe_value.is_some()),
                 expected,
                 "{name}"
             );

@@ -24,7 +24,7 @@ mod walk;
 
 use std::collections::BTreeSet;
 
-pub use annotations::{Given, Invalid, OptIn, Policy};
+pub use annotations::{Invalid, OptIn, RuleSetting, Steering};
 use annotations::{Level, Reader};
 pub use budget::{Budgets, Usage};
 pub use cluster::Cluster;
@@ -36,16 +36,16 @@ pub use overrides::{accepted, describe_hold, overrides_key};
 pub use past::Past;
 use scope::check_scope;
 pub use scope::is_in_scope;
-pub use source_use::{Candidate, Consumed, Tracking};
-use target::Target;
+pub use source_use::{CandidateSource, Consumed, Tracking};
+use target::TargetObject;
 use track::Tracker;
-pub use walk::{Chain, End, MAX_DEPTH, climb};
+pub use walk::{Chain, ChainEnd, MAX_DEPTH, climb};
 
 use crate::{
     config::{
-        annotation::{Annotations, KeyFilter, Pattern, Strategy},
+        annotation::{Annotations, KeyFilter, SourcePattern, Strategy},
         mapping::Mapping,
-        policy::Rule,
+        policy::PolicyRule,
     },
     index::{Object, Skip, Template, TemplateAt, Topic, WatchId, Workload, namespace_kind},
     model::{GroupKind, ObjectKey, Reason, SourceKind, Status},
@@ -59,7 +59,7 @@ pub struct Resolution {
     pub topics: Vec<Topic>,
     pub owner_kinds: Vec<GroupKind>,
     pub invalid: Vec<Invalid>,
-    pub given: BTreeSet<Given>,
+    pub given: BTreeSet<RuleSetting>,
     pub usage: Usage,
     /// Known also for some workloads that have no plan, since later stages may be waiting for those.
     pub stage: Option<StageSetting>,
@@ -72,8 +72,8 @@ pub struct StageSetting {
 }
 
 impl StageSetting {
-    fn of(policy: &Policy) -> Self {
-        Self { number: policy.stage, is_by_policy: policy.is_stage_by_policy }
+    fn of(steering: &Steering) -> Self {
+        Self { number: steering.stage, is_by_policy: steering.is_stage_by_policy }
     }
 }
 
@@ -146,7 +146,7 @@ fn plan<'a>(
     if let TemplateAt::Other(lender) = &workload.template {
         found.topics.push(Topic::Object(lender.clone()));
     }
-    if let End::Waiting(until) = chain.end {
+    if let ChainEnd::Waiting(until) = chain.end {
         return Err(Outcome::Waiting(until));
     }
     let readable = levels::readable(cluster, object, &chain);
@@ -175,8 +175,8 @@ fn plan<'a>(
         opt_ins = SourceKind::ALL.map(auto).into();
     }
     let gap = cluster.policies.gap.as_ref();
-    if let End::Failed(owner, status) = &chain.end {
-        found.stage = gap.is_none().then(|| StageSetting::of(&reader.policy()));
+    if let ChainEnd::Failed(owner, status) = &chain.end {
+        found.stage = gap.is_none().then(|| StageSetting::of(&reader.steering()));
         let target = TargetKey::without_path(owner.clone());
         return Err(Outcome::Blocked { target, status: status.clone(), is_opted_in: !opt_ins.is_empty() });
     }
@@ -198,26 +198,26 @@ fn plan<'a>(
             return Err(Outcome::Ignored(why));
         }
     }
-    let (mut policy, filter) = (reader.policy(), reader.key_filter());
-    policy.reruns = reruns;
+    let (mut steering, filter) = (reader.steering(), reader.key_filter());
+    steering.reruns = reruns;
     if let Asker::Person(chosen) = asker {
         // Under `notify` the controller leaves the restart to people, and this is one.
-        let annotated = if policy.strategy == Strategy::Notify { Strategy::Stamp } else { policy.strategy };
-        policy.strategy = chosen.unwrap_or(annotated);
+        let annotated = if steering.strategy == Strategy::Notify { Strategy::Stamp } else { steering.strategy };
+        steering.strategy = chosen.unwrap_or(annotated);
     }
-    (policy.unsafe_value, policy.is_provisional) = (gap.cloned().or(policy.unsafe_value), gap.is_some());
-    found.stage = gap.is_none().then(|| StageSetting::of(&policy));
+    (steering.unsafe_value, steering.is_provisional) = (gap.cloned().or(steering.unsafe_value), gap.is_some());
+    found.stage = gap.is_none().then(|| StageSetting::of(&steering));
     found.invalid.append(&mut reader.invalid);
-    let asked = Asked { chain: &chain, rules: &rules, opt_ins, policy, filter, remember };
+    let asked = Asked { chain: &chain, rules: &rules, opt_ins, steering, filter, remember };
     plan_target(cluster, (object, workload, own), past, asked, &mut reader, found)
 }
 
 /// What the annotations ask for a workload that is opted in.
 struct Asked<'s, 'a> {
     chain: &'s Chain<'a>,
-    rules: &'s [&'a Rule],
+    rules: &'s [&'a PolicyRule],
     opt_ins: Vec<OptIn>,
-    policy: Policy,
+    steering: Steering,
     filter: KeyFilter,
     remember: Vec<(ObjectKey, Annotations)>,
 }
@@ -231,8 +231,8 @@ fn plan_target<'a>(
     reader: &mut Reader<'_>,
     found: &mut Resolution,
 ) -> Result<Plan, Outcome> {
-    let Asked { chain, rules, mut opt_ins, mut policy, filter, remember } = asked;
-    let (target, operator) = (Target::of(cluster, object, own, chain)?, Operator::of(object, own, chain));
+    let Asked { chain, rules, mut opt_ins, mut steering, filter, remember } = asked;
+    let (target, operator) = (TargetObject::of(cluster, object, own, chain)?, Operator::of(object, own, chain));
     let related: Vec<ObjectKey> = operator.related().collect();
     found.owner_kinds.extend(related.iter().map(|key| key.kind.clone()));
     found.topics.extend(related.iter().cloned().map(Topic::Object));
@@ -245,7 +245,7 @@ fn plan_target<'a>(
         operator: &operator,
         opt_ins: &opt_ins,
         filter: &filter,
-        hot_reload: policy.hot_reload,
+        hot_reload: steering.hot_reload,
     };
     (found.given, found.usage) = (std::mem::take(&mut reader.given), reader.usage);
     let candidates = tracker.candidates(&template.uses, past, &mut found.usage).unwrap_or_default();
@@ -253,14 +253,14 @@ fn plan_target<'a>(
         .topics
         .extend(candidates.iter().map(|candidate| Topic::Source(candidate.source.within(&object.key.namespace))));
     note_foreign(object, &candidates, found);
-    overrides::add_holds(cluster, object, chain, &candidates, reader, &mut policy);
+    overrides::add_holds(cluster, object, chain, &candidates, reader, &mut steering);
     found.invalid.append(&mut reader.invalid);
-    if opt_ins.iter().flat_map(|opt_in| &opt_in.names).any(Pattern::is_open) {
+    if opt_ins.iter().flat_map(|opt_in| &opt_in.names).any(SourcePattern::is_open) {
         found.topics.push(Topic::SourceNames(object.key.namespace.clone()));
     }
     opt_ins.shrink_to_fit();
     let holder = target.object.key.clone();
-    let method = trust.and_then(|()| target.method(cluster, &policy));
+    let method = trust.and_then(|()| target.method(cluster, &steering));
     let path = method.as_ref().map(RestartMethod::path).unwrap_or_default();
     Ok(Plan {
         accepted: accepted(cluster, &object.key.namespace, &holder).into(),
@@ -272,15 +272,16 @@ fn plan_target<'a>(
         remember,
         method,
         opt_ins,
-        policy,
+        steering,
         filter,
         candidates,
     })
 }
 
 /// A source in another namespace depends on that namespace too. One that does not count is pointed out.
-fn note_foreign(object: &Object, candidates: &[Candidate], found: &mut Resolution) {
-    for Candidate { source, tracking, .. } in candidates.iter().filter(|candidate| candidate.source.is_foreign()) {
+fn note_foreign(object: &Object, candidates: &[CandidateSource], found: &mut Resolution) {
+    for CandidateSource { source, tracking, .. } in candidates.iter().filter(|candidate| candidate.source.is_foreign())
+    {
         let namespace = source.within(&object.key.namespace).namespace;
         found.topics.push(Topic::Watch(WatchId { kind: source.kind.group_kind(), namespace: Some(namespace.clone()) }));
         found.topics.push(Topic::Namespace(namespace));

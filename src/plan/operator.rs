@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::walk::Chain;
 use crate::{
-    config::mapping::{Mapping, Used},
+    config::mapping::{Mapping, UsedSource},
     index::{Object, Source},
     model::ObjectKey,
 };
@@ -30,12 +30,12 @@ impl<'a> Operator<'a> {
         Self { workload, unmapped: unmapped.map(|reference| &*reference.uid).collect(), mapped }
     }
 
-    fn any_says(&self, says: fn(&Mapping, &str, &Value, &Used<'_>) -> bool, used: &Used<'_>) -> bool {
+    fn any_says(&self, says: fn(&Mapping, &str, &Value, &UsedSource<'_>) -> bool, used: &UsedSource<'_>) -> bool {
         self.mapped.iter().any(|(object, mapping, excerpt)| says(mapping, &object.key.name, excerpt, used))
     }
 
     /// Whether the operator sees to this source's changes.
-    pub fn looks_after(&self, source: &Source, used: &Used<'_>) -> bool {
+    pub fn looks_after(&self, source: &Source, used: &UsedSource<'_>) -> bool {
         let is_owned = self.mapped.iter().any(|(object, ..)| source.owners.iter().any(|its| its.uid == object.uid));
         self.any_says(Mapping::ignores, used) || is_owned && !self.any_says(Mapping::tracks, used)
     }
@@ -45,11 +45,11 @@ impl<'a> Operator<'a> {
         source.owners.iter().any(|reference| self.unmapped.contains(&&*reference.uid))
     }
 
-    pub fn tracks_existing_keys_only(&self, used: &Used<'_>) -> bool {
+    pub fn tracks_existing_keys_only(&self, used: &UsedSource<'_>) -> bool {
         self.any_says(Mapping::tracks_existing_keys_only, used)
     }
 
-    pub fn hot_reloads(&self, used: &Used<'_>) -> bool {
+    pub fn hot_reloads(&self, used: &UsedSource<'_>) -> bool {
         self.any_says(Mapping::hot_reloads, used)
     }
 

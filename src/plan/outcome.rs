@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    annotations::{OptIn, Policy},
-    source_use::Candidate,
+    annotations::{OptIn, Steering},
+    source_use::CandidateSource,
 };
 use crate::{
     config::{
@@ -42,9 +42,9 @@ pub struct Plan {
     pub target: TargetKey,
     pub method: Result<RestartMethod, Status>,
     pub opt_ins: Vec<OptIn>,
-    pub policy: Policy,
+    pub steering: Steering,
     pub filter: KeyFilter,
-    pub candidates: Vec<Candidate>,
+    pub candidates: Vec<CandidateSource>,
     pub accepted: Box<[Acceptance]>,
     pub paused: Option<ObjectKey>,
     pub unmapped_owner: Option<ObjectKey>,

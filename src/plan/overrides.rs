@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use super::{
-    annotations::{Invalid, Level, Policy, Reader},
+    annotations::{Invalid, Level, Reader, Steering},
     cluster::Cluster,
-    source_use::Candidate,
+    source_use::CandidateSource,
     walk::Chain,
 };
 use crate::{
     config::{
         annotation::{self, Acceptance, Annotations, HOLD, OVERRIDES},
-        settings::Scope,
+        settings::WatchScope,
     },
     index::{Object, namespace_kind},
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
 };
 
 /// Where `hold` and `accept` write for a namespace: a ConfigMap, or a Secret if the controller reads no ConfigMaps.
-pub fn overrides_key(scope: &Scope, namespace: &Arc<str>) -> SourceKey {
+pub fn overrides_key(scope: &WatchScope, namespace: &Arc<str>) -> SourceKey {
     let kind = if scope.watches(SourceKind::ConfigMap) { SourceKind::ConfigMap } else { SourceKind::Secret };
     SourceRef::new(kind, OVERRIDES).within(namespace)
 }
@@ -32,12 +32,12 @@ pub(super) fn add_holds(
     cluster: &Cluster<'_>,
     workload: &Object,
     chain: &Chain<'_>,
-    candidates: &[Candidate],
+    candidates: &[CandidateSource],
     reader: &mut Reader<'_>,
-    policy: &mut Policy,
+    steering: &mut Steering,
 ) {
     let (namespace, mut shared) = (&workload.key.namespace, Vec::new());
-    for Candidate { source, .. } in candidates.iter().filter(|candidate| candidate.tracking.is_tracked()) {
+    for CandidateSource { source, .. } in candidates.iter().filter(|candidate| candidate.tracking.is_tracked()) {
         let key = source.within(namespace);
         let annotations = cluster.index.source(&key).map(|found| &found.annotations);
         if source.is_foreign() {
@@ -47,16 +47,16 @@ pub(super) fn add_holds(
         } else if let Some(annotations) = annotations.filter(|all| all.get(HOLD).is_some()) {
             let object = source.as_object(namespace);
             if reader.is_held(Level { object: &object, is_template: false, annotations }) {
-                policy.holds.push(object);
+                steering.holds.push(object);
             }
         }
     }
-    policy.holds.extend(held_by_command(cluster, workload, chain, candidates));
-    policy.holds.sort();
-    policy.holds.dedup();
-    policy.shared_holds = shared.into();
-    if policy.unsafe_value.is_none() {
-        policy.unsafe_value = reader.invalid.first().map(Invalid::describe);
+    steering.holds.extend(held_by_command(cluster, workload, chain, candidates));
+    steering.holds.sort();
+    steering.holds.dedup();
+    steering.shared_holds = shared.into();
+    if steering.unsafe_value.is_none() {
+        steering.unsafe_value = reader.invalid.first().map(Invalid::describe);
     }
 }
 
@@ -77,7 +77,7 @@ fn held_by_command(
     cluster: &Cluster<'_>,
     workload: &Object,
     chain: &Chain<'_>,
-    candidates: &[Candidate],
+    candidates: &[CandidateSource],
 ) -> Vec<ObjectKey> {
     let (namespace, mut holders) = (&workload.key.namespace, Vec::new());
     let Some(overrides) = overrides(cluster, namespace) else { return holders };

@@ -4,10 +4,10 @@ use super::{
     annotations::OptIn,
     cluster::Cluster,
     outcome::RestartMethod,
-    walk::{Chain, End},
+    walk::{Chain, ChainEnd},
 };
 use crate::{
-    config::{policy::Rule, settings::OnRevert},
+    config::{policy::PolicyRule, settings::OnRevert},
     index::{Object, namespace_kind},
     model::GroupKind,
 };
@@ -16,7 +16,7 @@ use crate::{
 fn kinds<'a>(workload: &'a Object, chain: &'a Chain<'_>) -> Vec<&'a GroupKind> {
     let mut kinds: Vec<&GroupKind> = chain.owners.iter().map(|(owner, _)| &owner.key.kind).collect();
     kinds.push(&workload.key.kind);
-    if let End::Unseen(owner) = &chain.end {
+    if let ChainEnd::Unseen(owner) = &chain.end {
         kinds.push(&owner.kind);
     }
     kinds
@@ -37,7 +37,7 @@ pub(super) fn evicts(
     cluster: &Cluster<'_>,
     workload: &Object,
     chain: &Chain<'_>,
-    rules: &[&Rule],
+    rules: &[&PolicyRule],
     opt_ins: &[OptIn],
     method: Option<&RestartMethod>,
 ) -> bool {

@@ -2,10 +2,10 @@
 
 use super::{
     annotations::Level,
-    walk::{Chain, End},
+    walk::{Chain, ChainEnd},
 };
 use crate::{
-    config::policy::{Policies, Rule},
+    config::policy::{Policies, PolicyRule},
     index::Object,
     model::Labels,
 };
@@ -16,23 +16,23 @@ pub fn matching<'a>(
     workload: &Object,
     chain: &Chain<'_>,
     must_be_named: bool,
-) -> Vec<&'a Rule> {
+) -> Vec<&'a PolicyRule> {
     // Of an owner that cannot be read, the reference still gives the kind and the name.
     let no_labels = Labels::default();
     let unread = match &chain.end {
-        End::Unseen(owner) | End::Failed(owner, _) => Some((owner, &no_labels)),
-        End::Top | End::Waiting(_) => None,
+        ChainEnd::Unseen(owner) | ChainEnd::Failed(owner, _) => Some((owner, &no_labels)),
+        ChainEnd::Top | ChainEnd::Waiting(_) => None,
     };
     let read = chain.owners.iter().map(|(owner, _)| *owner).chain([workload]);
     let objects = read.map(|object| (&object.key, &object.labels)).chain(unread);
-    let is_for_it = |rule: &&Rule| {
+    let is_for_it = |rule: &&PolicyRule| {
         (!must_be_named || rule.names(&workload.key.kind))
             && objects.clone().any(|(key, labels)| rule.matches(&workload.key.namespace, key, labels))
     };
     policies.rules.iter().filter(is_for_it).collect()
 }
 
-pub fn level(rule: &Rule) -> Level<'_> {
+pub fn level(rule: &PolicyRule) -> Level<'_> {
     Level { object: &rule.key, is_template: false, annotations: &rule.annotations }
 }
 
@@ -74,10 +74,10 @@ mod tests {
         let second = json!({DELAY: "2s", HOLD: "true", WINDOW: "01:30-03:00", "secrets.exclude.reloader.stakater.com/reload": "db"});
         let fixture =
             |own| Fixture::of([auto(web(json!({"annotations": own})))]).rules(rules(&[first.clone(), second.clone()]));
-        let policy = fixture(json!({WINDOW: "00:00-12:00", HOLD: "false"})).plan().policy;
-        assert_eq!((policy.delay.as_secs(), policy.windows.len()), (1, 3));
-        assert_eq!(policy.holds[0].short(), "Policy/team#2");
-        assert_eq!(fixture(json!({DELAY: "9s"})).plan().policy.delay.as_secs(), 9);
+        let steering = fixture(json!({WINDOW: "00:00-12:00", HOLD: "false"})).plan().steering;
+        assert_eq!((steering.delay.as_secs(), steering.windows.len()), (1, 3));
+        assert_eq!(steering.holds[0].short(), "Policy/team#2");
+        assert_eq!(fixture(json!({DELAY: "9s"})).plan().steering.delay.as_secs(), 9);
         assert!(!fixture(json!({})).candidate("db").tracking.is_tracked());
     }
 

@@ -6,7 +6,7 @@ use crate::{config::annotation::KeySet, index::Use, model::SourceRef};
 
 /// A source that the pods use or an annotation names.
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct CandidateSource {
     pub source: SourceRef,
     pub tracking: Tracking,
     pub consumed: Consumed,
@@ -90,7 +90,7 @@ pub enum Tracking {
     OutOfScope,
 }
 
-impl Candidate {
+impl CandidateSource {
     /// Whether only pods of an earlier template see any of these keys.
     pub fn is_only_earlier(&self, keys: &KeySet) -> bool {
         let Consumed::Earlier { current, .. } = &self.consumed else { return false };

@@ -1,7 +1,7 @@
 //! Which object takes a workload's stamp, and by what means its pods get replaced.
 
 use super::{
-    annotations::{OptIn, Policy},
+    annotations::{OptIn, Steering},
     cluster::Cluster,
     outcome::{Outcome, RestartMethod},
     walk::Chain,
@@ -9,22 +9,22 @@ use super::{
 use crate::{
     config::{
         annotation::Strategy,
-        mapping::{Action, Below, LocateError, Mapping},
-        policy::Rule,
+        mapping::{Action, LocateError, Mapping, OwnedWorkload},
+        policy::PolicyRule,
         settings::{ReloadStrategy, Url},
     },
-    index::{Health, Object},
+    index::{Object, WatchHealth},
     model::{ObjectKey, Reason, Status},
 };
 
-pub struct Target<'a> {
+pub struct TargetObject<'a> {
     pub object: &'a Object,
     mapping: &'a Mapping,
     workload: &'a Object,
     action: Result<Action, LocateError>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> TargetObject<'a> {
     /// The topmost mapped owner, unless there is none or its rule passes the stamp on to the workload.
     pub fn of(
         cluster: &Cluster<'_>,
@@ -32,7 +32,7 @@ impl<'a> Target<'a> {
         own: &'a Mapping,
         chain: &Chain<'a>,
     ) -> Result<Self, Outcome> {
-        let below = Below { kind: &workload.key.kind.kind, name: &workload.key.name, labels: &workload.labels };
+        let below = OwnedWorkload { kind: &workload.key.kind.kind, name: &workload.key.name, labels: &workload.labels };
         let at = |(object, mapping): (&'a Object, &'a Mapping)| {
             let action = mapping.locate(&object.excerpt(), &below, &cluster.settings.reloads.stamp_key);
             Self { object, mapping, workload, action }
@@ -47,7 +47,7 @@ impl<'a> Target<'a> {
     }
 
     /// Under a cluster-scoped owner, keeps only the opt-ins that it carries, or has from a rule that names its kind.
-    pub fn check_trust(&self, rules: &[&Rule], opt_ins: &mut Vec<OptIn>) -> Result<(), Status> {
+    pub fn check_trust(&self, rules: &[&PolicyRule], opt_ins: &mut Vec<OptIn>) -> Result<(), Status> {
         let (key, namespace) = (&self.object.key, &self.workload.key.namespace);
         let annotated_objects = || rules.iter().filter(|rule| rule.names(&key.kind)).map(|rule| &rule.key).chain([key]);
         let is_its_own =
@@ -65,17 +65,17 @@ impl<'a> Target<'a> {
         Err(Status::new(Reason::UntrustedOwner, format!("{} is cluster-scoped, {refusal}", key.short())))
     }
 
-    pub fn method(self, cluster: &Cluster<'_>, policy: &Policy) -> Result<RestartMethod, Status> {
+    pub fn method(self, cluster: &Cluster<'_>, steering: &Steering) -> Result<RestartMethod, Status> {
         let settings = cluster.settings;
         let pointer = self.mapping.workload().and_then(|shape| shape.template_pointer());
         let pointer = pointer.filter(|_| settings.reloads.reload_strategy == ReloadStrategy::EnvVars);
         match self.action {
             _ if Url::reveal(&settings.alerts.webhook_url).is_some() => Ok(RestartMethod::Webhook),
             // Neither of these strategies patches anything, so neither needs a rule.
-            _ if policy.strategy == Strategy::Notify => Ok(RestartMethod::Notify),
+            _ if steering.strategy == Strategy::Notify => Ok(RestartMethod::Notify),
             Ok(Action::RunJob) => Ok(RestartMethod::RunJob),
             Ok(Action::RecreateJob) => Ok(RestartMethod::RecreateJob),
-            _ if policy.strategy == Strategy::Evict => Ok(RestartMethod::Evict),
+            _ if steering.strategy == Strategy::Evict => Ok(RestartMethod::Evict),
             Ok(Action::Evict) => Ok(RestartMethod::Evict),
             Ok(Action::Patch(site)) => Ok(pointer
                 .filter(|_| site.is_stamp_annotation())
@@ -93,7 +93,8 @@ pub fn paused<'a>(
     chain: &Chain<'a>,
     related: &[ObjectKey],
 ) -> Result<Option<ObjectKey>, Outcome> {
-    let is_known = |key: &ObjectKey| cluster.index.health(&key.kind, &key.namespace).is_some_and(Health::is_settled);
+    let is_known =
+        |key: &ObjectKey| cluster.index.health(&key.kind, &key.namespace).is_some_and(WatchHealth::is_settled);
     if !related.iter().all(is_known) {
         return Err(Outcome::Waiting(None));
     }

@@ -8,12 +8,12 @@ use super::{
     cluster::Cluster,
     operator::Operator,
     past::Past,
-    source_use::{Candidate, Consumed, Tracking},
+    source_use::{CandidateSource, Consumed, Tracking},
 };
 use crate::{
     config::{
-        annotation::{KeyFilter, KeySet, Pattern},
-        mapping::Used,
+        annotation::{KeyFilter, KeySet, SourcePattern},
+        mapping::UsedSource,
         settings::{Selector, Track},
     },
     index::{Object, Use},
@@ -31,15 +31,21 @@ pub struct Tracker<'a> {
 
 impl Tracker<'_> {
     /// In the order of their sources. Stops as soon as the workload is past a limit.
-    pub fn candidates(&self, template: &[Use], past: &Past<'_>, usage: &mut Usage) -> Result<Vec<Candidate>, Limit> {
+    pub fn candidates(
+        &self,
+        template: &[Use],
+        past: &Past<'_>,
+        usage: &mut Usage,
+    ) -> Result<Vec<CandidateSource>, Limit> {
         let (uses, earlier) = (self.uses(template, past.injected), &past.uses);
         let mut all: BTreeMap<SourceRef, Option<&Use>> = BTreeMap::new();
         usage.within_limits()?;
         for opt_in in self.opt_ins {
-            let spelt = opt_in.names.iter().filter_map(Pattern::name).map(|name| SourceRef::new(opt_in.kind, name));
+            let spelt =
+                opt_in.names.iter().filter_map(SourcePattern::name).map(|name| SourceRef::new(opt_in.kind, name));
             all.extend(spelt.map(|source| (source, None)));
             all.extend(opt_in.foreign.iter().map(|it| (it.source.seen_from(&self.workload.key.namespace), None)));
-            let open: Vec<&Pattern> = opt_in.names.iter().filter(|pattern| pattern.is_open()).collect();
+            let open: Vec<&SourcePattern> = opt_in.names.iter().filter(|pattern| pattern.is_open()).collect();
             let existing = self.cluster.index.source_names(&self.workload.key.namespace, opt_in.kind);
             // The sources that the pods use are matched too, whether or not they exist.
             let used = uses.iter().map(|used| &used.source).filter(|source| source.kind == opt_in.kind);
@@ -71,7 +77,7 @@ impl Tracker<'_> {
             let is_injected_file =
                 is_injected && !is_in(template) && used.is_some_and(|used| !self.counts_injected(used));
             let tracking = self.tracking(&source, used.is_none_or(|used| used.is_read_once), is_injected_file);
-            candidates.push(Candidate { is_injected, ..self.candidate(tracking, consumed, source, used, keys) });
+            candidates.push(CandidateSource { is_injected, ..self.candidate(tracking, consumed, source, used, keys) });
         }
         Ok(candidates)
     }
@@ -101,7 +107,7 @@ impl Tracker<'_> {
         source: SourceRef,
         used: Option<&Use>,
         filtered: Option<KeySet>,
-    ) -> Candidate {
+    ) -> CandidateSource {
         let by_key = self.cluster.settings.reloads.track == Track::Keys && tracking != Tracking::Named;
         let keys = match filtered {
             _ if !tracking.is_read() => KeySet::default(),
@@ -113,10 +119,10 @@ impl Tracker<'_> {
         let existing_keys_only = tracking != Tracking::Named
             && found.is_some_and(|found| {
                 let is_read_once = used.is_none_or(|used| used.is_read_once);
-                let used = Used { kind: source.kind, name: &source.name, labels: &found.labels, is_read_once };
+                let used = UsedSource { kind: source.kind, name: &source.name, labels: &found.labels, is_read_once };
                 self.operator.tracks_existing_keys_only(&used)
             });
-        Candidate {
+        CandidateSource {
             source,
             tracking,
             consumed,
@@ -145,7 +151,7 @@ impl Tracker<'_> {
         let found = self.cluster.index.source(&key);
         let no_labels = Labels::default();
         let labels = found.map_or(&no_labels, |found| &found.labels);
-        let used = Used { kind: source.kind, name: &source.name, labels, is_read_once };
+        let used = UsedSource { kind: source.kind, name: &source.name, labels, is_read_once };
         if self.operator.has_retired_workload() {
             Tracking::Retired
         } else if opt_in.excluded.contains(&*source.name) {

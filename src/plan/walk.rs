@@ -19,14 +19,14 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Chain<'a> {
     /// The owners, from the workload's own upwards.
     pub owners: Vec<(&'a Object, Option<&'a Mapping>)>,
-    pub end: End,
+    pub end: ChainEnd,
     /// The owner kinds that were met, which must be watched.
     pub kinds: Vec<GroupKind>,
     pub topics: Vec<Topic>,
 }
 
 #[derive(Debug, Default)]
-pub enum End {
+pub enum ChainEnd {
     #[default]
     Top,
     /// The climb ended at an owner that cannot be read, and whose mapping is optional or absent.
@@ -47,7 +47,7 @@ impl<'a> Chain<'a> {
     /// The topmost owner, where it has no mapping or may not be read: the likely culprit of a revert.
     pub fn unmapped(&self) -> Option<ObjectKey> {
         match (&self.end, self.owners.last()) {
-            (End::Unseen(owner), _) => Some(owner.clone()),
+            (ChainEnd::Unseen(owner), _) => Some(owner.clone()),
             (_, Some((owner, None))) => Some(owner.key.clone()),
             _ => None,
         }
@@ -65,7 +65,7 @@ pub fn climb<'a>(cluster: &Cluster<'a>, workload: &'a Object) -> Chain<'a> {
         if chain.owners.len() == MAX_DEPTH {
             let message =
                 format!("its owners are nested more than {MAX_DEPTH} deep; shorten the chain of ownerReferences");
-            chain.end = End::Failed(workload.key.clone(), Status::new(Reason::LimitExceeded, message));
+            chain.end = ChainEnd::Failed(workload.key.clone(), Status::new(Reason::LimitExceeded, message));
             break;
         }
         // A reference does not say whether the owner is cluster-scoped.
@@ -105,21 +105,23 @@ fn followed<'a>(cluster: &Cluster<'_>, below: &'a Object) -> Option<(ObjectKey, 
     Some((key, Some(&reference.uid)))
 }
 
-fn without(cluster: &Cluster<'_>, workload: &Object, below: &Object, owner: ObjectKey) -> End {
+fn without(cluster: &Cluster<'_>, workload: &Object, below: &Object, owner: ObjectKey) -> ChainEnd {
     let Some(health) = cluster.index.health(&owner.kind, &workload.key.namespace).filter(|health| health.is_settled())
     else {
-        return End::Waiting(None);
+        return ChainEnd::Waiting(None);
     };
     let is_required = cluster.catalog.requires(&owner.kind);
     let cause = match &health.failure {
-        Some(failure) if failure.forbidden && !is_required => return End::Unseen(owner),
+        Some(failure) if failure.forbidden && !is_required => return ChainEnd::Unseen(owner),
         Some(failure) => format!("cannot be read: {}", failure.message),
-        None if cluster.now < later(below.created, GRACE) => return End::Waiting(Some(later(below.created, GRACE))),
-        None if !is_required => return End::Unseen(owner),
+        None if cluster.now < later(below.created, GRACE) => {
+            return ChainEnd::Waiting(Some(later(below.created, GRACE)));
+        }
+        None if !is_required => return ChainEnd::Unseen(owner),
         None => "does not exist with the UID in the ownerReference; correct or remove that reference".into(),
     };
     let message = format!("{}, the owner of {}, {cause}", owner.short(), below.key.short());
-    End::Failed(owner, Status::new(Reason::OwnerUnreadable, message))
+    ChainEnd::Failed(owner, Status::new(Reason::OwnerUnreadable, message))
 }
 
 #[cfg(test)]

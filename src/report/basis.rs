@@ -7,11 +7,11 @@ use sha1::{Digest, Sha1};
 use crate::{
     index::Index,
     model::{ObjectKey, SourceKey, SourceRef},
-    plan::{Candidate, Outcome, Tracking},
+    plan::{CandidateSource, Outcome, Tracking},
 };
 
 /// The sources that a workload's state rests on. The skipped ones count too, since an edit can make one tracked.
-pub fn candidates(outcome: Option<&Outcome>) -> impl Iterator<Item = &Candidate> {
+pub fn candidates(outcome: Option<&Outcome>) -> impl Iterator<Item = &CandidateSource> {
     let all = if let Some(Outcome::Planned(plan)) = outcome { &plan.candidates[..] } else { &[] };
     all.iter().filter(|candidate| candidate.tracking != Tracking::Unwatched)
 }

@@ -12,7 +12,7 @@ use super::{
     target::TargetView,
 };
 use crate::{
-    config::{annotation::REPLACES, settings::Scope},
+    config::{annotation::REPLACES, settings::WatchScope},
     ledger::Rotation,
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceRef, State, Status},
     plan::{Outcome, RestartMethod, TargetKey, accepted, cache::Resolver, climb},
@@ -53,7 +53,7 @@ pub struct ReportChecker<'a> {
     /// It has listed the namespace with the user's own rights.
     pub resolver: &'a Resolver,
     /// The controller's scope, which may be narrower than the resolver's.
-    pub scope: &'a Scope,
+    pub scope: &'a WatchScope,
     pub refused: Vec<RefusedKind>,
     /// The resource version of each source in another namespace that the user may see. `None` for an absent one.
     pub shared: &'a BTreeMap<SourceKey, Option<u64>>,

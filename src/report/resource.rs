@@ -8,9 +8,9 @@ use sha1::{Digest, Sha1};
 
 use super::{row::ReportRow, target::TargetView};
 use crate::{
-    config::{policy::Policies, settings::Given},
+    config::{policy::Policies, settings::SettingsText},
     engine::{Engine, Summary},
-    index::Role,
+    index::WatchRole,
     model::{GroupKind, State},
     plan::{Cluster, climb},
 };
@@ -50,7 +50,7 @@ pub struct ReloadReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// With these three, the commands resolve the namespace as the controller does.
-    pub settings: Given,
+    pub settings: SettingsText,
     pub mappings: Vec<Value>,
     #[serde(skip_serializing_if = "Policies::is_empty")]
     pub policies: Policies,
@@ -87,7 +87,7 @@ impl ReloadReport {
         engine: &Engine,
         namespace: &str,
         summaries: &[Summary<'_>],
-        settings: &Given,
+        settings: &SettingsText,
         warnings: Vec<String>,
         pages_before: usize,
     ) -> Vec<Self> {
@@ -186,7 +186,7 @@ fn refused(cluster: &Cluster<'_>, namespace: &str, named_as_owners: &BTreeSet<Gr
     let mut refused = Vec::new();
     for (id, role, health) in cluster.index.watches() {
         let is_here = id.namespace.as_deref().is_none_or(|its| its == namespace);
-        let matters = role.is_workload() || *role == Role::Namespaces || named_as_owners.contains(&id.kind);
+        let matters = role.is_workload() || *role == WatchRole::Namespaces || named_as_owners.contains(&id.kind);
         if let Some(failure) = health.failure.as_ref().filter(|failure| failure.forbidden && is_here && matters) {
             refused.push(RefusedKind { kind: id.kind.clone(), message: failure.message.clone() });
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
 use operator_reloader::{
     cli::mappings::authoring,
-    config::mapping::{self, Action, Below, Catalog, Mapping, Shape, Used},
+    config::mapping::{self, Action, Catalog, Mapping, OwnedWorkload, UsedSource, WorkloadShape},
     model::{GroupKind, SourceKind},
 };
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ fn builtin(name: &str) -> &'static Mapping {
     CATALOG.get(&GroupKind::new(group, kind)).unwrap()
 }
 
-fn shape(name: &str) -> &'static Shape {
+fn shape(name: &str) -> &'static WorkloadShape {
     builtin(name).workload().unwrap()
 }
 
@@ -156,7 +156,7 @@ fn the_traps_of_operators_are_avoided() {
 
     let labels =
         [("eck.k8s.elastic.co/owner-kind", "Kibana"), ("eck.k8s.elastic.co/owner-name", "ui")].into_iter().collect();
-    let used = Used { kind: SourceKind::Secret, name: "s", labels: &labels, is_read_once: false };
+    let used = UsedSource { kind: SourceKind::Secret, name: "s", labels: &labels, is_read_once: false };
     let ignores = |owner| builtin("Kibana.kibana.k8s.elastic.co").ignores(owner, &json!({}), &used);
     assert!(ignores("ui") && !ignores("other"));
 
@@ -250,7 +250,8 @@ fn a_config_map_is_hot_reloaded_only_where_a_sidecar_watches_it() {
             true,
         ),
     ] {
-        let used = Used { kind: SourceKind::ConfigMap, name: "mine", labels: &Default::default(), is_read_once: false };
+        let used =
+            UsedSource { kind: SourceKind::ConfigMap, name: "mine", labels: &Default::default(), is_read_once: false };
         let excerpt = builtin(kind).excerpt(&json!({"spec": spec}));
         assert_eq!(builtin(kind).hot_reloads("main", &excerpt, &used), expected, "{kind} {spec}");
     }
@@ -281,12 +282,12 @@ fn a_generated_source_counts_where_the_operator_rolls_nothing_for_it() {
     ];
     let labels = Default::default();
     let wrong = cases.into_iter().filter(|(owner, spec, kind, name, expected)| {
-        let used = Used { kind: *kind, name, labels: &labels, is_read_once: false };
+        let used = UsedSource { kind: *kind, name, labels: &labels, is_read_once: false };
         builtin(owner).tracks("main", &builtin(owner).excerpt(&json!({"spec": spec})), &used) != *expected
     });
     assert_eq!(wrong.collect::<Vec<_>>(), []);
 
-    let init = Used { kind: Secret, name: "main-mysql-init", labels: &labels, is_read_once: false };
+    let init = UsedSource { kind: Secret, name: "main-mysql-init", labels: &labels, is_read_once: false };
     assert!(builtin(xtradb).ignores("main", &json!({}), &init));
 }
 
@@ -322,7 +323,7 @@ fn a_side_component_is_not_restarted_through_the_main_ones_path() {
 
     // Console is on where a Redpanda does not mention it.
     let labels = [("app.kubernetes.io/name", "console")].into_iter().collect();
-    let console = Below { kind: "Deployment", name: "main-console", labels: &labels };
+    let console = OwnedWorkload { kind: "Deployment", name: "main-console", labels: &labels };
     let action = builtin("Redpanda.cluster.redpanda.com").locate(&json!({"spec": {}}), &console, crate::STAMP);
     assert!(matches!(&action, Ok(Action::Patch(site)) if site.id() == "spec.clusterSpec.console.podAnnotations"));
 }
@@ -355,7 +356,8 @@ fn percona_mongodb_is_stamped_outside_its_list_where_the_operator_allows() {
         ("1.22.0", &long, "spec.replsets["),
     ] {
         let excerpt = mongodb.excerpt(&json!({"spec": {"crVersion": version, "replsets": [{"name": "rs0"}]}}));
-        let action = mongodb.locate(&excerpt, &Below { kind: "StatefulSet", name, labels: &labels }, crate::STAMP);
+        let action =
+            mongodb.locate(&excerpt, &OwnedWorkload { kind: "StatefulSet", name, labels: &labels }, crate::STAMP);
         assert!(matches!(&action, Ok(Action::Patch(site)) if site.id().starts_with(expected)), "{version} {action:?}");
     }
 }

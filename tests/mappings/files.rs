@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use operator_reloader::{
-    config::mapping::{Catalog, Folders, Loaded, parse},
+    config::mapping::{Catalog, LoadedMappings, MappingFolders, parse},
     model::GroupKind,
 };
 
@@ -13,12 +13,12 @@ fn file(path: &str) -> String {
     format!("{HEAD}rules:\n  - path: {path}\n")
 }
 
-fn widget_path(loaded: &Loaded) -> Option<String> {
+fn widget_path(loaded: &LoadedMappings) -> Option<String> {
     loaded.catalog.get(&GroupKind::new("example.com", "Widget"))?.paths().next()
 }
 
-fn folders(paths: &[&Path]) -> Folders {
-    Folders::new(Catalog::default(), paths.iter().map(|path| path.to_path_buf()).collect())
+fn folders(paths: &[&Path]) -> MappingFolders {
+    MappingFolders::new(Catalog::default(), paths.iter().map(|path| path.to_path_buf()).collect())
 }
 
 #[test]

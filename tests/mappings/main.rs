@@ -6,7 +6,7 @@ mod files;
 mod patches;
 mod schemas;
 
-use operator_reloader::config::mapping::{self, Action, Below, LocateError, Mapping, StampSite};
+use operator_reloader::config::mapping::{self, Action, LocateError, Mapping, OwnedWorkload, StampSite};
 use serde_json::Value;
 
 const STAMP: &str = "operator-reloader.io/stamp";
@@ -19,7 +19,7 @@ fn widget(body: &str) -> Mapping {
 
 /// Locates for a StatefulSet, and asserts that the excerpt gives what the whole object would.
 fn locate(mapping: &Mapping, object: &Value, labels: &[(&str, &str)]) -> Result<Action, LocateError> {
-    let workload = Below { kind: "StatefulSet", name: "web", labels: &labels.iter().copied().collect() };
+    let workload = OwnedWorkload { kind: "StatefulSet", name: "web", labels: &labels.iter().copied().collect() };
     let action = mapping.locate(&mapping.excerpt(object), &workload, STAMP);
     assert_eq!(action, mapping.locate(object, &workload, STAMP), "the excerpt lost something of {object}");
     action

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use operator_reloader::{
     config::{
-        annotation::{self, KeyFilter, KeySet, Pattern, Window},
-        mapping::{self, Action, Below, Mapping},
+        annotation::{self, KeyFilter, KeySet, SourcePattern, Window},
+        mapping::{self, Action, Mapping, OwnedWorkload},
     },
     model::{Labels, glob_matches, later, parse_duration, show_duration},
 };
@@ -15,7 +15,7 @@ use serde_json::json;
 
 /// An item matches exactly the names that it would as a regular expression between anchors.
 pub fn pattern(text: &str, names: &[&str]) -> bool {
-    let Ok(pattern) = Pattern::parse(text) else { return false };
+    let Ok(pattern) = SourcePattern::parse(text) else { return false };
     // The controller matches nothing with a pattern that is past its budget.
     if pattern.size() > 4 << 20 {
         return true;
@@ -91,7 +91,7 @@ rules:
     let spec = json!({"list": [entry(&other), entry(value)], "map": {&other: entry(&other), value: entry(value)}});
     let excerpt = WIDGET.excerpt(&json!({"metadata": {"name": "main"}, "spec": spec}));
     for kind in ["List", "Map"] {
-        match WIDGET.locate(&excerpt, &Below { kind, name: "web", labels: &labels }, "stamp") {
+        match WIDGET.locate(&excerpt, &OwnedWorkload { kind, name: "web", labels: &labels }, "stamp") {
             Ok(Action::Patch(site)) => {
                 assert_eq!(site.current(), Some(&json!(format!("of {value}"))), "{value:?} in a {kind}");
                 site.patch("uid", "1", &json!("new"));

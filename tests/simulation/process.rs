@@ -10,11 +10,11 @@ use jiff::{SignedDuration, Timestamp};
 use operator_reloader::{
     config::{
         mapping::Catalog,
-        policy::{self, Policies, Rule},
+        policy::{self, Policies, PolicyRule},
         settings::Settings,
     },
     engine::{Answer, Effect, Engine, Notice, Refusal},
-    index::{Failure, Role, WatchEvent, WatchId},
+    index::{WatchEvent, WatchFailure, WatchId, WatchRole},
     ledger::Ledger,
     model::Key,
 };
@@ -74,7 +74,7 @@ impl Handling {
 }
 
 struct Watch {
-    role: Role,
+    role: WatchRole,
     queue: VecDeque<(Timestamp, Delivery)>,
     /// etcd has been restored since its last list.
     has_rewound: bool,
@@ -106,7 +106,7 @@ pub struct Process {
     pub notices: Vec<Notice>,
     /// The API server's date of the last renewal of the Lease.
     last_led: Option<Timestamp>,
-    rules: Vec<Rule>,
+    rules: Vec<PolicyRule>,
     watches: BTreeMap<WatchId, Watch>,
     pod_watches: PodWatches,
     requests: Vec<Request>,
@@ -303,7 +303,7 @@ impl Process {
                                 list.chain(std::mem::take(has_rewound).then_some(WatchEvent::Rewound)).collect()
                             }
                             Err(refusal) => {
-                                vec![WatchEvent::Failed(Failure { forbidden: true, message: refusal.message })]
+                                vec![WatchEvent::Failed(WatchFailure { forbidden: true, message: refusal.message })]
                             }
                         }
                     }

@@ -86,9 +86,9 @@ pub fn files(cluster_state: &ClusterState, local: &Settings) -> Findings {
         Some(published) => published.problems.clone(),
         None => cluster_state.installed.policies.gap.iter().cloned().collect(),
     };
-    let mappings = mapping::Folders::new(catalog::builtin(), local.common.mappings_dir.clone()).reread();
+    let mappings = mapping::MappingFolders::new(catalog::builtin(), local.common.mappings_dir.clone()).reread();
     problems.extend(mappings.iter().flat_map(|loaded| &loaded.problems).map(ToString::to_string));
-    let mut policies = policy::Folders::new(&local.common.policy_dir, &local.keys);
+    let mut policies = policy::PolicyFolders::new(&local.common.policy_dir, &local.keys);
     policies.reread();
     problems.extend(policies.problems().map(ToString::to_string));
     let otherwise = match cluster_state.installed.published() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Findings, Grade, failures_or};
 use crate::{
     cli::{near_misses, state::ClusterState},
-    config::annotation::Place,
+    config::annotation::Placement,
     index::Object,
     model::{Reason, SourceKind, SourceRef, State},
     plan::{Outcome, climb},
@@ -73,7 +73,8 @@ pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
                     continue;
                 };
                 // Charts and operators put a workload's annotations on its sources too, which does no harm.
-                let own = near_misses::in_annotations(&cluster, &key.to_string(), &source.annotations, Place::Source);
+                let own =
+                    near_misses::in_annotations(&cluster, &key.to_string(), &source.annotations, Placement::Source);
                 idle.extend(own.into_iter().map(|miss| (Grade::Warning, miss)));
             }
         }

@@ -6,7 +6,7 @@ use crate::{
     cli::canaries,
     index::Object,
     model::{ObjectKey, SourceRef, listed},
-    plan::{Candidate, Outcome, Plan, TargetKey, cache::Resolver},
+    plan::{CandidateSource, Outcome, Plan, TargetKey, cache::Resolver},
 };
 
 /// A target that tracks the source.
@@ -71,7 +71,7 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
 /// Says so where the workload has a stage that orders nothing.
 pub fn idle_stage(resolver: &Resolver, workload: &ObjectKey, plan: &Plan) -> Option<String> {
     // A policy's stage also orders the targets of other namespaces, which are out of sight.
-    let stage = plan.policy.stage.filter(|_| !plan.policy.is_stage_by_policy)?;
+    let stage = plan.steering.stage.filter(|_| !plan.steering.is_stage_by_policy)?;
     let mut tracked = plan.candidates.iter().filter(|candidate| candidate.tracking.is_tracked());
     let is_ordered = tracked.any(|candidate| {
         let users = users(resolver, &workload.namespace, &candidate.source);
@@ -86,13 +86,14 @@ fn users<'a>(resolver: &'a Resolver, namespace: &'a str, source: &SourceRef) -> 
     let mut users: BTreeMap<&TargetKey, User<'_>> = BTreeMap::new();
     for object in resolver.cluster().index.objects_in(namespace) {
         let Some(Outcome::Planned(plan)) = resolver.outcome(&object.key) else { continue };
-        let is_tracked = |its: &Candidate| its.source == *source && (its.tracking.is_tracked() || source.is_foreign());
+        let is_tracked =
+            |its: &CandidateSource| its.source == *source && (its.tracking.is_tracked() || source.is_foreign());
         if !plan.candidates.iter().any(is_tracked) {
             continue;
         }
         let user = users.entry(&plan.target).or_default();
-        user.stage = user.stage.max(plan.policy.stage);
-        user.is_stage_by_policy |= plan.policy.is_stage_by_policy;
+        user.stage = user.stage.max(plan.steering.stage);
+        user.is_stage_by_policy |= plan.steering.is_stage_by_policy;
         user.members.push((object, plan));
     }
     users

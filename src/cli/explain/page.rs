@@ -21,8 +21,8 @@ use crate::{
     index::Object,
     model::{ObjectKey, Reason, SourceKey, State, Status, listed},
     plan::{
-        Candidate, Chain, End, Outcome, Plan, RestartMethod, USE_EVICTIONS, cache::Resolver, climb, describe_hold,
-        map_or_evict, resolve,
+        CandidateSource, Chain, ChainEnd, Outcome, Plan, RestartMethod, USE_EVICTIONS, cache::Resolver, climb,
+        describe_hold, map_or_evict, resolve,
     },
     report::{CheckedTarget, ReportRow, TargetView},
 };
@@ -175,9 +175,9 @@ impl Explainer<'_> {
     fn tree(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> String {
         let target = if let Outcome::Planned(plan) = outcome { Some(&plan.target.object) } else { None };
         let unseen = match &chain.end {
-            End::Unseen(owner) if self.is_mapped(owner) => Some((owner, "not readable")),
-            End::Unseen(owner) => Some((owner, "no mapping, and not readable")),
-            End::Failed(owner, _) if *owner != workload.key => Some((owner, "not readable")),
+            ChainEnd::Unseen(owner) if self.is_mapped(owner) => Some((owner, "not readable")),
+            ChainEnd::Unseen(owner) => Some((owner, "no mapping, and not readable")),
+            ChainEnd::Failed(owner, _) if *owner != workload.key => Some((owner, "not readable")),
             _ => None,
         };
         let owners = chain
@@ -231,14 +231,14 @@ impl Explainer<'_> {
             })
             .collect();
         let stage = |stage: i32| order::idle_stage(self.resolver, &workload.key, plan).unwrap_or(stage.to_string());
-        let holds: Vec<String> = plan.policy.holds.iter().map(|holder| holder.short()).collect();
+        let holds: Vec<String> = plan.steering.holds.iter().map(|holder| holder.short()).collect();
         fields.extend([
             ("State", Field::Text(view.map(|view| self.state(view)))),
             ("On hold", Field::Lines(holds)),
             ("Mapping", Field::Text(mapping)),
             (label, way.into()),
             ("Opted in", Field::Lines(opt_ins.collect())),
-            ("Stage", Field::Text(plan.policy.stage.map(stage))),
+            ("Stage", Field::Text(plan.steering.stage.map(stage))),
             (
                 "Sources",
                 if sources.is_empty() {
@@ -253,7 +253,7 @@ impl Explainer<'_> {
             Some(view) => next_step(&workload.key, view),
             None => plan.method.clone().err().map(|Status { message, .. }| message),
         };
-        let hold = plan.policy.holds.first().map(|holder| describe_hold(holder, &workload.key.namespace));
+        let hold = plan.steering.holds.first().map(|holder| describe_hold(holder, &workload.key.namespace));
         match (trouble.or(hold), &plan.unmapped_owner) {
             (Some(message), _) => message,
             (_, Some(owner)) if self.is_mapped(owner) => format!(
@@ -280,7 +280,7 @@ impl Explainer<'_> {
     }
 
     /// Whether the source is tracked, and why.
-    pub(super) fn candidate(&self, workload: &ObjectKey, candidate: &Candidate) -> (&'static str, String) {
+    pub(super) fn candidate(&self, workload: &ObjectKey, candidate: &CandidateSource) -> (&'static str, String) {
         let (cluster, source) = (self.resolver.cluster(), candidate.source.within(&workload.namespace));
         let (index, is_listed) = (cluster.index, near_misses::is_listed(&cluster, &source));
         if candidate.source.is_foreign() {

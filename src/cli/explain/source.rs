@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cli::near_misses,
-    config::annotation::{Place, SHARED_WITH, quoted},
+    config::annotation::{Placement, SHARED_WITH, quoted},
     index::TemplateAt,
     model::{SourceKey, State},
     plan::{Outcome, Tracking},
@@ -77,7 +77,7 @@ impl Explainer<'_> {
             Field::Table(&["workload", "why", "state"], restarts.into_iter().collect())
         };
         let misses = found.map(|found| {
-            near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Place::Source)
+            near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Placement::Source)
         });
         // The order is a forecast, and would contradict a rollout that has chosen its canary.
         let has_begun = |target: &CheckedTarget| {

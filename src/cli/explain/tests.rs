@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     cli::subject::Spellings,
     config::mapping::Catalog,
-    index::{Failure, WatchEvent},
+    index::{WatchEvent, WatchFailure},
     model::{GroupKind, Status},
     plan::{
         Outcome,
@@ -78,7 +78,7 @@ fn resolver() -> Resolver {
         for change in changes {
             let WatchChange::Start(id, role) = change else { continue };
             if &*id.kind.kind == "Alertmanager" {
-                let failure = Failure { forbidden: true, message: "cannot list alertmanagers; grant that".into() };
+                let failure = WatchFailure { forbidden: true, message: "cannot list alertmanagers; grant that".into() };
                 resolver.watched(&id, WatchEvent::Failed(failure), NOW);
                 continue;
             }

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::mapping::{self, Catalog, Folders, Loaded, Problem};
+use crate::config::mapping::{self, Catalog, LoadedMappings, MappingFolders, Problem};
 
 /// The mappings of each file or folder named, apart, so that two versions of one kind can both be checked.
-pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = Loaded> {
+pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = LoadedMappings> {
     paths.iter().map(|path| {
         let mut loaded = if path.is_dir() { load_folder(path) } else { load_file(path) };
         if loaded.problems.is_empty() && loaded.catalog.iter().next().is_none() {
@@ -15,12 +15,14 @@ pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = Loaded> {
     })
 }
 
-fn load_folder(path: &Path) -> Loaded {
-    Folders::new(Catalog::default(), vec![path.to_owned()]).reread().expect("the first reading always gives a result")
+fn load_folder(path: &Path) -> LoadedMappings {
+    MappingFolders::new(Catalog::default(), vec![path.to_owned()])
+        .reread()
+        .expect("the first reading always gives a result")
 }
 
-fn load_file(path: &Path) -> Loaded {
-    let mut loaded = Loaded { catalog: Catalog::default(), problems: Vec::new() };
+fn load_file(path: &Path) -> LoadedMappings {
+    let mut loaded = LoadedMappings { catalog: Catalog::default(), problems: Vec::new() };
     match mapping::read(path) {
         Ok(mappings) => loaded.catalog.extend(mappings),
         Err(problem) => loaded.problems.push(problem),

@@ -253,7 +253,7 @@ fn warn_of_other_holds(cluster_state: &ClusterState, selected: &[Named<'_>], lif
     for target in targets.filter(|target| !lifted.is_empty() || target.view.state != State::Held) {
         for workload in &target.workloads {
             let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { continue };
-            let others = plan.policy.holds.iter().filter(|holder| !lifted.contains(holder));
+            let others = plan.steering.holds.iter().filter(|holder| !lifted.contains(holder));
             warnings.extend(others.map(|holder| describe_hold(holder, &workload.namespace)));
         }
     }

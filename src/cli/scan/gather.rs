@@ -22,9 +22,9 @@ use crate::{
         subject,
     },
     config::annotation::KeySet,
-    index::{Headed, Object, Pod, Role, Use, WatchId},
+    index::{Headed, Object, Pod, Use, WatchId, WatchRole},
     model::{GroupKind, Labels, ObjectKey, SourceKind, SourceRef, State, listed},
-    plan::{Candidate, End, Outcome, Tracking, climb, resolve_by_hand, template},
+    plan::{CandidateSource, ChainEnd, Outcome, Tracking, climb, resolve_by_hand, template},
     report::Confirmation,
 };
 
@@ -94,8 +94,8 @@ pub async fn gather<'a>(
 fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
     inventory.unlisted.insert(SourceKind::SecretProviderClass);
     for (id, role, health) in cluster_state.cluster().index.watches() {
-        let Some(failure) = health.failure.as_ref().filter(|_| *role != Role::Namespaces) else { continue };
-        if let Role::Source(kind) = role {
+        let Some(failure) = health.failure.as_ref().filter(|_| *role != WatchRole::Namespaces) else { continue };
+        if let WatchRole::Source(kind) = role {
             inventory.unlisted.insert(*kind);
         }
         let note = if failure.forbidden {
@@ -106,7 +106,7 @@ fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
         // Every pod is judged, whoever runs it, so a question about sources rests on the pods and those sources alone.
         let is_asked_about = |kind: &SourceKind| inventory.focus.sources.iter().any(|source| source.kind == *kind);
         if inventory.focus.workloads.is_none() && inventory.focus.sources.is_empty()
-            || matches!(role, Role::Source(kind) if is_asked_about(kind))
+            || matches!(role, WatchRole::Source(kind) if is_asked_about(kind))
         {
             inventory.unseen.push(note);
         } else {
@@ -144,8 +144,8 @@ fn workload<'a>(
     let (cluster, key) = (cluster_state.cluster(), &object.key);
     let chain = climb(&cluster, object);
     let top = match &chain.end {
-        End::Unseen(owner) | End::Failed(owner, _) => owner,
-        End::Top | End::Waiting(_) => chain.owners.last().map_or(key, |(owner, _)| &owner.key),
+        ChainEnd::Unseen(owner) | ChainEnd::Failed(owner, _) => owner,
+        ChainEnd::Top | ChainEnd::Waiting(_) => chain.owners.last().map_or(key, |(owner, _)| &owner.key),
     };
     let by_hand = resolve_by_hand(&cluster, object, None);
     let plan = if let Outcome::Planned(plan) = &by_hand { Some(plan) } else { None };
@@ -156,8 +156,8 @@ fn workload<'a>(
     let (mut generated, mut rereads, mut excused) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     // Under a mapped owner, the mapping says what `hot-reload` covers.
     let rereads_all =
-        plan.is_some_and(|plan| plan.policy.hot_reload) && chain.owners.iter().all(|(_, mapping)| mapping.is_none());
-    for Candidate { source, tracking, .. } in plan.iter().flat_map(|plan| &plan.candidates) {
+        plan.is_some_and(|plan| plan.steering.hot_reload) && chain.owners.iter().all(|(_, mapping)| mapping.is_none());
+    for CandidateSource { source, tracking, .. } in plan.iter().flat_map(|plan| &plan.candidates) {
         if *tracking == Tracking::Generated || is_reread(&source.name) {
             generated.push(source.clone());
         }
@@ -222,7 +222,7 @@ fn workload<'a>(
 fn named(cluster_state: &ClusterState, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
     let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { return Vec::new() };
     let mut named = Vec::new();
-    for Candidate { source, tracking, .. } in &plan.candidates {
+    for CandidateSource { source, tracking, .. } in &plan.candidates {
         let is_named = *tracking == Tracking::Named || source.is_foreign();
         if is_named && focus.asks_about(&source.within(&workload.namespace)) {
             let (source, keys, required_keys) = (source.clone(), KeySet::all(), KeySet::default());

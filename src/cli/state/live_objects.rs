@@ -16,7 +16,10 @@ use crate::{
     cli::{kube_context::KubeContext, subject::TypedName},
     config::settings::{ReloadStrategy, Settings},
     evidence::{SourceDates, WriteDates},
-    index::{Failure, Headed, Item, Object, Pod, PodQuery, Role, Subject, TemplateAt, Topic, WatchEvent, WatchId},
+    index::{
+        Headed, Object, Pod, PodQuery, QueriedWorkload, TemplateAt, Topic, WatchEvent, WatchFailure, WatchId,
+        WatchItem, WatchRole,
+    },
     model::{GroupKind, ObjectKey, SourceKey, SourceKind},
     plan::{
         Cluster, Outcome, Past,
@@ -233,7 +236,8 @@ impl LiveObjects {
     /// The pods of these workloads, which are all in one namespace.
     pub async fn pods(&self, workloads: &[ObjectKey]) -> Result<BTreeMap<ObjectKey, Vec<Pod>>, api::Error> {
         let index = self.cluster().index;
-        let subjects: Vec<Subject> = workloads.iter().filter_map(|key| Subject::of(index.object(key)?)).collect();
+        let subjects: Vec<QueriedWorkload> =
+            workloads.iter().filter_map(|key| QueriedWorkload::of(index.object(key)?)).collect();
         let Some(namespace) = subjects.first().map(|first| first.workload.namespace.clone()) else {
             return Ok(BTreeMap::new());
         };
@@ -246,7 +250,7 @@ impl LiveObjects {
         // A query that names no workload has no selector.
         let query = PodQuery { namespace: namespace.clone(), subjects: Vec::new(), cached: BTreeSet::new() };
         let list = self.context.api.pods(&query, &self.settings).await?;
-        let subjects = self.cluster().index.objects_in(namespace).filter_map(Subject::of);
+        let subjects = self.cluster().index.objects_in(namespace).filter_map(QueriedWorkload::of);
         let of_workloads: BTreeMap<_, _> =
             subjects.map(|subject| (subject.workload.clone(), list.pods_of(&subject))).collect();
         let claimed: BTreeSet<&str> = of_workloads.values().flatten().map(|pod| &*pod.uid).collect();
@@ -254,7 +258,7 @@ impl LiveObjects {
         Ok(NamespacePods { of_workloads, others })
     }
 
-    fn list_of(&self, kind: &GroupKind) -> Option<(WatchId, Role)> {
+    fn list_of(&self, kind: &GroupKind) -> Option<(WatchId, WatchRole)> {
         let mut watches = self.cluster().index.watches();
         watches.find(|(id, ..)| id.kind == *kind).map(|(id, role, _)| (id.clone(), role.clone()))
     }
@@ -264,17 +268,17 @@ impl LiveObjects {
     }
 
     /// As on a watch, an object that cannot be decoded is skipped, and costs no other.
-    fn apply(&mut self, id: &WatchId, role: &Role, json: &[u8]) {
+    fn apply(&mut self, id: &WatchId, role: &WatchRole, json: &[u8]) {
         let Ok(item) = role.read(&id.kind, json, &self.settings.keys, Timestamp::now()) else { return };
         match &item {
             _ if self.purpose == Purpose::States => {}
             // A SecretProviderClass holds no data, so its dates say nothing.
-            Item::Source(key, _) if key.source.kind.holds_data() => {
+            WatchItem::Source(key, _) if key.source.kind.holds_data() => {
                 if let Ok(dates) = SourceDates::read(json) {
                     self.dates.sources.insert(key.clone(), dates);
                 }
             }
-            Item::Object(object) if object.deploy.is_some() => {
+            WatchItem::Object(object) if object.deploy.is_some() => {
                 if let Ok(dates) = WriteDates::read(json) {
                     self.dates.deployed.insert(object.key.clone(), dates);
                 }
@@ -329,28 +333,30 @@ impl LiveObjects {
     }
 }
 
-async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role: &Role) -> Result<()> {
+async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role: &WatchRole) -> Result<()> {
     let (context, is_whole) = (live_objects.borrow().context.clone(), live_objects.borrow().is_whole());
     let apply = |json: &[u8]| {
         live_objects.borrow_mut().apply(id, role, json);
         Ok(())
     };
     let listed = async {
-        let version = if let Role::Mapped(mapping) = role { mapping.pinned_version() } else { None };
+        let version = if let WatchRole::Mapped(mapping) = role { mapping.pinned_version() } else { None };
         // Rotations and syncs concern only the controller's decisions.
-        if matches!(role, Role::Mounts | Role::Applications(_)) || !context.api.serves(&id.kind, version).await? {
+        if matches!(role, WatchRole::Mounts | WatchRole::Applications(_))
+            || !context.api.serves(&id.kind, version).await?
+        {
             return Ok(WatchEvent::Absent);
         }
         live_objects.borrow_mut().tell(id, WatchEvent::Listing);
         match (role, &context.namespace) {
             // A tenant may get its own Namespace, though it may list none.
-            (Role::Namespaces, Some(name)) => match context.api.namespace(name).await {
+            (WatchRole::Namespaces, Some(name)) => match context.api.namespace(name).await {
                 Err(error) if error.code() == Some(403) => {
                     context.api.list_once(id, Some(name), Detail::Metadata, apply).await?
                 }
                 found => found?.iter().try_for_each(|json| apply(json)).map_err(|_| api::Error::Undecodable)?,
             },
-            (Role::Source(SourceKind::Secret), _) if is_whole && context.rechecks_secrets => {
+            (WatchRole::Source(SourceKind::Secret), _) if is_whole && context.rechecks_secrets => {
                 context.api.list_cached(id, None, Detail::Metadata, apply).await?
             }
             _ if is_whole => context.api.list_once(id, None, Detail::needed_for(role), apply).await?,
@@ -363,7 +369,12 @@ async fn list_kind(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role:
     Ok(())
 }
 
-async fn list_named(live_objects: &RefCell<&mut LiveObjects>, id: &WatchId, role: &Role, name: &str) -> Result<()> {
+async fn list_named(
+    live_objects: &RefCell<&mut LiveObjects>,
+    id: &WatchId,
+    role: &WatchRole,
+    name: &str,
+) -> Result<()> {
     let api = live_objects.borrow().context.api.clone();
     let apply = |json: &[u8]| {
         live_objects.borrow_mut().apply(id, role, json);
@@ -381,5 +392,5 @@ fn failure(id: &WatchId, error: &api::Error) -> Result<WatchEvent> {
     if !forbidden && !id.kind.group.contains('.') {
         bail!("cannot list {id}: {error}");
     }
-    Ok(WatchEvent::Failed(Failure { forbidden, message: error.to_string() }))
+    Ok(WatchEvent::Failed(WatchFailure { forbidden, message: error.to_string() }))
 }

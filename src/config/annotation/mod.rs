@@ -8,8 +8,8 @@ mod window;
 
 pub use keys::{KeyFilter, KeySet};
 pub use overrides::{ACCEPTED, Acceptance, HELD, OVERRIDES, held};
-pub use pattern::Pattern;
-pub use table::{Definition, Place, Syntax, definition, definitions};
+pub use pattern::SourcePattern;
+pub use table::{Definition, Placement, Syntax, definition, definitions};
 pub use window::Window;
 
 use crate::config::settings::AnnotationKeys;

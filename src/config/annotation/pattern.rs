@@ -10,7 +10,7 @@ const BYTES_A_STATE: usize = 32;
 pub(super) const STEPS_A_COMPARISON: usize = 4;
 
 #[derive(Clone, Debug)]
-pub struct Pattern {
+pub struct SourcePattern {
     text: Box<str>,
     form: Form,
 }
@@ -38,11 +38,11 @@ struct Compiled {
 #[derive(Debug)]
 pub struct Unusable {
     pub message: String,
-    /// The [`Pattern::size`] that the failed compilation is charged.
+    /// The [`SourcePattern::size`] that the failed compilation is charged.
     pub size: usize,
 }
 
-impl Pattern {
+impl SourcePattern {
     pub fn parse(text: &str) -> Result<Self, Unusable> {
         if text.len() > MAX_LENGTH {
             let message = format!("it is longer than {MAX_LENGTH} bytes; split it into several items");
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, name: &str) -> bool {
-        Pattern::parse(pattern).unwrap().matches(name)
+        SourcePattern::parse(pattern).unwrap().matches(name)
     }
 
     #[test]
@@ -182,24 +182,24 @@ mod tests {
     #[test]
     fn refuses_broken_and_huge_patterns() {
         for text in ["a)|(b", "[", "**", "*+", "((a{100}){100}){100}", &"a".repeat(1025)] {
-            assert!(Pattern::parse(text).is_err(), "{text}");
+            assert!(SourcePattern::parse(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn names_and_wildcards_are_not_compiled() {
         for text in ["db", "tls.example.com", ".*", "*", "*-tls", "app-.*-config"] {
-            let pattern = Pattern::parse(text).unwrap();
+            let pattern = SourcePattern::parse(text).unwrap();
             assert_eq!((pattern.size(), pattern.steps("app-1-config")), (text.len(), STEPS_A_COMPARISON), "{text}");
         }
     }
 
     #[test]
     fn a_regular_expression_costs_by_its_states_and_groups() {
-        let size = |text: &str| Pattern::parse(text).unwrap().size();
+        let size = |text: &str| SourcePattern::parse(text).unwrap().size();
         assert!(size("app-(db|tls)-[0-9]+") < 8 << 10);
         assert!(size("(a{100}){70}") > 512 << 10);
         assert!(size(&format!("{}a{{7000}}", "()".repeat(200))) > 48 << 20);
-        assert_eq!(Pattern::parse("app-(db|tls)").unwrap().steps("other"), STEPS_A_COMPARISON);
+        assert_eq!(SourcePattern::parse("app-(db|tls)").unwrap().steps("other"), STEPS_A_COMPARISON);
     }
 }

@@ -1,8 +1,8 @@
 //! Every annotation that users write: its key, where it counts, and how its value is read.
 
 use super::{
-    AUTO, CANARY, DELAY, HOLD, HOT_RELOAD, KEYS, KeyFilter, MAX_NAMES, Pattern, RELEASE, RELOADER_DELAY, RERUN,
-    REVISION, SHARED_WITH, STAGE, STRATEGY, WINDOW, Window, items, parse_stage, parse_strategy, parse_switch,
+    AUTO, CANARY, DELAY, HOLD, HOT_RELOAD, KEYS, KeyFilter, MAX_NAMES, RELEASE, RELOADER_DELAY, RERUN, REVISION,
+    SHARED_WITH, STAGE, STRATEGY, SourcePattern, WINDOW, Window, items, parse_stage, parse_strategy, parse_switch,
 };
 use crate::{
     config::settings::AnnotationKeys,
@@ -12,12 +12,12 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Definition<'a> {
     pub key: &'a str,
-    pub places: &'static [Place],
+    pub places: &'static [Placement],
     pub syntax: Syntax,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Placement {
     /// A workload, its pod template, its owners, or a rule of a policy.
     Workload,
     Source,
@@ -43,7 +43,7 @@ pub enum Syntax {
 
 /// The whole table. Flags can rename Reloader's keys.
 pub fn definitions(keys: &AnnotationKeys) -> impl Iterator<Item = Definition<'_>> {
-    use Place::{Namespace, Source, Workload};
+    use Placement::{Namespace, Source, Workload};
     let row = |key, places, syntax| Definition { key, places, syntax };
     let untyped = [
         row(&*keys.auto_annotation, &[Workload][..], Syntax::GoSwitch),
@@ -83,14 +83,14 @@ pub fn definition<'a>(keys: &'a AnnotationKeys, key: &str) -> Option<Definition<
 
 impl Definition<'_> {
     /// What to do about it where it stands in a place in which it does not count.
-    pub fn misplacement(&self, place: Place, keys: &AnnotationKeys) -> Option<String> {
+    pub fn misplacement(&self, place: Placement, keys: &AnnotationKeys) -> Option<String> {
         if self.places.contains(&place) {
             return None;
         }
         Some(match self.places[0] {
-            Place::Workload => "put it on the workload or its owner".into(),
-            Place::Source => "put it on the source".into(),
-            Place::Namespace => format!("put it on the Namespace, or use {}", keys.auto_annotation),
+            Placement::Workload => "put it on the workload or its owner".into(),
+            Placement::Source => "put it on the source".into(),
+            Placement::Namespace => format!("put it on the Namespace, or use {}", keys.auto_annotation),
         })
     }
 }
@@ -110,7 +110,7 @@ impl Syntax {
             }
             Self::Patterns => {
                 for item in items(text) {
-                    Pattern::parse(item).map_err(|unusable| unusable.message)?;
+                    SourcePattern::parse(item).map_err(|unusable| unusable.message)?;
                 }
             }
             Self::Text => {}

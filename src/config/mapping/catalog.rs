@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    document::{Document, Resource},
+    document::{MappingDocument, ResourceKind},
     file::parse,
     kind::Mapping,
     problem::Problem,
@@ -50,7 +50,7 @@ impl Catalog {
 
     /// The mappings that name this kind as a middle owner.
     fn passing_through<'a>(&'a self, kind: &'a GroupKind) -> impl Iterator<Item = &'a Arc<Mapping>> {
-        let is_middle = |middle: &Resource| *middle.group == *kind.group && *middle.kind == *kind.kind;
+        let is_middle = |middle: &ResourceKind| *middle.group == *kind.group && *middle.kind == *kind.kind;
         self.iter().filter(move |mapping| mapping.document.through.iter().any(is_middle))
     }
 
@@ -87,7 +87,7 @@ impl Catalog {
     pub fn with_documents(mut self, documents: &[Value]) -> Result<Self, Problem> {
         const ORIGIN: &str = "the controller's settings";
         for document in documents {
-            let parsed = Document::deserialize(document).map_err(|error| error.to_string());
+            let parsed = MappingDocument::deserialize(document).map_err(|error| error.to_string());
             let mapping = parsed.and_then(|document| Mapping::new(document, ORIGIN)).map_err(|cause| {
                 Problem::new(ORIGIN, format!("cannot read a mapping ({cause}); use the controller's own version"))
             })?;

@@ -59,7 +59,7 @@ impl Crd {
     }
 
     /// What a write through this version would erase. A conversion webhook is trusted to keep everything.
-    pub fn loss_through(&self, version: &str) -> Option<Loss> {
+    pub fn loss_through(&self, version: &str) -> Option<ErasedFields> {
         if self.spec["conversion"]["strategy"] == "Webhook" {
             return None;
         }
@@ -69,7 +69,7 @@ impl Crd {
         if fields.is_empty() {
             return None;
         }
-        Some(Loss { written: version.to_owned(), stored: name(stored).to_owned(), fields })
+        Some(ErasedFields { written: version.to_owned(), stored: name(stored).to_owned(), fields })
     }
 
     fn versions(&self) -> impl Iterator<Item = &Value> {
@@ -87,13 +87,13 @@ fn schema(version: &Value) -> &Value {
 
 /// The fields of the storage version that another version lacks.
 #[derive(Debug)]
-pub struct Loss {
+pub struct ErasedFields {
     written: String,
     stored: String,
     fields: Vec<String>,
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for ErasedFields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (named, others) = self.fields.split_at(self.fields.len().min(3));
         write!(f, "a write through {} erases {}", self.written, named.join(", "))?;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     path::Path,
-    restart_loss::Loss,
+    restart_loss::RestartLoss,
     rule::{Rule, RuleEffect, deserialize_rules},
-    shape::Shape,
+    shape::WorkloadShape,
     source::SourceTest,
 };
 use crate::model::GroupKind;
@@ -17,11 +17,11 @@ use crate::model::GroupKind;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(title = "operator-reloader Mapping")]
-pub(crate) struct Document {
+pub(crate) struct MappingDocument {
     api_version: ApiVersion,
     kind: DocumentKind,
     /// The kind that this mapping is for.
-    pub owner: Resource,
+    pub owner: ResourceKind,
     /// The first rule that applies to a workload is used.
     #[serde(default, deserialize_with = "deserialize_rules", skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Rule>,
@@ -45,13 +45,13 @@ pub(crate) struct Document {
     pub read_at_start: Vec<SourceTest>,
     /// What the pods lose when they restart. The commands say the first that applies, before they advise or do a restart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub loses: Vec<Loss>,
+    pub loses: Vec<RestartLoss>,
     /// For an owner that keeps old workloads: only the sources of the current one count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current: Option<Current>,
     /// Unmapped kinds that stand between this owner and its workloads, and must be readable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub through: Vec<Resource>,
+    pub through: Vec<ResourceKind>,
     /// For workloads that a Pod owns: the label that gives the name of the owner above that Pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub through_pod: Option<String>,
@@ -75,7 +75,7 @@ pub(crate) struct Document {
     pub namespace: Option<Path>,
     /// Present if this kind runs pods itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workload: Option<Shape>,
+    pub workload: Option<WorkloadShape>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,7 +92,8 @@ enum DocumentKind {
 /// A kind of object. What is left out comes from the API server's discovery.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Resource {
+#[schemars(rename = "Resource")]
+pub(crate) struct ResourceKind {
     /// The API group, without a version.
     pub group: String,
     pub kind: String,
@@ -102,11 +103,12 @@ pub(crate) struct Resource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plural: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scope: Option<Scope>,
+    pub scope: Option<ResourceScope>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Scope {
+#[schemars(rename = "Scope")]
+pub(crate) enum ResourceScope {
     Namespaced,
     Cluster,
 }
@@ -131,7 +133,7 @@ pub(crate) struct Current {
     pub named_at: Path,
 }
 
-impl Resource {
+impl ResourceKind {
     pub fn group_kind(&self) -> GroupKind {
         GroupKind::new(&self.group, &self.kind)
     }
@@ -153,7 +155,7 @@ impl Resource {
     }
 }
 
-impl Document {
+impl MappingDocument {
     fn source_tests(&self) -> impl Iterator<Item = &SourceTest> {
         self.ignore.iter().chain(&self.track).chain(&self.hot_reload).chain(&self.read_at_start)
     }
@@ -162,7 +164,7 @@ impl Document {
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         let of_rules = self.rules.iter().flat_map(|rule| rule.when.iter().chain(&rule.unless));
         let of_sources = self.source_tests().flat_map(SourceTest::conditions);
-        of_rules.chain(of_sources).chain(self.loses.iter().flat_map(Loss::conditions))
+        of_rules.chain(of_sources).chain(self.loses.iter().flat_map(RestartLoss::conditions))
     }
 
     /// Where the object gives the names of other things.
@@ -175,7 +177,7 @@ impl Document {
     /// The paths that are read with no workload at hand.
     pub fn object_paths(&self) -> impl Iterator<Item = &Path> {
         let conditions = self.paused.iter().chain(self.conditions()).map(|condition| &condition.path);
-        conditions.chain(self.name_paths()).chain(self.workload.iter().flat_map(Shape::paths))
+        conditions.chain(self.name_paths()).chain(self.workload.iter().flat_map(WorkloadShape::paths))
     }
 
     /// Checks what no single field can check for itself.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, Spanned, UserMessageFormatter};
 
 use super::{
-    document::Document,
+    document::MappingDocument,
     kind::Mapping,
     problem::{Problem, closest},
 };
@@ -49,7 +49,7 @@ pub(crate) fn documents<T: DeserializeOwned>(bytes: &[u8], origin: &str) -> Resu
 /// The mappings in YAML or JSON text. One bad mapping fails the whole text.
 pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Mapping>, Problem> {
     let mut mappings: Vec<Mapping> = Vec::new();
-    for Spanned { value, referenced, .. } in documents::<Spanned<Document>>(bytes, origin)? {
+    for Spanned { value, referenced, .. } in documents::<Spanned<MappingDocument>>(bytes, origin)? {
         let problem = |message| Problem::new(origin, message).at(referenced);
         let mapping = Mapping::new(value, origin).map_err(problem)?;
         if mappings.iter().any(|earlier| earlier.kind() == mapping.kind()) {

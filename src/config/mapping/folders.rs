@@ -4,19 +4,19 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{catalog::Catalog, file::parse, folder::Folder, kind::Mapping, problem::Problem};
 
-pub struct Folders {
+pub struct MappingFolders {
     base: Catalog,
     folders: Vec<Folder<Arc<Mapping>>>,
     is_first: bool,
 }
 
 #[derive(Debug)]
-pub struct Loaded {
+pub struct LoadedMappings {
     pub catalog: Catalog,
     pub problems: Vec<Problem>,
 }
 
-impl Folders {
+impl MappingFolders {
     /// A later folder's mapping replaces an earlier one's, and either replaces one in `base`.
     pub fn new(base: Catalog, dirs: Vec<PathBuf>) -> Self {
         let folders = dirs.into_iter().map(|path| Folder::new(path, "mappings", "--mappings-dir")).collect();
@@ -24,7 +24,7 @@ impl Folders {
     }
 
     /// Reads the folders again. It gives a result on the first call, and whenever anything changed.
-    pub fn reread(&mut self) -> Option<Loaded> {
+    pub fn reread(&mut self) -> Option<LoadedMappings> {
         let mut changed = std::mem::take(&mut self.is_first);
         for folder in &mut self.folders {
             changed |= folder.reread(|bytes, path| {
@@ -34,7 +34,7 @@ impl Folders {
         if !changed {
             return None;
         }
-        let mut loaded = Loaded { catalog: self.base.clone(), problems: Vec::new() };
+        let mut loaded = LoadedMappings { catalog: self.base.clone(), problems: Vec::new() };
         for folder in &self.folders {
             loaded.add(folder);
         }
@@ -42,7 +42,7 @@ impl Folders {
     }
 }
 
-impl Loaded {
+impl LoadedMappings {
     fn add(&mut self, folder: &Folder<Arc<Mapping>>) {
         self.problems.extend(folder.problems().cloned());
         let mut own = Catalog::default();

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{
-    document::Document,
+    document::MappingDocument,
     excerpt::{Keep, copy},
     place::{Leaf, Mismatch},
     rule::Action,
-    shape::Shape,
-    site::Below,
-    source::{SourceTest, Used},
+    shape::WorkloadShape,
+    site::OwnedWorkload,
+    source::{SourceTest, UsedSource},
     variables::has_variable,
 };
 use crate::model::{GroupKind, Labels};
@@ -18,7 +18,7 @@ const BUILT_IN: &str = "built-in";
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
-    pub(crate) document: Document,
+    pub(crate) document: MappingDocument,
     pub(super) operator: Option<String>,
     kind: GroupKind,
     origin: String,
@@ -43,7 +43,7 @@ impl PartialEq for Mapping {
 }
 
 impl Mapping {
-    pub(super) fn new(document: Document, origin: &str) -> Result<Self, String> {
+    pub(super) fn new(document: MappingDocument, origin: &str) -> Result<Self, String> {
         document.validate()?;
         Ok(Self { kind: document.owner.group_kind(), document, origin: origin.to_owned(), operator: None })
     }
@@ -98,7 +98,7 @@ impl Mapping {
     }
 
     /// Present if this kind is a workload itself. Its rules then apply to it, and never to objects below it.
-    pub fn workload(&self) -> Option<&Shape> {
+    pub fn workload(&self) -> Option<&WorkloadShape> {
         self.document.workload.as_ref()
     }
 
@@ -142,7 +142,12 @@ impl Mapping {
     }
 
     /// What the first rule that applies to `workload` says to do.
-    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, LocateError> {
+    pub fn locate(
+        &self,
+        excerpt: &Value,
+        workload: &OwnedWorkload<'_>,
+        stamp_key: &str,
+    ) -> Result<Action, LocateError> {
         let mut unmet = Vec::new();
         for (position, rule) in self.document.rules.iter().enumerate() {
             match rule.locate(excerpt, workload, stamp_key) {
@@ -159,17 +164,17 @@ impl Mapping {
     }
 
     /// Whether the mapping's `ignore` names this source.
-    pub fn ignores(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+    pub fn ignores(&self, owner_name: &str, excerpt: &Value, source: &UsedSource<'_>) -> bool {
         self.document.ignore.iter().any(|test| test.matches(owner_name, excerpt, source))
     }
 
     /// Whether this source counts even if the owner owns it.
-    pub fn tracks(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+    pub fn tracks(&self, owner_name: &str, excerpt: &Value, source: &UsedSource<'_>) -> bool {
         self.document.track.iter().any(|test| test.matches(owner_name, excerpt, source))
     }
 
     /// Whether the keys that this source gains or loses leave the pods as good as they were.
-    pub fn tracks_existing_keys_only(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+    pub fn tracks_existing_keys_only(&self, owner_name: &str, excerpt: &Value, source: &UsedSource<'_>) -> bool {
         self.document.track.iter().any(|test| test.existing_keys_only && test.matches(owner_name, excerpt, source))
     }
 
@@ -179,7 +184,7 @@ impl Mapping {
     }
 
     /// Whether the pods take up this source's changes by themselves. One use that reads it only once rules that out.
-    pub fn hot_reloads(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+    pub fn hot_reloads(&self, owner_name: &str, excerpt: &Value, source: &UsedSource<'_>) -> bool {
         let is_in = |tests: &[SourceTest]| tests.iter().any(|test| test.matches(owner_name, excerpt, source));
         !source.is_read_once && is_in(&self.document.hot_reload) && !is_in(&self.document.read_at_start)
     }

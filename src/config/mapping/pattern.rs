@@ -11,9 +11,10 @@ use crate::model::{Labels, glob_matches};
 /// Text in which `*` stands for any characters and `${name}` for the name of the mapped object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Pattern(String);
+#[schemars(rename = "Pattern")]
+pub(crate) struct NameGlob(String);
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<String> for NameGlob {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -22,7 +23,7 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-impl Pattern {
+impl NameGlob {
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -32,7 +33,7 @@ impl Pattern {
     }
 }
 
-pub(super) fn labels_match(wanted: &BTreeMap<String, Pattern>, labels: &Labels, object_name: &str) -> bool {
+pub(super) fn labels_match(wanted: &BTreeMap<String, NameGlob>, labels: &Labels, object_name: &str) -> bool {
     wanted.iter().all(|(key, pattern)| labels.get(key).is_some_and(|value| pattern.matches(value, object_name)))
 }
 
@@ -52,7 +53,7 @@ mod tests {
             ("*-x-*-y", "1-x-2-x-3-y", true),
             ("*-x-*-y", "1-y", false),
         ] {
-            assert_eq!(Pattern(pattern.into()).matches(text, "a.b"), expected, "{pattern} on {text}");
+            assert_eq!(NameGlob(pattern.into()).matches(text, "a.b"), expected, "{pattern} on {text}");
         }
     }
 }

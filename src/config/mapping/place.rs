@@ -45,7 +45,7 @@ impl Seed {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct StampPlace<'a> {
     pub path: &'a Path,
     pub leaf: Leaf<'a>,
     pub value: ValueKind,
@@ -54,7 +54,7 @@ pub(crate) struct Place<'a> {
     pub also: Option<&'a Path>,
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for StampPlace<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.leaf {
             Leaf::Key(key) => write!(f, "{}['{key}']", self.path),

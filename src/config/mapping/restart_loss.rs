@@ -9,7 +9,8 @@ use super::condition::Condition;
 /// Something that the pods lose when they restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Loss {
+#[schemars(rename = "Loss")]
+pub(crate) struct RestartLoss {
     /// Completes the sentence "a restart loses …".
     pub what: String,
     /// It is lost only while this is true of the mapped object.
@@ -20,7 +21,7 @@ pub(crate) struct Loss {
     unless_any: Vec<Condition>,
 }
 
-impl Loss {
+impl RestartLoss {
     pub fn applies(&self, excerpt: &Value) -> bool {
         self.when.as_ref().is_none_or(|condition| condition.holds(excerpt))
             && !self.unless_any.iter().any(|condition| condition.holds(excerpt))

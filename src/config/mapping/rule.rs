@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::{
     condition::Condition,
     path::{Path, PathStep},
-    pattern::{Pattern, labels_match},
-    place::{Leaf, Mismatch, Place, Seed, ValueKind},
-    site::{Below, StampSite},
+    pattern::{NameGlob, labels_match},
+    place::{Leaf, Mismatch, Seed, StampPlace, ValueKind},
+    site::{OwnedWorkload, StampSite},
     variables::fill_workload,
 };
 use crate::model::{GroupKind, is_annotation_key};
@@ -79,7 +79,7 @@ pub(crate) struct WorkloadTest {
     pub kind: Option<String>,
     /// Labels of the workload's own metadata.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, Pattern>,
+    pub labels: BTreeMap<String, NameGlob>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -112,13 +112,13 @@ impl RuleAction {
 /// What a rule does.
 #[derive(Clone, Copy)]
 pub(crate) enum RuleEffect<'a> {
-    Patch(Place<'a>),
+    Patch(StampPlace<'a>),
     Action(RuleAction),
 }
 
 impl Rule {
     pub fn effect(&self) -> RuleEffect<'_> {
-        let place = |path, leaf| Place {
+        let place = |path, leaf| StampPlace {
             path,
             leaf,
             value: self.value.unwrap_or_default(),
@@ -133,11 +133,11 @@ impl Rule {
         }
     }
 
-    pub fn place(&self) -> Option<Place<'_>> {
+    pub fn place(&self) -> Option<StampPlace<'_>> {
         if let RuleEffect::Patch(place) = self.effect() { Some(place) } else { None }
     }
 
-    pub fn locate(&self, excerpt: &Value, workload: &Below<'_>, stamp_key: &str) -> Result<Action, Mismatch> {
+    pub fn locate(&self, excerpt: &Value, workload: &OwnedWorkload<'_>, stamp_key: &str) -> Result<Action, Mismatch> {
         let owner_name = excerpt["metadata"]["name"].as_str().unwrap_or_default();
         let is_for_workload = self.workload.as_ref().is_none_or(|test| {
             test.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(workload.kind))
@@ -178,7 +178,7 @@ impl Rule {
             }
             _ => {}
         }
-        let Some(Place { path, leaf, value, seed, also }) = self.place() else {
+        let Some(StampPlace { path, leaf, value, seed, also }) = self.place() else {
             if self.seed.is_some() || self.also.is_some() {
                 return Err("`seed` and `also` are part of a patch; use them with `path` or `field`".into());
             }

@@ -14,7 +14,8 @@ use crate::model::GroupKind;
 /// Where a workload describes its pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Shape {
+#[schemars(rename = "Shape")]
+pub struct WorkloadShape {
     /// The pod template, or a list with one for each pod. Without one, the spec is read from the newest pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) template: Option<Path>,
@@ -41,7 +42,7 @@ pub struct Shape {
     skip: Vec<Condition>,
 }
 
-impl Shape {
+impl WorkloadShape {
     /// The pod template, or a list of them. If this and [`Self::template_ref`] are both `None`, the pods are bare.
     pub fn template<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         if self.template_ref(object).is_some() {

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use super::{
     path::PathStep,
-    place::{Leaf, Mismatch, Place, Seed, ValueKind},
+    place::{Leaf, Mismatch, Seed, StampPlace, ValueKind},
     variables::{fill_labels, fill_workload},
 };
 use crate::model::{Labels, is_annotation_key, later};
 
 /// The workload that a rule is sought for.
 #[derive(Clone, Copy, Debug)]
-pub struct Below<'a> {
+pub struct OwnedWorkload<'a> {
     pub kind: &'a str,
     pub name: &'a str,
     pub labels: &'a Labels,
@@ -59,10 +59,10 @@ pub enum StampPatch {
 
 impl StampSite {
     pub(super) fn resolve(
-        place: Place<'_>,
+        place: StampPlace<'_>,
         required: Option<PointerBuf>,
         excerpt: &Value,
-        workload: &Below<'_>,
+        workload: &OwnedWorkload<'_>,
         stamp_key: &str,
     ) -> Result<Self, Mismatch> {
         let labels = workload.labels;

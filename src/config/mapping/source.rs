@@ -9,13 +9,13 @@ use serde_json::Value;
 use super::{
     condition::Condition,
     path::Path,
-    pattern::{Pattern, labels_match},
+    pattern::{NameGlob, labels_match},
 };
 use crate::model::{Labels, SourceKind};
 
 /// A source that a mapping is asked about.
 #[derive(Clone, Copy, Debug)]
-pub struct Used<'a> {
+pub struct UsedSource<'a> {
     pub kind: SourceKind,
     pub name: &'a str,
     pub labels: &'a Labels,
@@ -30,9 +30,9 @@ pub(crate) struct SourceTest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     kind: Option<SourceKind>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    name: Option<Pattern>,
+    name: Option<NameGlob>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    labels: BTreeMap<String, Pattern>,
+    labels: BTreeMap<String, NameGlob>,
     /// Where the mapped object gives the source's name, alone or in a list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub named_at: Option<Path>,
@@ -51,7 +51,7 @@ pub(crate) struct SourceTest {
 }
 
 impl SourceTest {
-    pub fn matches(&self, owner_name: &str, excerpt: &Value, source: &Used<'_>) -> bool {
+    pub fn matches(&self, owner_name: &str, excerpt: &Value, source: &UsedSource<'_>) -> bool {
         self.kind.is_none_or(|kind| kind == source.kind)
             && (source.is_read_once || !self.read_once)
             && self.name.as_ref().is_none_or(|pattern| pattern.matches(source.name, owner_name))

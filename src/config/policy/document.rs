@@ -8,7 +8,7 @@ use serde_saphyr::Spanned;
 
 use crate::{
     config::{
-        annotation::{Place, Syntax, definition, definitions, quoted},
+        annotation::{Placement, Syntax, definition, definitions, quoted},
         mapping::problem::closest,
         settings::AnnotationKeys,
     },
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "operator-reloader Policy")]
-pub(crate) struct Document {
+pub(crate) struct PolicyDocument {
     #[serde(rename = "apiVersion")]
     _api_version: ApiVersion,
     #[serde(rename = "kind")]
@@ -146,8 +146,8 @@ fn syntax_of(key: &str, keys: &AnnotationKeys) -> Result<Syntax, String> {
         });
     };
     match definition.places[0] {
-        Place::Workload => Ok(definition.syntax),
-        Place::Source => Err(format!("{key} is for a source, which no rule matches; remove it")),
-        Place::Namespace => Err(format!("{key} is for a Namespace; use {}", keys.auto_annotation)),
+        Placement::Workload => Ok(definition.syntax),
+        Placement::Source => Err(format!("{key} is for a source, which no rule matches; remove it")),
+        Placement::Namespace => Err(format!("{key} is for a Namespace; use {}", keys.auto_annotation)),
     }
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
 use super::{
-    document::{Document, Written},
-    rule::Rule,
+    document::{PolicyDocument, Written},
+    rule::PolicyRule,
 };
 use crate::config::{
     mapping::{Folder, Problem, file::documents},
@@ -19,7 +19,7 @@ use crate::config::{
 #[serde(default)]
 pub struct Policies {
     /// The rules, ordered by folder, then by file name, then as written.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<PolicyRule>,
     /// Why some rules are not known. They may have held a window, so no reload may start.
     pub gap: Option<String>,
 }
@@ -39,12 +39,12 @@ impl Policies {
     }
 }
 
-pub struct Folders {
-    folders: Vec<Folder<Rule>>,
+pub struct PolicyFolders {
+    folders: Vec<Folder<PolicyRule>>,
     keys: AnnotationKeys,
 }
 
-impl Folders {
+impl PolicyFolders {
     pub fn new(dirs: &[PathBuf], keys: &AnnotationKeys) -> Self {
         let folders = dirs.iter().map(|path| Folder::new(path.clone(), "policies", "--policy-dir")).collect();
         Self { folders, keys: keys.clone() }
@@ -71,12 +71,12 @@ impl Folders {
 }
 
 /// The rules in YAML or JSON text, all or none.
-pub fn parse(bytes: &[u8], file: &Path, keys: &AnnotationKeys) -> Result<Vec<Rule>, Problem> {
+pub fn parse(bytes: &[u8], file: &Path, keys: &AnnotationKeys) -> Result<Vec<PolicyRule>, Problem> {
     let (origin, name) = (file.display().to_string(), file.file_name().unwrap_or_default().to_string_lossy());
-    let written = documents::<Document>(bytes, &origin)?.into_iter().flat_map(|document| document.rules);
+    let written = documents::<PolicyDocument>(bytes, &origin)?.into_iter().flat_map(|document| document.rules);
     let rule = |(Spanned { mut value, referenced, .. }, number): (Spanned<Written>, usize)| {
         value.validate(keys).map_err(|message| Problem::new(&origin, message).at(referenced))?;
-        Ok(Rule::new(value, &name, number, keys))
+        Ok(PolicyRule::new(value, &name, number, keys))
     };
     written.zip(1..).map(rule).collect()
 }

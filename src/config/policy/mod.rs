@@ -4,6 +4,6 @@ mod document;
 mod folders;
 mod rule;
 
-pub(crate) use document::Document;
-pub use folders::{Folders, Policies, parse};
-pub use rule::Rule;
+pub(crate) use document::PolicyDocument;
+pub use folders::{Policies, PolicyFolders, parse};
+pub use rule::PolicyRule;

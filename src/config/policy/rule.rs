@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rule {
+pub struct PolicyRule {
     /// How messages name it: `Policy/FILE#NUMBER`.
     pub key: ObjectKey,
     #[serde(rename = "match")]
@@ -17,7 +17,7 @@ pub struct Rule {
     pub annotations: Annotations,
 }
 
-impl Rule {
+impl PolicyRule {
     pub(super) fn new(written: Written, file: &str, number: usize, keys: &AnnotationKeys) -> Self {
         Self {
             key: ObjectKey::new(&GroupKind::new("operator-reloader.io", "Policy"), "", &format!("{file}#{number}")),

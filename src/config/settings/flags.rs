@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString};
 use anyhow::{Result, anyhow};
 use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 
-use super::{Given, Settings, values};
+use super::{Settings, SettingsText, values};
 
 impl Settings {
     /// Reads settings from flags alone, without the environment or a file.
@@ -32,14 +32,14 @@ pub fn joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
 }
 
 /// The flags that were typed on the command line.
-pub(super) fn given(matches: &ArgMatches) -> Given {
+pub(super) fn given(matches: &ArgMatches) -> SettingsText {
     let command = command();
     let given = command.get_arguments().filter_map(|arg| {
         let id = arg.get_id().as_str();
         let values = matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
         Some((arg.get_long()?.to_lowercase(), values.map(|value| value.to_string_lossy().into()).collect()))
     });
-    Given(given.collect())
+    SettingsText(given.collect())
 }
 
 pub(super) fn command() -> Command {

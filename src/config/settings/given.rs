@@ -24,9 +24,9 @@ const URLS: [&str; 3] = ["webhook-url", "alert-webhook-url", "alert-proxy"];
 
 /// The text of each setting that was given, by its flag in lower case.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Given(pub(super) BTreeMap<String, Vec<String>>);
+pub struct SettingsText(pub(super) BTreeMap<String, Vec<String>>);
 
-impl Given {
+impl SettingsText {
     pub fn parse(&self) -> Result<Settings> {
         let settings = flags::parse(&self.0)?;
         if !settings.scope.watches(SourceKind::ConfigMap) && !settings.scope.watches(SourceKind::Secret) {

@@ -11,19 +11,19 @@ use figment::{
 use serde_json::{Map, Value};
 use serde_saphyr::figment::Yaml;
 
-use super::{Given, flags, text};
+use super::{SettingsText, flags, text};
 
 const PREFIX: &str = "OPERATOR_RELOADER_";
 
 /// Flags may come before `run` and after it, where they win.
-pub fn gather<'a>(matches: impl IntoIterator<Item = &'a ArgMatches>) -> Result<Given> {
-    let typed = Given(matches.into_iter().flat_map(|matches| flags::given(matches).0).collect());
+pub fn gather<'a>(matches: impl IntoIterator<Item = &'a ArgMatches>) -> Result<SettingsText> {
+    let typed = SettingsText(matches.into_iter().flat_map(|matches| flags::given(matches).0).collect());
     // As a provider, `Env` would take the quotes off a value, and read `[a-z]` as a list.
     let variables = Env::raw().lowercase(false);
     merge(typed, variables.iter().map(|(name, value)| (name.into_string(), value)))
 }
 
-fn merge(flags: Given, environment: impl Iterator<Item = (String, String)>) -> Result<Given> {
+fn merge(flags: SettingsText, environment: impl Iterator<Item = (String, String)>) -> Result<SettingsText> {
     let mut layers = Figment::from(Serialized::defaults(flags));
     let mut below = Figment::new();
     for (variable, value) in environment {
@@ -73,13 +73,13 @@ fn flag_name(name: &str) -> String {
 }
 
 /// It is checked here, where its origin is known, and even if a higher layer replaces it.
-fn setting(name: &str, values: Vec<String>, origin: &str) -> Result<Serialized<Given>> {
+fn setting(name: &str, values: Vec<String>, origin: &str) -> Result<Serialized<SettingsText>> {
     let (name, known) = (flag_name(name), flags::names());
     if !known.contains(&name) {
         let nearest = known.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &name));
         bail!("{origin}: there is no setting {name:?}; did you mean {:?}?", nearest.map_or("", String::as_str));
     }
-    let given = Given([(name, values)].into());
+    let given = SettingsText([(name, values)].into());
     flags::parse(&given.0).map_err(|error| anyhow!("{origin}: {error}"))?;
     Ok(Serialized::defaults(given))
 }
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
     use crate::config::settings::{List, Url};
 
-    fn gather(flags: &[&str], environment: &[(&str, &str)], file: &str) -> Result<Given> {
+    fn gather(flags: &[&str], environment: &[(&str, &str)], file: &str) -> Result<SettingsText> {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, file).unwrap();
         let config = format!("--config={}", path.path().display());

@@ -13,7 +13,7 @@ use clap::{ArgAction, Args, ValueEnum};
 
 pub use self::{
     flags::joined,
-    given::Given,
+    given::SettingsText,
     layers::gather,
     selector::Selector,
     values::{List, Url, name as parse_name},
@@ -27,7 +27,7 @@ pub struct Settings {
     #[command(flatten)]
     pub reloads: Reloads,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: WatchScope,
     #[command(flatten)]
     pub process: Process,
     #[command(flatten)]
@@ -138,7 +138,7 @@ pub struct Reloads {
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Scope")]
-pub struct Scope {
+pub struct WatchScope {
     /// Watch only these namespaces; else $KUBERNETES_NAMESPACE, else all
     #[arg(long, value_name = "LIST", value_parser = values::namespaces)]
     pub namespaces: Vec<List>,
@@ -364,7 +364,7 @@ impl Common {
     }
 }
 
-impl Scope {
+impl WatchScope {
     pub fn watches(&self, kind: SourceKind) -> bool {
         match kind {
             SourceKind::ConfigMap => !List::has(&self.resources_to_ignore, "configmaps"),

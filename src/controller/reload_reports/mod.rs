@@ -16,7 +16,7 @@ use self::stored_reports::{Stored, StoredReports, StoredReportsEvent, content};
 use super::rivals::Rivals;
 use crate::{
     api::{CrdChanges, Error, Medium, OwnObjects, PageId},
-    config::settings::Given,
+    config::settings::SettingsText,
     engine::Engine,
     model::{Reason, back_off},
     report::{ReloadReport, sharing_namespaces},
@@ -36,7 +36,7 @@ type Written = Vec<(PageId, Result<Option<Stored>, Error>)>;
 /// Lasts as long as this replica leads.
 pub struct ReportKeeper {
     own_objects: Arc<OwnObjects>,
-    settings: Given,
+    settings: SettingsText,
     stored_reports: StoredReports,
     rivals: Rivals,
     /// The namespaces whose report may be out of date, and from when it may be written.
@@ -55,7 +55,7 @@ pub struct ReportKeeper {
 impl ReportKeeper {
     pub fn start(
         own_objects: Arc<OwnObjects>,
-        settings: Given,
+        settings: SettingsText,
         namespaces: &[&str],
         crd_changes: &CrdChanges,
         rivals: Rivals,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::first_record::{self, FirstRecord};
 use crate::{
     config::{
-        annotation::{KeySet, Pattern},
+        annotation::{KeySet, SourcePattern},
         settings::Reloads,
     },
     decide::facts::{Arrival, Member, Reading},
@@ -15,7 +15,7 @@ use crate::{
     index::{Content, DataVersion, RolloutPhase},
     ledger::{Certainty, Data, Deletion, KeyNames, Record},
     model::{Digest, SourceKind, SourceRef},
-    plan::{Candidate, Consumed, Tracking},
+    plan::{CandidateSource, Consumed, Tracking},
 };
 
 /// A source with more digests than this is recorded without the keys that do not count.
@@ -61,7 +61,7 @@ pub struct Comparison<'a> {
     pub settings: &'a Reloads,
     pub now: Timestamp,
     /// The items of `reload` annotations that match no source of the template. They are found once, when needed.
-    pub unused_patterns: OnceCell<Vec<(SourceKind, &'a Pattern)>>,
+    pub unused_patterns: OnceCell<Vec<(SourceKind, &'a SourcePattern)>>,
 }
 
 impl SourceWrite {
@@ -92,14 +92,14 @@ impl SourceWrite {
 
 impl Comparison<'_> {
     /// `None` for a source that gets no record yet, because the lack of one is evidence for when it can be judged.
-    pub fn run(&self, candidate: &Candidate, reading: Reading<'_>) -> Option<Compared> {
+    pub fn run(&self, candidate: &CandidateSource, reading: Reading<'_>) -> Option<Compared> {
         let old = self.member.entry.and_then(|entry| entry.record(&candidate.source));
         let has_data = old.is_some_and(|old| old.data != Data::Unread);
         let first = FirstRecord::of(self.member, candidate);
         let is_unread = matches!(reading, Reading::Unknown | Reading::Unreadable(..));
         // Whatever stands still now is compared when it can be: a source that cannot be read, a shared one that is
         // being recreated, and every source while a policy cannot be read.
-        let stands_still = self.member.plan.policy.is_provisional
+        let stands_still = self.member.plan.steering.is_provisional
             || is_unread && candidate.tracking.is_read()
             || candidate.tracking == Tracking::OutOfScope
             || candidate.tracking == Tracking::NotShared && matches!(reading, Reading::Absent(_));
@@ -186,7 +186,7 @@ impl Comparison<'_> {
 
     fn rewritten(
         &self,
-        candidate: &Candidate,
+        candidate: &CandidateSource,
         content: &Content,
         arrival: Arrival,
         old: &Record,
@@ -247,7 +247,7 @@ impl Comparison<'_> {
 
     /// The data is as recorded, but it may have been written more than once since the last read, and have differed in
     /// between.
-    fn undone_unseen(&self, candidate: &Candidate, content: &Content, before: &DataVersion) -> Option<LastWrite> {
+    fn undone_unseen(&self, candidate: &CandidateSource, content: &Content, before: &DataVersion) -> Option<LastWrite> {
         // The date of a change of other keys says nothing of those that count.
         if before.digests != content.data_version.digests || content.data_version.written <= before.written {
             return None;
@@ -258,13 +258,13 @@ impl Comparison<'_> {
         (Some(write.date) > seen.date).then_some(LastWrite { seen, ..write })
     }
 
-    fn last_write(&self, candidate: &Candidate, content: &Content) -> Option<LastWrite> {
+    fn last_write(&self, candidate: &CandidateSource, content: &Content) -> Option<LastWrite> {
         let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content));
         write.filter(|_| candidate.consumed != Consumed::Unused || !self.is_bystander(&candidate.source))
     }
 
     /// The source has been created, and pods may have started without it.
-    fn appeared(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
+    fn appeared(&self, candidate: &CandidateSource, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let keys = counted_keys(candidate, content);
         let was_awaited = candidate.required && is_as_created(&content.data_version);
         let have_all_waited = was_awaited && arrival.is_live() && !self.member.workload.rollout.has_ready_pod;
@@ -277,7 +277,7 @@ impl Comparison<'_> {
     }
 
     /// The template has come to refer to the source, and may have done so before its last write.
-    fn missed(&self, candidate: &Candidate, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
+    fn missed(&self, candidate: &CandidateSource, content: &Content, arrival: Arrival) -> Option<SourceWrite> {
         let write = SourceWrite::of(content, &counted_keys(candidate, content), arrival, None);
         let is_creation = candidate.required && is_as_created(&content.data_version);
         let is_news = write.date.is_some()
@@ -303,7 +303,7 @@ impl Comparison<'_> {
             && !unused_patterns.iter().any(|(kind, pattern)| *kind == source.kind && pattern.matches(&source.name))
     }
 
-    fn is_waiting(&self, candidate: &Candidate) -> bool {
+    fn is_waiting(&self, candidate: &CandidateSource) -> bool {
         let change = self.member.entry.and_then(|entry| entry.change.as_ref());
         change.and_then(|change| change.causes.get(&candidate.source)).is_some_and(|cause| !cause.is_delivered)
     }
@@ -313,7 +313,7 @@ impl Comparison<'_> {
     }
 }
 
-fn unused_patterns<'a>(member: &Member<'a>) -> Vec<(SourceKind, &'a Pattern)> {
+fn unused_patterns<'a>(member: &Member<'a>) -> Vec<(SourceKind, &'a SourcePattern)> {
     let used = member.sources.iter().filter(|(candidate, _)| candidate.consumed.is_current());
     let used: Vec<&SourceRef> = used.map(|(candidate, _)| &candidate.source).collect();
     let mut unused = Vec::new();
@@ -327,7 +327,7 @@ fn unused_patterns<'a>(member: &Member<'a>) -> Vec<(SourceKind, &'a Pattern)> {
     unused
 }
 
-fn counted_keys<'a>(candidate: &Candidate, content: &'a Content) -> Vec<&'a str> {
+fn counted_keys<'a>(candidate: &CandidateSource, content: &'a Content) -> Vec<&'a str> {
     content.data_version.digests.iter().map(|(key, _)| key).filter(|key| candidate.keys.covers(key)).collect()
 }
 
@@ -336,12 +336,12 @@ fn is_as_created(version: &DataVersion) -> bool {
 }
 
 /// The CSI driver has shown no rotation yet, or a list shows a report that the last leader saw and judged.
-fn is_no_rotation(candidate: &Candidate, content: &Content, arrival: Arrival) -> bool {
+fn is_no_rotation(candidate: &CandidateSource, content: &Content, arrival: Arrival) -> bool {
     let was_seen = content.data_version.written.zip(arrival.before.date).is_some_and(|(written, seen)| written < seen);
     candidate.source.kind.is_rotated() && (content.data_version.digests.is_empty() || was_seen)
 }
 
-fn recorded(candidate: &Candidate, content: &Content, old: Option<&Record>) -> Arc<DataVersion> {
+fn recorded(candidate: &CandidateSource, content: &Content, old: Option<&Record>) -> Arc<DataVersion> {
     let version = &content.data_version;
     match old.and_then(Record::data_version) {
         Some(old) if candidate.source.kind.is_rotated() && version.digests.is_empty() => old.clone(),

@@ -84,8 +84,8 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
 
 /// Until when further changes are gathered, unless that time has passed.
 fn delay(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>) -> Option<(Timestamp, Reason)> {
-    let policies = || context.facts.members.iter().map(|member| &member.plan.policy);
-    let (delay, pause) = (policies().map(|it| it.delay).max()?, policies().map(|it| it.pause_period).max()?);
+    let steerings = || context.facts.members.iter().map(|member| &member.plan.steering);
+    let (delay, pause) = (steerings().map(|it| it.delay).max()?, steerings().map(|it| it.pause_period).max()?);
     let first = changed.iter().map(|(_, change)| change.first).min()?;
     let last = changed.iter().map(|(_, change)| change.last).max()?;
     let quiet = later(last, delay).min(later(first, delay.saturating_mul(MOST_DELAYS)));

@@ -2,12 +2,12 @@
 //! a source, or a whole workload, is new.
 
 use crate::{
-    config::annotation::Pattern,
+    config::annotation::SourcePattern,
     decide::facts::Member,
     evidence::{Before, LastWrite},
     index::Content,
     model::SourceRef,
-    plan::{Candidate, Tracking},
+    plan::{CandidateSource, Tracking},
 };
 
 /// | The entry | The source | Case |
@@ -29,11 +29,12 @@ pub enum FirstRecord {
 }
 
 impl FirstRecord {
-    pub fn of(member: &Member<'_>, candidate: &Candidate) -> Self {
+    pub fn of(member: &Member<'_>, candidate: &CandidateSource) -> Self {
         let source = &candidate.source;
         let Some(entry) = member.entry.filter(|entry| entry.record(source).is_none()) else { return Self::Unseen };
-        let was_tracked =
-            |pattern: &Pattern| entry.patterns.iter().any(|id| id.kind == source.kind && *id.name == *pattern.text());
+        let was_tracked = |pattern: &SourcePattern| {
+            entry.patterns.iter().any(|id| id.kind == source.kind && *id.name == *pattern.text())
+        };
         // Every source that a template refers to gets a record, if only by name.
         let is_in_template = member.template.iter().any(|used| used.source == *source);
         if patterns_of(member, source).any(was_tracked) {
@@ -47,13 +48,18 @@ impl FirstRecord {
 }
 
 /// The items of the `reload` annotations that match a source of the workload's own namespace.
-fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> impl Iterator<Item = &'a Pattern> {
+fn patterns_of<'a>(member: &'a Member<'_>, source: &'a SourceRef) -> impl Iterator<Item = &'a SourcePattern> {
     let opt_ins = member.plan.opt_ins.iter().filter(|opt_in| opt_in.kind == source.kind && !source.is_foreign());
     opt_ins.flat_map(|opt_in| &opt_in.names).filter(|pattern| pattern.matches(&source.name))
 }
 
 /// The write to hold against the next list of pods, where no digest tells its effect. `keys` are those that count.
-pub fn last_write(member: &Member<'_>, candidate: &Candidate, content: &Content, keys: &[&str]) -> Option<LastWrite> {
+pub fn last_write(
+    member: &Member<'_>,
+    candidate: &CandidateSource,
+    content: &Content,
+    keys: &[&str],
+) -> Option<LastWrite> {
     if keys.is_empty() || !member.workload.may_have_pods() {
         return None;
     }

@@ -48,12 +48,13 @@ pub fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entr
         {
             doubts.push((record.source.clone(), doubt));
         }
-        if record.data != Data::Absent || member.source(&record.source).is_some() || member.plan.policy.is_provisional {
+        if record.data != Data::Absent || member.source(&record.source).is_some() || member.plan.steering.is_provisional
+        {
             records.push(record);
         }
     }
     unverified.extend(Unverified::of(doubts));
-    if !member.plan.policy.is_provisional {
+    if !member.plan.steering.is_provisional {
         entry.lost = lost(member, &entry);
     }
     let has_data = |source: &SourceRef| records.iter().any(|it| it.source == *source && it.data_version().is_some());
@@ -61,7 +62,7 @@ pub fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entr
     let uid = Some(Digest::of(&member.object.uid));
     entry.adopts |= entry.uid.is_some() && entry.uid != uid;
     (entry.uid, entry.records, entry.has_gaps) = (uid, records, false);
-    if !member.plan.policy.is_provisional {
+    if !member.plan.steering.is_provisional {
         entry.patterns = patterns(member);
         unverified.retain(|(source, _)| member.source(source).is_some_and(|(it, _)| it.tracking.is_tracked()));
         drop_void_causes(&mut entry, &comparison);
@@ -127,7 +128,7 @@ fn unlisted(comparison: &Comparison<'_>, old: &Record) -> Option<Compared> {
     let is_forgotten = matches!(&old.data, Data::Deleted(it) if later(it.at, REMEMBER_DELETED) < comparison.now);
     if member.source(&old.source).is_some() {
         None
-    } else if member.plan.policy.is_provisional {
+    } else if member.plan.steering.is_provisional {
         Some(old.clone().into())
     } else if is_forgotten || !is_named() {
         None

@@ -35,7 +35,8 @@ fn place(facts: &Facts<'_>) -> String {
 /// remembered: a deploy tool can be told to stop, and `strategy: stamp` asks for another try.
 fn reverting_place(facts: &Facts<'_>) -> Option<Box<str>> {
     let owner = facts.members.iter().find_map(|member| member.plan.unmapped_owner.as_ref())?;
-    let evicts = facts.members.iter().all(|member| member.plan.evicts_on_revert && !member.plan.policy.names_strategy);
+    let evicts =
+        facts.members.iter().all(|member| member.plan.evicts_on_revert && !member.plan.steering.names_strategy);
     (evicts && facts.method.is_ok_and(RestartMethod::rolls_pods))
         .then(|| format!("{} {}", place(facts), owner.short()).into())
 }
@@ -43,7 +44,7 @@ fn reverting_place(facts: &Facts<'_>) -> Option<Box<str>> {
 /// Whether an earlier reload has had to evict because its stamp was reverted, so that a stamp is not worth a try.
 /// Evictions that rest on a revert which is now forgotten give way to a stamp.
 pub fn is_known_to_revert(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> bool {
-    for state in states.iter_mut().filter(|state| !state.member.plan.policy.is_provisional) {
+    for state in states.iter_mut().filter(|state| !state.member.plan.steering.is_provisional) {
         let is_forgotten =
             state.entry.reverted_at.take_if(|place| Some(&*place) != reverting_place(facts).as_ref()).is_some();
         if is_forgotten && let Some(reload) = state.entry.reload.take() {

@@ -47,7 +47,7 @@ pub fn wait(context: TargetContext<'_, '_>, occasion: Occasion<'_>) -> Option<Wa
 fn takes_part(context: TargetContext<'_, '_>) -> bool {
     let waits =
         context.method.replaces_pods() || matches!(context.method, RestartMethod::RunJob | RestartMethod::RecreateJob);
-    waits && context.facts.members.iter().all(|member| member.plan.policy.canary && !member.plan.policy.reruns)
+    waits && context.facts.members.iter().all(|member| member.plan.steering.canary && !member.plan.steering.reruns)
 }
 
 /// A target that serves nothing, or has failed already, has nothing to lose, and its next change may be the cure.
@@ -202,7 +202,7 @@ pub fn participation(
     }
     let (facts, reload) = (context.facts, context.reload());
     let unstarted = reload.filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
-    let stage = facts.members.iter().filter_map(|member| member.plan.policy.stage).max();
+    let stage = facts.members.iter().filter_map(|member| member.plan.steering.stage).max();
     let own_try = if unstarted.is_some() { None } else { reload.and_then(|reload| proof::reload(context, reload)) };
     let (mut due, delivery) = match timing {
         ChangeTiming::Due(due) => (due, proof::finished_delivery(context)),

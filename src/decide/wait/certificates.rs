@@ -6,7 +6,7 @@ use super::Wait;
 use crate::{
     config::settings::Certificates,
     decide::context::TargetContext,
-    index::{CERTIFICATE_KEY, Certificate, Fit},
+    index::{CERTIFICATE_KEY, Certificate, KeyFit},
     model::Reason,
 };
 
@@ -34,7 +34,7 @@ pub fn guard(context: TargetContext<'_, '_>) -> Option<Wait> {
 fn flaw(certificate: Certificate, now: Timestamp) -> Option<(String, Timestamp)> {
     Some(match certificate {
         Certificate::Unparsable => ("cannot be parsed".into(), Timestamp::MAX),
-        Certificate::Parsed { key: Fit::Differs, .. } => ("does not fit its key, tls.key".into(), Timestamp::MAX),
+        Certificate::Parsed { key: KeyFit::Differs, .. } => ("does not fit its key, tls.key".into(), Timestamp::MAX),
         Certificate::Parsed { expires, .. } if expires < now => (format!("expired at {expires}"), Timestamp::MAX),
         Certificate::Parsed { starts, .. } if starts > now => (format!("is not yet valid, until {starts}"), starts),
         Certificate::Parsed { .. } => return None,
@@ -50,11 +50,11 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let valid = |key| Certificate::Parsed { starts: at(10), expires: at(20), key };
         for (name, certificate, now, expected) in [
-            ("from its first second", valid(Fit::Fits), 10, None),
-            ("to its last, with a key that cannot be checked", valid(Fit::Unchecked), 20, None),
-            ("too early", valid(Fit::Fits), 9, Some(("is not yet valid", at(10)))),
-            ("too late", valid(Fit::Fits), 21, Some(("expired", Timestamp::MAX))),
-            ("time does not cure another key", valid(Fit::Differs), 9, Some(("does not fit", Timestamp::MAX))),
+            ("from its first second", valid(KeyFit::Fits), 10, None),
+            ("to its last, with a key that cannot be checked", valid(KeyFit::Unchecked), 20, None),
+            ("too early", valid(KeyFit::Fits), 9, Some(("is not yet valid", at(10)))),
+            ("too late", valid(KeyFit::Fits), 21, Some(("expired", Timestamp::MAX))),
+            ("time does not cure another key", valid(KeyFit::Differs), 9, Some(("does not fit", Timestamp::MAX))),
             ("garbage", Certificate::Unparsable, 15, Some(("cannot be parsed", Timestamp::MAX))),
         ] {
             let found = flaw(certificate, at(now));

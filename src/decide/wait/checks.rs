@@ -49,16 +49,16 @@ pub fn emptied_secret(context: TargetContext<'_, '_>) -> Option<Wait> {
 }
 
 pub fn invalid_annotation(member: &Member<'_>) -> Option<Wait> {
-    member.plan.policy.unsafe_value.clone().map(|message| Wait::new(Reason::InvalidAnnotation, message))
+    member.plan.steering.unsafe_value.clone().map(|message| Wait::new(Reason::InvalidAnnotation, message))
 }
 
 pub fn on_hold(member: &Member<'_>) -> Option<Wait> {
-    let policy = &member.plan.policy;
-    if let Some(holder) = policy.holds.first() {
+    let steering = &member.plan.steering;
+    if let Some(holder) = steering.holds.first() {
         return Some(Wait::new(Reason::Hold, describe_hold(holder, &member.object.key.namespace)));
     }
     let is_awaited = |source: &&SourceRef| member.content(source).is_some_and(|content| member.awaits(source, content));
-    let source = policy.shared_holds.iter().find(is_awaited)?;
+    let source = steering.shared_holds.iter().find(is_awaited)?;
     Some(Wait::new(Reason::Hold, format!("{source} is on hold in its own namespace. Ask its owners to resume it")))
 }
 
@@ -106,7 +106,7 @@ pub fn earlier_stage(facts: &Facts<'_>) -> Option<Wait> {
 }
 
 pub fn outside_window(facts: &Facts<'_>) -> Option<Wait> {
-    let windows = facts.members.iter().flat_map(|member| &member.plan.policy.windows);
+    let windows = facts.members.iter().flat_map(|member| &member.plan.steering.windows);
     let opens = windows.map(|window| window.opens(facts.now)).max().filter(|opens| *opens > facts.now)?;
     Some(Wait::until(opens, Reason::Window, format!("its window is closed until {opens:.0}")))
 }

@@ -120,7 +120,7 @@ fn lender_reloads(_: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: &
     let is_shared = entry.causes().any(|source| change.causes.contains_key(source));
     let is_troubled = entry.reload.as_ref().is_some_and(|reload| reload.trouble.is_some());
     // The lender then waits for this workload.
-    let is_later = state.member.plan.policy.stage.is_some_and(|stage| entry.stage > Some(stage));
+    let is_later = state.member.plan.steering.stage.is_some_and(|stage| entry.stage > Some(stage));
     (is_shared && !is_troubled && !is_later && !state.member.workload.rollout.is_aborted)
         .then(|| (Reason::Deploying, format!("it has the template of {}, which reloads first", lender.short())))
 }

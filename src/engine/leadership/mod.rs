@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     config::annotation,
-    index::{Object, PodQuery, Subject},
+    index::{Object, PodQuery, QueriedWorkload},
     ledger::{Data, Entry, Ledger, Reload},
     model::{ObjectKey, Reason, SourceKey, Status, later},
     plan::{
@@ -289,7 +289,7 @@ impl Leadership {
         while let Some((namespace, workloads)) = self.listings.next(is_early, now) {
             let entries = workloads.iter().filter_map(|key| self.storage.ledger.get(key));
             let cached = entries.flat_map(Entry::cached).map(|record| record.source.clone()).collect();
-            let subjects = workloads.iter().filter_map(|key| Subject::of(index.object(key)?)).collect();
+            let subjects = workloads.iter().filter_map(|key| QueriedWorkload::of(index.object(key)?)).collect();
             engine.effects.push(Effect::ListPods(PodQuery { namespace, subjects, cached }));
         }
         while let Some(key) = self.job_copies.pop_due(now) {

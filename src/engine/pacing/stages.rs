@@ -39,9 +39,9 @@ impl Stages {
 impl Peers<'_> {
     /// The lowest stage that this target has to wait for.
     pub fn earlier_stage(&self, key: &TargetKey, members: &[Member<'_>]) -> Option<EarlierStage> {
-        let policies = members.iter().map(|member| &member.plan.policy);
+        let steerings = members.iter().map(|member| &member.plan.steering);
         let (own, is_by_policy) =
-            policies.filter_map(|policy| Some((policy.stage?, policy.is_stage_by_policy))).max()?;
+            steerings.filter_map(|steering| Some((steering.stage?, steering.is_stage_by_policy))).max()?;
         // Its own failure may be what halts the earlier stage, and its next reload the cure.
         let has_failed = members.iter().any(Member::has_failed);
         let mut earlier = Vec::new();
@@ -89,7 +89,7 @@ impl Peers<'_> {
                 }
                 let home = candidate.source.within(&member.object.key.namespace);
                 // A later stage waits for this target in turn.
-                let is_later = |entry: &Entry| member.plan.policy.stage.is_some_and(|own| entry.stage > Some(own));
+                let is_later = |entry: &Entry| member.plan.steering.stage.is_some_and(|own| entry.stage > Some(own));
                 let awaited = self.ledger.entries_in(&home.namespace).find(|(workload, entry)| {
                     let is_reader = self.workloads.get(workload).is_some_and(|resolved| resolved.reads(&home.source));
                     is_reader && !is_later(entry) && lacks(entry, &home.source, *reading, true)

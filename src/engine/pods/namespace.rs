@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use crate::{
     config::settings::Selector,
     decide::Snapshot,
-    index::{Holders, Occupancy, Pod, PodEvent, PodList, PodQuery, Subject},
+    index::{Holders, Occupancy, Pod, PodEvent, PodList, PodQuery, QueriedWorkload},
     model::{Digest, ObjectKey, SourceRef, later},
 };
 
@@ -121,7 +121,7 @@ impl Namespace {
         self.occupancies.extend(list.occupancies().map(|(source, it)| (source.clone(), (list.version, it))));
         for key in &flight.workloads {
             let Some(listing) = self.listings.get_mut(key) else { continue };
-            let subject: Option<&Subject> = query.subject(key);
+            let subject: Option<&QueriedWorkload> = query.subject(key);
             let mut pods = subject.map(|subject| list.pods_of(subject)).unwrap_or_default();
             let earlier = listing.snapshot.take().map_or(std::mem::take(&mut listing.outdated), |it| it.pods);
             let asked = flight.asked;

@@ -23,11 +23,11 @@ pub(super) type Scope = Option<Arc<str>>;
 #[derive(Default)]
 pub(super) struct PodWatches {
     running: BTreeMap<Scope, PodWatch>,
-    failures: BTreeMap<Scope, Failure>,
+    failures: BTreeMap<Scope, WatchFailure>,
     serial: u64,
 }
 
-struct Failure {
+struct WatchFailure {
     count: u32,
     at: Timestamp,
     /// When to try again; `None` once that time has come.
@@ -85,7 +85,7 @@ impl PodWatches {
         let recent = self.failures.get(&watch.namespace).filter(|last| now < later(last.at, LONGEST_WAIT * 2));
         let count = recent.map_or(1, |last| last.count + 1);
         let retry = Some(later(now, back_off(count, LONGEST_WAIT).max(refusal.retry_after)));
-        self.failures.insert(watch.namespace.clone(), Failure { count, at: now, retry });
+        self.failures.insert(watch.namespace.clone(), WatchFailure { count, at: now, retry });
         true
     }
 

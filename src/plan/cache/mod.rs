@@ -17,7 +17,7 @@ pub use workloads::{Replaced, ResolvedWorkload, Workloads};
 
 use crate::{
     config::{mapping::Catalog, policy::Policies, settings::Settings},
-    index::{Deploy, Index, Pod, Role, Template, WatchId},
+    index::{Deploy, Index, Pod, Template, WatchId, WatchRole},
     model::{ObjectKey, Status},
     plan::{Budgets, Cluster, Outcome, Past, Resolution, TargetKey, Usage, resolve},
 };
@@ -38,7 +38,7 @@ pub struct Resolver {
 #[derive(Debug)]
 pub enum WatchChange {
     /// It replaces any watch with the same id.
-    Start(WatchId, Role),
+    Start(WatchId, WatchRole),
     Stop(WatchId),
 }
 
@@ -153,7 +153,7 @@ impl Resolver {
             && !self.settings.reloads.deploy_wait.is_zero()
             && self.catalog.get(&tool.kind()).is_none()
         {
-            self.watch(WatchId::applications(tool), Role::Applications(tool));
+            self.watch(WatchId::applications(tool), WatchRole::Applications(tool));
         }
     }
 
@@ -190,7 +190,7 @@ impl Resolver {
     }
 
     /// A changed mapping needs a fresh list, because objects are cut down to what their mapping reads.
-    fn watch(&mut self, id: WatchId, role: Role) {
+    fn watch(&mut self, id: WatchId, role: WatchRole) {
         if self.index.watch(&id).is_none_or(|(current, _)| *current != role) {
             self.index.add_watch(id.clone(), role.clone());
             self.watch_changes.push(WatchChange::Start(id, role));

@@ -10,7 +10,7 @@ use crate::{
         mapping::{Catalog, Mapping},
         settings::{List, Selector, Settings},
     },
-    index::{Index, Role, WatchId, mount_report_kind, namespace_kind},
+    index::{Index, WatchId, WatchRole, mount_report_kind, namespace_kind},
     model::{GroupKind, Reason, SourceKind, Status},
     plan::Cluster,
 };
@@ -41,8 +41,8 @@ pub fn enabled(settings: &Settings, mapping: &Mapping) -> bool {
 pub(super) fn is_optional(cluster: &Cluster<'_>, id: &WatchId) -> bool {
     match cluster.index.watch(id) {
         Some((role, _)) if is_for_owners(role) => !cluster.catalog.requires(&id.kind),
-        Some((Role::Applications(_), _)) => true,
-        Some((Role::Namespaces, _)) => {
+        Some((WatchRole::Applications(_), _)) => true,
+        Some((WatchRole::Namespaces, _)) => {
             let scope = &cluster.settings.scope;
             !scope.is_cluster_wide() || scope.focus.is_some() && !Selector::any_filters(&scope.namespace_selector)
         }
@@ -53,29 +53,30 @@ pub(super) fn is_optional(cluster: &Cluster<'_>, id: &WatchId) -> bool {
 /// A refused watch has been reported and stops nothing else, as long as there is something to work with.
 pub(super) fn suffice(index: &Index) -> bool {
     let built_in = || index.watches().filter(|(id, ..)| !id.kind.group.contains('.'));
-    let has = |wanted: fn(&Role) -> bool| built_in().any(|(_, role, health)| wanted(role) && health.listed);
+    let has = |wanted: fn(&WatchRole) -> bool| built_in().any(|(_, role, health)| wanted(role) && health.listed);
     built_in().all(|(_, _, health)| health.listed || health.is_forbidden())
-        && has(Role::is_workload)
-        && has(|role| matches!(role, Role::Source(_)))
+        && has(WatchRole::is_workload)
+        && has(|role| matches!(role, WatchRole::Source(_)))
 }
 
-pub(super) fn is_for_owners(role: &Role) -> bool {
-    matches!(role, Role::Mapped(_) | Role::Unmapped) && !role.is_workload()
+pub(super) fn is_for_owners(role: &WatchRole) -> bool {
+    matches!(role, WatchRole::Mapped(_) | WatchRole::Unmapped) && !role.is_workload()
 }
 
 impl Watches {
     /// Every watch that should run.
-    pub fn wanted(&self, cluster: &Cluster<'_>) -> BTreeMap<WatchId, Role> {
+    pub fn wanted(&self, cluster: &Cluster<'_>) -> BTreeMap<WatchId, WatchRole> {
         let is_named = |id: &WatchId| match &id.namespace {
             Some(namespace) => self.named.get(namespace).is_some_and(|kinds| kinds.contains(&id.kind)),
             None => self.named.values().any(|kinds| kinds.contains(&id.kind)),
         };
         let owners = cluster.index.watches().filter(|(id, role, _)| {
-            is_for_owners(role) && (**role != Role::Unmapped || is_named(id) || cluster.catalog.get(&id.kind).is_some())
+            is_for_owners(role)
+                && (**role != WatchRole::Unmapped || is_named(id) || cluster.catalog.get(&id.kind).is_some())
         });
         let owners = owners.map(|(id, ..)| (id.clone(), role_of(cluster.catalog, &id.kind)));
         // Once a target has named an Application, they stay watched.
-        let applications = cluster.index.watches().filter(|(_, role, _)| matches!(role, Role::Applications(_)));
+        let applications = cluster.index.watches().filter(|(_, role, _)| matches!(role, WatchRole::Applications(_)));
         let applications = applications.map(|(id, role, _)| (id.clone(), role.clone()));
         applications
             .chain(standing(cluster.settings, cluster.catalog))
@@ -85,8 +86,8 @@ impl Watches {
     }
 
     /// Notes that a workload names this kind as an owner, unless its namespace has named too many.
-    pub fn name(&mut self, role: &Role, kind: &GroupKind, namespace: &Arc<str>) -> Result<(), Status> {
-        if *role != Role::Unmapped {
+    pub fn name(&mut self, role: &WatchRole, kind: &GroupKind, namespace: &Arc<str>) -> Result<(), Status> {
+        if *role != WatchRole::Unmapped {
             return Ok(());
         }
         let kinds = self.named.entry(namespace.clone()).or_default();
@@ -118,29 +119,29 @@ impl Watches {
 
 /// A Role can grant a read of its own Namespace, though not a list of them. So where the list is refused, each
 /// watched Namespace is followed by its name, since it may carry a hold.
-fn own_namespaces(cluster: &Cluster<'_>) -> Vec<(WatchId, Role)> {
+fn own_namespaces(cluster: &Cluster<'_>) -> Vec<(WatchId, WatchRole)> {
     let all = cluster.index.watch(&WatchId { kind: namespace_kind(), namespace: None });
     if !all.is_some_and(|(_, health)| health.is_forbidden()) {
         return Vec::new();
     }
-    let watch = |name: &str| (WatchId { kind: namespace_kind(), namespace: Some(name.into()) }, Role::Namespaces);
+    let watch = |name: &str| (WatchId { kind: namespace_kind(), namespace: Some(name.into()) }, WatchRole::Namespaces);
     cluster.settings.scope.watched().into_iter().map(watch).collect()
 }
 
-fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
+fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, WatchRole> {
     let scope = &settings.scope;
     let sources = SourceKind::ALL
         .into_iter()
         .filter(|kind| scope.watches(*kind))
-        .map(|kind| (kind.group_kind(), Role::Source(kind)));
-    let reports = scope.enable_csi_integration.then(|| (mount_report_kind(), Role::Mounts));
+        .map(|kind| (kind.group_kind(), WatchRole::Source(kind)));
+    let reports = scope.enable_csi_integration.then(|| (mount_report_kind(), WatchRole::Mounts));
     let workloads = catalog.iter().filter(|mapping| mapping.workload().is_some());
-    let workloads = workloads.map(|mapping| (mapping.kind().clone(), Role::Mapped(mapping.clone())));
+    let workloads = workloads.map(|mapping| (mapping.kind().clone(), WatchRole::Mapped(mapping.clone())));
     let mut namespaces: Vec<Option<Arc<str>>> = scope.watched().into_iter().map(|name| Some(name.into())).collect();
     if namespaces.is_empty() {
         namespaces.push(None);
     }
-    let mut watches = BTreeMap::from([(WatchId { kind: namespace_kind(), namespace: None }, Role::Namespaces)]);
+    let mut watches = BTreeMap::from([(WatchId { kind: namespace_kind(), namespace: None }, WatchRole::Namespaces)]);
     for (kind, role) in sources.chain(reports).chain(workloads) {
         watches.extend(
             namespaces
@@ -151,6 +152,6 @@ fn standing(settings: &Settings, catalog: &Catalog) -> BTreeMap<WatchId, Role> {
     watches
 }
 
-pub(super) fn role_of(catalog: &Catalog, kind: &GroupKind) -> Role {
-    catalog.get(kind).map_or(Role::Unmapped, |mapping| Role::Mapped(mapping.clone()))
+pub(super) fn role_of(catalog: &Catalog, kind: &GroupKind) -> WatchRole {
+    catalog.get(kind).map_or(WatchRole::Unmapped, |mapping| WatchRole::Mapped(mapping.clone()))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     index::Topic,
     model::{GroupKind, ObjectKey, SourceKey, SourceRef},
-    plan::{Candidate, Invalid, Outcome, Resolution, StageSetting, TargetKey},
+    plan::{CandidateSource, Invalid, Outcome, Resolution, StageSetting, TargetKey},
 };
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct ResolvedWorkload {
 }
 
 impl ResolvedWorkload {
-    pub fn candidates(&self) -> &[Candidate] {
+    pub fn candidates(&self) -> &[CandidateSource] {
         if let Outcome::Planned(plan) = &self.outcome { &plan.candidates } else { &[] }
     }
 

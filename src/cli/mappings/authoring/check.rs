@@ -7,9 +7,9 @@ use super::creation::Creation;
 use crate::config::mapping::{
     Mapping,
     crd::Crd,
-    document::Scope,
+    document::ResourceScope,
     path::PathStep,
-    place::{Leaf, Place, ValueKind},
+    place::{Leaf, StampPlace, ValueKind},
     rule::Rule,
     schema::{DeadEnd, follow, member},
 };
@@ -84,7 +84,7 @@ impl Checker<'_> {
         if self.mapping.plural().is_some_and(|plural| plural != crd.plural()) {
             self.add(Conformance::Invalid, "", format!("the CRD's plural is {}; correct `owner.plural`", crd.plural()));
         }
-        if document.owner.scope.is_some_and(|scope| (scope == Scope::Cluster) != crd.is_cluster_scoped()) {
+        if document.owner.scope.is_some_and(|scope| (scope == ResourceScope::Cluster) != crd.is_cluster_scoped()) {
             self.add(Conformance::Invalid, "", "the CRD has the other scope; correct `owner.scope`");
         }
         if crd.is_cluster_scoped() && document.namespace.is_none() {
@@ -137,7 +137,7 @@ impl Checker<'_> {
             self.add(Conformance::Pruned, &seed.path, cause);
         }
         if let Some(also) = place.also {
-            let field = Place { leaf: Leaf::Scalar, ..place };
+            let field = StampPlace { leaf: Leaf::Scalar, ..place };
             match follow(schema, also.steps()).and_then(|trail| takes_value(trail[also.steps().len()], field)) {
                 Ok(()) | Err(DeadEnd::Schemaless) => {}
                 Err(DeadEnd::Pruned(cause)) => self.add(Conformance::Pruned, also, cause),
@@ -150,7 +150,7 @@ impl Checker<'_> {
     }
 
     /// Warns if a map that the patch creates would lack a field that the schema demands.
-    fn created_maps(&mut self, rule: &Rule, place: Place<'_>, trail: &[&Value]) {
+    fn created_maps(&mut self, rule: &Rule, place: StampPlace<'_>, trail: &[&Value]) {
         let tested = rule.requires.iter().chain(rule.when.as_ref().map(|condition| &condition.path));
         let own_template = self.mapping.workload().and_then(|shape| shape.template.as_ref());
         let known = tested.chain(own_template).map(|path| path.shared_steps(place.path)).max().unwrap_or(0);
@@ -170,7 +170,7 @@ impl Checker<'_> {
     }
 }
 
-fn takes_value(schema: &Value, place: Place<'_>) -> Result<(), DeadEnd> {
+fn takes_value(schema: &Value, place: StampPlace<'_>) -> Result<(), DeadEnd> {
     let leaf = match place.leaf {
         Leaf::Scalar => schema,
         Leaf::Key(key) => member(schema, key)?,

@@ -8,15 +8,15 @@ pub mod suggest;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::config::{mapping::document::Document, policy};
+use crate::config::{mapping::document::MappingDocument, policy};
 
 /// The JSON Schema of a mapping, for editors.
 pub fn json_schema() -> Value {
-    schema_of::<Document>()
+    schema_of::<MappingDocument>()
 }
 
 pub fn policy_schema() -> Value {
-    schema_of::<policy::Document>()
+    schema_of::<policy::PolicyDocument>()
 }
 
 fn schema_of<T: schemars::JsonSchema>() -> Value {

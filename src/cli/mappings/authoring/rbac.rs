@@ -7,7 +7,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 
 use crate::config::mapping::{
     Catalog, Mapping,
-    document::{Resource, Scope},
+    document::{ResourceKind, ResourceScope},
     rule::{RuleAction, RuleEffect},
 };
 
@@ -21,7 +21,7 @@ pub fn rules<'a>(mappings: impl IntoIterator<Item = &'a Mapping>) -> Vec<PolicyR
     let mut verbs: BTreeMap<(bool, String, String), BTreeSet<&str>> = BTreeMap::new();
     for mapping in mappings {
         for (resource, needed) in needs(mapping) {
-            let key = (resource.scope == Some(Scope::Cluster), resource.group.clone(), plural(&resource));
+            let key = (resource.scope == Some(ResourceScope::Cluster), resource.group.clone(), plural(&resource));
             verbs.entry(key).or_default().extend(needed);
         }
     }
@@ -56,11 +56,11 @@ pub fn assumed_plurals(catalog: &Catalog) -> BTreeMap<String, String> {
 }
 
 /// The resources that a mapping touches, each with its verbs. The chart grants evictions apart from these.
-fn needs(mapping: &Mapping) -> Vec<(Resource, &'static [&'static str])> {
+fn needs(mapping: &Mapping) -> Vec<(ResourceKind, &'static [&'static str])> {
     let owner = &mapping.document.owner;
     let mut needs = vec![(owner.clone(), &["get", "list", "watch"][..])];
     needs.extend(mapping.document.through.iter().map(|middle| (middle.clone(), &["list", "watch"][..])));
-    let jobs = Resource { kind: "Job".into(), plural: Some("jobs".into()), ..owner.clone() };
+    let jobs = ResourceKind { kind: "Job".into(), plural: Some("jobs".into()), ..owner.clone() };
     needs.extend(mapping.document.rules.iter().map(|rule| match rule.effect() {
         RuleEffect::Patch(_) => (owner.clone(), &["patch"][..]),
         RuleEffect::Action(RuleAction::RunJob) => (jobs.clone(), &["get", "create"][..]),
@@ -72,7 +72,7 @@ fn needs(mapping: &Mapping) -> Vec<(Resource, &'static [&'static str])> {
     needs
 }
 
-fn plural(resource: &Resource) -> String {
+fn plural(resource: &ResourceKind) -> String {
     let by_rule = || ApiResource::from_gvk(&GroupVersionKind::gvk(&resource.group, "", &resource.kind)).plural;
     resource.plural.clone().unwrap_or_else(by_rule)
 }

@@ -22,7 +22,7 @@ use crate::{
     api::Detail,
     cli::{kube_context::KubeContext, state::ClusterState, subject::TypedName},
     config::annotation::quoted,
-    index::{Role, WatchId},
+    index::{WatchId, WatchRole},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
 };
 
@@ -87,7 +87,8 @@ impl SearchResult {
             let refusal = list(&cluster_state.installed.context, &kind, None, read).await?;
             anyhow::Ok((holders, refusal))
         };
-        let mut kinds = specified_kinds(cluster_state, |role| matches!(role, Role::Mapped(_) | Role::Unmapped));
+        let mut kinds =
+            specified_kinds(cluster_state, |role| matches!(role, WatchRole::Mapped(_) | WatchRole::Unmapped));
         kinds.insert(GroupKind::new("", "Pod"));
         let mut searches = stream::iter(kinds).map(search).buffered(KINDS_AT_ONCE);
         while let Some((holders, refusal)) = searches.try_next().await? {
@@ -152,7 +153,7 @@ pub async fn referring_owners(
     named: &BTreeSet<SourceRef>,
 ) -> Result<Vec<(ObjectKey, SourceRef)>> {
     let mut owners = Vec::new();
-    let is_owner = |role: &Role| matches!(role, Role::Mapped(_) | Role::Unmapped) && !role.is_workload();
+    let is_owner = |role: &WatchRole| matches!(role, WatchRole::Mapped(_) | WatchRole::Unmapped) && !role.is_workload();
     for kind in specified_kinds(cluster_state, is_owner) {
         let read = |json: &[u8]| {
             let owner: WholeObject<'_> = serde_json::from_slice(json)?;
@@ -165,7 +166,7 @@ pub async fn referring_owners(
     Ok(owners)
 }
 
-fn specified_kinds(cluster_state: &ClusterState, is_wanted: fn(&Role) -> bool) -> BTreeSet<GroupKind> {
+fn specified_kinds(cluster_state: &ClusterState, is_wanted: fn(&WatchRole) -> bool) -> BTreeSet<GroupKind> {
     let watches = cluster_state.cluster().index.watches();
     watches.filter(|(_, role, _)| is_wanted(role)).map(|(id, ..)| id.kind.clone()).collect()
 }
