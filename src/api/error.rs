@@ -6,7 +6,7 @@ use http::{HeaderMap, header, response::Parts};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::Deserialize;
 
-use super::tls::TlsFailure;
+use super::TlsFailure;
 use crate::{
     engine::{Refusal, RefusalKind},
     model::show_duration,

@@ -3,31 +3,15 @@
 //! kube connects, authenticates and builds the requests. Answers are read here, because kube logs a body that it
 //! cannot decode, buffers whole lists, and retries without a deadline.
 
-mod connect;
-mod credentials;
+mod connection;
 mod discovery;
-mod env_var_stamp;
 mod error;
 mod events;
-mod helm;
-mod jobs;
-mod kubeconfig;
-mod lease;
 mod list;
-mod lossless;
 pub mod metrics;
-mod objects;
-mod overrides;
 mod own_objects;
-mod plugin;
 mod reads;
-mod reload_reports;
-mod reviews;
-mod running_jobs;
-mod servers;
-mod tls;
 mod watch;
-mod watch_stream;
 mod writes;
 
 use std::{
@@ -36,22 +20,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use discovery::ServedKind;
-pub use error::{Error, retry_after};
 use http::{Method, Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
-use kube::client::Body;
-pub use lease::{Election, Elector, Leader};
-pub use own_objects::{OwnObjects, OwnObjectsError, PublishedSettings};
-pub use reload_reports::{Installation, Medium, PageId, PageSelector, StoredPage};
-pub use reviews::Right;
+use kube::{api::PostParams, client::Body};
 use serde::de::DeserializeOwned;
-pub use tls::TlsFailure;
-pub use watch::{CrdChanges, Watch};
 
+use self::metrics::Metrics;
+pub use self::{
+    connection::TlsFailure,
+    discovery::ServedKind,
+    error::{Error, retry_after},
+    own_objects::{
+        Election, Elector, Installation, Leader, Medium, OwnObjects, OwnObjectsError, PageId, PageSelector,
+        PublishedSettings, StoredPage,
+    },
+    reads::Right,
+    watch::{CrdChanges, Watch},
+};
 use crate::{
-    api::metrics::Metrics,
     index::{MANAGER, WatchRole},
     model::GroupKind,
 };
@@ -70,7 +57,7 @@ pub struct Api {
     actor: Actor,
     pub metrics: Arc<Metrics>,
     resources: Mutex<HashMap<GroupKind, Arc<ServedKind>>>,
-    job_lists: running_jobs::JobLists,
+    job_lists: writes::JobLists,
     /// Until when the Lease is surely ours.
     leading_until: Mutex<Option<Instant>>,
     /// A message here makes every watch list again.
@@ -119,6 +106,10 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
 
 fn encode(value: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("JSON values and Kubernetes types always serialize")
+}
+
+fn post_params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
 }
 
 fn metadata_only(request: Built) -> Built {

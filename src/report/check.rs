@@ -7,9 +7,9 @@ use std::{
 
 use super::{
     basis,
-    resource::{RefusedKind, ReloadReport},
+    page::{RefusedKind, ReloadReport},
     row::ReportRow,
-    target::TargetView,
+    view::TargetView,
 };
 use crate::{
     config::{annotation::REPLACES, settings::WatchScope},

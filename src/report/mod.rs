@@ -3,14 +3,14 @@
 
 mod basis;
 mod check;
-mod resource;
+mod page;
 mod row;
-mod target;
 mod timeline;
+mod view;
 
 pub use crate::ledger::Rotation;
 pub use check::{CheckedTarget, Confirmation, ReportChecker};
-pub use resource::{MAX_STALE_PODS, RefusedKind, ReloadReport, page_of, report_kind};
+pub use page::{MAX_STALE_PODS, RefusedKind, ReloadReport, page_of, report_kind};
 pub use row::{ReportRow, sharing_namespaces};
-pub use target::{StaleBecause, TargetView};
 pub use timeline::{PastRestart, StartEvent, timeline};
+pub use view::{StaleBecause, TargetView};

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{basis, target::TargetView};
+use super::{basis, view::TargetView};
 use crate::{
     engine::{Engine, Summary},
     ledger::{RotatedSource, Rotation},

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::target::TargetView;
+use super::view::TargetView;
 use crate::{
     ledger::ChangedSource,
     model::{GroupKind, ObjectKey},

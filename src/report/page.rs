@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha1::{Digest, Sha1};
 
-use super::{row::ReportRow, target::TargetView};
+use super::{row::ReportRow, view::TargetView};
 use crate::{
     config::{policy::Policies, settings::SettingsText},
     engine::{Engine, Summary},

@@ -18,7 +18,8 @@ use kube::{
 use secrecy::ExposeSecret;
 use tower::util::{MapRequestLayer, MapResponseLayer};
 
-use super::{lock, plugin, tls::TlsFailure};
+use super::plugin;
+use crate::api::{TlsFailure, lock};
 
 /// How long a token from a file is kept. The kubelet rotates one many minutes before it expires.
 const REREAD_TOKEN: Duration = Duration::from_secs(10);

@@ -8,12 +8,15 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{
-    Api, Error, decode,
-    discovery::{ServedKind, StorageVersion, collection},
-    error::Tolerate,
+use crate::{
+    api::{
+        Api, Error, decode,
+        discovery::{ServedKind, StorageVersion, collection},
+        error::Tolerate,
+    },
+    config::mapping::crd::Crd,
+    model::ObjectKey,
 };
-use crate::{config::mapping::crd::Crd, model::ObjectKey};
 
 impl Api {
     /// The collection in which this object may be patched.

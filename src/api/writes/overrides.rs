@@ -3,8 +3,8 @@
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{Api, Detail, Error, decode, discovery::collection, encode, list::Listing, metadata_only};
 use crate::{
+    api::{Api, Detail, Error, decode, discovery::collection, encode, list::Listing, metadata_only},
     index::{Headed, MANAGER},
     model::{Labels, ObjectKey, SourceKey},
 };

@@ -1,7 +1,10 @@
 //! One kind's list and watch, kept going through every failure.
 
+mod crds;
+mod pods;
+mod stream;
+
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,27 +14,25 @@ use kube::{
     api::{GetParams, ListParams},
     core::Request,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
+pub use self::crds::CrdChanges;
+use self::stream::{Event, Versioned, WatchStream, is_cut_short};
 use super::{
     Api, Detail, Error, decode,
     discovery::{collection, may_be_custom},
     error::Tolerate,
     list::Listing,
-    watch_stream::{Event, Versioned, WatchStream, is_cut_short},
+    metrics::{labels, watch_labels},
 };
 use crate::{
-    api::metrics::{labels, watch_labels},
     index::{Headed, WatchEvent, WatchFailure, WatchId, namespace_kind},
-    model::{GroupKind, back_off},
+    model::back_off,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// The longest wait before an optional watch is tried again, since its refusal may be intended.
 const LONGEST_OPTIONAL_WAIT: Duration = Duration::from_secs(300);
-/// How often an absent kind is looked for when CRDs cannot be watched.
-const POLL: Duration = Duration::from_secs(15);
-
 /// How often a Namespace is read that may not be watched. It may carry a hold, which has to act before the delay ends.
 const POLL_NAMESPACE: Duration = Duration::from_secs(1);
 
@@ -52,10 +53,6 @@ pub struct Watch<T> {
     pub serial: u64,
     pub events: mpsc::Sender<(u64, WatchEvent<T>)>,
 }
-
-/// How many times a CRD of each group has changed; `None` while CRDs cannot be watched.
-#[derive(Clone)]
-pub struct CrdChanges(watch::Receiver<Option<HashMap<String, u64>>>);
 
 #[derive(Default)]
 struct WatchProgress {
@@ -287,61 +284,4 @@ impl<T: Send> Watch<T> {
 async fn current_version(api: &Api, request: &Request) -> Result<String, Error> {
     let body = api.read(request.list_metadata(&ListParams::default().limit(1))).await?;
     Ok(decode::<Versioned>(&body)?.metadata.resource_version.unwrap_or_default())
-}
-
-impl CrdChanges {
-    /// Does without a watch of CRDs, so absent kinds are looked for at intervals.
-    pub fn unwatched() -> Self {
-        Self(watch::channel(None).1)
-    }
-
-    /// Watches CRDs for as long as the process runs, so that an absent kind costs no request until it may have come.
-    pub fn watch(api: &Arc<Api>) -> Self {
-        let (counts, receiver) = watch::channel(Some(HashMap::new()));
-        let (events, mut inbox) = mpsc::channel(16);
-        let id = WatchId { kind: GroupKind::new("apiextensions.k8s.io", "CustomResourceDefinition"), namespace: None };
-        let read: Read<String> =
-            Box::new(|json, _| serde_json::from_slice::<Headed>(json).map(|headed| headed.metadata.name));
-        let watch = Watch {
-            id,
-            pinned_version: None,
-            detail: Detail::Metadata,
-            is_source: false,
-            optional: true,
-            is_mapped: false,
-            read,
-            serial: 0,
-            events,
-        };
-        tokio::spawn(watch.run(api.clone(), Self::unwatched()));
-        tokio::spawn(async move {
-            let mut all: HashMap<String, u64> = HashMap::new();
-            while let Some((_, event)) = inbox.recv().await {
-                if let WatchEvent::Applied(name) = &event {
-                    *all.entry(name.split_once('.').unwrap_or_default().1.into()).or_default() += 1;
-                }
-                if !matches!(event, WatchEvent::Listing) {
-                    counts.send_replace((!matches!(event, WatchEvent::Failed(_))).then(|| all.clone()));
-                }
-            }
-        });
-        Self(receiver)
-    }
-
-    fn count(&self, kind: &GroupKind) -> Option<u64> {
-        count(&self.0.borrow(), kind)
-    }
-
-    /// Waits until the kind may have come, and says whether a CRD suggests so.
-    async fn changed(&mut self, kind: &GroupKind, seen: Option<u64>) -> bool {
-        if seen.is_none() {
-            tokio::time::sleep(POLL).await;
-            return false;
-        }
-        self.0.wait_for(|counts| count(counts, kind) != seen).await.is_ok_and(|counts| counts.is_some())
-    }
-}
-
-fn count(counts: &Option<HashMap<String, u64>>, kind: &GroupKind) -> Option<u64> {
-    counts.as_ref().map(|counts| counts.get(&*kind.group).copied().unwrap_or(0))
 }

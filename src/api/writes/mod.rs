@@ -1,21 +1,24 @@
 //! The writes to users' objects. Each may be repeated, since an answer can be lost.
 
+mod env_var_stamp;
+mod jobs;
+mod lossless;
+mod overrides;
+mod running_jobs;
+
 use kube::{
-    api::{GetParams, Patch, PatchParams, PostParams},
+    api::{GetParams, Patch, PatchParams},
     core::Request,
 };
 use serde_json::{Value, json};
 
-use super::{Api, Error, decode, discovery::collection, encode, env_var_stamp, error::Tolerate, metadata_only};
+pub(super) use self::running_jobs::JobLists;
+use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, post_params};
 use crate::{
     config::mapping::StampPatch,
     engine::{Operation, WriteRequest},
-    index::{Headed, MANAGER, Metadata, Pod},
+    index::{Headed, Metadata, Pod},
 };
-
-pub(super) fn post_params() -> PostParams {
-    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
-}
 
 impl Api {
     /// Gives the target's new resource version, or zero where it is not patched.
@@ -45,7 +48,7 @@ impl Api {
         }
     }
 
-    pub(super) async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {
+    async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {
         let patch = match patch {
             StampPatch::Merge(value) => Patch::Merge(value),
             StampPatch::Json(operations) => Patch::Json(operations.clone()),

@@ -7,7 +7,7 @@ use kube::{api::WatchParams, client::Body, core::Request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Api, Detail, Error, decode, list::next_chunk};
+use crate::api::{Api, Detail, Error, decode, list::next_chunk};
 
 /// The server ends each watch after this many seconds. One that outlives that by the margin is dead.
 const WATCH_SECONDS: std::ops::Range<u32> = 35..45;

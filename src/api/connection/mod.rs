@@ -1,11 +1,18 @@
-//! Making sure that the cluster answers.
+//! Finds the cluster, logs in, and makes sure that it answers.
+
+mod credentials;
+mod kubeconfig;
+mod plugin;
+mod tls;
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use super::{Actor, Api, Error, credentials, kubeconfig::config};
-use crate::{api::metrics::Metrics, config::settings::Common, model::back_off};
+use self::kubeconfig::config;
+pub use self::tls::TlsFailure;
+use super::{Actor, Api, Error, metrics::Metrics};
+use crate::{config::settings::Common, model::back_off};
 
 /// A network that is still coming up, as in a new pod, gets a moment.
 const TRIES: u32 = 4;

@@ -9,11 +9,12 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Api, Detail, Error, OwnObjects, decode, discovery::collection, encode, error::Tolerate, list::Listing,
-    metadata_only, writes::post_params,
-};
+use super::OwnObjects;
 use crate::{
+    api::{
+        Api, Detail, Error, decode, discovery::collection, encode, error::Tolerate, list::Listing, metadata_only,
+        post_params,
+    },
     index::{Headed, MANAGER, Metadata},
     model::Labels,
     report::{ReloadReport, report_kind},

@@ -14,11 +14,11 @@ use k8s_openapi::{
 use kube::{api::GetParams, core::Request};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{
-    Api, Error, Installation, OwnObjects, decode, discovery::collection, encode, error::Tolerate, lock,
-    writes::post_params,
+use super::{Installation, OwnObjects};
+use crate::{
+    api::{Api, Error, decode, discovery::collection, encode, error::Tolerate, lock, post_params},
+    model::later,
 };
-use crate::model::later;
 
 /// Whether some replica of an installation leads, as others see it. The later variants are the better news.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,4 +1,8 @@
-//! The controller's own objects: the key, the ledger's shards, and what it publishes for `status` and `explain`.
+//! The controller's own objects: the key, the ledger's shards, and the settings that it publishes for the commands.
+//! The Lease and the reports have a file each.
+
+mod lease;
+mod report_pages;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,9 +21,13 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::{
+    lease::{Election, Elector, Leader},
+    report_pages::{Installation, Medium, PageId, PageSelector, StoredPage},
+};
 use super::{
-    Api, Detail, Error, Installation, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock,
-    metadata_only, writes::post_params,
+    Api, Detail, Error, decode, discovery::collection, encode, error::Tolerate, list::Listing, lock, metadata_only,
+    post_params,
 };
 use crate::{
     config::{
@@ -105,7 +113,7 @@ impl OwnObjects {
         }
     }
 
-    pub(super) fn metadata(&self, name: &str, component: &str) -> ObjectMeta {
+    fn metadata(&self, name: &str, component: &str) -> ObjectMeta {
         let map =
             |pairs: &[(&str, &str)]| Some(pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect());
         ObjectMeta {

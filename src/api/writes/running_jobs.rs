@@ -12,8 +12,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Api, Detail, Error, decode, discovery::collection, list::Listing, lock};
-use crate::index::template::each;
+use crate::{
+    api::{Api, Detail, Error, decode, discovery::collection, list::Listing, lock},
+    index::template::each,
+};
 
 /// Only a Job that a person starts in this time can be missed, and Kubernetes exempts those from `concurrencyPolicy`.
 const SHARED_FOR: Duration = Duration::from_secs(2);
@@ -29,7 +31,7 @@ type RunningJobs = HashMap<String, Vec<RunningJob>>;
 
 /// The latest list of each namespace.
 #[derive(Default)]
-pub(super) struct JobLists(Mutex<HashMap<String, JobList>>);
+pub struct JobLists(Mutex<HashMap<String, JobList>>);
 
 struct JobList {
     asked: Instant,

@@ -5,7 +5,7 @@ use kube::api::PostParams;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Api, Error, decode, discovery::collection, encode};
+use crate::api::{Api, Error, decode, discovery::collection, encode};
 
 const AUTHORIZATION: &str = "authorization.k8s.io/v1";
 

@@ -6,14 +6,14 @@ use kube::{
     core::Request,
 };
 
-use super::{
-    Api, Detail, Error,
-    discovery::{collection, is_path_safe},
-    error::Tolerate,
-    list::Listing,
-    metadata_only,
-};
 use crate::{
+    api::{
+        Api, Detail, Error,
+        discovery::{collection, is_path_safe},
+        error::Tolerate,
+        list::Listing,
+        metadata_only,
+    },
     index::WatchId,
     model::{GroupKind, ObjectKey},
 };

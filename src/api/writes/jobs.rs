@@ -11,15 +11,15 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    Api, Error, decode,
-    discovery::{collection, is_path_safe},
-    encode,
-    error::Tolerate,
-    running_jobs::RunningJob,
-    writes::post_params,
-};
+use super::running_jobs::RunningJob;
 use crate::{
+    api::{
+        Api, Error, decode,
+        discovery::{collection, is_path_safe},
+        encode,
+        error::Tolerate,
+        post_params,
+    },
     config::{annotation::REPLACES, mapping::StampPatch},
     index::template::each,
     model::{ObjectKey, back_off},

@@ -1,0 +1,83 @@
+//! The controller's reads of sources' data. Each takes what it needs in memory, and then drops the data.
+
+use kube::api::{GetParams, ListParams};
+
+use crate::{
+    api::{
+        Api, Detail, Error, decode,
+        discovery::{collection, is_path_safe},
+        error::Tolerate,
+        list::Listing,
+    },
+    config::settings::Settings,
+    engine::{HelmQuery, ServerQuery},
+    evidence::HelmHistory,
+    index::{Content, HelmRevision, HostSearch},
+    model::{Key, SourceKey},
+};
+
+impl Api {
+    pub async fn content(&self, source: &SourceKey, key: &Key, settings: &Settings) -> Result<Option<Content>, Error> {
+        let Some(plural) = source.source.kind.data_resource() else { return Ok(None) };
+        if !is_path_safe(&source.source.name) {
+            return Ok(None);
+        }
+        let request = collection("v1", &source.namespace, plural).get(&source.source.name, &GetParams::default());
+        let body = self.read(request).await.unless(&[404])?;
+        let content =
+            |body: &[u8]| Some(Content::read(body, key)?.with_certificate(body, settings.reloads.certificates));
+        body.map(|body| content(&body).ok_or(Error::Undecodable)).transpose()
+    }
+
+    /// Reads a Helm release's revisions one at a time, from the newest back as far as they can be read and none is
+    /// missing.
+    pub async fn helm_history(&self, query: &HelmQuery, key: &Key) -> Result<HelmHistory, Error> {
+        let mut revisions: Vec<HelmRevision> = Vec::new();
+        for record in &query.revisions {
+            let Some(plural) = record.source.kind.data_resource() else { break };
+            let request = collection("v1", &record.namespace, plural).get(&record.source.name, &GetParams::default());
+            let Some(json) = self.read(request).await.unless(&[404])? else { break };
+            let (kind, namespace, key) = (record.source.kind, query.namespace.clone(), key.clone());
+            // Megabytes of YAML would hold up the one thread that does everything else.
+            let read = tokio::task::spawn_blocking(move || HelmRevision::read(&json, kind, &namespace, &key));
+            match read.await.ok().flatten() {
+                Some(revision)
+                    if revisions.last().is_none_or(|next| next.number.checked_sub(1) == Some(revision.number)) =>
+                {
+                    revisions.push(revision);
+                }
+                _ => break,
+            }
+        }
+        revisions.reverse();
+        Ok(HelmHistory(revisions))
+    }
+
+    /// Gives the label selectors of the Services that a pod addresses.
+    pub async fn servers(&self, query: &ServerQuery) -> Result<Vec<String>, Error> {
+        let within = |plural| collection("v1", &query.namespace, plural);
+        let mut search = HostSearch::new(&query.namespace);
+        let mut services = Listing::new(self, within("services"), ListParams::default(), Detail::Whole);
+        while let Some(json) = services.next().await? {
+            search.add_service(&decode(json)?);
+        }
+        if !search.has_services() {
+            return Ok(Vec::new());
+        }
+        // The chart grants no `get` of pods.
+        let by_name = ListParams::default().fields(&format!("metadata.name={}", query.pod));
+        let mut pods = Listing::new(self, within("pods"), by_name, Detail::Whole);
+        while let Some(json) = pods.next().await? {
+            search.search_pod(&decode(json)?);
+        }
+        for source in query.sources.iter().filter(|source| is_path_safe(&source.name)) {
+            let Some(plural) = source.kind.data_resource() else { continue };
+            if let Some(body) =
+                self.read(within(plural).get(&source.name, &GetParams::default())).await.unless(&[404])?
+            {
+                search.search_source(source.kind, &decode(&body)?);
+            }
+        }
+        Ok(search.selectors())
+    }
+}
