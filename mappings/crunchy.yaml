@@ -1,3 +1,4 @@
+# During a cluster's first backup, a stamp makes the operator log errors until that backup ends.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: postgres-operator.crunchydata.com, kind: PostgresCluster, plural: postgresclusters}

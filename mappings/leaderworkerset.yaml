@@ -1,3 +1,4 @@
+# A stamp replaces only the groups from `partition` upwards.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: leaderworkerset.x-k8s.io, kind: LeaderWorkerSet, plural: leaderworkersets}

@@ -1,3 +1,5 @@
+# The operator's webhook can refuse a stamp. The target is then Failed, and the write is retried.
+# A collector in sidecar mode has no workload to restart.
 # A TargetAllocator that the collector owns inherits these annotations.
 apiVersion: operator-reloader.io/v1
 kind: Mapping

@@ -1,3 +1,4 @@
+# The operator's webhook can refuse a stamp. The target is then Failed, and the write is retried.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: rabbitmq.com, kind: RabbitmqCluster, plural: rabbitmqclusters}

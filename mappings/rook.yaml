@@ -1,3 +1,4 @@
+# ceph.rook.io/do-not-reconcile holds a reload when it is on a CephCluster, and stalls one when it is on a Deployment.
 apiVersion: operator-reloader.io/v1
 kind: Mapping
 owner: {group: ceph.rook.io, kind: CephCluster, plural: cephclusters}
