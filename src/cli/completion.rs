@@ -8,6 +8,7 @@ use clap::{Arg, Command};
 use clap_complete::Shell;
 
 use super::{
+    flags::Namespaces,
     kube_context::KubeContext,
     state::{
         installed::Installed,
@@ -65,8 +66,7 @@ struct Typed<'a> {
     open_flag: Option<&'a Arg>,
     /// The flags that choose the cluster, as `--flag=value`.
     cluster_flags: Vec<String>,
-    namespace: Option<&'a str>,
-    is_everywhere: bool,
+    within: Namespaces,
     word: &'a str,
 }
 
@@ -94,8 +94,13 @@ fn built() -> Command {
 impl<'a> Typed<'a> {
     fn read(definition: &'a Command, words: &'a [String]) -> Self {
         let (word, earlier) = words.split_last().map_or(("", words), |(word, earlier)| (word, earlier));
-        let (open_flag, cluster_flags, namespace, is_everywhere) = Default::default();
-        let mut typed = Self { command: definition, open_flag, cluster_flags, namespace, is_everywhere, word };
+        let mut typed = Self {
+            command: definition,
+            open_flag: None,
+            cluster_flags: Vec::new(),
+            within: Namespaces::default(),
+            word,
+        };
         // bash makes a word of the `=` after a flag.
         for word in earlier.iter().filter(|word| *word != "=") {
             typed.take(word);
@@ -106,17 +111,19 @@ impl<'a> Typed<'a> {
     fn take(&mut self, word: &'a str) {
         if let Some(flag) = self.open_flag.take() {
             if flag.get_id() == "namespace" {
-                self.namespace = Some(word);
+                self.within.namespace = Some(word.into());
             } else if let Some(long) = flag.get_long()
                 && flag.is_global_set()
             {
                 self.cluster_flags.push(format!("--{long}={word}"));
             }
-        } else if let Some((flag, value)) = word.split_once('=').filter(|_| word.starts_with('-')) {
+        } else if word.starts_with('-')
+            && let Some((flag, value)) = word.split_once('=')
+        {
             self.take(flag);
             self.take(value);
         } else if let Some(flag) = self.command.get_arguments().find(|arg| spellings(arg).any(|its| its == word)) {
-            self.is_everywhere |= flag.get_id() == "all";
+            self.within.all |= flag.get_id() == "all";
             self.open_flag = flag.get_action().takes_values().then_some(flag);
         } else if let Some(command) = self.command.find_subcommand(word) {
             self.command = command;
@@ -125,7 +132,7 @@ impl<'a> Typed<'a> {
 
     /// The argument that the word is a value of.
     fn argument(&self) -> Option<&'a Arg> {
-        self.open_flag.or(self.command.get_positionals().next()).filter(|_| !self.word.starts_with('-'))
+        if self.word.starts_with('-') { None } else { self.open_flag.or(self.command.get_positionals().next()) }
     }
 
     fn keywords(&self) -> Vec<String> {
@@ -155,8 +162,8 @@ impl<'a> Typed<'a> {
             return Ok(BTreeSet::new());
         }
         let settings = Settings::from_flags(self.cluster_flags.iter().map(String::as_str))?;
-        let context =
-            KubeContext::connect(&settings.common, self.namespace, self.is_everywhere || id != "objects").await?;
+        let within = Namespaces { all: self.within.all || id != "objects", ..self.within.clone() };
+        let context = KubeContext::connect(&settings.common, &within).await?;
         if id == "objects" { self.objects(context, settings).await } else { namespaces(&context).await }
     }
 
@@ -171,8 +178,8 @@ impl<'a> Typed<'a> {
             _ => kind.kind.to_lowercase(),
         };
         // Only a source can be named with -A.
-        for object in index.objects().filter(|_| !self.is_everywhere) {
-            names.insert(format!("{}/{}", spelt(&object.key.kind), object.key.name));
+        if !self.within.all {
+            names.extend(index.objects().map(|object| format!("{}/{}", spelt(&object.key.kind), object.key.name)));
         }
         for kind in SourceKind::ALL {
             let (prefix, namespaces) = (spelt(&kind.group_kind()), index.source_namespaces(kind));

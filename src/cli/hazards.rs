@@ -1,6 +1,6 @@
 //! What makes a restart do harm. `scan` then advises none, and `restart` refuses without `--force`.
 
-use super::state::ClusterState;
+use super::{near_misses::is_absent, state::ClusterState};
 use crate::{
     config::annotation::quoted,
     index::Object,
@@ -31,14 +31,13 @@ pub fn loss(cluster: &Cluster<'_>, workload: &Object) -> Option<String> {
 
 /// The names of a source's keys show in its `managedFields`, so no data is read.
 fn missing_source(cluster_state: &ClusterState, workload: &ObjectKey, plan: &Plan) -> Option<String> {
-    let index = cluster_state.cluster().index;
+    let cluster = cluster_state.cluster();
     // The Secrets Store CSI driver creates such a Secret when a pod mounts its class.
     let may_be_synced =
         plan.candidates.iter().any(|it| it.required && it.source.kind == SourceKind::SecretProviderClass);
     for candidate in plan.candidates.iter().filter(|candidate| candidate.required) {
         let (source, key) = (&candidate.source, candidate.source.within(&workload.namespace));
-        let is_listed = index.health(&source.kind.group_kind(), &key.namespace).is_some_and(|health| health.is_up());
-        if is_listed && index.source(&key).is_none() && !(may_be_synced && source.kind == SourceKind::Secret) {
+        if is_absent(&cluster, &key) && !(may_be_synced && source.kind == SourceKind::Secret) {
             return Some(format!("new pods could not start without {source}; create it first"));
         }
         let Some(dates) = cluster_state.live_objects.dates.sources.get(&key) else { continue };

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::{
-    kube_context::{KubeContext, Namespaces},
+    flags::{Namespaces, Output},
+    kube_context::KubeContext,
     state::installed::{Installed, Wanted},
-    terminal::{self, Format, printable},
+    terminal::{self, printable},
 };
 use crate::{
     config::settings::Settings,
@@ -30,13 +31,12 @@ pub struct Args {
     /// How far to look back
     #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = parse_duration)]
     since: Duration,
-    /// The form of the output; wide is the same as the default
-    #[arg(short, long, value_enum)]
-    output: Option<Format>,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let context = KubeContext::connect(&settings.common, &args.within).await?;
     let namespace = context.namespace.as_deref().unwrap_or_default();
     let (installed, events) =
         tokio::join!(Installed::find(context.clone(), settings, Wanted::All), context.api.start_events(namespace));
@@ -54,24 +54,17 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         }
         (Err(error), None) => bail!("cannot list the Events{}: {error}", context.suffix()),
     };
-    let reports = installed.reports();
-    let views = reports.values().flatten().flat_map(|page| &page.targets).map(|row| &row.view);
-    let mut restarts = timeline(views, events);
-    let since = Timestamp::now().checked_sub(args.since).unwrap_or(Timestamp::MIN);
-    restarts.retain(|restart| restart.started >= since);
+    let mut restarts = timeline(installed.rows().map(|row| &row.view), events);
+    if let Ok(since) = Timestamp::now().checked_sub(args.since) {
+        restarts.retain(|restart| restart.started >= since);
+    }
     for warning in warnings {
         terminal::warn(warning);
     }
-    match terminal::document(args.output, &restarts)? {
-        Some(document) => terminal::print(&document)?,
-        None if restarts.is_empty() => {
-            terminal::note(format!(
-                "No reload or restart{} in the last {}.",
-                context.suffix(),
-                show_duration(args.since)
-            ));
-        }
-        None => terminal::print(&table(&restarts, args.within.all))?,
+    if restarts.is_empty() && !args.output.format.is_document() {
+        terminal::note(format!("No reload or restart{} in the last {}.", context.suffix(), show_duration(args.since)));
+    } else {
+        args.output.format.print(&restarts, || table(&restarts, &args.within))?;
     }
     if args.since > EVENT_LIFETIME {
         terminal::note(
@@ -81,7 +74,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn table(restarts: &[PastRestart], has_namespaces: bool) -> String {
+fn table(restarts: &[PastRestart], within: &Namespaces) -> String {
     let mut rows = vec![["STARTED (UTC)", "NAMESPACE", "TARGET", "RESULT", "PODS", "CAUSE"].map(String::from).to_vec()];
     for restart in restarts {
         let cells = [
@@ -94,7 +87,7 @@ fn table(restarts: &[PastRestart], has_namespaces: bool) -> String {
         ];
         rows.push(cells.iter().map(|cell| printable(cell)).collect());
     }
-    if !has_namespaces {
+    if !within.all {
         for row in &mut rows {
             row.remove(1);
         }

@@ -4,22 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::{flags::Namespaces, terminal};
 use crate::{
     api::Api,
-    config::settings::{Common, parse_name},
-    index::Index,
-    model::{ObjectKey, SourceKind},
+    config::settings::Common,
+    index::{Index, WatchId},
+    model::{GroupKind, ObjectKey, SourceKind},
 };
-
-#[derive(Clone, clap::Args)]
-pub struct Namespaces {
-    /// Namespace; else the context's
-    #[arg(short, long, value_parser = parse_name)]
-    pub namespace: Option<String>,
-    /// Every namespace
-    #[arg(short = 'A', long = "all-namespaces", conflicts_with = "namespace")]
-    pub all: bool,
-}
 
 #[derive(Clone)]
 pub struct KubeContext {
@@ -33,13 +24,12 @@ pub struct KubeContext {
 }
 
 impl KubeContext {
-    /// Without `all` or a namespace, it is the context's.
-    pub async fn connect(common: &Common, namespace: Option<&str>, all: bool) -> Result<Self> {
+    pub async fn connect(common: &Common, within: &Namespaces) -> Result<Self> {
         let api = Api::for_command(common).await?;
-        if all {
+        if within.all {
             return Ok(Self { api, namespace: None, is_known: true, rechecks_secrets: false });
         }
-        let name = namespace.unwrap_or(api.default_namespace()).to_owned();
+        let name = within.namespace.as_deref().unwrap_or(api.default_namespace()).to_owned();
         let is_known = match api.namespace(&name).await {
             Ok(None) => bail!("there is no namespace {name}; choose one with -n"),
             Ok(Some(_)) => true,
@@ -75,7 +65,23 @@ impl KubeContext {
         if self.namespace.is_some() { object.short() } else { object.to_string() }
     }
 
-    /// The place, in words that can end a sentence.
+    /// Prints what has become of an object. Under `-A` the line starts with the namespace.
+    pub fn tell(&self, namespace: &str, object: &ObjectKey, news: &str) -> Result<()> {
+        let prefix = if self.namespace.is_some() { String::new() } else { format!("{namespace} ") };
+        terminal::print(&format!("{prefix}{}: {}\n", object.typed(), terminal::printable(news)))
+    }
+
+    /// The flag that chooses the same namespaces in another command.
+    pub fn flag(&self) -> String {
+        self.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"))
+    }
+
+    /// The list of a kind in these namespaces.
+    pub fn list_id(&self, kind: &GroupKind) -> WatchId {
+        WatchId { kind: kind.clone(), namespace: self.namespace.as_deref().map(Into::into) }
+    }
+
+    /// The namespace, in words that can end a sentence.
     pub fn suffix(&self) -> String {
         self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default()
     }

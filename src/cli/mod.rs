@@ -6,6 +6,7 @@ mod check;
 mod completion;
 mod dependents;
 mod explain;
+mod flags;
 mod hazards;
 mod help;
 mod history;
@@ -13,6 +14,7 @@ mod kube_context;
 mod logging;
 pub mod mappings;
 mod near_misses;
+mod output;
 mod overrides;
 mod restart;
 mod scan;
@@ -27,7 +29,6 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
-    api::Api,
     config::settings::{self, Settings},
     controller,
 };
@@ -149,7 +150,7 @@ async fn run() -> Result<ExitCode> {
             logging::start(&settings.process);
             controller::run(settings, &given).await.map(|()| ExitCode::SUCCESS)
         }
-        Some(Command::Scan(args)) => scan::run(args, settings, terminal::program()).await,
+        Some(Command::Scan(args)) => scan::run(args, settings).await,
         Some(Command::Restart(args)) => restart::run(args, settings).await,
         Some(Command::Status(args)) => status::run(args, settings).await,
         Some(Command::Explain(args)) => explain::run(args, settings).await,
@@ -158,13 +159,7 @@ async fn run() -> Result<ExitCode> {
         Some(Command::Resume(args)) => overrides::resume::run(args, settings).await,
         Some(Command::Accept(args)) => overrides::accept::run(args, settings).await,
         Some(Command::Check(args)) => check::run(args, settings).await,
-        Some(Command::Mappings(command)) => {
-            catalog::local_policies(&settings.common, &settings.keys)?;
-            let (catalog, is_sound) = catalog::local(&settings.common);
-            let is_check = matches!(command, mappings::Command::Check(_));
-            let code = mappings::run(command, catalog, async || Api::for_command(&settings.common).await).await?;
-            Ok(if is_check && !is_sound { ExitCode::FAILURE } else { code })
-        }
+        Some(Command::Mappings(command)) => mappings::run(command, &settings).await,
         Some(Command::Options) => terminal::print(&help::shared_flags()).map(|()| ExitCode::SUCCESS),
         Some(Command::Completions { shell }) => terminal::print(&completion::script(shell)).map(|()| ExitCode::SUCCESS),
     }

@@ -1,10 +1,11 @@
 //! What was probably meant to opt something in, and does not.
 
+use super::subject::own_template;
 use crate::{
     config::annotation::{self, Annotations, Placement, Syntax, definition, definitions, quoted},
-    index::{Object, TemplateAt},
+    index::Object,
     model::{ObjectKey, SourceKey, SourceKind, SourceRef},
-    plan::{Chain, Cluster, Invalid, Plan, Tracking, resolve},
+    plan::{Cluster, Invalid, Outcome, Plan, Tracking, cache::Resolver, climb, resolve},
     report::CheckedTarget,
 };
 
@@ -21,18 +22,20 @@ pub fn is_listed(cluster: &Cluster<'_>, source: &SourceKey) -> bool {
     cluster.index.health(&source.source.kind.group_kind(), &source.namespace).is_some_and(|health| health.is_up())
 }
 
+/// Whether the source is seen not to exist.
+pub fn is_absent(cluster: &Cluster<'_>, source: &SourceKey) -> bool {
+    is_listed(cluster, source) && cluster.index.source(source).is_none()
+}
+
 fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>, within: usize) -> Option<&'a str> {
     let distances = known.map(|known| (strsim::damerau_levenshtein(&text.to_lowercase(), known), known));
     distances.min().filter(|(distance, _)| *distance <= within).map(|(_, known)| known)
 }
 
 /// On the workload, its pod template and its owners. `target` is what the controller reports of it.
-pub fn in_workload(
-    cluster: &Cluster<'_>,
-    workload: &Object,
-    chain: &Chain<'_>,
-    target: Option<&CheckedTarget>,
-) -> Vec<String> {
+pub fn in_workload(resolver: &Resolver, workload: &Object, target: Option<&CheckedTarget>) -> Vec<String> {
+    let cluster = &resolver.cluster();
+    let chain = climb(cluster, workload);
     let resolution = resolve(cluster, workload, &Default::default());
     // A source in a namespace that was not listed looks unshared, unless the controller says that it is.
     let is_unjudged = |source: &SourceRef| {
@@ -55,8 +58,11 @@ pub fn in_workload(
             format!("{key} does not count on {}; put it on {}", workload.key.short(), owner.key.short())
         }));
     }
-    if let Some(TemplateAt::Own(template)) = workload.workload.as_ref().map(|workload| &workload.template) {
+    if let Some(template) = own_template(workload) {
         misses.extend(in_annotations(cluster, "the pod template", &template.annotations, Placement::Workload));
+    }
+    if let Some(Outcome::Planned(plan)) = resolver.outcome(&workload.key) {
+        misses.extend(in_names(cluster, &workload.key, plan));
     }
     misses
 }
@@ -118,7 +124,7 @@ pub fn misspelt_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) 
     let mut misses = Vec::new();
     for named in plan.candidates.iter().filter(|it| it.tracking == Tracking::Named && !it.consumed.is_current()) {
         let key = named.source.within(&workload.namespace);
-        if !is_listed(cluster, &key) || cluster.index.source(&key).is_some() {
+        if !is_absent(cluster, &key) {
             continue;
         }
         let untracked = plan
@@ -133,7 +139,7 @@ pub fn misspelt_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) 
     misses
 }
 
-pub fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
+fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<String> {
     let existing = |kind| cluster.index.source_names(&workload.namespace, kind);
     let mut misses = Vec::new();
     for opt_in in plan.opt_ins.iter().filter(|opt_in| {

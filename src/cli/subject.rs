@@ -8,14 +8,19 @@ use super::{kube_context::KubeContext, near_misses};
 use crate::{
     api::Api,
     config::{annotation::quoted, settings::Selector},
-    index::{Index, Object},
+    index::{Index, Object, Template, TemplateAt},
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
     plan::{Cluster, climb},
 };
 
-pub enum AnyKey {
-    Object(ObjectKey),
-    Source(SourceKey),
+/// What a name on the command line stands for.
+pub enum Referent<'a> {
+    Sources(Namesakes),
+    /// A workload or an owner, with the workloads at or below it.
+    Object {
+        key: ObjectKey,
+        workloads: Vec<&'a Object>,
+    },
 }
 
 /// What a source's name stands for: one source, or under `-A` those of that name in every namespace.
@@ -41,8 +46,7 @@ impl Namesakes {
 
     /// Whether it is seen that there is none.
     pub fn are_absent(&self, cluster: &Cluster<'_>) -> bool {
-        let is_absent = |key: &SourceKey| near_misses::is_listed(cluster, key) && cluster.index.source(key).is_none();
-        self.keys(cluster.index).iter().all(is_absent)
+        self.keys(cluster.index).iter().all(|key| near_misses::is_absent(cluster, key))
     }
 
     pub fn absence(&self) -> anyhow::Error {
@@ -75,16 +79,6 @@ impl Spellings for Arc<Api> {
 }
 
 impl TypedName {
-    /// As for kubectl, `KIND NAME…` is the same as `KIND/NAME…`.
-    pub fn parse_all(args: &[String]) -> Result<Vec<Self>> {
-        match args {
-            [kind, names @ ..] if !names.is_empty() && args.iter().all(|arg| !arg.contains('/')) => {
-                names.iter().map(|name| Self::parse(&format!("{kind}/{name}"))).collect()
-            }
-            _ => args.iter().map(|text| Self::parse(text)).collect(),
-        }
-    }
-
     pub fn parse(text: &str) -> Result<Self> {
         match text.split_once('/') {
             Some((kind, name))
@@ -116,23 +110,24 @@ impl TypedName {
         Some(SourceRef::spelt(kind, &self.name))
     }
 
-    /// `None` for a workload or an owner, which cannot be named under `-A`.
-    pub fn namesakes(&self, context: &KubeContext) -> Result<Option<Namesakes>> {
+    pub fn resolve<'a>(&self, cluster: &Cluster<'a>, context: &KubeContext) -> Result<Referent<'a>> {
         match (self.source(&context.api), context.namespace.as_deref()) {
-            (Some(source), None) if !source.is_foreign() => Ok(Some(Namesakes { source, namespace: None })),
+            (Some(source), None) if !source.is_foreign() => {
+                Ok(Referent::Sources(Namesakes { source, namespace: None }))
+            }
             (Some(source), namespace) => {
                 let SourceKey { namespace, source } = source.within(&namespace.unwrap_or_default().into());
-                Ok(Some(Namesakes { source, namespace: Some(namespace) }))
+                Ok(Referent::Sources(Namesakes { source, namespace: Some(namespace) }))
             }
-            (None, Some(_)) => Ok(None),
+            (None, Some(namespace)) => {
+                let key = self.find_object(cluster, namespace, &context.api)?;
+                Ok(Referent::Object { workloads: workloads(cluster, &key), key })
+            }
             (None, None) => bail!("only a source can be named with -A; choose the namespace of {} with -n", self.text),
         }
     }
 
-    pub fn find(&self, cluster: &Cluster<'_>, namespace: &Arc<str>, spellings: &impl Spellings) -> Result<AnyKey> {
-        if let Some(source) = self.source(spellings) {
-            return Ok(AnyKey::Source(source.within(namespace)));
-        }
+    pub fn find_object(&self, cluster: &Cluster<'_>, namespace: &str, spellings: &impl Spellings) -> Result<ObjectKey> {
         let name = &self.name;
         let objects = cluster.index.objects_in(namespace).chain(cluster.index.objects_in("")).map(|object| &object.key);
         let of_kind: Vec<&ObjectKey> = objects.filter(|key| self.denotes(&key.kind, spellings)).collect();
@@ -140,7 +135,7 @@ impl TypedName {
         if let Some(key) =
             of_kind.iter().filter(|key| *key.name == **name).min_by_key(|key| key.kind.group.contains('.'))
         {
-            return Ok(AnyKey::Object((*key).clone()));
+            return Ok((*key).clone());
         }
         let mut watches = cluster.index.watches().filter(|(id, ..)| self.denotes(&id.kind, spellings));
         if let Some(failure) = watches.find_map(|(_, _, health)| health.failure.as_ref()) {
@@ -158,15 +153,6 @@ impl TypedName {
             kinds.join(", ")
         )
     }
-}
-
-/// Parses `-l`. An empty selector is refused, since an unset variable in a script would otherwise select everything.
-pub fn parse_selector(text: &str) -> Result<Selector, String> {
-    let selector: Selector = text.parse()?;
-    if !Selector::any_filters(std::slice::from_ref(&selector)) {
-        return Err("it is empty; write it like team=a".into());
-    }
-    Ok(selector)
 }
 
 /// The workloads that have these labels, or whose owner has. Finding none is an error, or a misspelt selector would
@@ -195,4 +181,12 @@ pub fn workloads<'a>(cluster: &Cluster<'a>, key: &ObjectKey) -> Vec<&'a Object> 
 /// Whether it is a Job or a CronJob, which has no pods to keep running.
 pub fn runs_once(cluster: &Cluster<'_>, workload: &Object) -> bool {
     cluster.catalog.get(&workload.key.kind).and_then(|own| own.workload()).is_some_and(|own| own.needs_own_opt_in())
+}
+
+/// The pod template that a workload has in its own spec.
+pub fn own_template(object: &Object) -> Option<&Template> {
+    match &object.workload.as_ref()?.template {
+        TemplateAt::Own(template) => Some(template),
+        TemplateAt::Other(_) | TemplateAt::Pods(_) => None,
+    }
 }

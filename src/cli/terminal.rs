@@ -12,7 +12,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
-use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::model::State;
@@ -62,26 +61,6 @@ pub fn note(line: impl Display) {
 
 pub fn warn(warning: impl Display) {
     note(format_args!("warning: {}", printable(&warning.to_string())));
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    Wide,
-    Json,
-    Yaml,
-}
-
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
-}
-
-/// `None` for the formats that are for people.
-pub fn document(format: Option<Format>, rows: &[impl Serialize]) -> Result<Option<String>> {
-    Ok(match format {
-        Some(Format::Json) => Some(serde_json::to_string_pretty(rows)? + "\n"),
-        Some(Format::Yaml) => Some(serde_saphyr::to_string(&rows)?),
-        None | Some(Format::Wide) => None,
-    })
 }
 
 #[derive(Clone, Copy)]
@@ -152,4 +131,9 @@ pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// A number and its noun, such as `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -9,7 +9,7 @@ use crate::{
         catalog,
         state::{
             ClusterState,
-            installed::{self, USUAL_NAME},
+            controller::{self, USUAL_NAME},
         },
     },
     config::{
@@ -34,7 +34,7 @@ pub async fn leader(cluster_state: &ClusterState, common: &Common) -> Result<Fin
     };
     Ok(vec![match leader {
         Leader::Running => (Grade::Ok, format!("{id} is running")),
-        Leader::Stopped => (Grade::Failed, installed::has_stopped(&id)),
+        Leader::Stopped => (Grade::Failed, controller::has_stopped(&id)),
         Leader::Hidden => (
             Grade::Failed,
             format!(
@@ -61,7 +61,7 @@ pub fn version(cluster_state: &ClusterState) -> Findings {
 }
 
 pub async fn reports(cluster_state: &ClusterState) -> Result<Findings> {
-    let (installed, context) = (&cluster_state.installed, &cluster_state.installed.context);
+    let (installed, context) = (&cluster_state.installed, cluster_state.context());
     // The admin of one namespace cannot install a CRD, and needs none.
     let lack = if installed.settings.scope.is_cluster_wide() { Grade::Failed } else { Grade::Warning };
     let finding = match context.api.report_pages(PageSelector::Resources(context.namespace.as_deref()), Detail::Metadata).await {

@@ -11,9 +11,11 @@ use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
 use super::{
-    kube_context::{KubeContext, Namespaces},
+    flags::{Namespaces, Output, help},
+    kube_context::KubeContext,
+    output::Format,
     state::ClusterState,
-    terminal::{self, Format, Palette, printable},
+    terminal::{Palette, printable},
 };
 use crate::{api::Right, config::settings::Settings};
 
@@ -27,12 +29,12 @@ It exits with 1 if a check fails. Without -n it covers every namespace, if you m
 Examples:
   operator-reloader check
   operator-reloader check -n shop")]
+#[command(mut_arg("output", help("wide shows every finding, however many there are")))]
 pub struct Args {
     #[command(flatten)]
     within: Namespaces,
-    /// wide shows every finding, however many there are
-    #[arg(short, long, value_enum)]
-    output: Option<Format>,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -55,7 +57,7 @@ struct Line {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let mut context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut context = KubeContext::connect(&settings.common, &args.within).await?;
     let everything =
         Right { namespace: String::new(), group: "apps".into(), resource: "deployments".into(), verb: "list".into() };
     if args.within.namespace.is_none() && context.api.may(&everything).await? {
@@ -70,15 +72,14 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     };
     let mut lines = Vec::new();
     for (check, mut findings) in checks {
-        if args.output.is_none() && findings.len() > MOST_SHOWN {
+        if args.output.format == Format::Text && findings.len() > MOST_SHOWN {
             let rest = findings.split_off(MOST_SHOWN);
             findings.push((rest[0].0, format!("and {} more; -o wide shows them", rest.len())));
         }
         lines.extend(findings.into_iter().map(|(result, message)| Line { check, result, message }));
     }
     let has_failed = lines.iter().any(|line| line.result == Grade::Failed);
-    let text = terminal::document(args.output, &lines)?.unwrap_or_else(|| table(&lines, Palette::for_stdout()));
-    terminal::print(&text)?;
+    args.output.format.print(&lines, || table(&lines, Palette::for_stdout()))?;
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -29,7 +29,7 @@ pub async fn check(cluster_state: &ClusterState) -> Result<Findings> {
     }
     // Without a review, what the controller has been refused so far has to do.
     let mut refused = installed.refused_in(installed.context.namespace.as_deref().unwrap_or_default());
-    refused.extend(installed.reports().values().flatten().flat_map(|page| page.refused.iter().cloned()));
+    refused.extend(installed.pages().flat_map(|page| page.refused.iter().cloned()));
     let needed = refused.iter().filter(|refused| cluster_state.cluster().catalog.requires(&refused.kind));
     let failures: BTreeSet<String> =
         needed.map(|refused| format!("the controller may not list {}: {}", refused.kind, refused.message)).collect();
@@ -37,9 +37,9 @@ pub async fn check(cluster_state: &ClusterState) -> Result<Findings> {
 }
 
 async fn review(cluster_state: &ClusterState, account: &str) -> Result<Findings, api::Error> {
-    let (api, scope) = (&cluster_state.installed.context.api, &cluster_state.installed.settings.scope);
+    let (api, scope) = (&cluster_state.context().api, &cluster_state.installed.settings.scope);
     let mappings = served_mappings(cluster_state).await?;
-    let namespaces: Vec<&str> = match &cluster_state.installed.context.namespace {
+    let namespaces: Vec<&str> = match &cluster_state.context().namespace {
         _ if scope.is_cluster_wide() => vec![""],
         Some(namespace) => vec![namespace],
         None => List::items(&scope.namespaces).collect(),
@@ -67,7 +67,7 @@ async fn review(cluster_state: &ClusterState, account: &str) -> Result<Findings,
 /// The mappings that are switched on, whose kinds the cluster has and the controller's scope can reach.
 async fn served_mappings(cluster_state: &ClusterState) -> Result<Vec<&Mapping>, api::Error> {
     let (api, is_cluster_wide) =
-        (&cluster_state.installed.context.api, cluster_state.installed.settings.scope.is_cluster_wide());
+        (&cluster_state.context().api, cluster_state.installed.settings.scope.is_cluster_wide());
     let groups = api.groups().await?;
     let mut mappings: Vec<&Mapping> = cluster_state.cluster().catalog.iter().map(|mapping| &**mapping).collect();
     mappings.retain(|mapping| groups.contains(&*mapping.kind().group));

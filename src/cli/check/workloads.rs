@@ -11,15 +11,14 @@ use crate::{
     config::annotation::Placement,
     index::Object,
     model::{Reason, SourceKind, SourceRef, State},
-    plan::{Outcome, climb},
+    plan::Outcome,
     report::CheckedTarget,
 };
 
 /// The controller notices a rival at its first write. Reloader's Deployment shows one before that.
 pub async fn rivals(cluster_state: &ClusterState) -> Result<Findings> {
     let (installed, index) = (&cluster_state.installed, cluster_state.cluster().index);
-    let mut failures: BTreeSet<String> =
-        installed.reports().values().flatten().flat_map(|page| page.warnings.clone()).collect();
+    let mut failures: BTreeSet<String> = installed.pages().flat_map(|page| page.warnings.clone()).collect();
     let may_be_reloader = |object: &&Object| {
         let is_named_so =
             object.key.name.contains("reloader") || object.labels.iter().any(|(_, value)| value.contains("reloader"));
@@ -45,12 +44,10 @@ fn runs_reloader(workload: &Value) -> bool {
 pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
     let cluster = cluster_state.cluster();
     let (mut misses, mut idle) = (BTreeSet::new(), Vec::new());
-    for (key, outcome) in cluster_state.live_objects.resolver.outcomes() {
+    for (key, outcome) in cluster_state.resolver().outcomes() {
         let Some(workload) = cluster.index.object(key) else { continue };
-        let mut own =
-            near_misses::in_workload(&cluster, workload, &climb(&cluster, workload), cluster_state.target_of(key));
+        let own = near_misses::in_workload(cluster_state.resolver(), workload, cluster_state.target_of(key));
         if let Outcome::Planned(plan) = outcome {
-            own.extend(near_misses::in_names(&cluster, key, plan));
             // Under a blanket opt-in, a workload without sources is no mistake.
             let is_asked_for =
                 plan.opt_ins.iter().filter_map(|opt_in| opt_in.object.as_ref()).any(|it| !it.namespace.is_empty());
@@ -81,7 +78,7 @@ pub fn opt_ins(cluster_state: &ClusterState) -> Findings {
     }
     let findings: Findings = misses.into_iter().map(|miss| (Grade::Failed, miss)).chain(idle).collect();
     if findings.is_empty() {
-        vec![(Grade::Ok, format!("every opt-in{} has an effect", cluster_state.installed.context.suffix()))]
+        vec![(Grade::Ok, format!("every opt-in{} has an effect", cluster_state.context().suffix()))]
     } else {
         findings
     }
@@ -95,11 +92,11 @@ pub fn targets(cluster_state: &ClusterState) -> Findings {
         format!("{} is {} ({}): {}", view.object(), view.state, view.reason, view.message)
     };
     let failures = cluster_state.targets.iter().filter(has_failed).map(describe);
-    let (all, context) = (cluster_state.targets.len(), &cluster_state.installed.context);
+    let (all, context) = (cluster_state.targets.len(), cluster_state.context());
     let otherwise = match cluster_state.targets.iter().filter(|target| target.view.reason.needs_a_look()).count() {
         0 => (Grade::Ok, format!("{all}{}, and none needs attention", context.suffix())),
         troubled => {
-            let within = context.namespace.as_ref().map_or("-A".into(), |namespace| format!("-n {namespace}"));
+            let within = context.flag();
             (
                 Grade::Warning,
                 format!("{troubled} of {all} may need attention. Run `operator-reloader status {within} --problems`"),

@@ -20,14 +20,15 @@ use serde_json::Value;
 
 use self::{page::Explainer, section::Section};
 use super::{
-    kube_context::{KubeContext, Namespaces},
+    flags::{Output, Selection, required_with_help},
+    kube_context::KubeContext,
     state::{ClusterState, live_objects::NamespacePods},
-    subject::{self, AnyKey, TypedName},
-    terminal::{self, Format, Palette},
+    subject::{self, Referent, TypedName},
+    terminal::Palette,
 };
 use crate::{
     config::settings::{Selector, Settings},
-    model::{GroupKind, ObjectKey, listed},
+    model::{GroupKind, ObjectKey, SourceKey, listed},
 };
 
 #[derive(clap::Args)]
@@ -37,49 +38,48 @@ Examples:
   operator-reloader explain pod/web-7d4b9c-k2x8p   Why was it replaced, or is it stale?
   operator-reloader explain secret/tls             What would a change of it restart?
   operator-reloader explain secret/tls -A          The same for every copy")]
+#[command(mut_arg(
+    "objects",
+    required_with_help("Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's")
+))]
 pub struct Args {
-    /// Workloads, owners, pods or sources, named as for kubectl; a name alone is a pod's
-    #[arg(value_name = "KIND/NAME", required_unless_present = "selector", conflicts_with = "selector")]
-    objects: Vec<String>,
     #[command(flatten)]
-    within: Namespaces,
-    /// The workloads that have these labels, or whose owner has
-    #[arg(short = 'l', long, value_parser = subject::parse_selector)]
-    selector: Option<Selector>,
-    /// The form of the output; wide is the same as the default
-    #[arg(short, long, value_enum)]
-    output: Option<Format>,
+    selection: Selection,
+    #[command(flatten)]
+    output: Output,
 }
 
 /// One thing to explain.
 enum Question {
-    About(AnyKey),
+    Source(SourceKey),
+    Object(ObjectKey),
     /// The name of a pod, which may have gone.
     Pod(String),
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = match &args.objects[..] {
-        [pod] if !pod.contains('/') => vec![TypedName::parse(&format!("pod/{pod}"))?],
-        objects => TypedName::parse_all(objects)?,
+    let Selection { objects, selector } = &args.selection;
+    let names = match objects.bare_name() {
+        Some(pod) => vec![TypedName::parse(&format!("pod/{pod}"))?],
+        None => objects.names()?,
     };
-    let context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let context = KubeContext::connect(&settings.common, &objects.within).await?;
     let mut cluster_state = ClusterState::for_explanations(&context, settings).await?;
     cluster_state.catch_up(|_| true).await?;
     let warnings = match &cluster_state.installed.obstacle {
         Some(obstacle) => [vec![format!("no state is shown: {obstacle}")], cluster_state.gaps()].concat(),
         None => cluster_state.warnings(&cluster_state.targets),
     };
-    let is_text = matches!(args.output, None | Some(Format::Wide));
-    let palette = if is_text { Palette::for_stdout() } else { Palette { colour: false, width: None } };
+    let palette =
+        if args.output.format.is_document() { Palette { colour: false, width: None } } else { Palette::for_stdout() };
     let mut sections = Vec::new();
-    for (namespace, questions) in questions(&cluster_state, &names, args.selector.as_ref())? {
-        sections.extend(answer(&mut cluster_state, &namespace, questions, !warnings.is_empty(), palette).await?);
+    for (namespace, questions) in questions(&cluster_state, &names, selector.as_ref())? {
+        sections.extend(answer(&mut cluster_state, &namespace, questions, &warnings, palette).await?);
     }
     let owners = whole_owners(&context, &sections).await;
-    sections.extend(page::notes(&cluster_state.live_objects.resolver, &owners, warnings));
+    sections.extend(page::notes(cluster_state.resolver(), &owners, warnings));
     let text = || sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n");
-    terminal::print(&terminal::document(args.output, &sections)?.unwrap_or_else(text)).map(|()| ExitCode::SUCCESS)
+    args.output.format.print(&sections, text).map(|()| ExitCode::SUCCESS)
 }
 
 /// By namespace.
@@ -88,30 +88,34 @@ fn questions(
     names: &[TypedName],
     selector: Option<&Selector>,
 ) -> Result<BTreeMap<Arc<str>, Vec<Question>>> {
-    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let (cluster, context) = (cluster_state.cluster(), cluster_state.context());
     let mut questions: BTreeMap<Arc<str>, Vec<Question>> = BTreeMap::new();
+    let mut ask = |home: &Arc<str>, question| {
+        // Under -n, a source of another namespace is explained as the chosen namespace sees it.
+        let namespace = context.namespace.as_deref().map_or(home.clone(), Arc::from);
+        questions.entry(namespace).or_default().push(question);
+    };
     for name in names {
-        if let Some(namespace) = context.namespace.as_deref().map(Arc::from) {
-            let question = if name.is_pod() {
-                Question::Pod(name.name.clone())
-            } else {
-                Question::About(name.find(&cluster, &namespace, &context.api)?)
-            };
-            questions.entry(namespace).or_default().push(question);
-        } else if let Some(namesakes) = name.namesakes(context)? {
-            let copies = namesakes.keys(cluster.index);
-            if copies.is_empty() {
-                return Err(namesakes.absence());
-            }
-            for copy in copies {
-                questions.entry(copy.namespace.clone()).or_default().push(Question::About(AnyKey::Source(copy)));
+        if name.is_pod()
+            && let Some(namespace) = context.namespace.as_deref()
+        {
+            ask(&namespace.into(), Question::Pod(name.name.clone()));
+            continue;
+        }
+        match name.resolve(&cluster, context)? {
+            Referent::Object { key, .. } => ask(&key.namespace, Question::Object(key.clone())),
+            Referent::Sources(namesakes) => {
+                let copies = namesakes.keys(cluster.index);
+                if copies.is_empty() {
+                    return Err(namesakes.absence());
+                }
+                copies.iter().for_each(|copy| ask(&copy.namespace, Question::Source(copy.clone())));
             }
         }
     }
     if let Some(selector) = selector {
         for workload in subject::labelled(&cluster, selector, context)? {
-            let key = workload.key.clone();
-            questions.entry(key.namespace.clone()).or_default().push(Question::About(AnyKey::Object(key)));
+            ask(&workload.key.namespace, Question::Object(workload.key.clone()));
         }
     }
     Ok(questions)
@@ -121,7 +125,7 @@ async fn answer(
     cluster_state: &mut ClusterState,
     namespace: &Arc<str>,
     questions: Vec<Question>,
-    has_warnings: bool,
+    warnings: &[String],
     palette: Palette,
 ) -> Result<Vec<Section>> {
     // Without the right to the pods, only what a webhook injects and what was ignored is missing.
@@ -131,7 +135,7 @@ async fn answer(
     }
     let mut elsewhere = BTreeMap::new();
     for question in &questions {
-        if let Question::About(AnyKey::Source(key)) = question
+        if let Question::Source(key) = question
             && key.namespace == *namespace
             && let Some(users) = cluster_state.installed.users_elsewhere(key).await
         {
@@ -142,25 +146,26 @@ async fn answer(
     let targets =
         by_namespace.find(|targets| targets[0].namespace == *namespace && cluster_state.installed.obstacle.is_none());
     let page = Explainer {
-        resolver: &cluster_state.live_objects.resolver,
+        resolver: cluster_state.resolver(),
         namespace,
         targets: targets.unwrap_or_default(),
         elsewhere: &elsewhere,
         pods: pods.as_ref().ok(),
         dates: &cluster_state.live_objects.dates.sources,
-        has_warnings,
+        has_warnings: !warnings.is_empty(),
         palette,
     };
     let mut sections = Vec::new();
     for question in questions {
         match question {
-            Question::About(subject) => sections.extend(page.sections(&subject)),
+            Question::Source(key) => sections.push(page.source(&key)),
+            Question::Object(key) => sections.extend(page.object(&key)),
             Question::Pod(name) => {
                 let pods =
                     pods.as_ref().map_err(|error| anyhow!("cannot list the pods in namespace {namespace}: {error}"))?;
                 let (sentence, workload) = find_pod(cluster_state, pods, namespace, &name)?;
                 sections.push(Section::remark(ObjectKey::new(&GroupKind::new("", "Pod"), namespace, &name), sentence));
-                sections.extend(workload.into_iter().flat_map(|workload| page.sections(&AnyKey::Object(workload))));
+                sections.extend(workload.into_iter().flat_map(|workload| page.object(&workload)));
             }
         }
     }

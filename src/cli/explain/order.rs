@@ -36,7 +36,7 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
         first.clear();
     }
     let at_once = users.keys().filter(|target| !entries.contains_key(target) && users[*target].stage.is_none());
-    let at_once: Vec<&TargetKey> = at_once.copied().filter(|_| !first.is_empty()).collect();
+    let at_once: Vec<&TargetKey> = if first.is_empty() { Vec::new() } else { at_once.copied().collect() };
     if !at_once.is_empty() {
         lines.push(format!("at once, with no canary: {}", listed(at_once.iter().map(|target| target.object.short()))));
     }
@@ -71,7 +71,10 @@ pub fn steps(resolver: &Resolver, namespace: &str, source: &SourceRef) -> Vec<St
 /// Says so where the workload has a stage that orders nothing.
 pub fn idle_stage(resolver: &Resolver, workload: &ObjectKey, plan: &Plan) -> Option<String> {
     // A policy's stage also orders the targets of other namespaces, which are out of sight.
-    let stage = plan.steering.stage.filter(|_| !plan.steering.is_stage_by_policy)?;
+    if plan.steering.is_stage_by_policy {
+        return None;
+    }
+    let stage = plan.steering.stage?;
     let mut tracked = plan.candidates.iter().filter(|candidate| candidate.tracking.is_tracked());
     let is_ordered = tracked.any(|candidate| {
         let users = users(resolver, &workload.namespace, &candidate.source);

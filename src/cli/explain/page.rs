@@ -10,19 +10,14 @@ use super::{
     unmounted,
 };
 use crate::{
-    cli::{
-        hazards::loss,
-        near_misses,
-        state::live_objects::NamespacePods,
-        subject::{self, AnyKey},
-        terminal::Palette,
-    },
+    cli::{hazards::loss, near_misses, state::live_objects::NamespacePods, subject, terminal::Palette},
+    config::annotation::quoted,
     evidence::SourceDates,
     index::Object,
     model::{ObjectKey, Reason, SourceKey, State, Status, listed},
     plan::{
-        CandidateSource, Chain, ChainEnd, Outcome, Plan, RestartMethod, USE_EVICTIONS, cache::Resolver, climb,
-        describe_hold, map_or_evict, resolve,
+        CandidateSource, Chain, ChainEnd, NOT_OPTED_IN, OptIn, Outcome, Plan, RestartMethod, USE_EVICTIONS,
+        cache::Resolver, climb, describe_hold, map_or_evict, resolve,
     },
     report::{CheckedTarget, ReportRow, TargetView},
 };
@@ -57,13 +52,6 @@ pub fn notes(resolver: &Resolver, owners: &[(ObjectKey, Value)], warnings: Vec<S
 }
 
 impl Explainer<'_> {
-    pub fn sections(&self, subject: &AnyKey) -> Vec<Section> {
-        match subject {
-            AnyKey::Source(source) => vec![self.source(source)],
-            AnyKey::Object(key) => self.object(key),
-        }
-    }
-
     fn staleness(&self, view: &TargetView) -> Fields {
         let row = |pod: &String| {
             [pod.clone()].into_iter().chain(view.stale_because.get(pod).map(ToString::to_string)).collect()
@@ -86,7 +74,7 @@ impl Explainer<'_> {
         self.targets.iter().find(|target| target.covers(workload))
     }
 
-    fn object(&self, key: &ObjectKey) -> Vec<Section> {
+    pub fn object(&self, key: &ObjectKey) -> Vec<Section> {
         let cluster = self.resolver.cluster();
         let section = |workload: &Object| {
             Some(self.workload(workload, self.resolver.outcome(&workload.key)?, &climb(&cluster, workload)))
@@ -100,14 +88,13 @@ impl Explainer<'_> {
     }
 
     fn workload(&self, workload: &Object, outcome: &Outcome, chain: &Chain<'_>) -> Section {
-        let mut misses =
-            near_misses::in_workload(&self.resolver.cluster(), workload, chain, self.target(&workload.key));
+        let misses = near_misses::in_workload(self.resolver, workload, self.target(&workload.key));
         let mut fields: Fields = Vec::new();
         let view = self.view(&workload.key);
         let next = match (outcome, view) {
             (Outcome::Planned(plan), _) => {
-                misses.extend(near_misses::in_names(&self.resolver.cluster(), &workload.key, plan));
-                self.planned(workload, plan, &mut fields)
+                fields = self.planned(workload, plan);
+                self.next_step_by_plan(workload, plan)
             }
             // The controller may see more than this user does.
             (_, Some(view)) => {
@@ -121,19 +108,7 @@ impl Explainer<'_> {
             }
             (Outcome::Ignored(why), None) => {
                 fields.push(("State", format!("not reloaded: {why}").into()));
-                let annotated = chain.target().map_or(workload, |(owner, _)| owner);
-                let (key, auto) = (&annotated.key, &self.resolver.cluster().settings.keys.auto_annotation);
-                let opt_in = format!(
-                    "kubectl annotate -n {} {}/{} {auto}=true",
-                    workload.key.namespace,
-                    key.kind.to_string().to_lowercase(),
-                    key.name
-                );
-                if *why == crate::plan::NOT_OPTED_IN {
-                    format!("to opt in: {opt_in}")
-                } else {
-                    "none while that is so".into()
-                }
+                if *why == NOT_OPTED_IN { self.how_to_opt_in(workload, chain) } else { "none while that is so".into() }
             }
             (Outcome::NeedsPods, None) => "none until it has a pod, from which its sources are read".into(),
             (Outcome::Waiting(_), None) => {
@@ -158,6 +133,14 @@ impl Explainer<'_> {
             status: view.cloned(),
             fields,
         }
+    }
+
+    fn how_to_opt_in(&self, workload: &Object, chain: &Chain<'_>) -> String {
+        let annotated = &chain.target().map_or(workload, |(owner, _)| owner).key;
+        let (kind, name) = (annotated.kind.to_string().to_lowercase(), &annotated.name);
+        let namespace = &workload.key.namespace;
+        let auto = &self.resolver.cluster().settings.keys.auto_annotation;
+        format!("to opt in: kubectl annotate -n {namespace} {kind}/{name} {auto}=true")
     }
 
     pub(super) fn state(&self, view: &TargetView) -> String {
@@ -197,8 +180,7 @@ impl Explainer<'_> {
         unseen.into_iter().chain(owners).chain([(&workload.key, "")]).enumerate().map(line).collect()
     }
 
-    /// Adds the plan's fields, and gives the next step.
-    fn planned(&self, workload: &Object, plan: &Plan, fields: &mut Fields) -> String {
+    fn planned(&self, workload: &Object, plan: &Plan) -> Fields {
         let cluster = self.resolver.cluster();
         let view = self.view(&workload.key);
         let mapping = cluster
@@ -210,46 +192,28 @@ impl Explainer<'_> {
             Ok(other) => ("Restart by", other.path().to_string()),
             Err(_) => ("Path", "none".into()),
         };
-        let opt_ins = plan.opt_ins.iter().map(|opt_in| {
-            let foreign = opt_in.foreign.iter().map(|it| format!("{}/{}", it.source.namespace, it.source.source.name));
-            let names = listed(opt_in.names.iter().map(|name| name.text().to_owned()).chain(foreign));
-            let names = (!names.is_empty()).then(|| format!("reload {names}"));
-            let ways = [opt_in.auto.then(|| "auto".into()), opt_in.search.then(|| "search".into()), names];
-            let from = match &opt_in.object {
-                Some(object) if opt_in.on_template => format!("the pod template of {}", object.short()),
-                Some(object) => object.short(),
-                None => "--auto-reload-all".into(),
-            };
-            format!("{}: {}, from {from}", opt_in.kind, listed(ways.into_iter().flatten()))
-        });
-        let sources: Vec<Vec<String>> = plan
-            .candidates
-            .iter()
-            .map(|candidate| {
-                let (verdict, why) = self.candidate(&workload.key, candidate);
-                vec![candidate.source.to_string(), verdict.into(), why]
-            })
-            .collect();
+        let row = |candidate: &CandidateSource| {
+            let (verdict, why) = self.candidate(&workload.key, candidate);
+            vec![candidate.source.to_string(), verdict.into(), why]
+        };
+        let sources = Field::table_or(&["source", "use", "why"], plan.candidates.iter().map(row).collect(), "none");
         let stage = |stage: i32| order::idle_stage(self.resolver, &workload.key, plan).unwrap_or(stage.to_string());
         let holds: Vec<String> = plan.steering.holds.iter().map(|holder| holder.short()).collect();
-        fields.extend([
+        let mut fields = vec![
             ("State", Field::Text(view.map(|view| self.state(view)))),
             ("On hold", Field::Lines(holds)),
             ("Mapping", Field::Text(mapping)),
             (label, way.into()),
-            ("Opted in", Field::Lines(opt_ins.collect())),
+            ("Opted in", Field::Lines(plan.opt_ins.iter().map(describe_opt_in).collect())),
             ("Stage", Field::Text(plan.steering.stage.map(stage))),
-            (
-                "Sources",
-                if sources.is_empty() {
-                    Field::NoRows("none")
-                } else {
-                    Field::Table(&["source", "use", "why"], sources)
-                },
-            ),
-        ]);
+            ("Sources", sources),
+        ];
         fields.extend(view.into_iter().flat_map(|view| self.staleness(view)));
-        let trouble = match view {
+        fields
+    }
+
+    fn next_step_by_plan(&self, workload: &Object, plan: &Plan) -> String {
+        let trouble = match self.view(&workload.key) {
             Some(view) => next_step(&workload.key, view),
             None => plan.method.clone().err().map(|Status { message, .. }| message),
         };
@@ -282,7 +246,7 @@ impl Explainer<'_> {
     /// Whether the source is tracked, and why.
     pub(super) fn candidate(&self, workload: &ObjectKey, candidate: &CandidateSource) -> (&'static str, String) {
         let (cluster, source) = (self.resolver.cluster(), candidate.source.within(&workload.namespace));
-        let (index, is_listed) = (cluster.index, near_misses::is_listed(&cluster, &source));
+
         if candidate.source.is_foreign() {
             return match self.target(workload) {
                 Some(target) if target.tracks(&candidate.source) => ("tracked", "another namespace shares it".into()),
@@ -290,7 +254,7 @@ impl Explainer<'_> {
                 _ => ("unknown", "it counts if its namespace shares it, which only the controller can tell".into()),
             };
         }
-        let missing = if !is_listed || index.source(&source).is_some() {
+        let missing = if !near_misses::is_absent(&cluster, &source) {
             ""
         } else if !candidate.required && candidate.consumed.keys().is_some() {
             "; optional, and absent"
@@ -314,17 +278,8 @@ impl Explainer<'_> {
 
     /// Each setting that a rule gave, and which rule.
     fn given(&self, workload: &Object) -> Vec<String> {
-        let given = resolve(&self.resolver.cluster(), workload, &Default::default()).given.into_iter();
-        given
-            .map(|given| {
-                format!(
-                    "{}: {}, from {}",
-                    given.key,
-                    crate::config::annotation::quoted(&given.value),
-                    given.rule.short()
-                )
-            })
-            .collect()
+        let given = resolve(&self.resolver.cluster(), workload, &Default::default()).given;
+        given.iter().map(|it| format!("{}: {}, from {}", it.key, quoted(&it.value), it.rule.short())).collect()
     }
 }
 
@@ -345,4 +300,17 @@ fn next_step(workload: &ObjectKey, view: &TargetView) -> Option<String> {
         return Some(step);
     }
     (view.state != State::Current).then(|| view.message.clone())
+}
+
+fn describe_opt_in(opt_in: &OptIn) -> String {
+    let foreign = opt_in.foreign.iter().map(|it| format!("{}/{}", it.source.namespace, it.source.source.name));
+    let names = listed(opt_in.names.iter().map(|name| name.text().to_owned()).chain(foreign));
+    let names = (!names.is_empty()).then(|| format!("reload {names}"));
+    let ways = [opt_in.auto.then(|| "auto".into()), opt_in.search.then(|| "search".into()), names];
+    let from = match &opt_in.object {
+        Some(object) if opt_in.on_template => format!("the pod template of {}", object.short()),
+        Some(object) => object.short(),
+        None => "--auto-reload-all".into(),
+    };
+    format!("{}: {}, from {from}", opt_in.kind, listed(ways.into_iter().flatten()))
 }

@@ -63,6 +63,10 @@ impl Section {
 }
 
 impl Field {
+    pub fn table_or(columns: &'static [&'static str], rows: Vec<Vec<String>>, if_empty: &'static str) -> Self {
+        if rows.is_empty() { Self::NoRows(if_empty) } else { Self::Table(columns, rows) }
+    }
+
     /// Columns that do not fit become sentences.
     fn lines(&self, palette: Palette) -> Vec<String> {
         match self {

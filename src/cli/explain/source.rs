@@ -8,13 +8,18 @@ use super::{
     section::{Field, Section},
 };
 use crate::{
-    cli::near_misses,
+    cli::{near_misses, subject::own_template},
     config::annotation::{Placement, SHARED_WITH, quoted},
-    index::TemplateAt,
-    model::{SourceKey, State},
+    model::{ObjectKey, SourceKey, SourceRef, State},
     plan::{Outcome, Tracking},
     report::{CheckedTarget, ReportRow},
 };
+
+/// What a change of the source does to one workload, as a row of a table.
+enum Effect {
+    Restarts(Vec<String>),
+    Leaves(Vec<String>),
+}
 
 impl Explainer<'_> {
     pub(super) fn source(&self, source: &SourceKey) -> Section {
@@ -27,39 +32,10 @@ impl Explainer<'_> {
             if let Some((date, why)) = self.ignored_write(key, &named) {
                 ignored.push(vec![key.short(), format!("it was written at {date}, but {why}")]);
             }
-            let template = cluster.index.object(key).and_then(|object| Some(&object.workload.as_ref()?.template));
-            let is_used = matches!(template, Some(TemplateAt::Own(template)) if template.uses.iter().any(|used| used.source == named));
-            let target = self.target(key);
-            let state = target.map(|target| self.state(&target.view));
-            let candidates = if let Outcome::Planned(plan) = outcome { &plan.candidates[..] } else { &[] };
-            let candidate = candidates.iter().find(|candidate| candidate.source == named);
-            let why = candidate.map(|candidate| self.candidate(key, candidate).1);
-            // The controller may see more than this user does, so its word comes first.
-            let is_tracked = match target.filter(|target| target.sources.contains(&named)) {
-                Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(&named),
-                _ => candidate.is_some_and(|candidate| candidate.tracking.is_tracked()),
-            };
-            let why = why
-                .filter(|_| candidate.is_some_and(|it| named.is_foreign() || it.tracking.is_tracked() == is_tracked));
-            let why = why.unwrap_or_else(|| "by the controller's report".into());
-            match outcome {
-                _ if is_tracked => {
-                    let object = match outcome {
-                        Outcome::Planned(plan) => Some(plan.target.object.clone()),
-                        _ => target.map(|target| target.view.object()),
-                    };
-                    let through =
-                        object.filter(|object| object != key).map(|object| format!(" through {}", object.short()));
-                    restarts
-                        .insert([key.short() + &through.unwrap_or_default(), why].into_iter().chain(state).collect());
-                }
-                Outcome::Planned(_) if candidate.is_some() => _ = spared.insert(vec![key.short(), why]),
-                Outcome::Ignored(why) if is_used => _ = spared.insert(vec![key.short(), why.to_string()]),
-                Outcome::Blocked { status, .. } if is_used => {
-                    let state = state.unwrap_or_else(|| self.reason(status.reason.state(), status.reason));
-                    spared.insert(vec![key.short(), state]);
-                }
-                _ => {}
+            match self.effect(key, outcome, &named) {
+                Some(Effect::Restarts(row)) => _ = restarts.insert(row),
+                Some(Effect::Leaves(row)) => _ = spared.insert(row),
+                None => {}
             }
         }
         let (kind, found) = (source.source.kind, cluster.index.source(source));
@@ -71,11 +47,7 @@ impl Explainer<'_> {
             None => "  (it does not exist)".into(),
             Some(_) => String::new(),
         };
-        let restarts = if restarts.is_empty() {
-            Field::NoRows("nothing")
-        } else {
-            Field::Table(&["workload", "why", "state"], restarts.into_iter().collect())
-        };
+        let restarts = Field::table_or(&["workload", "why", "state"], restarts.into_iter().collect(), "nothing");
         let misses = found.map(|found| {
             near_misses::in_annotations(&cluster, &source.source.to_string(), &found.annotations, Placement::Source)
         });
@@ -99,6 +71,40 @@ impl Explainer<'_> {
         ];
         let heading = format!("{}{note}\n", self.palette.bold(&source.to_string()));
         Section { object: Some(source.source.as_object(&source.namespace)), heading, fields, ..Section::default() }
+    }
+
+    /// `None` for a workload that has nothing to do with the source.
+    fn effect(&self, key: &ObjectKey, outcome: &Outcome, source: &SourceRef) -> Option<Effect> {
+        let template = self.resolver.cluster().index.object(key).and_then(own_template);
+        let is_used = template.is_some_and(|template| template.uses.iter().any(|used| used.source == *source));
+        let target = self.target(key);
+        let state = target.map(|target| self.state(&target.view));
+        let plan = if let Outcome::Planned(plan) = outcome { Some(plan) } else { None };
+        let candidate = plan.and_then(|plan| plan.candidates.iter().find(|candidate| candidate.source == *source));
+        // The controller may see more than this user does, so its word comes first.
+        let is_tracked = match target.filter(|target| target.sources.contains(source)) {
+            Some(target) if target.workloads.len() == 1 || candidate.is_none() => target.tracks(source),
+            _ => candidate.is_some_and(|candidate| candidate.tracking.is_tracked()),
+        };
+        let why = match candidate {
+            Some(it) if source.is_foreign() || it.tracking.is_tracked() == is_tracked => self.candidate(key, it).1,
+            _ => "by the controller's report".into(),
+        };
+        if is_tracked {
+            let patched = plan.map(|plan| plan.target.object.clone()).or(target.map(|target| target.view.object()));
+            let through = patched.filter(|object| object != key).map(|object| format!(" through {}", object.short()));
+            let name = key.short() + &through.unwrap_or_default();
+            return Some(Effect::Restarts([name, why].into_iter().chain(state).collect()));
+        }
+        let why = match outcome {
+            Outcome::Planned(_) if candidate.is_some() => why,
+            Outcome::Ignored(why) if is_used => why.to_string(),
+            Outcome::Blocked { status, .. } if is_used => {
+                state.unwrap_or_else(|| self.reason(status.reason.state(), status.reason))
+            }
+            _ => return None,
+        };
+        Some(Effect::Leaves(vec![key.short(), why]))
     }
 
     /// The targets of other namespaces that reload for this source.

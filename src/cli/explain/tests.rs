@@ -115,7 +115,7 @@ impl Spellings for ShortNames {
 fn explanations() {
     let resolver = resolver();
     let (targets, palette) = (targets(&resolver), Palette { colour: false, width: Some(80) });
-    let page = |subject: &AnyKey| {
+    let page = |name: TypedName| {
         let page = Explainer {
             resolver: &resolver,
             namespace: "shop",
@@ -126,13 +126,16 @@ fn explanations() {
             has_warnings: false,
             palette,
         };
-        let mut sections = page.sections(subject);
+        let mut sections = match name.source(&ShortNames) {
+            Some(source) => vec![page.source(&source.within(&"shop".into()))],
+            None => page.object(&name.find_object(&resolver.cluster(), "shop", &ShortNames)?),
+        };
         let whole = |key: &ObjectKey| {
             objects().into_iter().find(|object| object["kind"] == *key.kind.kind).map(|object| (key.clone(), object))
         };
         let owners: Vec<_> = sections.iter().flat_map(|section| &section.owners).filter_map(whole).collect();
         sections.extend(page::notes(&resolver, &owners, Vec::new()));
-        sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n")
+        anyhow::Ok(sections.iter().map(|section| section.text(palette)).collect::<Vec<_>>().join("\n"))
     };
     let asked = [
         "prometheus/main",
@@ -148,11 +151,9 @@ fn explanations() {
         "service/web",
         "alertmanager/main",
     ];
-    let explained = asked.map(|text| {
-        match TypedName::parse(text).unwrap().find(&resolver.cluster(), &"shop".into(), &ShortNames) {
-            Ok(subject) => format!("$ explain {text}\n{}", page(&subject)),
-            Err(error) => format!("$ explain {text}\nerror: {error}\n"),
-        }
+    let explained = asked.map(|text| match page(TypedName::parse(text).unwrap()) {
+        Ok(page) => format!("$ explain {text}\n{page}"),
+        Err(error) => format!("$ explain {text}\nerror: {error}\n"),
     });
     insta::assert_snapshot!(explained.join("\n"));
 }

@@ -14,7 +14,7 @@ use crate::{
 /// One sentence for each such Secret of the whole `object`.
 pub fn notes(resolver: &Resolver, owner: &ObjectKey, object: &Value) -> Vec<String> {
     let (cluster, mut named) = (resolver.cluster(), BTreeMap::new());
-    collect(&object["spec"], "spec".into(), false, &mut named);
+    collect(&object["spec"], "spec".into(), &mut named);
     let workloads = subject::workloads(&cluster, owner);
     let is_covered = |secret: &SourceRef| {
         workloads.iter().any(|object| {
@@ -45,24 +45,29 @@ pub fn notes(resolver: &Resolver, owner: &ObjectKey, object: &Value) -> Vec<Stri
 }
 
 /// A text names a Secret if its path says so, or if it is the `name` beside a `key`.
-fn collect(node: &Value, path: String, has_key: bool, named: &mut BTreeMap<SourceRef, String>) {
+fn collect(node: &Value, path: String, named: &mut BTreeMap<SourceRef, String>) {
     match node {
         Value::Object(fields) => {
             for (field, value) in fields.iter().filter(|(field, _)| !["key", "namespace"].contains(&field.as_str())) {
-                collect(value, format!("{path}.{field}"), field == "name" && fields.contains_key("key"), named);
+                let path = format!("{path}.{field}");
+                match value {
+                    Value::String(name) if field == "name" && fields.contains_key("key") => add(name, path, named),
+                    _ => collect(value, path, named),
+                }
             }
         }
         Value::Array(items) => {
             for (at, item) in items.iter().enumerate() {
-                collect(item, format!("{path}[{at}]"), false, named);
+                collect(item, format!("{path}[{at}]"), named);
             }
         }
-        Value::String(name) => {
-            let says = |word| path.to_lowercase().contains(word);
-            if (has_key || says("secret")) && !says("configmap") && !says("pullsecret") {
-                named.entry(SourceRef::new(SourceKind::Secret, name)).or_insert(path);
-            }
-        }
+        Value::String(name) if path.to_lowercase().contains("secret") => add(name, path, named),
         _ => {}
+    }
+}
+
+fn add(name: &str, path: String, named: &mut BTreeMap<SourceRef, String>) {
+    if !["configmap", "pullsecret"].iter().any(|word| path.to_lowercase().contains(word)) {
+        named.entry(SourceRef::new(SourceKind::Secret, name)).or_insert(path);
     }
 }

@@ -2,22 +2,26 @@
 
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 
-use super::{cluster, files::load, output::Format};
+use super::{cluster, files::load};
 use crate::{
     api::Api,
     cli::{
+        flags::Output,
         mappings::authoring::check::{Conformance, Finding, check},
         terminal,
     },
-    config::mapping::{
-        Catalog, Mapping, Problem,
-        crd::{Crd, CrdFiles},
+    config::{
+        mapping::{
+            Catalog, Mapping, Problem,
+            crd::{Crd, CrdFiles},
+        },
+        settings::Common,
     },
 };
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// Mapping files or folders; without any, all mappings in force
     #[arg(value_name = "FILE")]
@@ -25,16 +29,11 @@ pub struct Args {
     /// Take the CRDs from this folder tree or file, not from the cluster
     #[arg(long, value_name = "DIR")]
     crds: Option<PathBuf>,
-    /// The form of the output
-    #[arg(short, long, default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    output: Output,
 }
 
-pub async fn run(
-    args: Args,
-    in_force: Catalog,
-    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
-) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, in_force: Catalog, common: &Common) -> Result<ExitCode> {
     let mut mappings: Vec<Arc<Mapping>> =
         if args.files.is_empty() { in_force.iter().cloned().collect() } else { Vec::new() };
     let mut findings = Vec::new();
@@ -43,36 +42,29 @@ pub async fn run(
         findings.extend(loaded.problems.iter().map(unreadable));
     }
     // What is wrong with the files is told even if the CRDs cannot be had.
-    let crds = if mappings.is_empty() { Ok(Vec::new()) } else { crds(&args, &mappings, connect).await };
+    let crds = if mappings.is_empty() { Ok(Vec::new()) } else { crds(&args, &mappings, common).await };
     if let Ok(crds) = &crds {
         for mapping in &mappings {
             findings.extend(check(mapping, crds.iter().find(|crd| crd.kind == *mapping.kind())));
         }
     }
     if crds.is_ok() || !findings.is_empty() {
-        match args.output {
-            Format::Json => terminal::print_json(&findings)?,
-            Format::Text => terminal::print(&as_text(&findings, mappings.len()))?,
-        }
+        args.output.format.print(&findings, || as_text(&findings, mappings.len()))?;
     }
     crds?;
     Ok(if findings.iter().any(|finding| finding.verdict.is_error()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn crds(
-    args: &Args,
-    mappings: &[Arc<Mapping>],
-    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
-) -> anyhow::Result<Vec<Crd>> {
+async fn crds(args: &Args, mappings: &[Arc<Mapping>], common: &Common) -> Result<Vec<Crd>> {
     if let Some(path) = &args.crds {
         let files = CrdFiles::read(path)?;
         for problem in &files.skipped {
-            eprintln!("warning: skipped {problem}");
+            terminal::warn(format!("skipped {problem}"));
         }
         return Ok(files.crds);
     }
     let is_mapped = |crd: &Crd| mappings.iter().any(|mapping| *mapping.kind() == crd.kind);
-    let listed = async { cluster::crds(&*connect().await?, is_mapped).await }.await;
+    let listed = async { cluster::crds(&*Api::for_command(common).await?, is_mapped).await }.await;
     listed.map_err(|error| anyhow!("{error:#}; to check without a cluster, give --crds DIR"))
 }
 
@@ -96,5 +88,5 @@ fn as_text(findings: &[Finding], kinds: usize) -> String {
         text += &format!("{:10}  {}\n", finding.verdict.as_str(), parts.collect::<Vec<_>>().join(": "));
     }
     let counts: String = counts.iter().map(|(verdict, count)| format!(", {count} {}", verdict.as_str())).collect();
-    format!("{text}{kinds} {} checked{counts}\n", if kinds == 1 { "kind" } else { "kinds" })
+    format!("{text}{} checked{counts}\n", terminal::count(kinds, "kind"))
 }

@@ -1,26 +1,27 @@
 //! `mappings list`
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::output::Format;
 use crate::{
-    cli::terminal,
+    cli::{flags::Output, terminal},
     config::mapping::{Catalog, Mapping},
 };
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
-    /// The form of the output
-    #[arg(short, long, default_value = "text")]
-    output: Format,
+    #[command(flatten)]
+    output: Output,
 }
 
-pub fn run(args: &Args, catalog: &Catalog) -> anyhow::Result<()> {
+pub fn run(args: &Args, catalog: &Catalog) -> Result<()> {
     let mut mappings: Vec<&Mapping> = catalog.iter().map(|mapping| &**mapping).collect();
     mappings.sort_by_key(|mapping| mapping.operator());
-    if args.output == Format::Json {
-        return terminal::print_json(&mappings.into_iter().map(entry).collect::<Vec<_>>());
-    }
+    let entries: Vec<Value> = mappings.iter().copied().map(entry).collect();
+    args.output.format.print(&entries, || table(&mappings))
+}
+
+fn table(mappings: &[&Mapping]) -> String {
     let mut rows = vec![["KIND", "GROUP", "FROM", "PATH"].map(str::to_owned).into()];
     for mapping in mappings {
         let (kind, from) = (mapping.kind(), mapping.operator().unwrap_or(mapping.origin()));
@@ -28,7 +29,7 @@ pub fn run(args: &Args, catalog: &Catalog) -> anyhow::Result<()> {
         rows.push(vec![kind.kind.to_string(), kind.group.to_string(), from.into(), paths.next().unwrap_or("-".into())]);
         rows.extend(paths.map(|path| vec![String::new(), String::new(), String::new(), path]));
     }
-    terminal::print(&terminal::columns(&rows).concat())
+    terminal::columns(&rows).concat()
 }
 
 fn entry(mapping: &Mapping) -> Value {

@@ -5,15 +5,20 @@ mod check;
 mod cluster;
 mod files;
 mod list;
-mod output;
+
 mod rbac;
 mod suggest;
 
-use std::{process::ExitCode, sync::Arc};
+use std::process::ExitCode;
 
-use crate::{api::Api, cli::terminal, config::mapping::Catalog};
+use anyhow::Result;
 
-#[derive(Clone, Debug, clap::Subcommand)]
+use crate::{
+    cli::{catalog, output::Format, terminal},
+    config::settings::Settings,
+};
+
+#[derive(clap::Subcommand)]
 pub enum Command {
     /// Lists the mapped kinds, and the field that restarts each
     List(list::Args),
@@ -27,29 +32,34 @@ pub enum Command {
     Schema {
         /// The kind of document
         #[arg(default_value = "mapping", ignore_case = true)]
-        kind: DocumentKind,
+        kind: SchemaKind,
     },
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum DocumentKind {
+pub enum SchemaKind {
     Mapping,
     Policy,
 }
 
-/// `connect` is called only if the command needs a cluster.
-pub async fn run(
-    command: Command,
-    catalog: Catalog,
-    connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>,
-) -> anyhow::Result<ExitCode> {
+pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
+    catalog::local_policies(&settings.common, &settings.keys)?;
+    let (in_force, is_sound) = catalog::local(&settings.common);
     match command {
-        Command::Check(args) => return check::run(args, catalog, connect).await,
-        Command::List(args) => list::run(&args, &catalog)?,
-        Command::Suggest(args) => suggest::run(args, connect).await?,
-        Command::Rbac(args) => rbac::run(&args, catalog)?,
-        Command::Schema { kind: DocumentKind::Mapping } => terminal::print_json(&authoring::json_schema())?,
-        Command::Schema { kind: DocumentKind::Policy } => terminal::print_json(&authoring::policy_schema())?,
+        Command::Check(args) => {
+            let code = check::run(args, in_force, &settings.common).await?;
+            return Ok(if is_sound { code } else { ExitCode::FAILURE });
+        }
+        Command::List(args) => list::run(&args, &in_force)?,
+        Command::Suggest(args) => suggest::run(args, &settings.common).await?,
+        Command::Rbac(args) => rbac::run(&args, in_force)?,
+        Command::Schema { kind } => {
+            let schema = match kind {
+                SchemaKind::Mapping => authoring::json_schema(),
+                SchemaKind::Policy => authoring::policy_schema(),
+            };
+            terminal::print(&Format::Json.document(&schema)?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

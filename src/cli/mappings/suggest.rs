@@ -1,17 +1,20 @@
 //! `mappings suggest`
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::cluster;
 use crate::{
     api::Api,
     cli::{mappings::authoring::suggest::Suggestion, terminal},
-    config::mapping::crd::{Crd, CrdFiles},
+    config::{
+        mapping::crd::{Crd, CrdFiles},
+        settings::Common,
+    },
 };
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The kind or plural, followed by .GROUP if several groups have it
     #[arg(required_unless_present = "crd")]
@@ -21,7 +24,7 @@ pub struct Args {
     crd: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<Api>>) -> anyhow::Result<()> {
+pub async fn run(args: Args, common: &Common) -> Result<()> {
     let name = args.kind.as_deref();
     let is_named = |crd: &Crd| name.is_none_or(|name| crd.answers_to(name));
     let (crd, evidence) = if let Some(path) = &args.crd {
@@ -29,10 +32,10 @@ pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<A
         (only(crds, name, &path.display().to_string())?, Vec::new())
     } else {
         let offline = |error| anyhow!("{error:#}; to work without a cluster, give --crd FILE");
-        let api = connect().await.map_err(offline)?;
+        let api = Api::for_command(common).await.map_err(offline)?;
         let crd = only(cluster::crds(&api, is_named).await.map_err(offline)?, name, "the cluster")?;
         let evidence = cluster::evidence(&api, &crd).await.unwrap_or_else(|error| {
-            eprintln!("warning: using the schema alone: {error:#}");
+            terminal::warn(format!("using the schema alone: {error:#}"));
             Vec::new()
         });
         (crd, evidence)
@@ -47,7 +50,7 @@ pub async fn run(args: Args, connect: impl AsyncFnOnce() -> anyhow::Result<Arc<A
     terminal::print(&suggestion.to_string())
 }
 
-fn only(mut crds: Vec<Crd>, name: Option<&str>, place: &str) -> anyhow::Result<Crd> {
+fn only(mut crds: Vec<Crd>, name: Option<&str>, place: &str) -> Result<Crd> {
     crds.sort_by(|a, b| a.kind.cmp(&b.kind));
     crds.dedup_by(|a, b| a.kind == b.kind);
     if crds.len() > 1 {

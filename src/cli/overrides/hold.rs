@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Named, cluster_state_of, edit, select_all, target_names};
 use crate::{
-    cli::{kube_context::Namespaces, state::ClusterState, subject::TypedName, terminal},
+    cli::{flags::Objects, state::ClusterState, terminal},
     config::{
         annotation::{HELD, MAX_NAMES, items},
         settings::Settings,
@@ -24,17 +24,15 @@ Examples:
   operator-reloader hold deploy/web
   operator-reloader hold secret/db         Every target that reloads for it
   operator-reloader hold namespace/shop    Every target there")]
+#[command(mut_arg("objects", |objects| objects.required(true)))]
 pub struct Args {
-    /// Workloads, owners, sources or a namespace, named as for kubectl
-    #[arg(value_name = "KIND/NAME", required = true)]
-    objects: Vec<String>,
     #[command(flatten)]
-    within: Namespaces,
+    objects: Objects,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = TypedName::parse_all(&args.objects)?;
-    let cluster_state = cluster_state_of(&names, &names, &args.within, settings).await?;
+    let names = args.objects.names()?;
+    let cluster_state = cluster_state_of(&names, &names, &args.objects.within, settings).await?;
     for named in select_all(&cluster_state, &names)? {
         add(&cluster_state, &named).await?;
         let held = match named.targets.len() {
@@ -43,7 +41,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             _ => format!("on hold, and with it {}", target_names(&named.targets)),
         };
         let lift = format!("operator-reloader resume -n {} {}", named.namespace, named.object.typed());
-        terminal::print(&named.line(&cluster_state.installed.context, &format!("{held}. To lift it, run `{lift}`")))?;
+        cluster_state.context().tell(&named.namespace, &named.object, &format!("{held}. To lift it, run `{lift}`"))?;
         let mut rolling: Vec<&CheckedTarget> = named.targets.clone();
         rolling.retain(|target| matches!(target.view.state, State::Rolling | State::Stalled));
         if !rolling.is_empty() {

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 
 use super::{
-    dependents::depends_on,
-    kube_context::{KubeContext, Namespaces},
+    dependents::{depends_on, targets_of},
+    flags::Namespaces,
+    kube_context::KubeContext,
     state::ClusterState,
-    subject::{self, AnyKey, Namesakes, TypedName},
+    subject::{Namesakes, Referent, TypedName},
     terminal,
 };
 use crate::{
@@ -33,14 +34,6 @@ struct Named<'a> {
     targets: Vec<&'a CheckedTarget>,
 }
 
-impl Named<'_> {
-    /// The line that tells what became of it.
-    fn line(&self, context: &KubeContext, news: &str) -> String {
-        let namespace = if context.namespace.is_none() { format!("{} ", self.namespace) } else { String::new() };
-        format!("{namespace}{}: {}\n", self.object.typed(), terminal::printable(news))
-    }
-}
-
 /// `namespace/NAME` also chooses that namespace. If `only` names workloads, the state may hold nothing else.
 async fn cluster_state_of(
     names: &[TypedName],
@@ -48,14 +41,14 @@ async fn cluster_state_of(
     within: &Namespaces,
     settings: Settings,
 ) -> Result<ClusterState> {
-    let mut namespace = within.namespace.clone();
+    let mut within = within.clone();
     for name in names.iter().filter(|name| name.is_namespace()) {
         let named = parse_name(&name.name).map_err(|error| anyhow!("{}: {error}", name.text))?;
-        if within.all || *namespace.get_or_insert(named) != name.name {
+        if within.all || *within.namespace.get_or_insert(named) != name.name {
             bail!("{} is not the namespace that the rest of the command names; take one at a time", name.text);
         }
     }
-    let context = KubeContext::connect(&settings.common, namespace.as_deref(), within.all).await?;
+    let context = KubeContext::connect(&settings.common, &within).await?;
     let cluster_state = ClusterState::of_states(&context, settings, only).await?;
     if let Some(obstacle) = &cluster_state.installed.obstacle {
         bail!("{obstacle}");
@@ -70,45 +63,45 @@ async fn cluster_state_of(
 }
 
 fn select<'a>(cluster_state: &'a ClusterState, name: &TypedName) -> Result<Vec<Named<'a>>> {
-    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let (cluster, context) = (cluster_state.cluster(), cluster_state.context());
     let namespace: Arc<str> = context.namespace.as_deref().unwrap_or_default().into();
     if name.is_namespace() {
         let object = ObjectKey::new(&namespace_kind(), "", &namespace);
         return Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().collect() }]);
     }
-    if let Some(namesakes) = name.namesakes(context)? {
-        return select_sources(cluster_state, &namesakes);
-    }
+
     // A tenant may not be able to read the owner that the reports name.
     let is_named =
         |target: &&CheckedTarget| target.view.name == name.name && name.denotes(&target.view.kind, &context.api);
     let reported: Vec<&CheckedTarget> = cluster_state.targets.iter().filter(is_named).collect();
-    if let Some(object) =
-        reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
+    if context.namespace.is_some()
+        && let Some(object) =
+            reported.first().map(|first| first.view.object()).filter(|it| cluster.index.object(it).is_none())
     {
         return Ok(vec![Named { namespace, object, source: None, targets: reported }]);
     }
-    let AnyKey::Object(object) = name.find(&cluster, &namespace, &context.api)? else { return Ok(Vec::new()) };
-    let workloads = subject::workloads(&cluster, &object);
-    let covers = |target: &&CheckedTarget| workloads.iter().any(|workload| target.covers(&workload.key));
-    Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().filter(covers).collect() }])
+    let referent = name.resolve(&cluster, context)?;
+    let targets = targets_of(cluster_state, &referent)?;
+    Ok(match referent {
+        Referent::Sources(namesakes) => each_source(cluster_state, &namesakes, &targets),
+        Referent::Object { key, .. } => vec![Named { namespace, object: key, source: None, targets }],
+    })
 }
 
-fn select_sources<'a>(cluster_state: &'a ClusterState, namesakes: &Namesakes) -> Result<Vec<Named<'a>>> {
-    let dependents: Vec<&CheckedTarget> =
-        cluster_state.targets.iter().filter(|target| depends_on(cluster_state, target, namesakes)).collect();
-    if dependents.is_empty() && namesakes.are_absent(&cluster_state.cluster()) {
-        return Err(namesakes.absence());
-    }
+fn each_source<'a>(
+    cluster_state: &ClusterState,
+    namesakes: &Namesakes,
+    dependents: &[&'a CheckedTarget],
+) -> Vec<Named<'a>> {
     let mut selected = Vec::new();
     for key in namesakes.keys(cluster_state.cluster().index) {
-        let namespace = cluster_state.installed.context.namespace.as_deref().map_or(key.namespace.clone(), Into::into);
+        let namespace = cluster_state.context().namespace.as_deref().map_or(key.namespace.clone(), Into::into);
         let source = key.seen_from(&namespace);
         let this = Namesakes { source: key.source, namespace: Some(key.namespace) };
         let targets = dependents.iter().copied().filter(|target| depends_on(cluster_state, target, &this)).collect();
         selected.push(Named { object: source.as_object(&namespace), namespace, source: Some(source), targets });
     }
-    Ok(selected)
+    selected
 }
 
 fn select_all<'a>(cluster_state: &'a ClusterState, names: &[TypedName]) -> Result<Vec<Named<'a>>> {
@@ -124,7 +117,7 @@ async fn edit(
     edit: impl Fn(&str, u64) -> String,
 ) -> Result<()> {
     let home = overrides_key(&cluster_state.installed.settings.scope, namespace);
-    let edited = cluster_state.installed.context.api.edit_overrides(&home, key, edit).await;
+    let edited = cluster_state.context().api.edit_overrides(&home, key, edit).await;
     edited.map_err(|error| anyhow!("cannot write {home}: {error}"))
 }
 

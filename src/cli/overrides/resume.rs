@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::{Named, cluster_state_of, edit, select, target_names};
 use crate::{
     cli::{
-        kube_context::Namespaces,
+        flags::Objects,
         state::ClusterState,
         subject::{self, TypedName},
         terminal,
@@ -23,9 +23,9 @@ use crate::{
         annotation::{self, HELD, HOLD, RELEASE, items},
         settings::Settings,
     },
-    index::{Object, TemplateAt, namespace_kind},
+    index::{Object, namespace_kind},
     model::{ObjectKey, Reason, SourceKey, SourceRef, State},
-    plan::{Outcome, climb, describe_hold, overrides_key},
+    plan::{climb, describe_hold, overrides_key},
     report::{CheckedTarget, TargetView},
 };
 
@@ -42,12 +42,10 @@ the controller, so be sure that the new value is good. A bad one needs no resume
 Examples:
   operator-reloader resume secret/db      Let every target go, though the change was halted
   operator-reloader resume sts/postgres   Let a server go first, ahead of the canary")]
+#[command(mut_arg("objects", |objects| objects.required(true)))]
 pub struct Args {
-    /// Workloads, owners, sources or a namespace, named as for kubectl
-    #[arg(value_name = "KIND/NAME", required = true)]
-    objects: Vec<String>,
     #[command(flatten)]
-    within: Namespaces,
+    objects: Objects,
 }
 
 /// Who may go ahead on the present value of one source.
@@ -57,10 +55,10 @@ enum Release {
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    let names = TypedName::parse_all(&args.objects)?;
-    let mut cluster_state = cluster_state_of(&names, &[], &args.within, settings).await?;
+    let names = args.objects.names()?;
+    let mut cluster_state = cluster_state_of(&names, &[], &args.objects.within, settings).await?;
     cluster_state.catch_up(|_| true).await?;
-    let (context, mut selected) = (&cluster_state.installed.context, Vec::new());
+    let (context, mut selected) = (cluster_state.context(), Vec::new());
     for name in &names {
         match select(&cluster_state, name) {
             Ok(named) => selected.extend(named),
@@ -68,37 +66,37 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             Err(_) => terminal::print(&format!("{}: hold lifted\n", name.text))?,
         }
     }
-    let (mut releases, mut lines, mut lifted, mut code) =
-        (BTreeMap::new(), String::new(), BTreeSet::new(), ExitCode::SUCCESS);
+    let (mut releases, mut lifted, mut unheld) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
     for named in &selected {
         let holders = lift(&cluster_state, named).await?;
-        if !holders.is_empty() {
-            terminal::print(&named.line(context, "hold lifted"))?;
+        if holders.is_empty() {
+            unheld.push((named, release(&cluster_state, named, &mut releases)));
+        } else {
+            context.tell(&named.namespace, &named.object, "hold lifted")?;
             lifted.extend(holders);
-            continue;
         }
-        let going = release(&cluster_state, named, &mut releases);
-        let stuck = named.targets.iter().find(|target| target.view.reason.is_trouble());
-        let news = match stuck {
-            _ if !going.is_empty() => format!("resumed. Going ahead: {}", target_names(&going)),
-            Some(CheckedTarget { view, .. }) => {
-                code = ExitCode::FAILURE;
-                format!(
-                    "nothing to resume. {} is {} ({}): {}",
-                    view.object().typed(),
-                    view.state,
-                    view.reason,
-                    view.message
-                )
-            }
-            None => "nothing to resume. It is not on hold, and no reload of it is stopped".into(),
-        };
-        lines += &named.line(context, &news);
     }
     for (source, release) in &releases {
         write_release(&cluster_state, source, release).await?;
     }
-    terminal::print(&lines)?;
+    let mut code = ExitCode::SUCCESS;
+    for (named, going) in unheld {
+        let news = if !going.is_empty() {
+            format!("resumed. Going ahead: {}", target_names(&going))
+        } else if let Some(CheckedTarget { view, .. }) = named.targets.iter().find(|it| it.view.reason.is_trouble()) {
+            code = ExitCode::FAILURE;
+            format!(
+                "nothing to resume. {} is {} ({}): {}",
+                view.object().typed(),
+                view.state,
+                view.reason,
+                view.message
+            )
+        } else {
+            "nothing to resume. It is not on hold, and no reload of it is stopped".into()
+        };
+        context.tell(&named.namespace, &named.object, &news)?;
+    }
     warn_of_other_holds(&cluster_state, &selected, &lifted);
     Ok(code)
 }
@@ -118,7 +116,7 @@ async fn remove_items(cluster_state: &ClusterState, namespace: &Arc<str>, lifted
 /// A hold outlives what it names. Says whether there was one.
 async fn lift_leftover(cluster_state: &ClusterState, name: &TypedName) -> Result<bool> {
     let (namespace, item) =
-        (cluster_state.installed.context.namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
+        (cluster_state.context().namespace.as_deref().unwrap_or_default().into(), name.text.to_lowercase());
     let is_held = held_by_command(cluster_state, &namespace).contains(&item);
     if is_held {
         remove_items(cluster_state, &namespace, &[item].into()).await?;
@@ -161,17 +159,15 @@ async fn remove_annotation(
     below: &[&Object],
 ) -> Result<()> {
     let by_hand = format!("kubectl annotate -n {} {} {HOLD}-", named.namespace, key.typed());
-    let has_copy = |workload: &&Object| match workload.workload.as_ref().map(|workload| &workload.template) {
-        Some(TemplateAt::Own(template)) => template.annotations.get(HOLD).is_some(),
-        _ => false,
-    };
+    let has_copy =
+        |workload| subject::own_template(workload).is_some_and(|template| template.annotations.get(HOLD).is_some());
     if below.iter().any(|workload| has_copy(workload) && !climb(&cluster_state.cluster(), workload).owners.is_empty()) {
         bail!(
             "the operator has copied the hold of {} to its pods, so removing it restarts them. If you want that, run `{by_hand}`",
             key.short()
         );
     }
-    let removed = cluster_state.installed.context.api.annotate(key, HOLD, None).await;
+    let removed = cluster_state.context().api.annotate(key, HOLD, None).await;
     removed.map_err(|error| anyhow!("cannot lift the hold on {}: {error}", key.short()))
 }
 
@@ -235,12 +231,8 @@ async fn write_release(cluster_state: &ClusterState, source: &SourceKey, release
             format!("{} for={}", Timestamp::now(), Vec::from_iter(targets.iter().cloned()).join(","))
         }
     };
-    let written = cluster_state
-        .installed
-        .context
-        .api
-        .annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text))
-        .await;
+    let written =
+        cluster_state.context().api.annotate(&source.source.as_object(&source.namespace), RELEASE, Some(&text)).await;
     written.map_err(|error| {
         anyhow!("cannot annotate {source}: {error}. `operator-reloader restart KIND/NAME --force` needs no right to it")
     })
@@ -252,7 +244,7 @@ fn warn_of_other_holds(cluster_state: &ClusterState, selected: &[Named<'_>], lif
     let targets = selected.iter().flat_map(|named| &named.targets);
     for target in targets.filter(|target| !lifted.is_empty() || target.view.state != State::Held) {
         for workload in &target.workloads {
-            let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { continue };
+            let Some(plan) = cluster_state.plan_of(workload) else { continue };
             let others = plan.steering.holds.iter().filter(|holder| !lifted.contains(holder));
             warnings.extend(others.map(|holder| describe_hold(holder, &workload.namespace)));
         }

@@ -8,16 +8,19 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 
-use super::target::{ManualRestart, plan};
+use super::{
+    Args,
+    target::{ManualRestart, plan},
+};
 use crate::{
     cli::{
         canaries,
         hazards::{hazard, loss},
         scan::{Focus, stale_holders},
         state::ClusterState,
-        subject::{self, AnyKey, TypedName},
+        subject::{self, Referent, TypedName},
     },
-    config::{annotation::Strategy, settings::Selector},
+    config::{annotation::parse_strategy, settings::Selector},
     index::Object,
     model::{ObjectKey, SourceRef, later},
     plan::{Outcome, Plan, RestartMethod, TargetKey, resolve_by_hand},
@@ -29,16 +32,14 @@ pub async fn workloads(
     names: &[TypedName],
     selector: Option<&Selector>,
 ) -> Result<BTreeSet<ObjectKey>> {
-    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
-    let namespace = context.namespace.as_deref().unwrap_or_default().into();
+    let (cluster, context) = (cluster_state.cluster(), cluster_state.context());
+
     let (mut workloads, mut sources) = (BTreeSet::new(), Vec::new());
     for name in names {
-        if name.namesakes(context)?.is_some() {
+        let Referent::Object { key, workloads: mut below } = name.resolve(&cluster, context)? else {
             sources.push(name.clone());
             continue;
-        }
-        let AnyKey::Object(key) = name.find(&cluster, &namespace, &context.api)? else { continue };
-        let mut below = subject::workloads(&cluster, &key);
+        };
         below.retain(|workload| !subject::runs_once(&cluster, workload));
         if below.is_empty() {
             bail!("{} has no pods to restart; a Job reads its sources anew on each run", key.short());
@@ -57,10 +58,10 @@ pub fn restarts(
     cluster_state: &ClusterState,
     workloads: &BTreeSet<ObjectKey>,
     sources: &[SourceRef],
-    strategy: Option<Strategy>,
-    force: bool,
+    args: &Args,
 ) -> Result<Vec<ManualRestart>> {
-    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let strategy = args.strategy.as_deref().and_then(|text| parse_strategy(text).ok());
+    let (cluster, context) = (cluster_state.cluster(), cluster_state.context());
     // A stamp also replaces the pods of the workloads that share its path in their owner, named or not.
     let mut members: BTreeMap<TargetKey, Vec<(&Object, Box<Plan>)>> = BTreeMap::new();
     for object in cluster.index.objects().filter(|object| object.workload.is_some()) {
@@ -77,7 +78,7 @@ pub fn restarts(
         let mut warnings = Vec::new();
         for (object, plan) in &members {
             match hazard(cluster_state, &object.key, plan) {
-                Some(hazard) if force => warnings.push(format!("{}: {hazard}", context.name(&object.key))),
+                Some(hazard) if args.force => warnings.push(format!("{}: {hazard}", context.name(&object.key))),
                 Some(hazard) => {
                     bail!("will not restart {}: {hazard}. To restart it anyway, add --force", context.name(&object.key))
                 }

@@ -9,15 +9,12 @@ use anyhow::{Result, bail, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 
-use super::{
-    Args,
-    target::{ManualRestart, RestartStep},
-};
+use super::target::{ManualRestart, RestartStep};
 use crate::{
     cli::{
         canaries,
+        flags::Waiting,
         state::live_objects::{AT_ONCE, LiveObjects},
-        terminal,
     },
     decide::trial::{Gate, Participation, Trial},
     model::{listed, show_duration},
@@ -27,7 +24,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub struct Run<'a> {
     live_objects: &'a mut LiveObjects,
-    args: &'a Args,
+    waiting: Waiting,
     started: Instant,
     /// Those that have begun, and are followed to their end.
     followed: Vec<ManualRestart>,
@@ -36,8 +33,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(live_objects: &'a mut LiveObjects, args: &'a Args, started: Instant) -> Self {
-        Self { live_objects, args, started, followed: Vec::new(), failures: Vec::new() }
+    pub fn new(live_objects: &'a mut LiveObjects, waiting: Waiting, started: Instant) -> Self {
+        Self { live_objects, waiting, started, followed: Vec::new(), failures: Vec::new() }
     }
 
     pub async fn all_at_once(mut self, restarts: Vec<ManualRestart>) -> Result<()> {
@@ -77,10 +74,10 @@ impl<'a> Run<'a> {
                 bail!("{failures}\nhalted before {spared}; correct the source, or add --force");
             }
             for canary in &mut starting {
-                terminal::print(&canary.line("goes first"))?;
+                canary.tell("goes first")?;
                 canary.is_canary = true;
             }
-            self.write(&mut starting, true).await?;
+            self.write(&mut starting).await?;
             trying.append(&mut starting);
             tokio::time::sleep(POLL).await;
             ManualRestart::look_at(&mut trying, self.live_objects).await?;
@@ -110,21 +107,28 @@ impl<'a> Run<'a> {
     }
 
     async fn begin(&mut self, mut restarts: Vec<ManualRestart>) -> Result<()> {
-        self.write(&mut restarts, self.args.wait).await?;
+        self.write(&mut restarts).await?;
         restarts.into_iter().for_each(|restart| self.keep(restart));
         Ok(())
     }
 
+    /// Whether the command stays until this restart is done.
+    fn outlasts(&self, restart: &ManualRestart) -> bool {
+        self.waiting.wait || restart.evicts()
+    }
+
     fn keep(&mut self, restart: ManualRestart) {
-        if self.args.wait || restart.evicts() {
+        if self.outlasts(&restart) {
             self.followed.push(restart);
         }
     }
 
-    async fn write(&mut self, restarts: &mut [ManualRestart], is_followed: bool) -> Result<()> {
+    async fn write(&mut self, restarts: &mut [ManualRestart]) -> Result<()> {
         for batch in restarts.chunks_mut(AT_ONCE) {
             let live_objects = &*self.live_objects;
-            ManualRestart::note_pods(batch, is_followed, live_objects).await?;
+            // A stamp that is not followed needs no right to list the pods.
+            let followed = batch.iter_mut().filter(|restart| restart.is_canary || self.outlasts(restart));
+            ManualRestart::note_pods(followed.collect(), live_objects).await?;
             let first_try = async |restart: &mut ManualRestart| {
                 if restart.evicts() { Ok(false) } else { restart.try_stamp(live_objects).await }
             };
@@ -139,7 +143,7 @@ impl<'a> Run<'a> {
                     Err(error) => Err(error),
                 };
                 match written {
-                    Ok(()) => terminal::print(&restart.line(&restart.deed()))?,
+                    Ok(()) => restart.tell(&restart.deed())?,
                     Err(error) => failure = failure.or(Some(error)),
                 }
             }
@@ -154,7 +158,7 @@ impl<'a> Run<'a> {
     async fn follow(&mut self, restart: &mut ManualRestart) -> Result<RestartStep> {
         let step = restart.follow(self.live_objects).await?;
         if let Some(news) = restart.take_news() {
-            terminal::print(&restart.line(&news))?;
+            restart.tell(&news)?;
         }
         Ok(step)
     }
@@ -177,9 +181,9 @@ impl<'a> Run<'a> {
 
     fn check_time(&self, unfinished: &[ManualRestart]) -> Result<()> {
         ensure!(
-            unfinished.is_empty() || self.started.elapsed() < self.args.timeout,
+            unfinished.is_empty() || !self.waiting.is_late(self.started),
             "not done after {}: {}",
-            show_duration(self.args.timeout),
+            show_duration(self.waiting.timeout),
             listed(unfinished.iter().map(ManualRestart::unfinished))
         );
         Ok(())

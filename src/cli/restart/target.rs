@@ -31,7 +31,7 @@ pub struct ManualRestart {
     /// All that share the target, named or not.
     workloads: Vec<ObjectKey>,
     pub warnings: Vec<String>,
-    /// Its place in a trial, if it has one, and what it would try there.
+    /// The target's place in a trial, if it has one, and what it would try there.
     pub entry: Option<TrialEntry>,
     pub changes: Vec<KeyChange>,
     /// What its new pods have shown of those changes.
@@ -141,9 +141,8 @@ impl ManualRestart {
         }
     }
 
-    pub fn line(&self, news: &str) -> String {
-        let namespace = if self.context.namespace.is_none() { format!("{} ", self.namespace()) } else { String::new() };
-        format!("{namespace}{}/{}: {news}\n", self.key.object.kind.kind.to_lowercase(), self.key.object.name)
+    pub fn tell(&self, news: &str) -> Result<()> {
+        self.context.tell(&self.namespace(), &self.key.object, news)
     }
 
     pub fn name(&self) -> String {
@@ -167,9 +166,9 @@ impl ManualRestart {
         })
     }
 
-    /// Notes the pods that run before the restart. If it will not be followed, a stamp needs no right to list them.
-    pub async fn note_pods(restarts: &mut [Self], is_followed: bool, live_objects: &LiveObjects) -> Result<()> {
-        let mut pods = pods_of(restarts.iter().filter(|restart| is_followed || restart.evicts()), live_objects).await?;
+    /// Notes the pods that run before the restart.
+    pub async fn note_pods(restarts: Vec<&mut Self>, live_objects: &LiveObjects) -> Result<()> {
+        let mut pods = pods_of(restarts.iter().map(|restart| &**restart), live_objects).await?;
         for restart in restarts {
             restart.old =
                 restart.workloads.iter().filter_map(|key| pods.remove(key)).flatten().map(|pod| pod.uid).collect();

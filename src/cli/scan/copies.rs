@@ -22,7 +22,7 @@ pub struct SourceCopy {
     pub why: String,
     /// The last write of its data, or of a label by the same writer.
     pub written: Option<Timestamp>,
-    /// Its holders, each as `Kind/name`.
+    /// The holders, each as `Kind/name`.
     pub workloads: Vec<String>,
     #[serde(skip)]
     pub source: Option<SourceKey>,

@@ -16,14 +16,14 @@ const REMEDY: &str = "Add --old-value-file to search for it";
 
 /// A misspelt source has no holder, and must not pass for one whose holders are all fresh.
 pub fn check_names(inventory: &Inventory<'_>, cluster_state: &ClusterState) -> Result<()> {
-    for name in inventory.focus.sources.iter().filter(|_| inventory.unseen.is_empty()) {
+    if !inventory.unseen.is_empty() {
+        return Ok(());
+    }
+    for name in &inventory.focus.sources {
         if !inventory.sources.keys().any(|key| denotes(name, key))
             && !inventory.workloads.iter().any(|workload| holds(workload, name))
         {
-            bail!(
-                "found no {name}{}, and no pod that holds one; check the name",
-                cluster_state.installed.context.suffix()
-            );
+            bail!("found no {name}{}, and no pod that holds one; check the name", cluster_state.context().suffix());
         }
     }
     Ok(())

@@ -18,13 +18,14 @@ use crate::{
     cli::{
         hazards::{self, hazard},
         near_misses,
-        state::{ClusterState, installed, live_objects::NamespacePods},
+        state::{ClusterState, controller, live_objects::NamespacePods},
         subject,
     },
     config::annotation::KeySet,
-    index::{Headed, Object, Pod, Use, WatchId, WatchRole},
+    evidence::WriteDates,
+    index::{Headed, Object, Pod, Use, WatchRole},
     model::{GroupKind, Labels, ObjectKey, SourceKind, SourceRef, State, listed},
-    plan::{CandidateSource, ChainEnd, Outcome, Tracking, climb, resolve_by_hand, template},
+    plan::{CandidateSource, Chain, ChainEnd, Outcome, Plan, Tracking, climb, resolve_by_hand, template},
     report::Confirmation,
 };
 
@@ -54,7 +55,7 @@ pub async fn gather<'a>(
 ) -> Result<Inventory<'a>> {
     let cluster = cluster_state.cluster();
     let mut inventory = Inventory::new(&cluster_state.live_objects.dates.sources, focus.clone());
-    inventory.namespace = cluster_state.installed.context.namespace.as_deref().map(Into::into);
+    inventory.namespace = cluster_state.context().namespace.as_deref().map(Into::into);
     inventory.auto_annotation.clone_from(&cluster.settings.keys.auto_annotation);
     inventory.has_controller =
         cluster_state.installed.controller.is_some() && cluster_state.installed.leader() != Leader::Stopped;
@@ -64,9 +65,7 @@ pub async fn gather<'a>(
     let objects: Vec<&Object> =
         cluster.index.objects().filter(|it| it.workload.is_some() && focus.may_include(&it.key)).collect();
     let mut namespaces: BTreeSet<Arc<str>> = objects.iter().map(|object| object.key.namespace.clone()).collect();
-    if focus.wants_strays() {
-        namespaces.extend(strays.namespaces());
-    }
+    namespaces.extend(strays.namespaces());
     let mut pods = list_pods(cluster_state, namespaces, &mut inventory, progress).await?;
     for object in objects {
         let own =
@@ -77,11 +76,12 @@ pub async fn gather<'a>(
         }
     }
     let mut others = BTreeSet::new();
-    for (namespace, pods) in pods.into_iter().filter(|_| focus.wants_strays()) {
-        others.extend(pods.others.iter().map(|pod| pod.uid.clone()));
-        inventory
-            .workloads
-            .extend(pods.others.into_iter().filter(|pod| !pod.uses.is_empty()).map(|pod| stray(&namespace, pod)));
+    if focus.wants_strays() {
+        for (namespace, pods) in pods {
+            others.extend(pods.others.iter().map(|pod| pod.uid.clone()));
+            let holders = pods.others.into_iter().filter(|pod| !pod.uses.is_empty());
+            inventory.workloads.extend(holders.map(|pod| stray(&namespace, pod)));
+        }
     }
     inventory.workloads.retain(|workload| focus.includes(workload));
     note_idle_opt_ins(cluster_state, &mut inventory);
@@ -93,8 +93,10 @@ pub async fn gather<'a>(
 
 fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
     inventory.unlisted.insert(SourceKind::SecretProviderClass);
-    for (id, role, health) in cluster_state.cluster().index.watches() {
-        let Some(failure) = health.failure.as_ref().filter(|_| *role != WatchRole::Namespaces) else { continue };
+    for (id, role, health) in
+        cluster_state.cluster().index.watches().filter(|(_, role, _)| **role != WatchRole::Namespaces)
+    {
+        let Some(failure) = &health.failure else { continue };
         if let WatchRole::Source(kind) = role {
             inventory.unlisted.insert(*kind);
         }
@@ -105,9 +107,7 @@ fn note_gaps(cluster_state: &ClusterState, inventory: &mut Inventory<'_>) {
         };
         // Every pod is judged, whoever runs it, so a question about sources rests on the pods and those sources alone.
         let is_asked_about = |kind: &SourceKind| inventory.focus.sources.iter().any(|source| source.kind == *kind);
-        if inventory.focus.workloads.is_none() && inventory.focus.sources.is_empty()
-            || matches!(role, WatchRole::Source(kind) if is_asked_about(kind))
-        {
+        if inventory.focus.is_everything() || matches!(role, WatchRole::Source(kind) if is_asked_about(kind)) {
             inventory.unseen.push(note);
         } else {
             inventory.asides.push(note);
@@ -119,13 +119,9 @@ fn note_idle_opt_ins(cluster_state: &ClusterState, inventory: &mut Inventory<'_>
     let (cluster, mut idle) = (cluster_state.cluster(), BTreeSet::new());
     for ScannedWorkload { key, opt_in, .. } in &inventory.workloads {
         let Some(object) = cluster.index.object(key) else { continue };
-        let mut misses =
-            near_misses::in_workload(&cluster, object, &climb(&cluster, object), cluster_state.target_of(key));
-        if let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(key) {
-            misses.extend(near_misses::in_names(&cluster, key, plan));
-            if let Err(status) = &plan.method {
-                misses.push(status.message.clone());
-            }
+        let mut misses = near_misses::in_workload(cluster_state.resolver(), object, cluster_state.target_of(key));
+        if let Some(Err(status)) = cluster_state.plan_of(key).map(|plan| &plan.method) {
+            misses.push(status.message.clone());
         }
         if let OptInState::Ineffective(why) = opt_in {
             misses.push(why.clone());
@@ -148,7 +144,7 @@ fn workload<'a>(
         ChainEnd::Top | ChainEnd::Waiting(_) => chain.owners.last().map_or(key, |(owner, _)| &owner.key),
     };
     let by_hand = resolve_by_hand(&cluster, object, None);
-    let plan = if let Outcome::Planned(plan) = &by_hand { Some(plan) } else { None };
+    let plan = if let Outcome::Planned(plan) = &by_hand { Some(&**plan) } else { None };
     // The controller rereads what its chart mounts.
     let is_controller = object.labels.get(Labels::NAME) == Some(env!("CARGO_PKG_NAME"));
     let is_reread =
@@ -175,8 +171,35 @@ fn workload<'a>(
     let shape = object.workload.as_deref();
     let template = shape.and_then(|shape| template(&cluster, shape).ok()).map_or(&[][..], |template| &template.uses);
     let rotations = cluster_state.target_of(key).into_iter().flat_map(|target| &target.rotations);
+    ScannedWorkload {
+        key: key.clone(),
+        top: top.clone(),
+        annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
+        opt_in: opt_in(cluster_state, key),
+        advice: restart_advice(cluster_state, object, &chain, plan),
+        generated,
+        rereads,
+        excused,
+        template: template.iter().map(|used| used.source.clone()).collect(),
+        named: named(cluster_state, focus, key),
+        rotations: rotations.map(|(source, rotation)| (source.within(&key.namespace), *rotation)).collect(),
+        wants_pods: keeps_pods && shape.is_some_and(|shape| shape.replicas > Some(0)),
+        loss: hazards::loss(&cluster, object),
+        deployed: deploy_dates(cluster_state, object, &chain, pods.as_deref().unwrap_or_default()),
+        reported: reported(cluster_state, key),
+        pods,
+    }
+}
+
+fn restart_advice(
+    cluster_state: &ClusterState,
+    object: &Object,
+    chain: &Chain<'_>,
+    plan: Option<&Plan>,
+) -> RestartAdvice {
+    let (cluster, key) = (cluster_state.cluster(), &object.key);
     let is_reverted = cluster_state.target_of(key).is_some_and(|target| target.view.state == State::Reverted);
-    let advice = if subject::runs_once(&cluster, object) {
+    if subject::runs_once(&cluster, object) {
         RestartAdvice::Never("it ends by itself, and the next run reads the present data".into())
     } else if let Some(hazard) = plan.and_then(|plan| hazard(cluster_state, key, plan)) {
         RestartAdvice::Never(format!("do not restart it: {hazard}"))
@@ -188,39 +211,32 @@ fn workload<'a>(
         RestartAdvice::Evict
     } else {
         RestartAdvice::Stamp
-    };
+    }
+}
+
+/// For each source of these pods, the dates of the workload and its owners where they belong to the source's release.
+fn deploy_dates<'a>(
+    cluster_state: &'a ClusterState,
+    object: &Object,
+    chain: &Chain<'_>,
+    pods: &[Pod],
+) -> BTreeMap<SourceRef, Vec<&'a WriteDates>> {
+    let (cluster, key) = (cluster_state.cluster(), &object.key);
     let above: Vec<&Object> = chain.owners.iter().map(|(owner, _)| *owner).chain([object]).collect();
     let mut deployed = BTreeMap::new();
-    for source in pods.iter().flatten().flat_map(|pod| pod.uses.iter()).map(|used| &used.source) {
+    for source in pods.iter().flat_map(|pod| pod.uses.iter()).map(|used| &used.source) {
         let deploy = cluster.index.source(&source.within(&key.namespace)).and_then(|found| found.deploy.as_ref());
         let alike = above.iter().filter(|object| deploy.is_some() && object.deploy.as_ref() == deploy);
         deployed
             .entry(source.clone())
             .or_insert_with(|| alike.filter_map(|it| cluster_state.live_objects.dates.deployed.get(&it.key)).collect());
     }
-    ScannedWorkload {
-        key: key.clone(),
-        top: top.clone(),
-        annotated: chain.target().map_or(object, |(owner, _)| owner).key.clone(),
-        opt_in: opt_in(cluster_state, key),
-        advice,
-        generated,
-        rereads,
-        excused,
-        template: template.iter().map(|used| used.source.clone()).collect(),
-        named: named(cluster_state, focus, key),
-        rotations: rotations.map(|(source, rotation)| (source.within(&key.namespace), *rotation)).collect(),
-        wants_pods: keeps_pods && shape.is_some_and(|shape| shape.replicas > Some(0)),
-        loss: hazards::loss(&cluster, object),
-        deployed,
-        reported: reported(cluster_state, key),
-        pods,
-    }
+    deployed
 }
 
 /// A shared source counts even without its consent, since the pods may hold what it had before.
 fn named(cluster_state: &ClusterState, focus: &Focus, workload: &ObjectKey) -> Vec<Use> {
-    let Some(Outcome::Planned(plan)) = cluster_state.live_objects.resolver.outcome(workload) else { return Vec::new() };
+    let Some(plan) = cluster_state.plan_of(workload) else { return Vec::new() };
     let mut named = Vec::new();
     for CandidateSource { source, tracking, .. } in &plan.candidates {
         let is_named = *tracking == Tracking::Named || source.is_foreign();
@@ -233,7 +249,7 @@ fn named(cluster_state: &ClusterState, focus: &Focus, workload: &ObjectKey) -> V
 }
 
 fn opt_in(cluster_state: &ClusterState, workload: &ObjectKey) -> OptInState {
-    let outcome = cluster_state.live_objects.resolver.outcome(workload);
+    let outcome = cluster_state.resolver().outcome(workload);
     match cluster_state.target_of(workload) {
         Some(target) if target.confirmation == Confirmation::Unseen => {
             OptInState::Ineffective(target.view.message.clone())
@@ -246,7 +262,7 @@ fn opt_in(cluster_state: &ClusterState, workload: &ObjectKey) -> OptInState {
         {
             OptInState::No
         }
-        _ if installed::covers(&cluster_state.installed.settings, &workload.namespace) => OptInState::Yes,
+        _ if controller::covers(&cluster_state.installed.settings, &workload.namespace) => OptInState::Yes,
         _ => OptInState::Ineffective("the controller does not watch its namespace".into()),
     }
 }
@@ -255,10 +271,8 @@ fn reported<'a>(cluster_state: &'a ClusterState, workload: &ObjectKey) -> Option
     let target = cluster_state.target_of(workload)?;
     let is_running = cluster_state.installed.leader() == Leader::Running;
     // Under a `keys` annotation the controller does not answer for every key that the pods consume.
-    let is_partial = |source: &SourceRef| match cluster_state.live_objects.resolver.outcome(workload) {
-        Some(Outcome::Planned(plan)) => plan.filter.of(&source.name).is_some(),
-        _ => false,
-    };
+    let is_partial =
+        |source: &SourceRef| cluster_state.plan_of(workload).is_some_and(|plan| plan.filter.of(&source.name).is_some());
     let whole = target.sources.iter().filter(|source| target.tracks(source) && !is_partial(source));
     match target.confirmation {
         Confirmation::Confirmed => {
@@ -308,9 +322,12 @@ async fn list_pods(
 
 /// Lists the metadata of all pods and ReplicaSets, which also shows the namespaces that have pods and no workload.
 async fn list_strays<'a>(cluster_state: &'a ClusterState, inventory: &mut Inventory<'_>) -> Result<Strays<'a>> {
-    let (context, mut strays) = (&cluster_state.installed.context, Strays::new(cluster_state.cluster()));
-    for kind in idle::kinds().into_iter().filter(|_| inventory.focus.wants_strays()) {
-        let id = WatchId { kind, namespace: context.namespace.as_deref().map(Into::into) };
+    let (context, mut strays) = (cluster_state.context(), Strays::new(cluster_state.cluster()));
+    if !inventory.focus.wants_strays() {
+        return Ok(strays);
+    }
+    for kind in idle::kinds() {
+        let id = context.list_id(&kind);
         let add =
             |json: &[u8]| serde_json::from_slice::<Headed>(json).map(|found| strays.add(&id.kind, &found.metadata));
         let listed = async {

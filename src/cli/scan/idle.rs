@@ -46,7 +46,7 @@ impl<'a> Strays<'a> {
         let typed = SourceKind::ALL.into_iter().flat_map(|kind| keys.typed(kind).into_iter().take(2));
         let mut opt_ins = [&*keys.auto_annotation, &keys.auto_search_annotation].into_iter().chain(typed);
         if let Some(annotation) = opt_ins.find(|key| metadata.annotation(key).is_some_and(|value| value != "false")) {
-            let pod = Some(metadata.uid.as_str().into()).filter(|_| is_pod && bare_set.is_none());
+            let pod = (is_pod && bare_set.is_none()).then(|| metadata.uid.as_str().into());
             self.opted_in.insert(bare_set.unwrap_or(key.clone()), (annotation.into(), pod));
         }
         if !is_pod {

@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 use super::search::SearchResult;
 use crate::{
     cli::{
         state::ClusterState,
-        subject::{self, AnyKey, TypedName},
+        subject::{self, Referent, TypedName},
     },
     config::settings::Selector,
     evidence::{SourceDates, WriteDates},
@@ -57,7 +57,7 @@ pub struct Focus {
 /// A workload, or a pod that has none.
 pub struct ScannedWorkload<'a> {
     pub key: ObjectKey,
-    /// Its topmost owner, else itself.
+    /// The topmost owner, else the workload itself.
     pub top: ObjectKey,
     /// Where an opt-in belongs.
     pub annotated: ObjectKey,
@@ -77,7 +77,7 @@ pub struct ScannedWorkload<'a> {
     pub named: Vec<Use>,
     /// When the controller last saw the data of each source change.
     pub rotations: BTreeMap<SourceKey, Rotation>,
-    /// It keeps pods running, and is not scaled to zero.
+    /// The workload keeps pods running, and is not scaled to zero.
     pub wants_pods: bool,
     /// For each source, the dates of this workload and its owners where they belong to the source's release.
     pub deployed: BTreeMap<SourceRef, Vec<&'a WriteDates>>,
@@ -90,7 +90,7 @@ pub struct ScannedWorkload<'a> {
 pub enum OptInState {
     No,
     Yes,
-    /// It has one, but the controller does not act on it, for this reason.
+    /// There is an opt-in, but the controller does not act on it, for this reason.
     Ineffective(String),
 }
 
@@ -99,15 +99,15 @@ pub enum OptInState {
 pub enum RestartAdvice {
     Stamp,
     Evict,
-    /// It cannot, or should not. This says what to do instead.
+    /// A restart cannot or should not replace them. This says what to do instead.
     Never(String),
 }
 
 /// What the controller says of a workload.
 pub enum Reported<'a> {
-    /// Its word holds for the cluster as it is now, and for every key of these sources.
+    /// The controller's word holds for the cluster as it is now, and for every key of these sources.
     Confirmed { view: &'a TargetView, answers_for: BTreeSet<SourceRef> },
-    /// It runs and tracks these sources, but what it last said may be out of date.
+    /// The controller runs and tracks these sources, but what it last said may be out of date.
     Lagging(BTreeSet<SourceRef>),
 }
 
@@ -190,24 +190,19 @@ impl ScannedWorkload<'_> {
 
 impl Focus {
     pub fn of(cluster_state: &ClusterState, names: &[TypedName], selector: Option<&Selector>) -> Result<Self> {
-        let (cluster, context, mut focus) =
-            (cluster_state.cluster(), &cluster_state.installed.context, Self::default());
+        let (cluster, context, mut focus) = (cluster_state.cluster(), cluster_state.context(), Self::default());
         if let Some(selector) = selector {
             focus.workloads =
                 Some(subject::labelled(&cluster, selector, context)?.iter().map(|it| it.key.clone()).collect());
         }
         for name in names {
-            match (name.source(&context.api), &context.namespace) {
-                (Some(source), _) => _ = focus.sources.insert(source),
-                (None, None) => bail!(
-                    "{} is no source, and only a source can be named with -A; choose its namespace with -n",
-                    name.text
-                ),
-                (None, Some(namespace)) => {
-                    if let AnyKey::Object(key) = name.find(&cluster, &namespace.as_str().into(), &context.api)? {
-                        let below = subject::workloads(&cluster, &key).into_iter().map(|workload| workload.key.clone());
-                        focus.workloads.get_or_insert_default().extend(below);
-                    }
+            match name.resolve(&cluster, context)? {
+                Referent::Sources(_) => focus.sources.extend(name.source(&context.api)),
+                Referent::Object { workloads, .. } => {
+                    focus
+                        .workloads
+                        .get_or_insert_default()
+                        .extend(workloads.iter().map(|workload| workload.key.clone()));
                 }
             }
         }

@@ -33,13 +33,15 @@ use self::{
     search::{SearchResult, ValueMatcher, old_value},
 };
 use super::{
-    kube_context::{KubeContext, Namespaces},
+    flags::{Output, Selection, Waiting, help},
+    kube_context::KubeContext,
+    output::Format,
     state::{ClusterState, POLL},
-    subject::{self, TypedName},
-    terminal::{self, Format, Palette, printable},
+    subject,
+    terminal::{self, printable},
 };
 use crate::{
-    config::settings::{Selector, Settings},
+    config::settings::Settings,
     model::{ObjectKey, listed, parse_duration, show_duration},
 };
 
@@ -50,27 +52,27 @@ Examples:
   operator-reloader scan -n shop -o json --fail-on likely
   operator-reloader scan secret/db -A --wait   Is it safe to revoke the old password?
   operator-reloader scan secret/db -A --old-value-file old.txt   Where does it still live?")]
+#[command(mut_arg(
+    "objects",
+    help("Only these workloads, what these owners own, or every pod that holds these sources")
+))]
+#[command(mut_arg("output", help("wide adds the reasons, the dates, every pod's name and the fresh workloads")))]
+#[command(mut_arg(
+    "wait",
+    help(
+        "Return once nothing is stale, likely or unknown, or nothing is as bad as --fail-on; fail if the time runs out"
+    )
+))]
 pub struct Args {
-    /// Only these workloads, what these owners own, or every pod that holds these sources
-    #[arg(value_name = "KIND/NAME", conflicts_with = "selector")]
-    objects: Vec<String>,
     #[command(flatten)]
-    within: Namespaces,
-    /// Only the workloads that have these labels, or whose owner has
-    #[arg(short = 'l', long, value_parser = subject::parse_selector)]
-    selector: Option<Selector>,
-    /// wide adds the reasons, the dates, every pod's name and the fresh workloads
-    #[arg(short, long, value_enum)]
-    output: Option<Format>,
+    selection: Selection,
+    #[command(flatten)]
+    output: Output,
     /// Exit with 1 on this verdict or a worse one; whatever may not be seen counts as unknown
     #[arg(long, value_enum, value_name = "VERDICT", ignore_case = true)]
     fail_on: Option<Verdict>,
-    /// Return once nothing is stale, likely or unknown, or nothing is as bad as --fail-on; fail if the time runs out
-    #[arg(long)]
-    wait: bool,
-    /// How long --wait may take
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    waiting: Waiting,
     /// How long ago a named source may have been rotated
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_duration)]
     since: Duration,
@@ -79,24 +81,25 @@ pub struct Args {
     old_value_file: Option<PathBuf>,
 }
 
-/// `program` is how the user called us, for the commands that are suggested.
-pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCode> {
-    let (started, names) = (Instant::now(), TypedName::parse_all(&args.objects)?);
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    let started = Instant::now();
+    let (Selection { objects, selector }, waiting) = (&args.selection, args.waiting);
+    let names = objects.names()?;
     let old_value = args.old_value_file.as_deref().map(old_value::read).transpose()?;
-    let mut context = KubeContext::connect(&settings.common, args.within.namespace.as_deref(), args.within.all).await?;
+    let mut context = KubeContext::connect(&settings.common, &objects.within).await?;
     context.rechecks_secrets = old_value.is_some();
-    let cluster_flags = page::cluster_flags(&settings.common);
-    let limit = args.fail_on.or((args.wait || old_value.is_some()).then_some(Verdict::Unknown));
+
+    let limit = args.fail_on.or((waiting.wait || old_value.is_some()).then_some(Verdict::Unknown));
     let (progress, mut last_said) = (ProgressLine, String::new());
     progress.show("Listing workloads, ConfigMaps and Secrets…");
     let search = async || match &old_value {
         Some(old_value) => search::in_sources(&context, &names, old_value).await.map(Some),
         None => Ok(None),
     };
-    let (mut cluster_state, mut found) = tokio::try_join!(ClusterState::of_pods(&context, settings), search())?;
+    let (mut cluster_state, mut found) = tokio::try_join!(ClusterState::of_pods(&context, settings.clone()), search())?;
     let mut round = started;
     loop {
-        let focus = Focus::of(&cluster_state, &names, args.selector.as_ref())?;
+        let focus = Focus::of(&cluster_state, &names, selector.as_ref())?;
         cluster_state.catch_up(|target| target.workloads.iter().any(|workload| focus.may_include(workload))).await?;
         let mut inventory = take_inventory(&cluster_state, focus, found.zip(old_value.as_ref()), &progress).await?;
         inventory.since = SignedDuration::try_from(args.since).unwrap_or(SignedDuration::MAX);
@@ -110,22 +113,13 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
         // No wait brings a right that is missing.
         let is_blind = !inventory.unseen.is_empty() && limit == Some(Verdict::Unknown);
         let said = printable(&listed(&left));
-        if !args.wait || left.is_empty() || is_blind || started.elapsed() >= args.timeout {
-            let page = ScanPage {
-                inventory: &inventory,
-                rows: &rows,
-                copies: &copies,
-                where_scanned: &context.suffix(),
-                program,
-                cluster_flags,
-                wide: args.output.is_some(),
-                palette: Palette::for_stdout(),
-            };
-            print(&page, args.output, &cluster_state)?;
-            if args.wait && is_blind {
+        if !waiting.wait || left.is_empty() || is_blind || waiting.is_late(started) {
+            let page = ScanPage::new(&inventory, &rows, &copies, &settings.common, args.output.format);
+            print(&page, args.output.format, &cluster_state)?;
+            if waiting.wait && is_blind {
                 bail!("cannot tell whether every pod is fresh: {}", printable(&listed(&inventory.unseen)));
-            } else if args.wait && !left.is_empty() {
-                bail!("after {}, these may still hold old data: {said}", show_duration(args.timeout));
+            } else if waiting.wait && !left.is_empty() {
+                bail!("after {}, these may still hold old data: {said}", show_duration(waiting.timeout));
             }
             return Ok(if is_blind || !left.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
@@ -134,16 +128,20 @@ pub async fn run(args: Args, settings: Settings, program: &str) -> Result<ExitCo
             last_said = said;
         }
         // A large cluster is left alone for as long as a round took.
-        tokio::time::sleep(round.elapsed().max(POLL * 2).min(args.timeout.saturating_sub(started.elapsed()))).await;
+        tokio::time::sleep(round.elapsed().max(POLL * 2).min(waiting.time_left(started))).await;
         round = Instant::now();
-        // A wait outlasts a hiccup of the API server.
-        found = loop {
-            match tokio::try_join!(cluster_state.take_again(), search()) {
-                Ok(((), found)) => break found,
-                Err(error) if started.elapsed() >= args.timeout => return Err(error),
-                Err(_) => tokio::time::sleep(POLL * 2).await,
-            }
-        };
+        found =
+            despite_hiccups(waiting, started, async || tokio::try_join!(cluster_state.take_again(), search())).await?.1;
+    }
+}
+
+/// A wait outlasts a hiccup of the API server.
+async fn despite_hiccups<T>(waiting: Waiting, started: Instant, mut ask: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match ask().await {
+            Err(_) if !waiting.is_late(started) => tokio::time::sleep(POLL * 2).await,
+            result => return result,
+        }
     }
 }
 
@@ -185,7 +183,7 @@ fn as_bad_as(limit: Verdict, copies: &[SourceCopy], rows: &[ScanRow<'_>]) -> Vec
     names
 }
 
-fn print(page: &ScanPage<'_>, format: Option<Format>, cluster_state: &ClusterState) -> Result<()> {
+fn print(page: &ScanPage<'_>, format: Format, cluster_state: &ClusterState) -> Result<()> {
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Item<'a> {
@@ -196,8 +194,8 @@ fn print(page: &ScanPage<'_>, format: Option<Format>, cluster_state: &ClusterSta
     // Only a search adds items that are no workloads.
     let (as_items, as_warnings) = if search.is_some() { (page.copies, &[][..]) } else { (&[][..], page.copies) };
     let items: Vec<Item<'_>> = as_items.iter().map(Item::Copy).chain(page.rows.iter().map(Item::Row)).collect();
-    let (document, mut warnings) = (terminal::document(format, &items)?, cluster_state.installed.warnings());
-    if document.is_some() {
+    let mut warnings = cluster_state.installed.warnings();
+    if format.is_document() {
         let unrotated = as_warnings.iter().filter(|copy| copy.verdict > Verdict::Fresh);
         warnings.extend(unrotated.map(|copy| format!("{}: {}", copy.object(), copy.why)));
         warnings.extend([idle, unseen, asides].into_iter().flatten().cloned());
@@ -205,7 +203,7 @@ fn print(page: &ScanPage<'_>, format: Option<Format>, cluster_state: &ClusterSta
     for warning in warnings {
         terminal::warn(warning);
     }
-    terminal::print(&document.unwrap_or_else(|| page.render()))
+    format.print(&items, || page.render())
 }
 
 /// The workloads in focus whose pods may hold old data, for `restart`. It warns of those that cannot be restarted.
@@ -215,16 +213,10 @@ pub async fn stale_holders(cluster_state: &ClusterState, focus: &Focus) -> Resul
     if !inventory.unseen.is_empty() {
         bail!("cannot tell which pods are stale: {}; name the workloads instead", listed(&inventory.unseen));
     }
-    let mut holders = Vec::new();
-    for member in
-        rows(&inventory, &[]).iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh)
-    {
+    let (cluster, rows, mut holders) = (cluster_state.cluster(), rows(&inventory, &[]), Vec::new());
+    for member in rows.iter().flat_map(|row| &row.members).filter(|member| member.verdict > Verdict::Fresh) {
         let key = &member.workload.key;
-        let keeps_pods = cluster_state
-            .cluster()
-            .index
-            .object(key)
-            .is_some_and(|it| !subject::runs_once(&cluster_state.cluster(), it));
+        let keeps_pods = cluster.index.object(key).is_some_and(|it| !subject::runs_once(&cluster, it));
         match &member.workload.advice {
             RestartAdvice::Never(instead) if !keeps_pods => {
                 terminal::warn(format!("{} may hold old data too: {instead}", key.short()))

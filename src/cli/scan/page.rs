@@ -12,7 +12,10 @@ use super::{
     rows::{RowWorkload, ScanRow, SourceFinding},
 };
 use crate::{
-    cli::terminal::{Palette, printable},
+    cli::{
+        output::Format,
+        terminal::{self, Palette, count, printable},
+    },
     config::settings::Common,
     model::{ObjectKey, listed},
 };
@@ -25,16 +28,13 @@ pub struct ScanPage<'a> {
     pub inventory: &'a Inventory<'a>,
     pub rows: &'a [ScanRow<'a>],
     pub copies: &'a [SourceCopy],
-    /// What was scanned, in words that can end a sentence.
-    pub where_scanned: &'a str,
-    pub program: &'a str,
     pub cluster_flags: Vec<String>,
     pub wide: bool,
     pub palette: Palette,
 }
 
 /// A suggested command must reach the cluster that was scanned.
-pub fn cluster_flags(common: &Common) -> Vec<String> {
+fn cluster_flags(common: &Common) -> Vec<String> {
     let kubeconfig = common.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
     let named =
         [("context", common.context.as_slice()), ("as", common.as_user.as_slice()), ("as-group", &common.as_group)];
@@ -43,7 +43,18 @@ pub fn cluster_flags(common: &Common) -> Vec<String> {
     flags.map(|(flag, value)| format!("--{flag}={}", shlex::try_quote(&value).unwrap_or_default())).collect()
 }
 
-impl ScanPage<'_> {
+impl<'a> ScanPage<'a> {
+    pub fn new(
+        inventory: &'a Inventory<'a>,
+        rows: &'a [ScanRow<'a>],
+        copies: &'a [SourceCopy],
+        common: &Common,
+        format: Format,
+    ) -> Self {
+        let (wide, palette) = (format == Format::Wide, Palette::for_stdout());
+        Self { inventory, rows, copies, cluster_flags: cluster_flags(common), wide, palette }
+    }
+
     pub fn render(&self) -> String {
         let behind = self.rows.iter().filter(|row| row.verdict > Verdict::Fresh);
         let mut sections = vec![self.copies.iter().map(|copy| self.copy(copy)).collect::<String>()];
@@ -108,7 +119,7 @@ impl ScanPage<'_> {
         )
     }
 
-    /// It is never wrapped, so that it can be counted and searched.
+    /// The line is never wrapped, so that it can be counted and searched.
     fn line(&self, row: &ScanRow<'_>) -> String {
         let mut line = self.verdict(row.verdict) + &self.headline(row);
         if let Some(worst) = row.findings.first() {
@@ -214,9 +225,10 @@ impl ScanPage<'_> {
         if left_out > 0 {
             each.push(format!("{left_out} left out for rereading their files"));
         }
+        let suffix = self.inventory.namespace.as_ref().map(|it| format!(" in namespace {it}")).unwrap_or_default();
         let mut text = match members().count() {
-            0 => format!("No workloads{}.", self.where_scanned),
-            all => format!("{}{}: {}.", count(all, "workload"), self.where_scanned, each.join(", ")),
+            0 => format!("No workloads{suffix}."),
+            all => format!("{}{suffix}: {}.", count(all, "workload"), each.join(", ")),
         };
         let copies_with = |verdict| self.copies.iter().filter(|copy| copy.verdict == verdict).count();
         if copies_with(Verdict::Stale) > 0 {
@@ -259,7 +271,7 @@ impl ScanPage<'_> {
         }
         let command = |(namespace, key, evicts)| {
             let advice = if evicts { "--strategy evict" } else { "--wait" };
-            self.command(self.program, "restart", [spelt(key), format!("-n {namespace} {advice}")])
+            self.command(terminal::program(), "restart", [spelt(key), format!("-n {namespace} {advice}")])
         };
         self.section("To replace these pods:", objects.into_iter().map(command).collect())
     }
@@ -317,8 +329,4 @@ fn date(date: Timestamp) -> String {
 
 fn word(verdict: Verdict) -> String {
     format!("{verdict:?}").to_lowercase()
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

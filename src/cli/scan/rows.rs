@@ -61,7 +61,7 @@ pub struct SourceFinding<'a> {
     pub source: SourceRef,
     pub verdict: Verdict,
     pub why: &'static str,
-    /// It is read through the environment or a `subPath`.
+    /// The source is read through the environment or a `subPath`.
     pub never_refreshed: bool,
     pub written: Option<Timestamp>,
     /// Of the oldest pod.

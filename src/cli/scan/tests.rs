@@ -4,12 +4,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
+    copies::copies,
     inventory::{Focus, Inventory, OptInState, Reported, ScannedWorkload},
     page::ScanPage,
     rows::rows,
 };
 use crate::{
-    cli::terminal::{self, Format, Palette},
+    cli::{output::Format, terminal::Palette},
     config::annotation::KeySet,
     evidence::SourceDates,
     index::{Container, Pod, Start, Use},
@@ -57,6 +58,10 @@ static HELD: LazyLock<TargetView> = LazyLock::new(|| {
     TargetView { stale_because: [("checkout-0".into(), staleness)].into(), ..view }
 });
 
+fn empty() -> Inventory<'static> {
+    Inventory { namespace: Some("shop".into()), ..Inventory::new(&SOURCES, Focus::default()) }
+}
+
 fn inventory() -> Inventory<'static> {
     let under = |group, kind, workload| {
         let top = ObjectKey::new(&GroupKind::new(group, kind), "shop", "main");
@@ -86,23 +91,13 @@ fn inventory() -> Inventory<'static> {
         auto_annotation: "reloader.stakater.com/auto".into(),
         idle: vec!["Pod shop/debug carries reloader.stakater.com/auto, but only a workload can be reloaded".into()],
         unseen: vec!["you may not list ConfigMap in namespace shop".into()],
-        ..Inventory::new(&SOURCES, Focus::default())
+        ..empty()
     }
 }
 
 fn page(inventory: &Inventory<'_>, wide: bool, cluster_flags: Vec<String>) -> String {
-    let (palette, where_scanned) = (Palette { colour: false, width: None }, " in namespace shop");
-    ScanPage {
-        inventory,
-        rows: &rows(inventory, &[]),
-        copies: &[],
-        where_scanned,
-        program: "operator-reloader",
-        cluster_flags,
-        wide,
-        palette,
-    }
-    .render()
+    let (copies, palette) = (&copies(inventory), Palette { colour: false, width: None });
+    ScanPage { inventory, rows: &rows(inventory, copies), copies, cluster_flags, wide, palette }.render()
 }
 
 #[test]
@@ -114,7 +109,7 @@ fn text_fits_80_columns() {
         page(&inventory(), false, Vec::new()),
         page(&inventory(), true, Vec::new()),
         page(&small, true, vec!["--context=prod".into()]),
-        page(&Inventory::new(&SOURCES, Focus::default()), false, Vec::new()),
+        page(&empty(), false, Vec::new()),
     ];
     // The first page has a line for each workload, however long.
     assert!(pages[1..].iter().flat_map(|page| page.lines()).all(|line| line.chars().count() <= 80));
@@ -125,5 +120,5 @@ fn text_fits_80_columns() {
 fn json() {
     let mut inventory = inventory();
     inventory.workloads.retain(|workload| ["replaced", "prometheus-main"].contains(&&*workload.key.name));
-    insta::assert_snapshot!(terminal::document(Some(Format::Json), &rows(&inventory, &[])).unwrap().unwrap());
+    insta::assert_snapshot!(Format::Json.document(&rows(&inventory, &[])).unwrap());
 }

@@ -1,24 +1,23 @@
-//! Finds the installed controller, and reads what it says: its settings and its reports.
+//! Chooses among the installed controllers, and reads what that one says: its settings and its reports.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
 use futures::future::try_join_all;
 
+use super::controller::{InstalledController, USUAL_NAME, has_stopped, search};
 use crate::{
     api::{Detail, Installation, Leader, Medium, PageId, PageSelector, PublishedSettings, StoredPage},
     cli::{catalog, kube_context::KubeContext, terminal},
     config::{
         mapping::Catalog,
         policy::Policies,
-        settings::{Common, List, Settings},
+        settings::{Common, Settings},
     },
     model::{SourceKey, listed},
     report::{RefusedKind, ReloadReport, ReportRow, page_of},
 };
 
-/// The namespace and instance of a controller that was installed as the docs say.
-pub const USUAL_NAME: &str = "operator-reloader";
 /// Past this many changed pages, one list of them all is cheaper.
 const PAGES_BY_NAME: usize = 8;
 
@@ -36,15 +35,6 @@ pub struct Installed {
     pages: BTreeMap<PageId, (u64, ReloadReport)>,
 }
 
-pub struct InstalledController {
-    pub id: Installation,
-    pub leader: Leader,
-    /// `None` for a user who may not read the controller's own ConfigMaps.
-    published: Option<PublishedSettings>,
-    /// The metadata of its stored pages about the place.
-    stored: Vec<StoredPage>,
-}
-
 /// Which pages of the reports a command needs.
 #[derive(Clone, Copy)]
 pub enum Wanted<'a> {
@@ -55,7 +45,8 @@ pub enum Wanted<'a> {
 
 impl Installed {
     pub fn local(context: KubeContext, settings: Settings) -> Self {
-        let (catalog, (policies, warnings, pages)) = (catalog::local(&settings.common).0, Default::default());
+        let catalog = catalog::local(&settings.common).0;
+        let (policies, warnings, pages) = Default::default();
         Self { context, settings, catalog, policies, controller: None, obstacle: None, warnings, pages }
     }
 
@@ -127,20 +118,22 @@ impl Installed {
             api.report_pages(PageSelector::Resources(namespace), Detail::Metadata)
         );
         let (found, hidden) = search?;
-        let blank = |id: &Installation| InstalledController {
-            id: id.clone(),
-            leader: Leader::Hidden,
-            published: None,
-            stored: Vec::new(),
-        };
+
         let mut candidates: BTreeMap<Installation, InstalledController> = BTreeMap::new();
         for (id, published) in found {
-            candidates.insert(id.clone(), InstalledController { published: Some(published), ..blank(&id) });
+            candidates.insert(
+                id.clone(),
+                InstalledController { published: Some(published), ..InstalledController::new(&id) },
+            );
         }
         let without_resources = match resources {
             Ok(Some(pages)) => {
                 for page in pages {
-                    candidates.entry(page.id.writer.clone()).or_insert_with_key(blank).stored.push(page);
+                    candidates
+                        .entry(page.id.writer.clone())
+                        .or_insert_with_key(InstalledController::new)
+                        .stored
+                        .push(page);
                 }
                 None
             }
@@ -168,19 +161,8 @@ impl Installed {
             self.obstacle = if hidden.is_some() { without_resources } else { Some(absent.into()) };
             return Ok(Vec::new());
         }
-        let complete = async |mut candidate: InstalledController| {
-            let (leader, config_maps) = tokio::try_join!(
-                candidate.ask_leader(&self.context),
-                candidate.config_maps(&self.context, Detail::Metadata)
-            )?;
-            candidate.leader = leader;
-            // The controller deletes its ConfigMaps once it can use ReloadReports, but not the other way round.
-            if !config_maps.is_empty() {
-                candidate.stored = config_maps;
-            }
-            anyhow::Ok(candidate)
-        };
-        let candidates = try_join_all(candidates.into_values().map(complete)).await?;
+        let candidates =
+            try_join_all(candidates.into_values().map(|candidate| candidate.complete(&self.context))).await?;
         if candidates.iter().all(|candidate| candidate.stored.is_empty()) {
             self.warnings.extend(without_resources);
         }
@@ -203,7 +185,7 @@ impl Installed {
         if equals.len() > 1 && best.leader != Leader::Stopped && namespace.is_none_or(|name| best.watches(name)) {
             let (several, flags) =
                 (format!("found several controllers ({})", listed(equals)), "--state-namespace and --instance");
-            // They may share the namespaces out, and no one of them would speak for all.
+            // Several controllers may share the namespaces out, and then none of them speaks for all.
             if namespace.is_none() {
                 bail!("{several}; choose one with {flags}, and stop any that should not run");
             }
@@ -267,6 +249,14 @@ impl Installed {
             reports.entry(&id.namespace).or_default().push(report);
         }
         reports
+    }
+
+    pub fn pages(&self) -> impl Iterator<Item = &ReloadReport> {
+        self.reports().into_values().flatten()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &ReportRow> {
+        self.pages().flat_map(|page| &page.targets)
     }
 
     /// The rows of every namespace that reload for this source from outside its own, if the user may read them all.
@@ -333,74 +323,4 @@ impl Installed {
         }
         warnings
     }
-}
-
-impl InstalledController {
-    fn watches(&self, namespace: &str) -> bool {
-        let settings = self.published.as_ref().and_then(|published| published.settings.parse().ok());
-        settings.is_none_or(|settings| covers(&settings, namespace))
-    }
-
-    fn unreadable(&self, error: &crate::api::Error) -> anyhow::Error {
-        anyhow!("cannot read the reports of the controller {}: {error}", self.id)
-    }
-
-    async fn ask_leader(&self, context: &KubeContext) -> Result<Leader> {
-        context.api.leader(&self.id).await.map_err(|error| anyhow!("cannot read the Lease {}: {error}", self.id))
-    }
-
-    async fn config_maps(&self, context: &KubeContext, detail: Detail) -> Result<Vec<StoredPage>> {
-        if self.published.is_none() {
-            return Ok(Vec::new());
-        }
-        let pages =
-            context.api.report_pages(PageSelector::ConfigMaps(&self.id, context.namespace.as_deref()), detail).await;
-        Ok(pages.map_err(|error| self.unreadable(&error))?.unwrap_or_default())
-    }
-
-    async fn list_pages(&self, context: &KubeContext, detail: Detail) -> Result<Vec<StoredPage>> {
-        let config_maps = self.config_maps(context, detail).await?;
-        if !config_maps.is_empty() {
-            return Ok(config_maps);
-        }
-        match context.api.report_pages(PageSelector::Resources(context.namespace.as_deref()), detail).await {
-            Ok(pages) => Ok(pages.into_iter().flatten().filter(|page| page.id.writer == self.id).collect()),
-            Err(error) if error.code() == Some(403) && self.published.is_some() => Ok(Vec::new()),
-            Err(error) => Err(self.unreadable(&error)),
-        }
-    }
-}
-
-pub fn has_stopped(id: &Installation) -> String {
-    format!(
-        "the controller {id} is down: no replica holds its Lease. Nothing reloads until it is back, and no change is lost. \
-         Have its pods in namespace {} checked. `operator-reloader restart` works without it",
-        id.namespace
-    )
-}
-
-pub fn covers(settings: &Settings, namespace: &str) -> bool {
-    settings.scope.is_cluster_wide() || List::has(&settings.scope.namespaces, namespace)
-}
-
-/// The controllers whose settings the user may read, and why there may be more.
-async fn search(
-    KubeContext { api, namespace, .. }: &KubeContext,
-    common: &Common,
-) -> Result<(Vec<(Installation, PublishedSettings)>, Option<String>)> {
-    let refusal = match api.installations(common.state_namespace.as_deref().unwrap_or_default()).await {
-        Ok(found) => return Ok((found, None)),
-        Err(error) if error.code() == Some(403) => format!("cannot look for the controller: {error}"),
-        Err(error) => bail!("cannot look for the controller: {error}"),
-    };
-    let mut found = Vec::new();
-    if common.state_namespace.is_none() {
-        let mut near = vec![namespace.as_deref().unwrap_or(USUAL_NAME), api.default_namespace(), USUAL_NAME];
-        near.sort_unstable();
-        near.dedup();
-        for namespace in near {
-            found.extend(api.installations(namespace).await.unwrap_or_default());
-        }
-    }
-    Ok((found, Some(refusal)))
 }

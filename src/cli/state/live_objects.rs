@@ -13,7 +13,11 @@ use jiff::Timestamp;
 use super::installed::Installed;
 use crate::{
     api::{self, Api, Detail},
-    cli::{kube_context::KubeContext, subject::TypedName},
+    cli::{
+        kube_context::KubeContext,
+        near_misses::is_listed,
+        subject::{TypedName, own_template},
+    },
     config::settings::{ReloadStrategy, Settings},
     evidence::{SourceDates, WriteDates},
     index::{
@@ -186,7 +190,7 @@ impl LiveObjects {
             let (index, kind) = (self.resolver.cluster().index, key.source.kind.group_kind());
             if self.elsewhere.contains_key(key) {
                 continue;
-            } else if self.is_whole() && index.health(&kind, &key.namespace).is_some_and(|health| health.is_up()) {
+            } else if self.is_whole() && is_listed(&self.resolver.cluster(), key) {
                 self.elsewhere.insert(key.clone(), Sight::Seen(index.source(key).map(|found| found.version)));
                 continue;
             }
@@ -209,8 +213,7 @@ impl LiveObjects {
     /// Adds to each plan what a webhook has injected into these pods, as the controller does.
     pub fn learn_injected(&mut self, pods: &NamespacePods) {
         for (key, pods) in &pods.of_workloads {
-            let workload = self.cluster().index.object(key).and_then(|object| object.workload.as_ref());
-            let Some(TemplateAt::Own(template)) = workload.map(|workload| &workload.template) else { continue };
+            let Some(template) = self.cluster().index.object(key).and_then(own_template) else { continue };
             let injected = injected(&template.uses, pods);
             if !injected.is_empty() {
                 let resolution = self.resolver.plan(key, &Past { injected: &injected, ..Past::default() });

@@ -1,5 +1,6 @@
 //! The one answer that every command goes by: the controller's reports, checked against a survey of live metadata.
 
+pub mod controller;
 pub mod installed;
 pub mod live_objects;
 
@@ -20,7 +21,7 @@ use crate::{
     api::Leader,
     config::settings::{List, Settings},
     model::{ObjectKey, SourceKey, listed},
-    plan::{Cluster, Outcome},
+    plan::{Cluster, Outcome, Plan, cache::Resolver},
     report::{CheckedTarget, Confirmation, ReportChecker, ReportRow},
 };
 
@@ -61,7 +62,7 @@ impl ClusterState {
         let wanted = if only.is_empty() { Wanted::All } else { Wanted::Targets(&names) };
         let installed = Installed::find(context.clone(), local.clone(), wanted).await?;
         if let Some((controller, namespace)) = installed.controller.as_ref().zip(context.namespace.as_ref())
-            && !installed::covers(&installed.settings, namespace)
+            && !controller::covers(&installed.settings, namespace)
         {
             bail!(
                 "the controller {} does not watch namespace {namespace}; add it to its --namespaces, which are {}",
@@ -99,6 +100,18 @@ impl ClusterState {
         self.live_objects.cluster()
     }
 
+    pub fn context(&self) -> &KubeContext {
+        &self.installed.context
+    }
+
+    pub fn resolver(&self) -> &Resolver {
+        &self.live_objects.resolver
+    }
+
+    pub fn plan_of(&self, workload: &ObjectKey) -> Option<&Plan> {
+        if let Outcome::Planned(plan) = self.resolver().outcome(workload)? { Some(plan) } else { None }
+    }
+
     pub fn target_of(&self, workload: &ObjectKey) -> Option<&CheckedTarget> {
         self.positions.get(workload).map(|position| &self.targets[*position])
     }
@@ -116,7 +129,7 @@ impl ClusterState {
         let has_changed = self.installed.refresh(Wanted::Targets(&[])).await?;
         let has_changed = self.check().await? || has_changed;
         // A row that matches no workload of the survey is left out, and may be that of a new one.
-        let rows: usize = self.installed.reports().values().flatten().map(|page| page.targets.len()).sum();
+        let rows = self.installed.rows().count();
         let lags = self.targets.iter().any(is_awaited) || self.live_objects.is_whole() && rows > self.targets.len();
         if has_changed && lags || self.surveyed.elapsed() >= SURVEY_EVERY {
             self.survey_again().await?;
@@ -175,7 +188,7 @@ impl ClusterState {
     async fn check(&mut self) -> Result<bool> {
         let mut has_read = false;
         if !self.live_objects.is_whole() {
-            let outcomes = self.live_objects.resolver.outcomes();
+            let outcomes = self.resolver().outcomes();
             let names: Vec<String> = outcomes.map(|(workload, outcome)| target_name(workload, outcome)).collect();
             has_read = self.installed.read_pages(Wanted::Targets(&names)).await?;
             // The controller may see an owner that this user does not, and so have the row on another page.
@@ -187,17 +200,9 @@ impl ClusterState {
                 self.live_objects = LiveObjects::whole(&self.installed, self.purpose).await?;
             }
         }
-        if self.live_objects.is_whole() {
-            has_read |= self.installed.read_pages(Wanted::All).await?;
-        }
         let shared = if self.live_objects.is_whole() {
-            self.installed
-                .reports()
-                .values()
-                .flatten()
-                .flat_map(|page| &page.targets)
-                .flat_map(ReportRow::shared_sources)
-                .collect()
+            has_read |= self.installed.read_pages(Wanted::All).await?;
+            self.installed.rows().flat_map(ReportRow::shared_sources).collect()
         } else {
             self.rows_of_surveyed().into_iter().flat_map(ReportRow::shared_sources).collect()
         };
@@ -217,7 +222,7 @@ impl ClusterState {
             let name = workload.short();
             reports.values().flatten().flat_map(|page| &page.targets).find(|row| row.view.workloads.contains(&name))
         };
-        self.live_objects.resolver.outcomes().filter_map(|(workload, _)| row_of(workload)).collect()
+        self.resolver().outcomes().filter_map(|(workload, _)| row_of(workload)).collect()
     }
 
     async fn include_what_rows_rest_on(&mut self) -> Result<bool> {
@@ -282,7 +287,7 @@ impl ClusterState {
         let (mut unchecked, mut misspelt) = (BTreeSet::new(), Vec::new());
         for target in shown {
             for workload in &target.workloads {
-                if let Some(Outcome::Planned(plan)) = self.live_objects.resolver.outcome(workload) {
+                if let Some(plan) = self.plan_of(workload) {
                     misspelt.extend(near_misses::misspelt_names(&self.cluster(), workload, plan));
                 }
             }

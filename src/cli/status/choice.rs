@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use crate::{
     cli::{
-        dependents::depends_on,
+        dependents::{depends_on, is_meant, targets_of},
         state::ClusterState,
-        subject::{self, AnyKey, Namesakes, TypedName},
+        subject::{self, Namesakes, Referent, TypedName},
     },
     config::settings::Selector,
     index::Object,
@@ -33,7 +33,7 @@ pub fn choose<'a>(
     names: &[TypedName],
     selector: Option<&Selector>,
 ) -> Result<Choice<'a>> {
-    let (cluster, context) = (cluster_state.cluster(), &cluster_state.installed.context);
+    let (cluster, context) = (cluster_state.cluster(), cluster_state.context());
     let mut choice = Choice::default();
     if let Some(selector) = selector {
         let workloads = subject::labelled(&cluster, selector, context)?;
@@ -45,7 +45,7 @@ pub fn choose<'a>(
         if choice.targets.is_empty() {
             let first = &workloads[0].key;
             let within = if context.namespace.is_none() { format!(" -n {}", first.namespace) } else { String::new() };
-            let text = format!("{}/{}{within}", first.kind.kind.to_lowercase(), first.name);
+            let text = first.typed() + &within;
             choice.pending.push(without_target(cluster_state, &text, &workloads)?);
         }
         return Ok(choice);
@@ -54,37 +54,28 @@ pub fn choose<'a>(
         choice.targets = cluster_state.targets.iter().collect();
         return Ok(choice);
     }
-    let namespace: Arc<str> = context.namespace.as_deref().unwrap_or_default().into();
-    let mut is_chosen = vec![false; cluster_state.targets.len()];
+    let mut referents = Vec::new();
     for name in names {
-        let (mut concerns, mut workloads): (Vec<bool>, Vec<&Object>) = Default::default();
-        if let Some(namesakes) = name.namesakes(context)? {
-            concerns =
-                cluster_state.targets.iter().map(|target| depends_on(cluster_state, target, &namesakes)).collect();
-            let keys = namesakes.keys(cluster.index);
-            if !concerns.contains(&true) && namesakes.are_absent(&cluster) {
-                return Err(namesakes.absence());
+        let referent = name.resolve(&cluster, context)?;
+        let workloads = match &referent {
+            Referent::Object { workloads, .. } => &workloads[..],
+            Referent::Sources(namesakes) => {
+                let mut hidden = cluster_state.targets.iter().flat_map(|target| &target.out_of_sight);
+                choice.names_hidden_source |= hidden.any(|key| namesakes.contains(key));
+                // No pod can hold a source of another namespace.
+                let is_here = |key: &SourceKey| context.namespace.as_deref().is_none_or(|here| *key.namespace == *here);
+                choice.sources.extend(namesakes.keys(cluster.index).into_iter().filter(is_here));
+                &[]
             }
-            let mut hidden = cluster_state.targets.iter().flat_map(|target| &target.out_of_sight);
-            choice.names_hidden_source |= hidden.any(|key| namesakes.contains(key));
-            // No pod can hold a source of another namespace.
-            choice
-                .sources
-                .extend(keys.into_iter().filter(|key| context.namespace.is_none() || key.namespace == namespace));
-        } else if let AnyKey::Object(key) = name.find(&cluster, &namespace, &context.api)? {
-            workloads = subject::workloads(&cluster, &key);
-            let covers = |target: &CheckedTarget| workloads.iter().any(|workload| target.covers(&workload.key));
-            concerns = cluster_state.targets.iter().map(covers).collect();
+        };
+        if targets_of(cluster_state, &referent)?.is_empty() {
+            choice.pending.push(without_target(cluster_state, &name.text, workloads)?);
         }
-        if !concerns.contains(&true) {
-            choice.pending.push(without_target(cluster_state, &name.text, &workloads)?);
-        }
-        for (is_chosen, concerns) in is_chosen.iter_mut().zip(concerns) {
-            *is_chosen |= concerns;
-        }
+        referents.push(referent);
     }
-    choice.targets =
-        cluster_state.targets.iter().zip(is_chosen).filter(|(_, is_chosen)| *is_chosen).map(|(it, _)| it).collect();
+    let is_chosen =
+        |target: &&CheckedTarget| referents.iter().any(|referent| is_meant(cluster_state, target, referent));
+    choice.targets = cluster_state.targets.iter().filter(is_chosen).collect();
     Ok(choice)
 }
 
@@ -92,7 +83,7 @@ pub fn choose<'a>(
 fn without_target(cluster_state: &ClusterState, text: &str, workloads: &[&Object]) -> Result<String> {
     let mut why = "no target depends on it".to_owned();
     for workload in workloads {
-        match cluster_state.live_objects.resolver.outcome(&workload.key) {
+        match cluster_state.resolver().outcome(&workload.key) {
             Some(Outcome::Ignored(reason)) => why = reason.to_string(),
             _ => return Ok(format!("{text} has no state yet")),
         }

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 
 use super::Args;
 use crate::{
-    cli::terminal::{self, Format, Palette, printable},
+    cli::{
+        output::Format,
+        terminal::{self, Palette, printable},
+    },
     model::{Reason, State, listed, show_duration},
     report::TargetView,
 };
@@ -27,7 +30,7 @@ pub fn render(
     now: Timestamp,
 ) -> Result<String> {
     let essence = |row: &TargetView| {
-        let stale_pods = if args.output.is_some() { row.stale_pods.clone() } else { Vec::new() };
+        let stale_pods = if args.output.format != Format::Text { row.stale_pods.clone() } else { Vec::new() };
         TargetView {
             message: String::new(),
             since: None,
@@ -51,9 +54,10 @@ pub fn render(
     };
     let rows: Vec<&TargetView> =
         rows.iter().filter(|row| !args.problems || row.state != State::Current || was_a_problem(row)).collect();
-    if let Some(document) = terminal::document(args.output, &rows)? {
-        let is_stream = args.watch && args.output == Some(Format::Yaml);
-        return Ok(format!("{}{document}", if is_stream { "---\n" } else { "" }));
+    let format = args.output.format;
+    if format.is_document() {
+        let separator = if args.watch && format == Format::Yaml { "---\n" } else { "" };
+        return Ok(format!("{separator}{}", format.document(&rows)?));
     }
     let lines = lines(&rows, args, palette, now);
     let mut text = String::new();
@@ -72,20 +76,20 @@ fn notes<'a>(rows: impl Iterator<Item = &'a TargetView>, args: &Args, palette: P
     for row in rows {
         let mut sentences = Vec::from_iter(row.certificate.as_ref().map(|certificate| certificate.describe(now)));
         // A wait that follows a change always begins with this reason.
-        let is_routine = args.wait && row.reason == Reason::Unconfirmed;
+        let is_routine = args.waiting.wait && row.reason == Reason::Unconfirmed;
         // `-o wide` has the message in a column.
         if (row.reason.needs_a_look() && !is_routine || args.problems)
-            && args.output.is_none()
+            && args.output.format == Format::Text
             && !row.message.is_empty()
         {
             sentences.push(printable(&row.message));
         }
         for sentence in sentences {
-            notes.entry((&row.namespace, sentence)).or_default().push(target_name(row));
+            notes.entry((&row.namespace, sentence)).or_default().push(row.object().typed());
         }
     }
     let note = |((namespace, sentence), targets): ((&str, String), Vec<String>)| {
-        let namespace = if args.within.all { format!("{namespace} ") } else { String::new() };
+        let namespace = if args.selection.objects.within.all { format!("{namespace} ") } else { String::new() };
         palette.paragraph("", &format!("{namespace}{}: {sentence}", listed(targets)))
     };
     notes.into_iter().map(note).collect()
@@ -98,11 +102,7 @@ pub fn counts(rows: &[TargetView]) -> String {
         *counts.entry(row.state).or_default() += 1;
     }
     let each: Vec<String> = counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
-    format!("{} {}: {}\n", rows.len(), if rows.len() == 1 { "target" } else { "targets" }, each.join(", "))
-}
-
-fn target_name(row: &TargetView) -> String {
-    format!("{}/{}", row.kind.kind.to_lowercase(), row.name)
+    format!("{}: {}\n", terminal::count(rows.len(), "target"), each.join(", "))
 }
 
 /// The heading, and then a line for each row.
@@ -112,18 +112,22 @@ fn lines(rows: &[&TargetView], args: &Args, palette: Palette, now: Timestamp) ->
         *rows_of_object.entry(row.object()).or_insert(0) += 1;
     }
     let mut table = vec![HEADING.map(String::from)];
-    table.extend(rows.iter().map(|row| cells(row, rows_of_object[&row.object()] > 1, palette, now)));
-    if args.watch || args.wait {
+    table.extend(rows.iter().map(|row| cells(row, rows_of_object[&row.object()], palette, now)));
+    if args.watch || args.waiting.wait {
         table.push(STEADY_WIDTHS.map(|width| " ".repeat(width)));
     }
-    let wanted = usize::from(!args.within.all)..if args.output.is_some() { HEADING.len() } else { FIRST_WIDE };
+    let wanted = usize::from(!args.selection.objects.within.all)..if args.output.format != Format::Text {
+        HEADING.len()
+    } else {
+        FIRST_WIDE
+    };
     terminal::columns(&table.iter().map(|cells| cells[wanted.clone()].to_vec()).collect::<Vec<_>>())
 }
 
 /// The components of one owner are told apart by a workload's name.
-fn cells(row: &TargetView, is_component: bool, palette: Palette, now: Timestamp) -> [String; 9] {
-    let mut target = target_name(row);
-    if is_component {
+fn cells(row: &TargetView, rows_of_object: usize, palette: Palette, now: Timestamp) -> [String; 9] {
+    let mut target = row.object().typed();
+    if rows_of_object > 1 {
         let workload = row.workloads.first().and_then(|workload| workload.rsplit('/').next());
         target = format!("{target}:{}", workload.unwrap_or_default());
     }

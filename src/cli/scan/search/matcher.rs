@@ -8,7 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 const VALUES_AT_ONCE: usize = 16;
 const LINE_BREAK: &str = r"(?:\s|\\+[nr])+";
 
-/// It has no `Debug`, since that would print the values.
+/// A matcher has no `Debug`, since that would print the values.
 pub struct ValueMatcher(Vec<Expressions>);
 
 struct Expressions {

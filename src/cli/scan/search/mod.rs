@@ -22,7 +22,7 @@ use crate::{
     api::Detail,
     cli::{kube_context::KubeContext, state::ClusterState, subject::TypedName},
     config::annotation::quoted,
-    index::{WatchId, WatchRole},
+    index::WatchRole,
     model::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef},
 };
 
@@ -84,7 +84,7 @@ impl SearchResult {
                 }
                 Ok(())
             };
-            let refusal = list(&cluster_state.installed.context, &kind, None, read).await?;
+            let refusal = list(cluster_state.context(), &kind, None, read).await?;
             anyhow::Ok((holders, refusal))
         };
         let mut kinds =
@@ -161,7 +161,7 @@ pub async fn referring_owners(
             Ok(())
         };
         // The survey has noted a refusal already.
-        list(&cluster_state.installed.context, &kind, None, read).await?;
+        list(cluster_state.context(), &kind, None, read).await?;
     }
     Ok(owners)
 }
@@ -179,7 +179,7 @@ async fn list(
     name: Option<&str>,
     read: impl FnMut(&[u8]) -> serde_json::Result<()>,
 ) -> Result<Option<String>> {
-    let id = WatchId { kind: kind.clone(), namespace: context.namespace.as_deref().map(Into::into) };
+    let id = context.list_id(kind);
     let listed = async {
         context.api.serves(kind, None).await?;
         match name {

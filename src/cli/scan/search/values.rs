@@ -14,7 +14,7 @@ const MOST_UNPACKED: usize = 32 * 1024 * 1024;
 const MOST_LAYERS: usize = 4;
 const GZIP: &[u8] = b"\x1f\x8b\x08";
 const GZIP_IN_BASE64: &[u8] = b"H4sI";
-/// It repeats an earlier spec, and no pod reads it.
+/// This annotation repeats an earlier spec, and no pod reads it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]

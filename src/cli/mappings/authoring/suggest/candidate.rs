@@ -77,9 +77,16 @@ pub(super) struct PathGuess {
     pub(super) is_seen: bool,
 }
 
+/// Whether the map above a node, or above its `metadata`, describes pods.
+#[derive(Clone, Copy, PartialEq)]
+enum Parent {
+    DescribesPods,
+    Other,
+}
+
 impl PathGuess {
     pub(super) fn seen(parts: Vec<Part>) -> Option<Self> {
-        score(&parts, false).map(|score| Self { parts, score, is_seen: true })
+        score(&parts, Parent::Other).map(|score| Self { parts, score, is_seen: true })
     }
 
     /// How many of its parts lead to a pod template that an object may lack, and that is invalid without containers.
@@ -132,12 +139,11 @@ fn is_identifier(name: &str) -> bool {
 
 pub(super) fn in_schema(root: &Value) -> Vec<PathGuess> {
     let mut found = Vec::new();
-    walk(&root["properties"]["spec"], &mut vec![Part::Name("spec".into())], false, &mut found);
+    walk(&root["properties"]["spec"], &mut vec![Part::Name("spec".into())], Parent::Other, &mut found);
     found
 }
 
-/// `is_near_pods` says that the map above this node, or above its `metadata`, describes pods.
-fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut Vec<PathGuess>) {
+fn walk(schema: &Value, parts: &mut Vec<Part>, parent: Parent, found: &mut Vec<PathGuess>) {
     let name = if let Some(Part::Name(name)) = parts.last() { name.to_lowercase() } else { String::new() };
     let is_open = is_schemaless(schema) && !schema["properties"].is_object();
     let is_map = is_open || schema["additionalProperties"]["type"] == "string";
@@ -152,27 +158,28 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, is_near_pods: bool, found: &mut V
     if let Some(tail) = tail {
         let parts: Vec<Part> =
             parts.iter().cloned().chain(tail.iter().map(|name| Part::Name((*name).into()))).collect();
-        if let Some(score) = score(&parts, is_near_pods) {
+        if let Some(score) = score(&parts, parent) {
             found.push(PathGuess { parts, score, is_seen: false });
         }
         return;
     }
     let has_pod_fields = |schema: &Value| POD_FIELDS.iter().any(|field| schema["properties"][field].is_object());
-    let is_near_pods =
-        (is_near_pods && name == "metadata") || has_pod_fields(schema) || has_pod_fields(&schema["properties"]["spec"]);
+    let is_inherited = parent == Parent::DescribesPods && name == "metadata";
+    let describes_pods = is_inherited || has_pod_fields(schema) || has_pod_fields(&schema["properties"]["spec"]);
+    let parent = if describes_pods { Parent::DescribesPods } else { Parent::Other };
     let members = schema["properties"].as_object().into_iter().flatten();
     let children = members
         .map(|(name, child)| (Part::Name(name.clone()), child))
         .chain([(Part::Entry, &schema["items"]), (Part::Key, &schema["additionalProperties"])]);
     for (part, child) in children.filter(|(_, child)| child.is_object()) {
         parts.push(part);
-        walk(child, parts, is_near_pods, found);
+        walk(child, parts, parent, found);
         parts.pop();
     }
 }
 
 /// How likely the annotations at this path are to reach pods. Gives `None` if they are for another kind of object.
-fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
+fn score(parts: &[Part], parent: Parent) -> Option<i32> {
     let names = parts.iter().filter_map(|part| if let Part::Name(name) = part { Some(words(name)) } else { None });
     let names: Vec<Vec<String>> = names.collect();
     let has_any = |words: &[String], among: &[&str]| words.iter().any(|word| among.contains(&word.as_str()));
@@ -193,7 +200,7 @@ fn score(parts: &[Part], is_near_pods: bool) -> Option<i32> {
         0
     };
     // A list of pod descriptions is the operator's main business, and single ones beside it are helpers.
-    let company = if is_near_pods { 20 + i32::from(parts.contains(&Part::Entry)) } else { 0 };
+    let company = if parent == Parent::DescribesPods { 20 + i32::from(parts.contains(&Part::Entry)) } else { 0 };
     Some(meaning + company - 3 * names.len() as i32)
 }
 

@@ -60,7 +60,7 @@ impl fmt::Display for Suggestion<'_> {
         writeln!(f, "rules:")?;
         let chosen = self.chosen();
         for candidate in &chosen {
-            self.write_rule(f, candidate, chosen.len() > 1)?;
+            self.write_rule(f, candidate)?;
         }
         let others = self.candidates.iter().filter(|other| chosen.iter().all(|used| used.parts != other.parts));
         for (position, other) in others.take(MAX_OTHERS).enumerate() {
@@ -82,7 +82,7 @@ impl Suggestion<'_> {
         if twins.is_empty() { vec![best] } else { twins }
     }
 
-    fn write_rule(&self, f: &mut fmt::Formatter<'_>, candidate: &PathGuess, is_component: bool) -> fmt::Result {
+    fn write_rule(&self, f: &mut fmt::Formatter<'_>, candidate: &PathGuess) -> fmt::Result {
         let (mut notes, mut lines) = (Vec::new(), Vec::new());
         if candidate.is_seen {
             notes.push("Annotations that an object has here were found on its pod template.");
@@ -91,7 +91,9 @@ impl Suggestion<'_> {
                 .push("A weak guess: such a field may reach only other objects, or running pods, and restart nothing.");
         }
         let mut required = None;
-        if is_component && let [_, Part::Name(name), ..] = &candidate.parts[..] {
+        if self.chosen().len() > 1
+            && let [_, Part::Name(name), ..] = &candidate.parts[..]
+        {
             let label = self.evidence.iter().find_map(|evidence| evidence.label_with(name));
             if label.is_none() {
                 notes.push("The label is a guess: compare it with the workload's.");
