@@ -127,3 +127,33 @@ fn the_controller_takes_its_flags_with_or_without_run() {
     assert!(short.contains("--delay") && !short.contains("--auto-annotation"), "{short}");
     assert!(long.contains("--auto-annotation") && !long.contains("--enable-ha"), "{long}");
 }
+
+#[test]
+fn every_command_takes_every_format() {
+    for command in ["scan", "status", "explain deploy/web", "history", "check", "mappings list", "mappings rbac"] {
+        for format in ["text", "wide", "json", "yaml"] {
+            let args: Vec<&str> = command.split(' ').chain(["--kubeconfig=/absent", "-o", format]).collect();
+            let (ok, text) = run(BINARY, &args);
+            assert!(ok || text.starts_with("error: cannot use the kubeconfig"), "{args:?}: {text}");
+        }
+    }
+}
+
+#[test]
+fn a_selection_is_checked_before_the_cluster_is_asked() {
+    for (line, words) in [
+        ("restart", "required arguments"),
+        ("explain", "required arguments"),
+        ("hold", "required arguments"),
+        ("resume", "required arguments"),
+        ("accept", "cannot use the kubeconfig"),
+        ("restart -l team=a", "cannot use the kubeconfig"),
+        ("scan deploy/web -l team=a", "cannot be used with"),
+        ("status -A -n shop", "cannot be used with"),
+        ("status --wait --watch", "cannot be used with"),
+        ("status web", "is not KIND/NAME"),
+    ] {
+        let (ok, text) = run(BINARY, &line.split(' ').chain(["--kubeconfig=/absent"]).collect::<Vec<_>>());
+        assert!(!ok && text.contains(words), "{line}: {text}");
+    }
+}

@@ -66,7 +66,7 @@ fn a_wait_for_a_source_counts_a_failed_user_and_names_the_holders_that_it_does_n
         &["Prometheus/gone is Failed"],
     );
     let covered = controller.cli(&["status", "secret/ca", "--wait"]);
-    assert_says(&covered.stderr, &["also held by Deployment/plain", "scan -n"]);
+    assert_says(&covered.stderr, &["also held by Deployment/plain", "safe to revoke", "scan -n", "secret/ca --wait"]);
     covered.ok();
 }
 

@@ -171,6 +171,7 @@ fn resume_lets_one_target_or_all_past_a_halt_but_lifting_a_hold_lets_none() {
     let controller = ns.controller().start();
     let tenant = User::editor(&ns);
     controller.state("one", "Current");
+    assert_says(&tenant.run(&["resume", "sts/one"]).ok(), &["nothing to resume", "no more to do", "scan -n"]);
     tenant.run(&["hold", "secret/db"]).ok();
     rotate(&ns, CRASHING);
     controller.state("one", "Held/Hold");

@@ -61,7 +61,7 @@ fn a_secret_that_was_never_rotated_does_not_pass_whatever_else_was_written() {
     ns.kubectl(&["patch", "secret/db", "--patch", r#"{"stringData": {"password": "new"}}"#]).ok();
     gate(&user, &[]).failed();
     replace(&pods).assert_data("db/password", "new");
-    assert_says(&gate(&user, &[]).ok(), &["its data was written"]);
+    assert_says(&gate(&user, &[]).ok(), &["was rotated (its data"]);
     assert_says(&refusal(gate(&user, &["--since=1s"])), &["not written in the last 1s"]);
 }
 
@@ -92,7 +92,7 @@ fn one_copy_that_has_not_been_synced_keeps_the_gate_shut() {
         assert_eq!(pods.left(), 0);
     }
     let _controller = controller.kill().start();
-    assert_says(&gate("90s").ok(), &["the controller saw its data change"]);
+    assert_says(&gate("90s").ok(), &["was rotated (the controller"]);
 }
 
 #[test]
@@ -155,7 +155,9 @@ fn a_value_that_was_put_back_after_a_failure_is_no_rotation() {
     set(&ns, "db", "old");
     user.run(&["status", "--wait"]).ok();
     let _controller = controller.kill().start();
-    assert_says(&refusal(gate(&user, &[])), &["an earlier value was put back"]);
+    let said = refusal(gate(&user, &[]));
+    assert_says(&said, &["an earlier value was put back, so there is nothing to revoke", "Write a new value"]);
+    assert!(!said.contains("To replace these pods") && !said.contains("--since"), "{said}");
 
     set(&ns, "db", "new");
     user.run(&["scan", "secret/db", "--wait", "--timeout=90s"]).ok();

@@ -119,7 +119,10 @@ fn what_is_said_to_be_reread_is_left_out_and_counted_unless_it_is_asked_about() 
 
     let user = User::tenant(&ns);
     let page = user.run(&["scan"]).ok();
-    assert_says(&page.replace('\n', " "), &["2 likely, 3 left out", "restart deployment/plain", "deployment/variable"]);
+    assert_says(
+        &page.replace('\n', " "),
+        &["2 likely stale, 3 left out", "restart deployment/plain", "deployment/variable"],
+    );
     assert!(["excluded", "hot", "ignored"].iter().all(|name| !page.contains(name)), "{page}");
     let mut asked = verdicts(&user.run(&["scan", "secret/tls", "secret/marked", "-o", "json"]).ok());
     asked.sort();

@@ -69,7 +69,6 @@ fn select<'a>(cluster_state: &'a ClusterState, name: &TypedName) -> Result<Vec<N
         let object = ObjectKey::new(&namespace_kind(), "", &namespace);
         return Ok(vec![Named { namespace, object, source: None, targets: cluster_state.targets.iter().collect() }]);
     }
-
     // A tenant may not be able to read the owner that the reports name.
     let is_named =
         |target: &&CheckedTarget| target.view.name == name.name && name.denotes(&target.view.kind, &context.api);

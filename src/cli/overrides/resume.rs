@@ -85,6 +85,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             format!("resumed. Going ahead: {}", target_names(&going))
         } else if let Some(CheckedTarget { view, .. }) = named.targets.iter().find(|it| it.view.reason.is_trouble()) {
             code = ExitCode::FAILURE;
+            // The message of a target in trouble has its remedy.
             format!(
                 "nothing to resume. {} is {} ({}): {}",
                 view.object().typed(),
@@ -93,12 +94,25 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
                 view.message
             )
         } else {
-            "nothing to resume. It is not on hold, and no reload of it is stopped".into()
+            format!("nothing to resume. It is not on hold, and no reload of it is stopped. {}", next_step(named))
         };
         context.tell(&named.namespace, &named.object, &news)?;
     }
     warn_of_other_holds(&cluster_state, &selected, &lifted);
     Ok(code)
+}
+
+/// What to do where nothing is held, stopped or in trouble.
+fn next_step(Named { namespace, object, targets, .. }: &Named<'_>) -> String {
+    let is_namespace = object.kind == namespace_kind();
+    let chosen = if is_namespace { format!("-n {namespace}") } else { format!("-n {namespace} {}", object.typed()) };
+    if targets.iter().any(|target| target.view.state != State::Current) {
+        format!("A reload is under way. To follow it, run `operator-reloader status {chosen} --wait`")
+    } else if targets.is_empty() && !is_namespace {
+        format!("Nothing reloads for it, and `operator-reloader explain {chosen}` says why")
+    } else {
+        format!("There is no more to do. If you think that a pod holds old data, run `operator-reloader scan {chosen}`")
+    }
 }
 
 fn held_by_command(cluster_state: &ClusterState, namespace: &Arc<str>) -> BTreeSet<String> {

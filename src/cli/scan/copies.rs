@@ -6,10 +6,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    inventory::{Inventory, ScannedWorkload},
+    inventory::{Inventory, Reported, ScannedWorkload},
     objections::Verdict,
 };
-use crate::model::{GroupKind, ObjectKey, SourceKey, listed, show_duration};
+use crate::{
+    model::{GroupKind, ObjectKey, SourceKey, listed, show_duration},
+    report::Rotation,
+};
+
+const PUT_BACK: &str = "an earlier value was put back, so there is nothing to revoke";
 
 /// A source that is in focus, or a spec that holds the old value.
 #[derive(Serialize)]
@@ -26,12 +31,25 @@ pub struct SourceCopy {
     pub workloads: Vec<String>,
     #[serde(skip)]
     pub source: Option<SourceKey>,
+    /// The source is known to hold an earlier value again, so that no rotation is left to prove.
+    #[serde(skip)]
+    pub is_put_back: bool,
 }
 
 impl SourceCopy {
     fn new(object: &ObjectKey, verdict: Verdict, why: String) -> Self {
         let (namespace, kind, name) = (object.namespace.to_string(), object.kind.clone(), object.name.to_string());
-        Self { namespace, kind, name, verdict, why, written: None, workloads: Vec::new(), source: None }
+        Self {
+            namespace,
+            kind,
+            name,
+            verdict,
+            why,
+            written: None,
+            workloads: Vec::new(),
+            source: None,
+            is_put_back: false,
+        }
     }
 
     pub fn object(&self) -> ObjectKey {
@@ -51,7 +69,9 @@ pub fn copies(inventory: &Inventory<'_>) -> Vec<SourceCopy> {
     }
     let mut copies = Vec::new();
     for (key, holders) in holders {
-        let (verdict, why) = judge(inventory, &key, &holders);
+        let is_put_back = inventory.search.is_none() && is_put_back(inventory, &key, &holders);
+        let (verdict, why) =
+            if is_put_back { (Verdict::Unknown, PUT_BACK.into()) } else { judge(inventory, &key, &holders) };
         let holder = |workload: &&ScannedWorkload<'_>| {
             let mut name = workload.key.short();
             if workload.key.namespace != key.namespace {
@@ -66,6 +86,7 @@ pub fn copies(inventory: &Inventory<'_>) -> Vec<SourceCopy> {
             written: inventory.sources.get(&key).map(|dates| dates.last_written()),
             workloads: holders.iter().map(holder).collect(),
             source: Some(key.clone()),
+            is_put_back,
             ..SourceCopy::new(
                 &ObjectKey::new(&key.source.kind.group_kind(), &key.namespace, &key.source.name),
                 verdict,
@@ -78,6 +99,24 @@ pub fn copies(inventory: &Inventory<'_>) -> Vec<SourceCopy> {
     }
     copies.sort_by_key(|copy| std::cmp::Reverse(copy.verdict));
     copies
+}
+
+/// The last change of the source's data that the controller saw, if that was within `--since`.
+fn last_rotation<'a>(
+    inventory: &Inventory<'_>,
+    key: &SourceKey,
+    holders: &[&'a ScannedWorkload<'_>],
+) -> Option<&'a Rotation> {
+    holders.iter().filter_map(|holder| holder.rotations.get(key)).max().filter(|seen| inventory.is_recent(seen.at))
+}
+
+/// A report that lags may have missed a new value, so it must not say that there is nothing to revoke.
+fn is_put_back(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&ScannedWorkload<'_>]) -> bool {
+    let Some(last) = last_rotation(inventory, key, holders) else { return false };
+    let confirms = |holder: &&ScannedWorkload<'_>| {
+        matches!(holder.reported, Some(Reported::Confirmed { .. })) && holder.rotations.get(key) == Some(last)
+    };
+    last.put_back && holders.iter().any(confirms)
 }
 
 fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&ScannedWorkload<'_>]) -> (Verdict, String) {
@@ -94,11 +133,11 @@ fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&ScannedWorkload
             return (Verdict::Unknown, "could not be searched".into());
         }
     }
-    let is_recent = |date: Timestamp| inventory.now.duration_since(date) <= inventory.since;
-    let seen = holders.iter().filter_map(|holder| holder.rotations.get(key)).max().filter(|seen| is_recent(seen.at));
-    match seen {
-        Some(seen) if seen.put_back => return (Verdict::Unknown, "an earlier value was put back".into()),
-        Some(_) => return (Verdict::Fresh, "the controller saw its data change".into()),
+    match last_rotation(inventory, key, holders) {
+        Some(seen) if seen.put_back => {
+            return (Verdict::Unknown, "an earlier value was put back, and no rotation was seen since".into());
+        }
+        Some(_) => return (Verdict::Fresh, "was rotated (the controller saw its data change)".into()),
         None => {}
     }
     let Some(dates) = inventory.sources.get(key) else {
@@ -112,12 +151,13 @@ fn judge(inventory: &Inventory<'_>, key: &SourceKey, holders: &[&ScannedWorkload
     }
     let is_used = |name: &str| uses.is_empty() || uses.iter().any(|used| used.keys.covers(name));
     let written = dates.last_written();
-    if dates.last_write_of_data_alone(is_used).is_some_and(is_recent) {
-        (Verdict::Fresh, "its data was written".into())
+    let since = show_duration(inventory.since.unsigned_abs());
+    if dates.last_write_of_data_alone(is_used).is_some_and(|date| inventory.is_recent(date)) {
+        (Verdict::Fresh, format!("was rotated (its data was written in the last {since})"))
     } else if written <= dates.created {
         (Verdict::Unknown, "not written since it was created".into())
-    } else if !is_recent(written) {
-        (Verdict::Unknown, format!("not written in the last {}", show_duration(inventory.since.unsigned_abs())))
+    } else if !inventory.is_recent(written) {
+        (Verdict::Unknown, format!("not written in the last {since}"))
     } else {
         (Verdict::Unknown, "its last write may have changed only a label, or a key that no pod reads".into())
     }

@@ -137,6 +137,10 @@ impl<'a> Inventory<'a> {
         }
     }
 
+    pub fn is_recent(&self, date: Timestamp) -> bool {
+        self.now.duration_since(date) <= self.since
+    }
+
     /// Whether the source would be in `sources` if it existed.
     pub fn has_listed(&self, key: &SourceKey) -> bool {
         !self.unlisted.contains(&key.source.kind) && self.namespace.as_ref().is_none_or(|its| *its == key.namespace)

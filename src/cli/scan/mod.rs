@@ -88,7 +88,6 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let old_value = args.old_value_file.as_deref().map(old_value::read).transpose()?;
     let mut context = KubeContext::connect(&settings.common, &objects.within).await?;
     context.rechecks_secrets = old_value.is_some();
-
     let limit = args.fail_on.or((waiting.wait || old_value.is_some()).then_some(Verdict::Unknown));
     let (progress, mut last_said) = (ProgressLine, String::new());
     progress.show("Listing workloads, ConfigMaps and Secrets…");
@@ -174,8 +173,10 @@ async fn take_inventory<'a>(
 
 /// The copies and rows that have this verdict or a worse one, each row with its pods.
 fn as_bad_as(limit: Verdict, copies: &[SourceCopy], rows: &[ScanRow<'_>]) -> Vec<String> {
-    let mut names: Vec<String> =
-        copies.iter().filter(|it| it.verdict >= limit).map(|it| it.object().to_string()).collect();
+    let name = |copy: &SourceCopy| {
+        if copy.is_put_back { format!("{} ({})", copy.object(), copy.why) } else { copy.object().to_string() }
+    };
+    let mut names: Vec<String> = copies.iter().filter(|copy| copy.verdict >= limit).map(name).collect();
     for row in rows.iter().filter(|row| row.verdict >= limit) {
         let pods = if row.pods.is_empty() { String::new() } else { format!(" ({})", listed(&row.pods)) };
         names.push(format!("{} {}/{}{pods}", row.kind.kind, row.namespace, row.name));

@@ -41,6 +41,8 @@ pub enum Objection {
     NodeCache,
     /// Nothing shows that the pod's copy of a named source has lost the old value.
     NotRotated,
+    /// The source holds an earlier value again, which a new pod would get too.
+    PutBack,
     NotReady,
     /// The controller has not finished the reload that brought this pod.
     Unfinished,
@@ -71,7 +73,12 @@ impl Objection {
         match self {
             Self::Dates(doubt) => doubt.written().is_some() || doubt == Doubt::Deleted,
             Self::Reported | Self::Undecided | Self::Unverified | Self::UndatedWrite => true,
-            Self::NodeCache | Self::NotRotated | Self::NotReady | Self::Unfinished | Self::HoldsOldValue => false,
+            Self::NodeCache
+            | Self::NotRotated
+            | Self::PutBack
+            | Self::NotReady
+            | Self::Unfinished
+            | Self::HoldsOldValue => false,
         }
     }
 
@@ -91,6 +98,7 @@ impl Objection {
             Self::Reported => "the controller knows that it has changed",
             Self::Unfinished => "the controller's reload is not done",
             Self::NotReady => "the new pods are not ready, or have only just started",
+            Self::PutBack => "it holds an earlier value again, which the pods need",
             Self::NotRotated => "not seen to be rotated",
             Self::Undecided => "it may have changed, and the controller has not judged the pods yet",
             Self::Unverified => "the controller first read it after the pods had started",
@@ -110,15 +118,15 @@ impl Objection {
 
 pub struct Judge<'a> {
     inventory: &'a Inventory<'a>,
-    /// The verdict on each source whose old value may be about to be revoked.
-    copies: BTreeMap<&'a SourceKey, Verdict>,
+    /// Each source whose old value may be about to be revoked.
+    copies: BTreeMap<&'a SourceKey, &'a SourceCopy>,
     /// The nodes that may serve an immutable source's old data to every pod on them, old or new.
     caching: BTreeSet<(SourceKey, &'a str)>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(inventory: &'a Inventory<'a>, copies: &'a [SourceCopy]) -> Self {
-        let copies = copies.iter().filter_map(|copy| Some((copy.source.as_ref()?, copy.verdict))).collect();
+        let copies = copies.iter().filter_map(|copy| Some((copy.source.as_ref()?, copy))).collect();
         let (mut judge, mut caching) = (Self { inventory, copies, caching: BTreeSet::new() }, BTreeSet::new());
         for workload in &inventory.workloads {
             for (pod, node) in workload.pods.iter().flatten().filter_map(|pod| Some((pod, pod.node.as_deref()?))) {
@@ -250,7 +258,9 @@ impl<'a> Judge<'a> {
             Some(Objection::HoldsOldValue)
         } else if self.is_exempt(workload, source, &key) {
             None
-        } else if copy == Verdict::Unknown {
+        } else if copy.is_put_back {
+            Some(Objection::PutBack)
+        } else if copy.verdict == Verdict::Unknown {
             Some(Objection::NotRotated)
         } else if pod.terminating {
             None

@@ -152,18 +152,21 @@ impl<'a> ScanPage<'a> {
     }
 
     /// What a restart would lose, and what to do where none is advised. `-o wide` has both in the rows.
+    /// A halt concerns many workloads alike, so those that share a caution share a paragraph.
     fn cautions(&self) -> Vec<String> {
-        let mut cautions = Vec::new();
+        let mut cautions: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for member in self.rows.iter().flat_map(|row| &row.members).filter(|member| member.gains_by_restart) {
-            match (&member.workload.advice, &member.workload.loss) {
-                (RestartAdvice::Never(instead), _) => cautions.push(format!("{}: {instead}", member.workload.key)),
-                (_, Some(loss)) if self.advises_restart(member) => {
-                    cautions.push(format!("{}: {loss}", member.workload.key))
-                }
-                _ => {}
-            }
+            let caution = match (&member.workload.advice, &member.workload.loss) {
+                (RestartAdvice::Never(instead), _) => instead,
+                (_, Some(loss)) if self.advises_restart(member) => loss,
+                _ => continue,
+            };
+            cautions.entry(caution).or_default().push(member.workload.key.to_string());
         }
-        cautions
+        let paragraph = |(caution, workloads): (&str, Vec<String>)| {
+            format!("{}{}: {caution}", if workloads.len() > 1 { "Each of " } else { "" }, workloads.join(", "))
+        };
+        cautions.into_iter().map(paragraph).collect()
     }
 
     fn labelled(&self, label: &str, text: &str) -> String {
@@ -219,18 +222,26 @@ impl<'a> ScanPage<'a> {
         for verdict in [Verdict::Stale, Verdict::Likely, Verdict::Unknown, Verdict::Fresh] {
             let found = members().filter(|member| member.verdict == verdict && !member.is_left_out).count();
             if found > 0 {
-                each.push(format!("{found} {}", word(verdict)));
+                let what = if verdict == Verdict::Likely { "likely stale".into() } else { word(verdict) };
+                each.push(format!("{found} {what}"));
             }
         }
         if left_out > 0 {
             each.push(format!("{left_out} left out for rereading their files"));
         }
         let suffix = self.inventory.namespace.as_ref().map(|it| format!(" in namespace {it}")).unwrap_or_default();
-        let mut text = match members().count() {
+        let text = match members().count() {
             0 => format!("No workloads{suffix}."),
             all => format!("{}{suffix}: {}.", count(all, "workload"), each.join(", ")),
         };
-        let copies_with = |verdict| self.copies.iter().filter(|copy| copy.verdict == verdict).count();
+        self.paragraph("", &(text + &self.rotation()))
+    }
+
+    /// The sentences on whether the old value may be revoked, each after a space.
+    fn rotation(&self) -> String {
+        let (put_back, others): (Vec<_>, Vec<_>) = self.copies.iter().partition(|copy| copy.is_put_back);
+        let copies_with = |verdict| others.iter().filter(|copy| copy.verdict == verdict).count();
+        let mut text = String::new();
         if copies_with(Verdict::Stale) > 0 {
             text += &format!(" The old value is still in {}.", count(copies_with(Verdict::Stale), "place"));
         }
@@ -240,7 +251,14 @@ impl<'a> ScanPage<'a> {
                 count(copies_with(Verdict::Unknown), "source")
             );
         }
-        self.paragraph("", &text)
+        if !put_back.is_empty() {
+            text += &format!(
+                " Do not revoke: an earlier value is in use again in {}, and no restart changes that. \
+                 Write a new value, and then run this again.",
+                printable(&listed(put_back.iter().map(|copy| copy.object())))
+            );
+        }
+        text
     }
 
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.

@@ -1,11 +1,11 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{
     copies::copies,
-    inventory::{Focus, Inventory, OptInState, Reported, ScannedWorkload},
+    inventory::{Focus, Inventory, OptInState, Reported, RestartAdvice, ScannedWorkload},
     page::ScanPage,
     rows::rows,
 };
@@ -16,7 +16,7 @@ use crate::{
     index::{Container, Pod, Start, Use},
     model::{GroupKind, ObjectKey, Reason, SourceKey, SourceKind, SourceRef, Status},
     plan::TargetKey,
-    report::{StaleBecause, TargetView},
+    report::{Rotation, StaleBecause, TargetView},
 };
 
 fn at(minute: i64) -> Timestamp {
@@ -121,4 +121,40 @@ fn json() {
     let mut inventory = inventory();
     inventory.workloads.retain(|workload| ["replaced", "prometheus-main"].contains(&&*workload.key.name));
     insta::assert_snapshot!(Format::Json.document(&rows(&inventory, &[])).unwrap());
+}
+
+/// The page without its line breaks.
+fn sentences(inventory: &Inventory<'_>) -> String {
+    page(inventory, false, Vec::new()).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn workloads_behind_one_halt_share_its_paragraph() {
+    let halted = |name| ScannedWorkload {
+        advice: RestartAdvice::Never("do not restart it: the change is halted".into()),
+        ..workload("Deployment", name, "db", true, &[10])
+    };
+    let page = sentences(&Inventory { workloads: vec![halted("api"), halted("web")], ..empty() });
+    assert!(page.contains("Each of Deployment shop/api, Deployment shop/web: do not restart it"), "{page}");
+    assert_eq!(page.matches("is halted").count(), 1, "{page}");
+}
+
+#[test]
+fn a_value_that_was_put_back_leaves_nothing_to_revoke_unless_the_report_lags() {
+    let db = SourceRef::new(SourceKind::Secret, "db");
+    let web = || ScannedWorkload {
+        rotations: [(db.within(&"shop".into()), Rotation { at: at(30), put_back: true })].into(),
+        ..workload("Deployment", "web", "db", true, &[10])
+    };
+    let view = TargetView::new(&TargetKey::without_path(web().key), &[&web().key], Status::current());
+    let scan = |reported| {
+        let focus = Focus { sources: [db.clone()].into(), ..Focus::default() };
+        let workloads = vec![ScannedWorkload { reported: Some(reported), ..web() }];
+        sentences(&Inventory { focus, workloads, now: at(31), since: SignedDuration::from_hours(1), ..empty() })
+    };
+    let page = scan(Reported::Confirmed { view: &view, answers_for: [db.clone()].into() });
+    assert!(page.starts_with("unknown Secret shop/db: an earlier value was put back, so there is nothing to revoke"));
+    assert!(page.contains("Do not revoke") && !page.contains("--since") && !page.contains("To replace"), "{page}");
+    let page = scan(Reported::Lagging([db.clone()].into()));
+    assert!(page.starts_with("unknown") && !page.contains("nothing to revoke"), "{page}");
 }

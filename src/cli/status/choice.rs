@@ -117,10 +117,11 @@ pub async fn uncovered_holders(cluster_state: &ClusterState, choice: &Choice<'_>
             );
             if !holders.is_empty() {
                 warnings.push(format!(
-                    "{source} is also held by {}, which nothing reloads. To wait for every holder, run `operator-reloader scan -n {namespace} {}/{} --wait`",
+                    "{source} is also held by {}, which nothing reloads and this wait does not cover. \
+                     To learn whether the old value is safe to revoke, run `operator-reloader scan {} {} --wait`",
                     listed(holders),
-                    source.kind.as_str().to_lowercase(),
-                    source.name
+                    cluster_state.context().flag(),
+                    source.as_object(namespace).typed()
                 ));
             }
         }
