@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     evidence::HelmHistory,
     index::{Content, Pod, PodEvent, PodList, PodQuery, WatchId, WatchRole},
     ledger::{OldCertificate, Part, PastReload, RotatedSource, Store},
-    model::{Key, ObjectKey, SourceKey, SourceRef, Status},
+    model::{Key, ObjectKey, SourceKey, SourceRef, Status, back_off, later},
     plan::TargetKey,
 };
 
@@ -36,6 +37,11 @@ pub enum RefusalKind {
 impl Refusal {
     pub fn new(message: String) -> Self {
         Self { message, retry_after: Duration::ZERO, kind: RefusalKind::Other }
+    }
+
+    /// When to try again, after this many failures in a row. The server's own wish may exceed `longest`.
+    pub(super) fn retry_at(&self, failures: u32, longest: Duration, now: Timestamp) -> Timestamp {
+        later(now, back_off(failures, longest).max(self.retry_after))
     }
 }
 
@@ -213,5 +219,5 @@ pub struct Summary<'a> {
     /// Its last reloads, newest first.
     pub history: Vec<PastReload>,
     pub rotations: Vec<&'a RotatedSource>,
-    pub stale_since: Option<jiff::Timestamp>,
+    pub stale_since: Option<Timestamp>,
 }

@@ -12,7 +12,7 @@ use crate::{
     decide::{self, Arrival},
     evidence::Before,
     index::{Content, DataVersion, Index, Rotations, WatchId, mount_report_kind},
-    model::{Key, SourceKey, SourceKind, SourceRef, back_off, later},
+    model::{Key, SourceKey, SourceKind, SourceRef},
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -154,9 +154,9 @@ impl Readings {
             }
             Err(refusal) => {
                 let failures = reading.failure.as_ref().map_or(1, |(failures, _)| failures + 1);
-                (reading.unread, reading.failure) = (Some(arrival), Some((failures, refusal.message.into())));
-                let wait = back_off(failures, LONGEST_WAIT).max(refusal.retry_after);
-                self.retries.set(key.clone(), Some(later(now, wait)));
+                self.retries.set(key.clone(), Some(refusal.retry_at(failures, LONGEST_WAIT, now)));
+                reading.unread = Some(arrival);
+                reading.failure = Some((failures, refusal.message.into()));
             }
         }
     }

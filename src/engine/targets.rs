@@ -49,7 +49,8 @@ pub(super) enum Shown {
 }
 
 impl Writes {
-    pub fn has_new_stamp(&mut self) {
+    /// Forgets the writes of an earlier stamp.
+    pub fn start_anew(&mut self) {
         if !self.attempt.is_in_flight() {
             (self.attempt, self.failures) = (Attempt::Untried, 0);
         }

@@ -158,7 +158,8 @@ impl Leadership {
         let target = self.targets.entry(key.clone()).or_default();
         (target.stale_pods, target.inspection) = (stale_pods, inspection);
         if has_new_stamp {
-            target.writes.has_new_stamp();
+            target.writes.start_anew();
+            self.storage.note_stamp(members, engine.cluster.now);
         }
         if let Some(request) = request
             && target.in_flight().is_none()

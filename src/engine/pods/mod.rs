@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     index::{Index, PodEvent, PodList, PodQuery},
-    model::{ObjectKey, back_off, later},
+    model::{ObjectKey, later},
 };
 
 /// The least time between two lists, since a rollout's events come in bursts.
@@ -236,7 +236,7 @@ impl PodListings {
             Ok(_) if query.is_empty() => now,
             // A slow list is followed by as long a rest.
             Ok(_) => later(asked, SPACING.max(now.duration_since(asked).unsigned_abs() * 2)),
-            Err(refusal) => later(now, back_off(namespace.failures, LONGEST_WAIT).max(refusal.retry_after)),
+            Err(refusal) => refusal.retry_at(namespace.failures, LONGEST_WAIT, now),
         };
         match result {
             Ok(list) => {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::{
     engine::messages::{PodWatch, Refusal},
-    model::{back_off, later},
+    model::later,
 };
 
 /// Beyond this many namespaces, one watch of the cluster costs less than one for each. It stays until half are left.
@@ -84,7 +84,7 @@ impl PodWatches {
         self.running.remove(&watch.namespace);
         let recent = self.failures.get(&watch.namespace).filter(|last| now < later(last.at, LONGEST_WAIT * 2));
         let count = recent.map_or(1, |last| last.count + 1);
-        let retry = Some(later(now, back_off(count, LONGEST_WAIT).max(refusal.retry_after)));
+        let retry = Some(refusal.retry_at(count, LONGEST_WAIT, now));
         self.failures.insert(watch.namespace.clone(), WatchFailure { count, at: now, retry });
         true
     }

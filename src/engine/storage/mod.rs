@@ -1,26 +1,26 @@
 //! When each part of the ledger is stored. A part that is refused holds back only the workloads in it.
 
+mod batching;
+
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
 use jiff::Timestamp;
 
+use self::batching::Batching;
 use super::messages::Refusal;
 use crate::{
     ledger::{Ledger, Part, Store},
-    model::{ObjectKey, back_off, later},
+    model::{ObjectKey, later},
 };
 
 /// Edits that no stamp waits for gather for longer, the more bytes they would have rewritten.
 const GATHER: Duration = Duration::from_millis(100);
 const LEISURE_BYTES_A_SECOND: f64 = 64.0 * 1024.0;
 const LONGEST_GATHER: Duration = Duration::from_secs(45);
-/// Once this many bytes have been stored within the span, no part is stored twice in it. Stamps then share a request.
-const BUSY_BYTES: usize = 5 << 20;
-const BUSY_SPAN: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Requests at once, and how many of them may be ones that no stamp waits for.
 const AT_ONCE: usize = 16;
@@ -36,15 +36,14 @@ pub(super) struct Storage {
     gathering_until: Option<Timestamp>,
     /// The parts whose edits have gathered long enough.
     ripe: BTreeSet<Part>,
-    failures: BTreeMap<Part, Failure>,
-    /// The stores of the last [`BUSY_SPAN`], each with its end and its bytes.
-    recent: VecDeque<(Timestamp, Part, usize)>,
+    failures: BTreeMap<Part, FailedStore>,
+    batching: Batching,
     /// The edit with which every workload had first been recorded.
     first_record: Option<u64>,
     absent_since: BTreeMap<ObjectKey, Timestamp>,
 }
 
-struct Failure {
+struct FailedStore {
     count: u32,
     /// When to try again; `None` once that time has come.
     retry: Option<Timestamp>,
@@ -53,16 +52,22 @@ struct Failure {
 
 impl Storage {
     pub fn new(ledger: Ledger) -> Self {
-        let (ripe, failures, recent, absent_since) = Default::default();
         Self {
             ledger,
             gathering_since: None,
             gathering_until: None,
-            ripe,
-            failures,
-            recent,
+            ripe: BTreeSet::new(),
+            failures: BTreeMap::new(),
+            batching: Batching::default(),
             first_record: None,
-            absent_since,
+            absent_since: BTreeMap::new(),
+        }
+    }
+
+    /// Call it when the ledger has taken a new stamp for these workloads.
+    pub fn note_stamp(&mut self, workloads: &[ObjectKey], now: Timestamp) {
+        for workload in workloads {
+            self.batching.note_stamp(workload, now);
         }
     }
 
@@ -87,15 +92,15 @@ impl Storage {
             self.gathering_since = None;
             self.ripe.extend(self.ledger.writable().map(|(part, _)| part));
         }
-        while self.recent.pop_front_if(|(end, ..)| *end <= now).is_some() {}
+        self.batching.forget_old(now);
         while let Some(part) = self.due() {
             let was_ripe = self.ripe.remove(&part);
             match self.ledger.begin_store(part) {
                 Some(store) => {
-                    self.recent.push_back((later(now, BUSY_SPAN), part, store.text.as_ref().map_or(0, String::len)));
+                    self.batching.note_store(part, store.text.as_ref().map_or(0, String::len), now);
                     return Some(store);
                 }
-                // It was split, and its edits have waited as long in the halves.
+                // The part was split, and its edits have waited as long in the halves.
                 None if was_ripe => self.ripe.extend(part.halves()),
                 None => {}
             }
@@ -114,7 +119,7 @@ impl Storage {
 
     fn due(&self) -> Option<Part> {
         let in_flight = self.ledger.stores_in_flight();
-        let resting: BTreeSet<Part> = self.resting().map(|(_, part, _)| *part).collect();
+        let resting = self.batching.resting(|workload| self.ledger.awaited_by_stamp(workload));
         let is_due = |(part, is_awaited): &(Part, bool)| match self.failures.get(part) {
             Some(failure) => failure.retry.is_none() && in_flight < AT_LEISURE,
             None if resting.contains(part) => false,
@@ -126,23 +131,17 @@ impl Storage {
         self.ledger.writable().filter(is_due).max_by_key(rank).map(|(part, _)| part)
     }
 
-    /// The recent stores, if they are so many that their parts have to wait.
-    fn resting(&self) -> impl Iterator<Item = &(Timestamp, Part, usize)> {
-        let is_busy = self.recent.iter().map(|(.., bytes)| bytes).sum::<usize>() > BUSY_BYTES;
-        self.recent.iter().take(if is_busy { usize::MAX } else { 0 })
-    }
-
     pub fn next_due(&self) -> Option<Timestamp> {
-        let rest_ends = self.resting().next().map(|(end, ..)| *end);
+        let rest_ends = self.batching.next_rest_ends();
         self.failures.values().filter_map(|failure| failure.retry).chain(self.gathering_until).chain(rest_ends).min()
     }
 
     pub fn answered(&mut self, part: Part, result: Result<(), Refusal>, now: Timestamp) {
         self.ledger.end_store(part, result.is_ok());
         let count = self.failures.remove(&part).map_or(1, |failure| failure.count + 1);
-        if let Err(Refusal { message, retry_after, .. }) = result {
-            let retry = Some(later(now, back_off(count, LONGEST_WAIT).max(retry_after)));
-            self.failures.insert(part, Failure { count, retry, message });
+        if let Err(refusal) = result {
+            let retry = Some(refusal.retry_at(count, LONGEST_WAIT, now));
+            self.failures.insert(part, FailedStore { count, retry, message: refusal.message });
         }
     }
 
@@ -160,7 +159,7 @@ impl Storage {
     /// Stores everything without waiting.
     pub fn hurry(&mut self, now: Timestamp) {
         self.gathering_until = Some(now);
-        self.recent.clear();
+        self.batching = Batching::default();
     }
 
     /// Every workload has been recorded, so nothing is gained by gathering more edits.
