@@ -6,9 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     config::annotation::KeySet,
-    decide::trial::{
-        Due, Entrant, Gate, KeyChange, Participation, Rank, Reads, Review, Role, Surroundings, Trial, Waiter,
-    },
+    decide::trial::{Alone, Due, Entrant, Gate, KeyChange, Participation, Rank, Reads, Review, Trial, Waiter},
     index::Object,
     model::{Digest, SourceKind, SourceRef},
     plan::{Cluster, Plan, TargetKey, template},
@@ -20,19 +18,6 @@ pub struct TrialEntry {
     pub stage: Option<i32>,
     rank: Option<Rank>,
     reads: Vec<(SourceRef, KeySet, Reads)>,
-}
-
-/// A command looks up no servers, and shares nothing with other namespaces.
-struct Alone;
-
-impl Surroundings for Alone {
-    fn servers(&mut self, _: &TargetKey, _: &str) -> Option<Vec<TargetKey>> {
-        Some(Vec::new())
-    }
-
-    fn claim_copies(&mut self, _: &[&KeyChange], _: Role, _: Rank, _: Due) -> Gate {
-        Gate::Open
-    }
 }
 
 impl TrialEntry {

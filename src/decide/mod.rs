@@ -22,6 +22,7 @@ mod context;
 mod decision;
 mod facts;
 mod idle_status;
+mod kept_turn;
 mod polling;
 mod proof;
 mod reload;
@@ -149,15 +150,17 @@ fn progress<'a>(
     let change = change.map(|shown| verify::or_list_failure(facts, shown, None, actions));
     let context = TargetContext { facts, method, states };
     let limit_states = failure_limit::limit_states(context, done, has_proof, actions);
-    Progression { change, reload, participation: canary::participation(context, timing, proven, actions), limit_states }
+    let participation = canary::participation(context, timing, proven, actions);
+    kept_turn::note(states, participation.trier.as_ref(), facts.trial);
+    Progression { change, reload, participation, limit_states }
 }
 
 /// Whether a failure of the pods that are about to start could be laid to the change.
 fn prior_health(context: TargetContext<'_, '_>) -> PriorHealth {
+    let has_the_turn = context.facts.trial.is_trying(context.facts.key) || kept_turn::of(context.states).is_some();
     if canary::carries_a_failure(context) {
         PriorHealth::HasCrashed
-    } else if context.facts.trial.is_trying(context.facts.key) || canary::rank(context, context.reload(), &[]).is_some()
-    {
+    } else if has_the_turn || canary::rank(context, &[]).is_some() {
         PriorHealth::WasHealthy
     } else {
         PriorHealth::WasUnwell

@@ -162,14 +162,13 @@ pub fn is_awaited(context: TargetContext<'_, '_>, reload: &Reload, actions: &mut
 }
 
 /// The reload as a try of its changes. `None` where its pods can say nothing of them.
-pub fn reload(context: TargetContext<'_, '_>, reload: &Reload) -> Option<Trier> {
-    if reload.health == PriorHealth::WasUnwell {
-        return None;
-    }
+pub fn reload(context: TargetContext<'_, '_>) -> Option<Trier> {
+    let reload = context.reload().filter(|reload| reload.health != PriorHealth::WasUnwell)?;
     let changes = context.states.iter().flat_map(WorkloadState::reloading_changes).collect();
     let pods: Vec<(&WorkloadState<'_>, &Pod)> =
         context.states.iter().flat_map(|state| new_pods(state).map(move |pod| (state, pod))).collect();
     let mut trier = trier(context, changes, reload.started, &pods, WorkloadState::is_suspect_of_reload)?;
+    trier.has_begun |= !matches!(reload.phase, Phase::Stamping { .. });
     let is_superseded = |entry: &Entry| entry.reloading_keys().any(|changed| entry.is_superseded(&changed));
     if is_failing(context, reload) {
         // A value that has been replaced since may be the cause.
@@ -239,7 +238,7 @@ impl Participation {
                 (since, stage) = (Some(reload.started), entry.stage);
             }
         }
-        let trier = since.map(|since| Trier::of(sorted(changes), since, &[], false));
+        let trier = since.map(|since| Trier::unseen(sorted(changes), since));
         Self { stage, trier, ..Self::default() }
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    trial::{Due, Gate, Rank, Role as TrialRole, Showing, Surroundings, Trial, Trier},
+    trial::{Alone, Due, Showing, Trial, Trier},
     *,
 };
 use crate::{
@@ -99,18 +99,6 @@ pub fn check(states: &[(&str, &str, &str)]) {
 
 fn key() -> ObjectKey {
     ObjectKey::new(&GroupKind::new("apps", "Deployment"), "shop", "web")
-}
-
-struct Alone;
-
-impl Surroundings for Alone {
-    fn servers(&mut self, _: &TargetKey, _: &str) -> Option<Vec<TargetKey>> {
-        Some(Vec::new())
-    }
-
-    fn claim_copies(&mut self, _: &[&KeyChange], _: TrialRole, _: Rank, _: Due) -> Gate {
-        Gate::Open
-    }
 }
 
 impl Story {
@@ -384,7 +372,7 @@ impl Story {
         {
             let earlier =
                 self.trial.participants().find(|(key, _)| **key == first).and_then(|(_, it)| it.trier.as_ref());
-            let trier = Trier::of(waiter.changes.clone(), earlier.map_or(self.now, |it| it.since), &[], false);
+            let trier = Trier::unseen(waiter.changes.clone(), earlier.map_or(self.now, |it| it.since));
             other.trier =
                 Some(Trier { showing: if self.is("halted") { Showing::Failed } else { Showing::Nothing }, ..trier });
         }

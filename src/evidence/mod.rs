@@ -40,6 +40,6 @@ pub use pod_set::PodSet;
 pub use progress::Progress;
 pub use self_writes::{Listening, SelfWriteLoop};
 pub use suspects::{PendingJudgement, Proof, Suspects};
-pub use trial_record::{ChangeId, Consequence, Failure, TrialRecord, Try};
+pub use trial_record::{ChangeId, Consequence, Failure, KeptTurn, TrialRecord, Try};
 pub use unverified::{LastWrite, Unverified};
 pub use write_dates::{SourceDates, WriteDates};

@@ -1,6 +1,6 @@
 //! What a namespace's trial has learnt of its changes, and must not forget when a canary or a leader goes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,14 @@ pub struct Try {
     pub path: Arc<str>,
     /// Sorted.
     pub changes: Vec<ChangeId>,
+    pub since: Timestamp,
+}
+
+/// The unproven changes to which a target has lost pods. The target keeps the turn for them, even if it has to wait
+/// again, as when another key changes or it gets another strategy. Each of its workloads' entries stores this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeptTurn {
+    pub changes: BTreeSet<ChangeId>,
     pub since: Timestamp,
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::annotation::{Annotations, KeySet},
-    evidence::{Baseline, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, TrialRecord, Unverified},
+    evidence::{Baseline, KeptTurn, NodeCache, Nodes, Progress, SelfWriteLoop, Suspects, TrialRecord, Unverified},
     index::{DataVersion, Use},
     model::{Digest, Digests, ObjectKey, Reason, SourceRef, State},
 };
@@ -42,6 +42,7 @@ pub struct Entry {
     pub suspects: Vec<Suspects>,
     /// The changes of this workload's own sources that the reload brings.
     pub reloading: BTreeMap<SourceRef, Transition>,
+    pub kept_turn: Option<Box<KeptTurn>>,
     /// In the order in which they were replaced.
     pub certificates: Vec<OldCertificate>,
     /// Its target's, which later stages must know even while it cannot be resolved.

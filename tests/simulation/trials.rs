@@ -170,6 +170,44 @@ fn a_canary_keeps_its_turn_when_another_key_changes() {
 }
 
 #[test]
+fn a_canary_keeps_its_turn_when_its_strategy_changes() {
+    for (replicas, strategy, fails_over) in [(1, "evict", false), (2, "evict", true), (1, "notify", false)] {
+        for seconds in [2.4, 3.0, 4.0, 10.0, 60.0] {
+            let canary = Spec { replicas, ..Spec::of(Shape::Ordered) };
+            let mut fleet = fleet(vec![canary, Spec::of(Shape::Ordered)]);
+            fleet.rotate(2, NeverReady);
+            fleet.wait(seconds);
+            assert_eq!(fleet.stamps(), [1, 0]);
+            fleet.cluster.set_strategy(0, strategy);
+            if fails_over {
+                fleet.fail_over(1.0);
+            }
+            fleet.wait(600.0);
+            assert_eq!((fleet.stamps()[1], fleet.reason(1)), (0, Unproven), "{replicas}, {strategy}, {seconds}");
+        }
+    }
+}
+
+#[test]
+fn a_deploy_keeps_its_turn_through_another_keys_change_and_a_failover() {
+    for replicas in [1, 2] {
+        for seconds in [0.0, 0.5, 1.5] {
+            let deployed = Spec { replicas, keys: &["a", "b"], ..Spec::of(Shape::Ordered) };
+            let mut fleet = fleet(vec![deployed, Spec::of(Shape::Ordered)]);
+            fleet.rotate(2, NeverReady);
+            fleet.wait(0.5);
+            fleet.cluster.deploy(0);
+            fleet.wait(10.0);
+            fleet.cluster.write(0, &[("b", 2, Serves)]);
+            fleet.wait(seconds);
+            fleet.fail_over(1.0);
+            fleet.wait(600.0);
+            assert_eq!((fleet.stamps()[1], fleet.reason(1)), (0, Unproven), "{replicas}, {seconds}");
+        }
+    }
+}
+
+#[test]
 fn one_value_that_two_targets_were_trying_is_no_lease() {
     let mut fleet = fleet(specs("DDSS"));
     fleet.rotate(2, Serves);

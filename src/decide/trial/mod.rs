@@ -50,6 +50,19 @@ pub trait Surroundings {
     fn claim_copies(&mut self, changes: &[&KeyChange], role: Role, rank: Rank, due: Due) -> Gate;
 }
 
+/// The surroundings of a trial that looks up no servers, and shares nothing with other namespaces.
+pub struct Alone;
+
+impl Surroundings for Alone {
+    fn servers(&mut self, _: &TargetKey, _: &str) -> Option<Vec<TargetKey>> {
+        Some(Vec::new())
+    }
+
+    fn claim_copies(&mut self, _: &[&KeyChange], _: Role, _: Rank, _: Due) -> Gate {
+        Gate::Open
+    }
+}
+
 /// Why a target tries a change. Among copies, each of these has a turn of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -108,7 +121,6 @@ impl Trial {
     /// Notes where a target stands. Gives the changes that it has newly proven, or `None` if nothing is new.
     pub fn set(&mut self, key: &TargetKey, mut new: Participation) -> Option<Vec<KeyChange>> {
         let proven = self.note_proofs(key, std::mem::take(&mut new.proven));
-        new.go_on_trying(self.participants.get(key).and_then(|old| old.trier.as_ref()));
         let new = (new.waiter.is_some() || new.trier.is_some()).then_some(new);
         if self.participants.get(key) == new.as_ref() {
             return (!proven.is_empty()).then_some(proven);

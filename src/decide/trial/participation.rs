@@ -147,6 +147,11 @@ impl Trier {
         Some(Self { changes, since, has_lost_pods, has_begun, ..if later.pod.is_some() { later } else { earlier } })
     }
 
+    /// A try of whose pods nothing is known.
+    pub fn unseen(changes: Vec<KeyChange>, since: Timestamp) -> Self {
+        Self::of(changes, since, &[], false)
+    }
+
     /// From its new pods, each with its soak. Nothing is known yet of the old ones.
     pub fn of(changes: Vec<KeyChange>, since: Timestamp, pods: &[(&Pod, Duration)], is_refused: bool) -> Self {
         let find = |test: fn(&Pod, Duration) -> bool| pods.iter().find(|(pod, soak)| test(pod, *soak));
@@ -180,21 +185,6 @@ impl Trier {
 }
 
 impl Participation {
-    /// A target that has lost pods to a change keeps the turn for it, also while it waits again because of another key.
-    pub(super) fn go_on_trying(&mut self, earlier: Option<&Trier>) {
-        let (Some(waiter), Some(earlier)) = (&self.waiter, earlier) else { return };
-        if !(earlier.has_begun && earlier.has_lost_pods) || matches!(earlier.showing, Showing::Failed | Showing::Stuck)
-        {
-            return;
-        }
-        let is_tried = |change: &KeyChange| self.trier.as_ref().is_some_and(|trier| trier.changes.contains(change));
-        let changes = earlier.changes.iter().filter(|change| waiter.changes.contains(change) && !is_tried(change));
-        let kept = Trier { changes: changes.cloned().collect(), ..earlier.clone() };
-        if !kept.changes.is_empty() {
-            self.trier = Trier::merged(Some(kept), self.trier.take());
-        }
-    }
-
     pub fn changes(&self) -> impl Iterator<Item = &KeyChange> {
         let waiting = self.waiter.iter().flat_map(|waiter| &waiter.changes);
         waiting.chain(self.trier.iter().flat_map(|trier| &trier.changes))

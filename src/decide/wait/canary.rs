@@ -10,7 +10,7 @@ use crate::{
         context::TargetContext,
         decision::Actions,
         facts::{Attempt, FAILURES_IN_DOUBT},
-        proof,
+        kept_turn, proof,
         trial::{Canary, Cost, Due, Entrant, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Trier, Waiter},
         workload::{WorkloadState, stale_since},
     },
@@ -36,7 +36,7 @@ pub fn wait(context: TargetContext<'_, '_>, occasion: Occasion<'_>) -> Option<Wa
         Occasion::Stamp(reload) => Some(reload),
         Occasion::Eviction(reload) => reload,
     };
-    let changes = awaited(context, reload.is_some_and(|reload| is_unstarted(context, reload)));
+    let changes = awaited(context, reload.filter(|reload| is_unstarted(context, reload)));
     if changes.is_empty() || starts_at_once(context) {
         return None;
     }
@@ -88,11 +88,11 @@ pub fn is_unstarted(context: TargetContext<'_, '_>, reload: &Reload) -> bool {
 }
 
 /// The changes that wait, and those of a reload that has not started. A person may have let some go.
-fn awaited(context: TargetContext<'_, '_>, is_reload_unstarted: bool) -> Vec<KeyChange> {
+fn awaited(context: TargetContext<'_, '_>, unstarted: Option<&Reload>) -> Vec<KeyChange> {
     let mut changes = Vec::new();
     for state in context.states {
         changes.extend(state.waiting_changes().filter(|change| !state.is_delivered(&change.source)));
-        if is_reload_unstarted {
+        if unstarted.is_some() {
             changes.extend(state.reloading_changes());
         }
     }
@@ -163,7 +163,8 @@ fn waiting(context: TargetContext<'_, '_>, what: &str, since: Option<Timestamp>)
 }
 
 /// `None` for a target whose new pods would say nothing of these changes.
-pub fn rank(context: TargetContext<'_, '_>, reload: Option<&Reload>, changes: &[KeyChange]) -> Option<Rank> {
+pub fn rank(context: TargetContext<'_, '_>, changes: &[KeyChange]) -> Option<Rank> {
+    let reload = context.reload();
     let sources = Vec::from_iter(BTreeSet::from_iter(changes.iter().map(|change| &change.source)));
     let evicts = reload.is_some_and(|reload| matches!(reload.phase, Phase::Evicting { .. } | Phase::Reverted));
     let entrants =
@@ -197,20 +198,30 @@ pub fn participation(
     proven: Vec<KeyChange>,
     actions: &Actions,
 ) -> Participation {
-    if !takes_part(context) {
+    let stage = context.facts.members.iter().filter_map(|member| member.plan.steering.stage).max();
+    let unstarted = context.reload().filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
+    let (mut waiter, mut trier) = (None, None);
+    if takes_part(context) {
+        let own_try = if unstarted.is_some() { None } else { proof::reload(context) };
+        let delivery = match timing {
+            ChangeTiming::Delivered(since) => proof::delivery(context, since),
+            ChangeTiming::Due(due) => {
+                waiter = as_waiter(context, due, unstarted);
+                proof::finished_delivery(context)
+            }
+        };
+        trier = Trier::merged(own_try, delivery);
+    } else if kept_turn::of(context.states).is_none() {
         return Participation::default();
     }
-    let (facts, reload) = (context.facts, context.reload());
-    let unstarted = reload.filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
-    let stage = facts.members.iter().filter_map(|member| member.plan.steering.stage).max();
-    let own_try = if unstarted.is_some() { None } else { reload.and_then(|reload| proof::reload(context, reload)) };
-    let (mut due, delivery) = match timing {
-        ChangeTiming::Due(due) => (due, proof::finished_delivery(context)),
-        ChangeTiming::Delivered(since) => {
-            let trier = Trier::merged(own_try, proof::delivery(context, since));
-            return Participation { stage, waiter: None, trier, proven };
-        }
-    };
+    Participation { stage, waiter, trier: kept_turn::add_to(trier, context.states), proven }
+}
+
+fn as_waiter(context: TargetContext<'_, '_>, mut due: Due, unstarted: Option<&Reload>) -> Option<Waiter> {
+    let changes = awaited(context, unstarted);
+    if changes.is_empty() {
+        return None;
+    }
     if unstarted.is_some_and(|reload| reload.phase != Phase::Reverted && !is_barred(context, reload)) {
         due = Due::Now;
     }
@@ -220,12 +231,10 @@ pub fn participation(
     {
         due = Due::At(end);
     }
-    let changes = awaited(context, unstarted.is_some());
     let has_stalled = unstarted.is_some_and(|reload| reload.trouble.map(Reason::state) == Some(State::Stalled));
-    let is_refused = matches!(facts.attempt, Attempt::Failed { failures, .. } if *failures > FAILURES_IN_DOUBT);
-    let rank = if is_refused || has_stalled { None } else { rank(context, reload, &changes) };
-    let waiter = (!changes.is_empty()).then_some(Waiter { changes, due, rank });
-    Participation { stage, waiter, trier: Trier::merged(own_try, delivery), proven }
+    let is_refused = matches!(context.facts.attempt, Attempt::Failed { failures, .. } if *failures > FAILURES_IN_DOUBT);
+    let rank = if is_refused || has_stalled { None } else { rank(context, &changes) };
+    Some(Waiter { changes, due, rank })
 }
 
 /// Whether something other than the trial keeps a reload from starting.

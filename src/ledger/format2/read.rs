@@ -116,6 +116,7 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> 
             .into_iter()
             .filter_map(|(source, its)| Some((source, transition(its, sets, versions)?)))
             .collect(),
+        kept_turn: stored.kept_turn,
         trial: stored.trial,
     };
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)

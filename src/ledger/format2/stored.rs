@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     config::annotation::KeySet,
-    evidence::TrialRecord,
+    evidence::{KeptTurn, TrialRecord},
     ledger::{
         history::{ChangedSource, PastReload},
         rotation::RotatedSource,
@@ -91,6 +91,7 @@ sparse! {
         history: Vec<(Timestamp, Vec<SourceRef>)>,
         echoes: BTreeMap<SourceRef, Echo>,
         reloading: BTreeMap<SourceRef, Transition>,
+        kept_turn: Option<Box<KeptTurn>>,
         trial: Option<Box<TrialRecord>>,
     }
     /// `from` and `to` are places in the shard's `versions`.

@@ -112,6 +112,7 @@ fn workload(key: &ObjectKey, entry: &Entry, versions: &mut Versions) -> stored::
             .iter()
             .map(|(source, its)| (source.clone(), transition(its, &mut sets, versions)))
             .collect(),
+        kept_turn: entry.kept_turn.clone(),
         trial: entry.trial.clone(),
         keys: sets.values,
     }

@@ -77,6 +77,7 @@ impl Fleet {
                 created: now,
                 stamp,
                 stamps,
+                strategy: None,
                 status,
                 pods,
             });
@@ -153,6 +154,11 @@ impl Cluster {
     pub fn deploy(&mut self, index: usize) {
         let workload = &mut self.workloads[index];
         (workload.stamp, workload.generation) = (Some(format!("deploy-{}", self.version)), workload.generation + 1);
+        self.publish_workload(index);
+    }
+
+    pub fn set_strategy(&mut self, index: usize, strategy: &'static str) {
+        self.workloads[index].strategy = Some(strategy);
         self.publish_workload(index);
     }
 

@@ -45,6 +45,8 @@ pub struct Workload {
     pub created: Timestamp,
     pub stamp: Option<String>,
     pub stamps: usize,
+    /// Its `strategy` annotation.
+    pub strategy: Option<&'static str>,
     pub status: Value,
     pub pods: Vec<Pod>,
 }
@@ -154,9 +156,12 @@ impl Workload {
     }
 
     pub fn json(&self) -> Value {
-        let metadata = json!({"name": self.name, "namespace": self.namespace(), "uid": self.uid(), "generation": self.generation,
+        let mut metadata = json!({"name": self.name, "namespace": self.namespace(), "uid": self.uid(), "generation": self.generation,
             "resourceVersion": self.version.to_string(), "creationTimestamp": self.created,
             "annotations": {"reloader.stakater.com/auto": "true"}});
+        if let Some(strategy) = self.strategy {
+            metadata["annotations"]["operator-reloader.io/strategy"] = strategy.into();
+        }
         let mut spec = json!({"replicas": self.spec.replicas, "selector": {"matchLabels": {"app": self.name}},
             "revisionHistoryLimit": 10, "template": self.template(&self.stamp)});
         match self.spec.shape {

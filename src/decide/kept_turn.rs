@@ -1,0 +1,53 @@
+//! A target that has lost pods to an unproven change keeps the turn for it, whatever becomes of the rollout that cost
+//! them. Otherwise a second target would be the next to lose its pods.
+
+use std::collections::BTreeSet;
+
+use super::{
+    proof,
+    trial::{KeyChange, Showing, Trial, Trier},
+    workload::WorkloadState,
+};
+use crate::{
+    evidence::{ChangeId, KeptTurn},
+    index::UpdateStrategy,
+};
+
+pub fn of<'s>(states: &'s [WorkloadState<'_>]) -> Option<&'s KeptTurn> {
+    states.iter().find_map(|state| state.entry.kept_turn.as_deref())
+}
+
+/// The target's present try, together with the changes of its kept turn that it still carries.
+pub fn add_to(trier: Option<Trier>, states: &[WorkloadState<'_>]) -> Option<Trier> {
+    let Some(kept) = of(states) else { return trier };
+    let tried: BTreeSet<ChangeId> = trier.iter().flat_map(|trier| &trier.changes).map(|change| change.id).collect();
+    let carried = states.iter().flat_map(|state| state.waiting_changes().chain(state.reloading_changes()));
+    let changes: Vec<KeyChange> =
+        carried.filter(|change| kept.changes.contains(&change.id) && !tried.contains(&change.id)).collect();
+    if changes.is_empty() {
+        return trier;
+    }
+    Trier::merged(Some(Trier { has_begun: true, ..Trier::unseen(proof::sorted(changes), kept.since) }), trier)
+}
+
+/// Brings the entries up to date with the try that [`add_to`] gave. A verdict ends the turn, and so does a stuck try.
+pub fn note(states: &mut [WorkloadState<'_>], trier: Option<&Trier>, trial: &Trial) {
+    let mut new = None;
+    if let Some(trier) = trier.filter(|trier| !matches!(trier.showing, Showing::Failed | Showing::Stuck)) {
+        // Unless its workload surges, a pod is on its way out before any list shows that.
+        let loses_pods = |state: &WorkloadState<'_>| {
+            state.member.workload.rollout.strategy != UpdateStrategy::Surge
+                || trier.has_lost_pods && state.pods.is_some()
+        };
+        let is_costly = trier.has_begun && states.iter().any(loses_pods);
+        let was_kept = |change: &KeyChange| of(states).is_some_and(|kept| kept.changes.contains(&change.id));
+        let kept = trier.changes.iter().filter(|change| !trial.is_proven(change) && (is_costly || was_kept(change)));
+        let changes: BTreeSet<ChangeId> = kept.map(|change| change.id).collect();
+        if !changes.is_empty() {
+            new = Some(Box::new(KeptTurn { changes, since: trier.since }));
+        }
+    }
+    for state in states {
+        state.entry.kept_turn.clone_from(&new);
+    }
+}
