@@ -128,24 +128,24 @@ pub(super) fn command(verb: &str, facts: &Facts<'_>, object: &str) -> String {
     format!("`operator-reloader {verb} -n {} {}`", facts.members[0].object.key.namespace, object.to_lowercase())
 }
 
-/// Such as `Secret/db changed (key password, written by "helm")`. It never holds a value.
 pub(super) fn changed(reload: &Reload) -> String {
-    let names = listed(reload.causes.keys());
-    match &*details(reload.summary.sources.iter(), reload.causes.len() > 1) {
-        "" => format!("{names} changed"),
-        details => format!("{names} changed ({details})"),
-    }
+    what_changed(reload.causes.keys(), reload.summary.sources.iter())
 }
 
-/// An Event's note has room for those of two sources.
-pub(super) fn details<'a>(sources: impl IntoIterator<Item = &'a ChangedSource>, are_several: bool) -> String {
+/// Such as `Secret/db changed (key password, written by "helm")`. The text never holds a value.
+pub(super) fn what_changed<'a>(
+    sources: impl ExactSizeIterator<Item = &'a SourceRef>,
+    summaries: impl IntoIterator<Item = &'a ChangedSource>,
+) -> String {
     let mut parts = Vec::new();
-    for source in sources {
-        match source.details() {
+    for summary in summaries {
+        match summary.details() {
+            // An Event's note has room for the details of two sources.
             details if details.is_empty() || parts.len() == 2 => {}
-            details if are_several => parts.push(format!("{}: {details}", source.source)),
+            details if sources.len() > 1 => parts.push(format!("{}: {details}", summary.source)),
             details => parts.push(details),
         }
     }
-    parts.join("; ")
+    let names = listed(sources);
+    if parts.is_empty() { format!("{names} changed") } else { format!("{names} changed ({})", parts.join("; ")) }
 }

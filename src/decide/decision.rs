@@ -115,11 +115,11 @@ pub struct StalePod {
 /// Why a pod may lack a source's present data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Staleness {
-    /// It was there when the source changed.
+    /// The pod was there when the source changed.
     Changed,
-    /// It is new, but its node may have served it an immutable source's old data.
+    /// The pod is new, but its node may have served it an immutable source's old data.
     NodeCache,
-    /// Only the dates say that the source was written after it started.
+    /// Only the dates say that the source was written after the pod started.
     Unverified,
 }
 

@@ -32,9 +32,9 @@ pub struct Facts<'a> {
     /// Whether the ledger holds the current stamp durably; the error says why it cannot be written.
     pub stored: Result<bool, &'a str>,
     pub admission: Admission,
-    /// Its reload may go on, but the next must wait for a slot of its own.
+    /// The target's reload may go on, but the next must wait for a slot of its own.
     pub has_had_its_turn: bool,
-    /// Its namespace's.
+    /// The trial of the target's namespace.
     pub trial: &'a Trial,
     /// Asks `--halt-after-failures` whether it may take up these states of its sources.
     pub limit: &'a dyn Fn(&[SourceState]) -> Option<LimitVerdict>,
@@ -80,7 +80,6 @@ pub struct Member<'a> {
     pub vanished: Vec<(SourceRef, Arrival)>,
     /// Other workloads' records of the sources that this one is new to, where a node may hold an old copy.
     pub neighbours: Vec<&'a Record>,
-
     /// Of the pod template, which may be another object's.
     pub template_change: Option<TemplateChange>,
     /// Asked for after every write that `entry` knows of.
@@ -95,7 +94,7 @@ pub struct Member<'a> {
 #[derive(Default)]
 pub struct OtherRollouts<'a> {
     pub deploying: Option<Deploying<'a>>,
-    /// Its lender, if that runs pods of its own.
+    /// The workload's lender, if that runs pods of its own.
     pub lender: Option<(&'a ObjectKey, &'a Entry)>,
     pub aborted_borrower: Option<&'a ObjectKey>,
     /// While it runs no pods: the sources that a borrower is reloaded for by itself.
@@ -126,7 +125,7 @@ pub struct DeployWrites {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Reading<'a> {
-    /// It exists, or may, but its data is not known.
+    /// The source exists, or may, but its data is not known.
     Unknown,
     /// With the cause, and when the write that could not be read was seen.
     Unreadable(&'a str, Option<Timestamp>),
@@ -142,11 +141,11 @@ pub type SourceState = (SourceRef, Digest);
 pub enum LimitState {
     Waiting,
     Trying,
-    /// Its new pods have shown nothing for so long that they keep no other reload from starting.
+    /// The new pods have shown nothing for so long that they keep no other reload from starting.
     Slow,
-    /// They have proven the change.
+    /// The new pods have proven the change.
     Works,
-    /// Its reload has just ended well.
+    /// The reload has just ended well.
     Done,
     Stalled,
 }
@@ -171,7 +170,7 @@ pub struct Arrival {
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    /// It shows everything that happened before this.
+    /// The list shows everything that happened before this.
     pub asked: Timestamp,
     pub answered: Timestamp,
     /// When a watch last changed its pods; else as `asked`.
@@ -192,7 +191,7 @@ pub enum Attempt {
     },
     Succeeded {
         sent: Timestamp,
-        /// It holds the target's new resource version.
+        /// The answer holds the target's new resource version.
         answered: Moment,
     },
     /// Another Job has to end first, which is no failure.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     context::command,
     decision::Actions,
-    facts::{Facts, Member, Reading},
+    facts::{Facts, Member, PodInspection, Reading},
     workload::WorkloadState,
 };
 use crate::{
@@ -19,16 +19,21 @@ use crate::{
 const EMPTY_THE_NODES: &str =
     "give the source a new name. Or stop all such pods there at once: scale to zero, or drain the node";
 
-pub(super) fn status(facts: &Facts<'_>, states: &[WorkloadState<'_>], is_surveyed: bool, actions: &Actions) -> Status {
+pub(super) fn status(
+    facts: &Facts<'_>,
+    states: &[WorkloadState<'_>],
+    inspection: Option<PodInspection>,
+    actions: &Actions,
+) -> Status {
     let awaits_pods = |state: &WorkloadState<'_>| {
         let is_in_doubt = !state.entry.unverified.is_empty() || state.entry.cached().any(Record::has_outdated_cache);
         is_in_doubt && state.pods.is_none()
     };
     if let Some(status) = facts.members.iter().find_map(|member| unreadable(member).or_else(|| undecidable(member))) {
         status
-    } else if let Some(status) = lost(states).or_else(|| unproven(states)) {
+    } else if let Some(status) = lost(states).or_else(|| outdated_cache(states)) {
         status
-    } else if !is_surveyed || !actions.to_resolve.is_empty() || states.iter().any(awaits_pods) {
+    } else if inspection.is_none() || !actions.to_resolve.is_empty() || states.iter().any(awaits_pods) {
         pods_unreadable(facts, actions).unwrap_or_else(|| Status::new(Reason::Due, "asking the pods"))
     } else if states.iter().any(|state| state.helm.is_awaited) {
         Status::new(Reason::Due, "reading the Helm release's history")
@@ -84,7 +89,10 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
         (_, Some((_, Reading::Present(content, _)))) => record.holds(&content.data_version),
         _ => false,
     };
-    let gap = steering.unsafe_value.as_ref().filter(|_| steering.is_provisional)?;
+    if !steering.is_provisional {
+        return None;
+    }
+    let gap = steering.unsafe_value.as_ref()?;
     let entry = member.entry?;
     let mut present =
         member.sources.iter().filter(|(it, reading)| it.tracking.is_tracked() && reading.content().is_some());
@@ -93,8 +101,8 @@ fn undecidable(member: &Member<'_>) -> Option<Status> {
 }
 
 /// New pods on a node with an old copy of a source are never replaced, since their successors would get it too.
-pub(super) fn unproven(states: &[WorkloadState<'_>]) -> Option<Status> {
-    let (sources, nodes) = sources_and_nodes(states, |state, pod| state.unproven_by(pod).collect())?;
+pub(super) fn outdated_cache(states: &[WorkloadState<'_>]) -> Option<Status> {
+    let (sources, nodes) = sources_and_nodes(states, |state, pod| state.outdated_by_cache(pod).collect())?;
     let message = format!(
         "{sources} was immutable and has been recreated. The kubelet on {nodes} serves the old data while any pod there \
          uses it. To end that, {EMPTY_THE_NODES}"

@@ -35,21 +35,18 @@ mod workload;
 
 pub use decision::{Actions, Decision, Milestone, MilestoneKind, Restart, SlotClaim, StalePod, Staleness};
 pub use facts::{
-    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, HelmAnswer, Member, OtherRollouts,
-    PodInspection, Reading, Snapshot,
+    Admission, Arrival, Attempt, DeployWrites, Deploying, EarlierStage, Facts, HelmAnswer, LimitState, LimitVerdict,
+    Member, OtherRollouts, PodInspection, Reading, Snapshot, SourceState,
 };
-pub use facts::{LimitState, LimitVerdict, SourceState};
 pub use wait::failure_limit::stored_limit_states;
 
 use self::{
-    change::due::Waiting,
-    change::{due, inspection, old_certificates},
+    change::{due, due::Waiting, inspection, old_certificates},
     context::TargetContext,
     decision::{Ending, Next, StatusAndSlot},
     reload::{evicting, rolling, stamping, start, verify},
     trial::{Due, KeyChange, Participation},
-    wait::canary::ChangeTiming,
-    wait::{canary, failure_limit},
+    wait::{canary, canary::ChangeTiming, failure_limit},
     workload::WorkloadState,
 };
 use crate::{
@@ -97,7 +94,7 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let status = match (change, reload) {
         (Some(change), Some(reload)) => more_urgent(change.status, reload.status),
         (Some(only), None) | (None, Some(only)) => only.status,
-        (None, None) => idle_status::status(facts, &states, inspection.is_some(), &actions),
+        (None, None) => idle_status::status(facts, &states, inspection, &actions),
     };
     let mut stale_pods: Vec<StalePod> = states.iter().flat_map(WorkloadState::stale_pods).collect();
     stale_pods.sort_by(|a, b| a.name.cmp(&b.name));

@@ -10,12 +10,14 @@ use crate::{evidence::canary::has_failed, model::later};
 
 /// How old a list of pods may be when a write depends on it.
 pub(super) const RECENT: Duration = Duration::from_secs(5);
+/// Asks for a list however old, so that one is fetched only if none is at hand.
+pub(super) const ANY_TIME: Timestamp = Timestamp::MIN;
 /// While nothing is under way, a large workload is listed less often.
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const IDLE_PAUSE_A_POD: Duration = Duration::from_millis(100);
 
 impl<'a> WorkloadState<'a> {
-    /// Its pods as of `since` or later. Asks for them if they are not at hand.
+    /// The workload's pods as of `since` or later. Asks for them if they are not at hand.
     pub fn pods_since(&self, since: Timestamp, actions: &mut Actions) -> Option<&'a Snapshot> {
         let snapshot = self.pods.filter(|snapshot| snapshot.asked >= since);
         if snapshot.is_none() {
@@ -34,7 +36,7 @@ impl<'a> WorkloadState<'a> {
     /// A container crashes, and a terminating pod leaves, without any event of its workload.
     pub fn watch_pods(&self, actions: &mut Actions) {
         actions.followed.insert(self.position);
-        self.pods_since(Timestamp::MIN, actions);
+        self.pods_since(ANY_TIME, actions);
     }
 
     /// Only a list that follows the end of someone else's rollout shows what that has left.
@@ -48,7 +50,7 @@ impl<'a> WorkloadState<'a> {
 
     /// While nothing is expected, someone else may still replace the pods.
     pub fn follow_events(&self, actions: &mut Actions) {
-        let Some(snapshot) = self.pods_since(Timestamp::MIN, actions) else { return };
+        let Some(snapshot) = self.pods_since(ANY_TIME, actions) else { return };
         let rollout = &self.member.workload.rollout;
         if rollout.changed > snapshot.asked {
             let has_new_template = self.member.template_change.is_some_and(|it| it.seen.at > snapshot.asked);

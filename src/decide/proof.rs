@@ -44,7 +44,7 @@ fn key_change(changed: &ChangedKey<'_>, reads: Reads) -> KeyChange {
     let (id, source) = (changed.id(), changed.source.clone());
     // Only those who hold a credential can know its old and new values. A ConfigMap's can be guessed.
     let is_credential = source.kind == SourceKind::Secret && !source.is_foreign() && changed.new.is_some();
-    let copy = changed.old.filter(|_| is_credential).map(|old| id.mixed(old));
+    let copy = if is_credential { changed.old.map(|old| id.mixed(old)) } else { None };
     KeyChange { id, key_id: changed.key_id(), source, copy, reads }
 }
 
@@ -96,7 +96,7 @@ impl WorkloadState<'_> {
         for (changed, change) in self.read_changes(keys) {
             let proves = |pod: &Pod| {
                 let is_read = pod.use_of(changed.source).is_some_and(|used| used.keys.covers(changed.key));
-                (is_read || change.reads == Reads::ByName) && self.unproven_by(pod).all(|it| it != changed.source)
+                (is_read || change.reads == Reads::ByName) && self.outdated_by_cache(pod).all(|it| it != changed.source)
             };
             if soaked.iter().any(|pod| proves(pod)) {
                 proven.push(change);

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    trial::{Alone, Due, Showing, Trial, Trier},
+    trial::{Alone, Showing, Trial, Trier},
     *,
 };
 use crate::{
@@ -132,9 +132,9 @@ impl Story {
         };
         let workloads = (key().kind.clone(), WatchRole::Mapped(CATALOG.get(&key().kind).unwrap().clone()));
         let secrets = (SourceKind::Secret.group_kind(), WatchRole::Source(SourceKind::Secret));
-        for (kind, role) in [workloads, secrets, (namespace_kind(), WatchRole::Namespaces)] {
+        for (kind, purpose) in [workloads, secrets, (namespace_kind(), WatchRole::Namespaces)] {
             let id = WatchId { kind, namespace: None };
-            story.index.add_watch(id.clone(), role);
+            story.index.add_watch(id.clone(), purpose);
             story.index.apply(&id, WatchEvent::Absent);
         }
         story.publish(namespace_kind(), json!({"metadata": {"name": "shop"}}), false);
@@ -154,8 +154,8 @@ impl Story {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         let id = WatchId { kind, namespace: None };
-        let role = &self.index.watch(&id).unwrap().0;
-        let item = role.read(&id.kind, object.to_string().as_bytes(), &self.settings.keys, self.now).unwrap();
+        let purpose = &self.index.watch(&id).unwrap().0;
+        let item = purpose.read(&id.kind, object.to_string().as_bytes(), &self.settings.keys, self.now).unwrap();
         let event = if is_deleted { WatchEvent::Deleted(item) } else { WatchEvent::Applied(item) };
         // What a list finds hides the order of the writes.
         let is_listed = self.is("down") && id.kind == key().kind;

@@ -25,7 +25,7 @@ use crate::{
 const MOST_SOURCES: usize = 5;
 
 pub(super) struct WorkloadState<'a> {
-    /// Its position among the target's members.
+    /// The workload's position among the target's members.
     pub position: usize,
     pub member: &'a Member<'a>,
     /// As it will be stored after this decision.
@@ -224,8 +224,8 @@ impl<'a> WorkloadState<'a> {
         self.entry.suspects.iter().any(|suspects| suspects.contains(pod))
     }
 
-    /// The sources that a node's cache may have given it old data of.
-    pub fn unproven_by(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
+    /// The sources that a node's cache may have given the pod old data of.
+    pub fn outdated_by_cache(&self, pod: &Pod) -> impl Iterator<Item = &SourceRef> {
         self.served_from_cache(pod).filter(|(_, cache)| !cache.is_unseen()).map(|(source, _)| source)
     }
 
@@ -249,13 +249,13 @@ impl<'a> WorkloadState<'a> {
     pub fn stale_pods(&self) -> impl Iterator<Item = StalePod> {
         self.listed_pods().iter().filter_map(|pod| {
             let by_change = self.causes().filter(|(_, cause)| cause.suspects.contains(pod)).map(|(source, _)| source);
-            let reload = self.entry.reload.as_ref().filter(|_| self.is_suspect_of_reload(pod));
+            let reload = if self.is_suspect_of_reload(pod) { self.entry.reload.as_ref() } else { None };
             let by_reload = reload.into_iter().flat_map(|reload| reload.causes.keys());
             let by_dates =
                 self.entry.unverified.iter().filter(|(_, pods)| pods.contains(pod)).map(|(source, _)| source);
             let by_helm = by_dates.clone().filter(|source| self.helm.stale.contains(&(pod.id(), (*source).clone())));
             stale_pod(pod, Staleness::Changed, by_change.chain(by_reload).chain(by_helm))
-                .or_else(|| stale_pod(pod, Staleness::NodeCache, self.unproven_by(pod)))
+                .or_else(|| stale_pod(pod, Staleness::NodeCache, self.outdated_by_cache(pod)))
                 .or_else(|| stale_pod(pod, Staleness::Unverified, by_dates.chain(self.unverified_by_cache(pod))))
         })
     }

@@ -1,6 +1,6 @@
 //! Gathers what is known of one workload, for its resolution and for its target's decision.
 
-use super::{deploy_writes::RecentDeploys, other_rollouts::releases, pods::PodListings, readings::Readings};
+use super::{deploy_writes::RecentDeploys, other_rollouts::other_rollouts, pods::PodListings, readings::Readings};
 use crate::{
     decide::{Arrival, Member, Reading},
     index::{Index, Novelty, Object, RolloutPhase, TemplateAt, TemplateChange, Topic, Workload, mount_report_kind},
@@ -29,8 +29,8 @@ pub(super) fn past<'a>(object: Option<&Object>, entry: Option<&'a Entry>) -> Pas
     let Some((object, entry)) = object.zip(entry) else { return Past::default() };
     let has_earlier_pods =
         object.workload.as_ref().is_some_and(|workload| workload.rollout.phase == RolloutPhase::UnderWay);
-    let records = entry.records.iter().take_while(|_| has_earlier_pods);
-    let uses = records.filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
+    let records = if has_earlier_pods { &entry.records[..] } else { &[] };
+    let uses = records.iter().filter_map(|record| Some((record.source.clone(), record.consumed.clone()?))).collect();
     Past { uses, injected: &entry.injected, annotations: &entry.annotations }
 }
 
@@ -42,7 +42,7 @@ impl<'a> Gatherer<'a> {
             return Err(NotReady::Object);
         };
         let blind = blind_kinds(index, key);
-        // They are read in order, so going from the last finds the unread one that will be answered last.
+        // Sources are read in order, so going from the last finds the unread one that will be answered last.
         let readings =
             plan.candidates.iter().rev().map(|candidate| Ok((candidate, self.reading(key, candidate, &blind)?)));
         let mut sources: Vec<(&CandidateSource, Reading<'_>)> = readings.collect::<Result<_, _>>()?;
@@ -63,7 +63,7 @@ impl<'a> Gatherer<'a> {
             probes: &template.probes,
             entry,
             synced: synced(index, key, entry, &sources),
-            other_rollouts: releases(index, self.deploys, self.workloads, self.ledger, object, plan),
+            other_rollouts: other_rollouts(index, self.deploys, self.workloads, self.ledger, object, plan),
             sources,
             blind,
             vanished: vanished

@@ -19,12 +19,12 @@ const MOST_REVISIONS: usize = 10;
 
 #[derive(Default)]
 pub(super) struct HelmHistories {
-    releases: BTreeMap<Arc<HelmQuery>, Release>,
+    releases: BTreeMap<Arc<HelmQuery>, AskedHistory>,
     asked: BTreeMap<TargetKey, BTreeSet<Arc<HelmQuery>>>,
 }
 
 #[derive(Default)]
-struct Release {
+struct AskedHistory {
     /// `None` while it is being read.
     history: Option<Arc<HelmHistory>>,
     askers: BTreeSet<TargetKey>,

@@ -55,10 +55,10 @@ pub enum Answer {
     PodWatchEnded(PodWatch, Refusal),
     /// The label selectors of the Services that the pod addresses.
     Servers(ServerQuery, Result<Vec<String>, Refusal>),
-    /// It is empty if it could not be read.
+    /// The history is empty if it could not be read.
     Helm(Arc<HelmQuery>, HelmHistory),
     Stored(Part, Result<(), Refusal>),
-    /// It holds the target's new resource version.
+    /// The answer holds the target's new resource version.
     Written(TargetKey, Result<u64, Refusal>),
 }
 
@@ -101,7 +101,7 @@ pub struct PodWatch {
     pub serial: u64,
     /// `None` for all.
     pub namespace: Option<Arc<str>>,
-    /// It is to show every event after this resource version.
+    /// The watch is to show every event after this resource version.
     pub from: u64,
 }
 
@@ -216,7 +216,7 @@ pub struct Summary<'a> {
     pub stale_pods: &'a [StalePod],
     /// The first to expire of the certificates that stale pods hold.
     pub certificate: Option<&'a OldCertificate>,
-    /// Its last reloads, newest first.
+    /// The target's last reloads, newest first.
     pub history: Vec<PastReload>,
     pub rotations: Vec<&'a RotatedSource>,
     pub stale_since: Option<Timestamp>,

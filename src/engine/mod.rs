@@ -35,7 +35,6 @@ mod gather;
 mod helm_histories;
 mod leadership;
 mod messages;
-mod mode;
 mod other_rollouts;
 mod pacing;
 mod pods;
@@ -53,18 +52,16 @@ pub use messages::{
     Answer, Effect, EventKind, HelmQuery, Notice, Operation, PodWatch, Refusal, RefusalKind, ServerQuery, Summary,
     WriteRequest,
 };
-pub use mode::Mode;
 
 use self::{
     agenda::{Agenda, Job},
     deploy_writes::RecentDeploys,
     leadership::{EngineRefs, Leadership},
-    mode::Disposition,
 };
 
 use crate::{
     config::{mapping::Catalog, policy::Policies, settings::Settings},
-    decide::Arrival,
+    decide::{Arrival, MilestoneKind},
     index::{PodList, Topic, WatchEvent, WatchId, WatchItem},
     ledger::{Entry, Ledger, Part},
     model::{ObjectKey, Reason, Status, later},
@@ -88,6 +85,13 @@ pub struct Engine {
     leadership: Option<Leadership>,
     effects: Vec<Effect>,
     random: fastrand::Rng,
+}
+
+/// What a leading engine may do to the cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Lead,
+    DryRun,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -148,9 +152,7 @@ impl Engine {
             self.deploys.note(item, index, now);
         }
         if let (WatchEvent::Deleted(WatchItem::Object(object)), Some(leadership)) = (&event, &mut self.leadership) {
-            // Pods that are orphaned go on running, so their entry has to stay for the workload's successor.
-            let orphans = object.orphans || index.object(&object.key).is_some_and(|known| known.orphans);
-            leadership.deleted(&object.key, orphans, self.resolver.outcome(&object.key));
+            leadership.deleted(object, index, self.resolver.outcome(&object.key));
         }
         if let (WatchEvent::Rewound, Some(leadership)) = (&event, &mut self.leadership) {
             self.effects.extend(leadership.readings.read_again(id, index));
@@ -254,8 +256,8 @@ impl Engine {
                 self.leadership.as_ref().zip(object).and_then(|(it, object)| it.listings.get(key, &object.uid));
             if let (Outcome::NeedsPods, Some(error)) = (&resolution.outcome, listing.and_then(|it| it.error.as_ref())) {
                 let status = Status::new(Reason::PodsUnreadable, format!("cannot list its pods: {error}"));
-                let (without_path, is_opted_in) = (TargetKey::without_path(key.clone()), true);
-                resolution.outcome = Outcome::Blocked { target: without_path, status, is_opted_in };
+                let target = TargetKey::without_path(key.clone());
+                resolution.outcome = Outcome::Blocked { target, status, is_opted_in: true };
             }
             let retry = if let Outcome::Waiting(until) = resolution.outcome { until } else { None };
             self.agenda.schedule(Job::Resolve(key.clone()), retry);
@@ -329,19 +331,29 @@ impl Engine {
 
     /// Gives the effect that the driver is to carry out, if any. The engine answers or drops the others.
     fn for_driver(&mut self, effect: Effect) -> Option<Effect> {
-        let disposition = self.mode().map_or(Disposition::CarriedOut, |mode| mode.disposition(&effect));
         let now = self.cluster().now;
-        match (disposition, effect) {
-            (_, Effect::ListPods(query)) if query.is_empty() => {
-                self.answered(Answer::Pods(query, Ok(PodList::default())), now);
+        match effect {
+            Effect::ListPods(query) if query.is_empty() => {
+                self.answered(Answer::Pods(query, Ok(PodList::default())), now)
             }
-            (Disposition::CarriedOut, effect) => return Some(effect),
-            (Disposition::Pretended, Effect::Store(store)) => self.answered(Answer::Stored(store.part, Ok(())), now),
-            (Disposition::Pretended, Effect::Write(request)) => {
+            effect if self.mode() != Some(Mode::DryRun) => return Some(effect),
+            // A dry run reads as a leader does, and goes on as if its writes had succeeded.
+            Effect::Watch(..)
+            | Effect::Unwatch(_)
+            | Effect::Read(..)
+            | Effect::ReadHelm(..)
+            | Effect::ListPods(_)
+            | Effect::WatchPods(_)
+            | Effect::UnwatchPods(_)
+            | Effect::FindServers(_) => return Some(effect),
+            Effect::Store(store) => self.answered(Answer::Stored(store.part, Ok(())), now),
+            Effect::Write(request) => {
                 self.as_leader(|leadership, engine| leadership.pretend_written(engine, &request.target));
                 return Some(Effect::Describe(request));
             }
-            (Disposition::Pretended | Disposition::Dropped, _) => {}
+            Effect::Tell(notice) if notice.kind == EventKind::Milestone(MilestoneKind::Started) => {}
+            Effect::Tell(_) => return Some(effect),
+            Effect::Record(_) | Effect::FinishJob(_) | Effect::Describe(_) => {}
         }
         None
     }

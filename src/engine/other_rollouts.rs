@@ -9,7 +9,7 @@ use crate::{
     plan::{Outcome, Plan, cache::Workloads},
 };
 
-pub(super) fn releases<'a>(
+pub(super) fn other_rollouts<'a>(
     index: &'a Index,
     deploys: &RecentDeploys,
     workloads: &'a Workloads,
@@ -17,23 +17,23 @@ pub(super) fn releases<'a>(
     object: &'a Object,
     plan: &'a Plan,
 ) -> OtherRollouts<'a> {
-    let mut releases = OtherRollouts { deploying: deploying(index, deploys, object, plan), ..OtherRollouts::default() };
+    let mut others = OtherRollouts { deploying: deploying(index, deploys, object, plan), ..OtherRollouts::default() };
     if let Some(lender) = lender(index, object).filter(|lender| runs_pods(lender)) {
-        releases.lender = ledger.get(&lender.key).map(|entry| (&lender.key, entry));
+        others.lender = ledger.get(&lender.key).map(|entry| (&lender.key, entry));
     }
     let topic = Topic::Object(object.key.clone());
     let users = workloads.users(&topic).filter_map(|user| index.object(user));
     for borrower in users.filter(|user| lender(index, user).is_some_and(|lender| lender.key == object.key)) {
         if borrower.workload.as_ref().is_some_and(|workload| workload.rollout.is_aborted) {
-            releases.aborted_borrower = Some(&borrower.key);
+            others.aborted_borrower = Some(&borrower.key);
         }
         if let Some(Outcome::Planned(plan)) = workloads.get(&borrower.key).map(|resolved| &resolved.outcome)
             && !runs_pods(object)
         {
-            releases.lent.extend(tracked(plan));
+            others.lent.extend(tracked(plan));
         }
     }
-    releases
+    others
 }
 
 fn deploying<'a>(

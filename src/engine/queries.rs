@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Engine, Mode, Startup, Summary, targets::Target};
+use super::{Engine, Mode, Startup, Summary, targets::TargetState};
 use crate::{
     ledger::{Entry, Ledger},
     model::{GroupKind, ObjectKey, Reason, Status},
@@ -52,7 +52,7 @@ impl Engine {
         summaries
     }
 
-    fn summary<'a>(&'a self, key: &'a TargetKey, target: &'a Target) -> Option<Summary<'a>> {
+    fn summary<'a>(&'a self, key: &'a TargetKey, target: &'a TargetState) -> Option<Summary<'a>> {
         let members = Some(self.resolver.workloads().members(key)).filter(|members| !members.is_empty())?;
         let entries = || members.iter().filter_map(|member| self.ledger()?.get(member));
         let mut causes: Vec<_> = entries().flat_map(Entry::causes).collect();

@@ -21,13 +21,13 @@ pub(super) struct Readings {
     key: Key,
     /// How whatever the first read of a source finds counts as having arrived.
     catch_up: Arrival,
-    readings: BTreeMap<SourceKey, Box<Reading>>,
+    readings: BTreeMap<SourceKey, Box<TrackedSource>>,
     retries: Timers<SourceKey>,
 }
 
 #[derive(Debug)]
-struct Reading {
-    answer: Answer,
+struct TrackedSource {
+    last_read: LastRead,
     /// The first write that no read has been asked for since. Nearly always there is none, hence the boxes.
     unread: Option<Box<Arrival>>,
     in_flight: Option<Box<Arrival>>,
@@ -36,23 +36,23 @@ struct Reading {
 }
 
 #[derive(Debug)]
-enum Answer {
-    None,
+enum LastRead {
+    Never,
     Absent(Arrival),
     Present(Box<Content>, Arrival),
 }
 
-impl Reading {
+impl TrackedSource {
     fn is_settled(&self) -> bool {
         self.failure.is_some() || self.in_flight.is_none() && self.unread.is_none()
     }
 
     fn is_first_under_way(&self) -> bool {
-        matches!(self.answer, Answer::None) && self.failure.is_none()
+        matches!(self.last_read, LastRead::Never) && self.failure.is_none()
     }
 
     fn has_read(&self, key: &SourceKey, index: &Index) -> bool {
-        let Answer::Present(content, _) = &self.answer else { return false };
+        let LastRead::Present(content, _) = &self.last_read else { return false };
         let version = content.data_version.resource_version;
         key.source.kind.holds_data()
             && version != 0
@@ -64,15 +64,15 @@ impl Reading {
         if let Some(content) = content.as_mut().filter(|it| !arrival.is_only_write(it.data_version.resource_version)) {
             content.skipped_since = Some((arrival.before.version, arrival.before.date));
         }
-        self.answer = match (content, &self.answer) {
-            (None, Answer::Absent(earlier)) => Answer::Absent(*earlier),
-            (None, _) => Answer::Absent(arrival),
-            (Some(content), Answer::Present(old, earlier)) if old.data_version == content.data_version => {
+        self.last_read = match (content, &self.last_read) {
+            (None, LastRead::Absent(earlier)) => LastRead::Absent(*earlier),
+            (None, _) => LastRead::Absent(arrival),
+            (Some(content), LastRead::Present(old, earlier)) if old.data_version == content.data_version => {
                 let mut content = content;
                 content.changed = old.changed;
-                Answer::Present(content.into(), *earlier)
+                LastRead::Present(content.into(), *earlier)
             }
-            (Some(content), _) => Answer::Present(content.into(), arrival),
+            (Some(content), _) => LastRead::Present(content.into(), arrival),
         };
     }
 }
@@ -92,12 +92,13 @@ impl Readings {
             if !is_listed(key.source.kind.group_kind()) || !has_reports {
                 return None;
             }
-            let mut reading = Reading { answer: Answer::None, unread: None, in_flight: None, failure: None };
+            let mut reading =
+                TrackedSource { last_read: LastRead::Never, unread: None, in_flight: None, failure: None };
             if let Some(version) = recorded {
                 reading.take(Some(Content::of(version.clone(), index.source(key), &self.key)), self.catch_up);
             }
             if !reading.has_read(key, index) {
-                (reading.answer, reading.unread) = (Answer::None, Some(self.catch_up.into()));
+                (reading.last_read, reading.unread) = (LastRead::Never, Some(self.catch_up.into()));
             }
             self.readings.insert(key.clone(), reading.into());
         }
@@ -185,16 +186,16 @@ impl Readings {
         let is_listed = index.source(key).is_some();
         Some(match self.readings.get(key).map(Box::as_ref) {
             Some(reading) if reading.is_first_under_way() => return None,
-            Some(Reading { failure: Some((_, error)), unread, in_flight, .. }) if is_listed => {
+            Some(TrackedSource { failure: Some((_, error)), unread, in_flight, .. }) if is_listed => {
                 decide::Reading::Unreadable(error, unread.as_ref().or(in_flight.as_ref()).and_then(|it| it.seen))
             }
-            Some(Reading { answer: Answer::Present(content, arrival), .. }) if is_listed => {
+            Some(TrackedSource { last_read: LastRead::Present(content, arrival), .. }) if is_listed => {
                 decide::Reading::Present(content, *arrival)
             }
-            Some(Reading { answer: Answer::Present(..), unread: None, in_flight: None, .. }) => {
+            Some(TrackedSource { last_read: LastRead::Present(..), unread: None, in_flight: None, .. }) => {
                 decide::Reading::Unknown
             }
-            Some(Reading { answer: Answer::Absent(arrival), .. }) => decide::Reading::Absent(*arrival),
+            Some(TrackedSource { last_read: LastRead::Absent(arrival), .. }) => decide::Reading::Absent(*arrival),
             _ if is_listed => decide::Reading::Unknown,
             _ => decide::Reading::Absent(self.deletion(key)),
         })
@@ -219,14 +220,14 @@ impl Readings {
     }
 
     pub fn are_settled_in(&self, namespace: &Arc<str>) -> bool {
-        self.within(namespace).all(Reading::is_settled)
+        self.within(namespace).all(TrackedSource::is_settled)
     }
 
     pub fn have_all_been_read_in(&self, namespace: &Arc<str>) -> bool {
-        !self.within(namespace).any(Reading::is_first_under_way)
+        !self.within(namespace).any(TrackedSource::is_first_under_way)
     }
 
-    fn within(&self, namespace: &Arc<str>) -> impl Iterator<Item = &Reading> {
+    fn within(&self, namespace: &Arc<str>) -> impl Iterator<Item = &TrackedSource> {
         let onwards = self.readings.range(SourceRef::new(SourceKind::ConfigMap, "").within(namespace)..);
         onwards.take_while(move |(key, _)| key.namespace == *namespace).map(|(_, reading)| &**reading)
     }

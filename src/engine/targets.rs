@@ -17,7 +17,7 @@ const QUIET_CONFLICTS: u32 = 4;
 const COLLECTION: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
-pub(super) struct Target {
+pub(super) struct TargetState {
     pub writes: Writes,
     /// The evictions of pods that blocked its StatefulSet. Few targets ever have one.
     pub unblocking: Option<Box<Writes>>,
@@ -43,7 +43,7 @@ pub(super) struct Writes {
 /// What to do about a target's status.
 pub(super) enum Shown {
     Quietly,
-    /// It is news only if it lasts until then.
+    /// The status is news only if it lasts until then.
     Again(Timestamp),
     As(EventKind),
 }
@@ -88,7 +88,7 @@ impl Writes {
     }
 }
 
-impl Target {
+impl TargetState {
     /// At most one write is under way.
     pub fn in_flight(&mut self) -> Option<&mut Writes> {
         [&mut self.writes].into_iter().chain(self.unblocking.as_deref_mut()).find(|it| it.attempt.is_in_flight())

@@ -26,9 +26,9 @@ pub enum Baseline {
         date: Option<Timestamp>,
         /// Any other pod was created after the write.
         existing: PodSet,
-        /// They had started before it.
+        /// The pods that had started before the write.
         running: PodSet,
-        /// Their restart counts, unless zero.
+        /// The restart counts of the running pods, unless zero.
         restarts: BTreeMap<Digest, u32>,
     },
 }

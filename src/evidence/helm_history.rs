@@ -40,8 +40,10 @@ impl HelmHistory {
         let keys: Vec<&str> = present.iter().map(|(key, _)| key).filter(|key| question.keys.covers(key)).collect();
         // Helm's history is no history of a source that someone else has written.
         let is_helms = question.content.date_of(&keys).is_some_and(|written| written <= newest.updated);
-        let earliest = self.applied_before(pod).max(self.made_template(question.rolled_out, pod));
-        let Some(earliest) = earliest.filter(|_| is_helms && is_same(newest) == Some(true)) else {
+        if !is_helms || is_same(newest) != Some(true) {
+            return StartedWith::Unknown;
+        }
+        let Some(earliest) = self.applied_before(pod).max(self.made_template(question.rolled_out, pod)) else {
             return StartedWith::Unknown;
         };
         // A kubelet's date clears no pod, but a container that may have started late is not known to be stale.
@@ -80,7 +82,10 @@ impl HelmHistory {
 
     /// The position of the revision that brought the pod's template. Helm applies the sources before the workloads.
     fn made_template(&self, rolled_out: Option<&ObjectKey>, pod: &Pod) -> Option<usize> {
-        let workload = rolled_out.filter(|_| !pod.terminating)?;
+        if pod.terminating {
+            return None;
+        }
+        let workload = rolled_out?;
         let template = |at: usize| self.0[at].templates.get(workload);
         let at = (1..self.0.len()).rfind(|&at| template(at) != template(at - 1))?;
         let is_applied = self.0[at..].iter().any(|revision| revision.status != HelmStatus::Partial);

@@ -1,7 +1,7 @@
 //! The one place that calls a pod fresh. Pure.
 //!
 //! A pod is fresh when there is proof that it started with the data that its sources hold now. Our own clock is never
-//! such proof, and neither is a kubelet's. `docs/architecture.md` numbers the rules.
+//! such proof, and neither is a kubelet's. `docs/architecture.md` explains the rules.
 //!
 //! | File | Question |
 //! |---|---|
@@ -38,8 +38,8 @@ pub use node_cache::{NodeCache, Nodes};
 pub use pod_counts::{Eviction, PodCounts, is_available, obstacle_of};
 pub use pod_set::PodSet;
 pub use progress::Progress;
-pub use self_writes::{Listening, SelfWriteLoop};
+pub use self_writes::{HeldUntil, Listening, SelfWriteLoop};
 pub use suspects::{PendingJudgement, Proof, Suspects};
-pub use trial_record::{ChangeId, Consequence, Failure, KeptTurn, TrialRecord, Try};
+pub use trial_record::{ChangeId, Consequence, FailedTry, KeptTurn, TrialRecord, Try};
 pub use unverified::{LastWrite, Unverified};
 pub use write_dates::{SourceDates, WriteDates};

@@ -1,5 +1,5 @@
 //! A kubelet never reads an immutable source again while any pod on its node refers to it, even if the source is
-//! deleted and created anew. So a new pod on such a node is unproven, and replacing it would not help.
+//! deleted and created anew. So a new pod on such a node may have the old data, and replacing it would not help.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -34,7 +34,7 @@ pub struct PodCounts<'a> {
 pub enum Eviction<'a> {
     /// A pod is still starting or to be created, or no stale pod is left.
     Wait,
-    /// It cannot go on, for this reason.
+    /// The evictions cannot go on, for this reason.
     Blocked(String),
     Evict(&'a ObjectKey, &'a Pod),
 }

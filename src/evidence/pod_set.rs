@@ -29,7 +29,10 @@ impl PodSet {
     /// Those of a list that pass the test. No later pod is in it, since those of the newest second are named.
     pub fn of(pods: &[Pod], is_in: impl Fn(&Pod) -> bool) -> Self {
         let (members, others): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| is_in(pod));
-        let dates = || members.iter().map(|pod| pod.created).filter(|_| members.len() > FEW);
+        if members.len() <= FEW {
+            return Self { named: members.iter().map(|pod| pod.id()).collect(), ..Self::default() };
+        }
+        let dates = || members.iter().map(|pod| pod.created);
         let created = dates().min().unwrap_or_default()..dates().max().unwrap_or_default();
         Self {
             except: others.iter().filter(|pod| created.contains(&pod.created)).map(|pod| pod.id()).collect(),

@@ -34,6 +34,14 @@ pub enum Listening {
     Heard,
 }
 
+/// How long a change is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HeldUntil {
+    Time(Timestamp),
+    /// Time alone does not end the hold.
+    FurtherNotice,
+}
+
 impl SelfWriteLoop {
     pub fn of_reload(earlier: Option<Self>) -> Self {
         let (count, lag) = earlier.map_or((0, None), |earlier| (earlier.count, earlier.lag));
@@ -98,11 +106,11 @@ impl SelfWriteLoop {
         last: Timestamp,
         rollout: &Rollout,
         wait: Duration,
-    ) -> Option<Timestamp> {
+    ) -> Option<HeldUntil> {
         match self.count {
             0 => None,
-            1 => Some(later(first, wait)),
-            _ => (last <= later(first.max(rollout.changed), SOON)).then_some(Timestamp::MAX),
+            1 => Some(HeldUntil::Time(later(first, wait))),
+            _ => (last <= later(first.max(rollout.changed), SOON)).then_some(HeldUntil::FurtherNotice),
         }
     }
 }

@@ -37,7 +37,7 @@ pub struct PendingJudgement {
     pub only_users_of: Option<(SourceRef, KeySet)>,
     /// The pods that can have read the earlier data at all.
     pub among: PodSet,
-    /// It created a required source, so only a pod that ran before it can have read a predecessor.
+    /// The write created a required source, so only a pod that ran before that can have read a predecessor.
     pub is_creation: bool,
     /// Present if the write brought back what the source held at this baseline.
     pub undoes: Option<Baseline>,
@@ -46,12 +46,12 @@ pub struct PendingJudgement {
 /// What clears a pod, other than its being gone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Proof {
-    /// Its own spec does not refer to what was written.
+    /// The pod's own spec does not refer to what was written.
     DoesNotUseIt,
     HadNoNode,
-    /// It requires the source, and was created while that was absent.
+    /// The pod requires the source, and was created while that was absent.
     WaitedForIt,
-    /// It was made from a stamp that did not exist at the write.
+    /// The pod was made from a stamp that did not exist at the write.
     CarriesStamp,
     CreatedLater,
     /// The source again holds what the pod started with.

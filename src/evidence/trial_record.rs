@@ -14,7 +14,7 @@ pub type ChangeId = Digest;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TrialRecord {
-    pub failures: Vec<Failure>,
+    pub failures: Vec<FailedTry>,
     /// The targets that were let through because a canary addresses them. Each change gets one such try.
     pub servers: Vec<Try>,
 }
@@ -38,7 +38,7 @@ pub struct KeptTurn {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct FailedTry {
     #[serde(flatten)]
     pub tried: Try,
     pub stage: Option<i32>,

@@ -29,9 +29,9 @@ pub struct LastWrite {
     pub date: Timestamp,
     /// What came before the first write that no read followed. Nothing does, where the source was never read.
     pub seen: Before,
-    /// Its resource version, if nothing was written in a later second. Zero otherwise.
+    /// The write's resource version, if nothing was written in a later second. Zero otherwise.
     pub version: u64,
-    /// It created a required source, so a pod that is older may simply have waited for it.
+    /// The write created a required source, so a pod that is older may simply have waited for it.
     pub is_creation: bool,
     /// Only an annotation names the source, which vouches that every pod depends on it.
     pub is_for_every_pod: bool,

@@ -300,8 +300,11 @@ fn busier() -> Entry {
     cause.transition = Some(transition.clone());
     entry.reloading.insert(source.clone(), transition);
     let tried = crate::evidence::Try { target: workload(2), path: "path".into(), changes: vec![id], since: at };
-    let failure =
-        crate::evidence::Failure { tried: tried.clone(), stage: Some(1), outcome: crate::evidence::Consequence::Halt };
+    let failure = crate::evidence::FailedTry {
+        tried: tried.clone(),
+        stage: Some(1),
+        outcome: crate::evidence::Consequence::Halt,
+    };
     let last = super::Rotation { at, put_back: true };
     entry.rotations = [super::RotatedSource { source: source.clone(), last, earlier: vec![id] }].into();
     entry.lost = ["Secret/mesh/anchor".parse().unwrap()].into();

@@ -39,7 +39,7 @@ pub struct SourceWrite {
     pub baseline: Baseline,
     /// The pods that can have read the earlier data.
     pub among: PodSet,
-    /// It created a required source or key. Pods waited for it, unless they ran without it or on a predecessor.
+    /// The write created a required source or key. Pods waited for it, unless they ran without it or on a predecessor.
     pub is_creation: bool,
 }
 
@@ -126,27 +126,14 @@ impl Comparison<'_> {
             (Reading::Present(content, arrival), _) if candidate.tracking.is_read() => {
                 let mut record = record(&candidate.keys, Data::Present(recorded(candidate, content, old)));
                 record.cache = cache(Some(&content.data_version));
-                let mut compared = Compared::from(record);
-                match (old.filter(|_| has_data), first) {
-                    (Some(old), _) => match old.data_version() {
-                        Some(before) => {
-                            compared.write = self.rewritten(candidate, content, arrival, old, before);
-                            if compared.write.is_none() {
-                                compared.doubt = self.undone_unseen(candidate, content, before);
-                            }
-                        }
-                        None => compared.write = self.appeared(candidate, content, arrival),
-                    },
-                    (None, FirstRecord::Created) => compared.write = self.appeared(candidate, content, arrival),
-                    (None, FirstRecord::NewReference) => compared.write = self.missed(candidate, content, arrival),
-                    (None, FirstRecord::Unseen) => compared.doubt = self.last_write(candidate, content),
-                }
-                compared
+                self.present(candidate, content, arrival, record, first)
             }
             (Reading::Absent(arrival), Some(old)) if candidate.tracking.is_read() && old.data_version().is_some() => {
                 let mut compared = self.deleted(old, arrival);
                 compared.record.consumed = candidate.consumed.keys().cloned();
-                compared.write.take_if(|_| candidate.is_only_earlier(&KeySet::all()));
+                if candidate.is_only_earlier(&KeySet::all()) {
+                    compared.write = None;
+                }
                 compared
             }
             (Reading::Absent(_), _) if candidate.tracking.is_read() => {
@@ -158,6 +145,36 @@ impl Comparison<'_> {
             (compared.write, compared.doubt) = (None, None);
         }
         Some(compared)
+    }
+
+    /// Compares a source that exists with whatever was known of it. `record` is its new record.
+    fn present(
+        &self,
+        candidate: &CandidateSource,
+        content: &Content,
+        arrival: Arrival,
+        record: Record,
+        first: FirstRecord,
+    ) -> Compared {
+        let mut compared = Compared::from(record);
+        let old = self.member.entry.and_then(|entry| entry.record(&candidate.source));
+        let Some(old) = old.filter(|old| old.data != Data::Unread) else {
+            match first {
+                FirstRecord::Created => compared.write = self.appeared(candidate, content, arrival),
+                FirstRecord::NewReference => compared.write = self.missed(candidate, content, arrival),
+                FirstRecord::Unseen => compared.doubt = self.last_write(candidate, content),
+            }
+            return compared;
+        };
+        if let Some(before) = old.data_version() {
+            compared.write = self.rewritten(candidate, content, arrival, old, before);
+            if compared.write.is_none() {
+                compared.doubt = self.undone_unseen(candidate, content, before);
+            }
+        } else {
+            compared.write = self.appeared(candidate, content, arrival);
+        }
+        compared
     }
 
     /// A deletion is no change, but the pods as they are now tell later which of them have the data.
@@ -225,7 +242,10 @@ impl Comparison<'_> {
         write.date_clears &= was_absent || write.date > before.written;
         if was_absent {
             // Pods that started while it was absent lack every key.
-            (write.keys, write.date) = (KeySet::all(), write.date.or(new.written.filter(|_| keys.is_empty())));
+            write.keys = KeySet::all();
+            if keys.is_empty() {
+                write.date = write.date.or(new.written);
+            }
             write.baseline = deletion.map_or(Baseline::Unlisted(arrival.before), |it| it.baseline.clone());
         }
         if let Some(deletion) = deletion
@@ -259,8 +279,10 @@ impl Comparison<'_> {
     }
 
     fn last_write(&self, candidate: &CandidateSource, content: &Content) -> Option<LastWrite> {
-        let write = first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content));
-        write.filter(|_| candidate.consumed != Consumed::Unused || !self.is_bystander(&candidate.source))
+        if candidate.consumed == Consumed::Unused && self.is_bystander(&candidate.source) {
+            return None;
+        }
+        first_record::last_write(self.member, candidate, content, &counted_keys(candidate, content))
     }
 
     /// The source has been created, and pods may have started without it.
@@ -288,7 +310,8 @@ impl Comparison<'_> {
         is_news.then_some(SourceWrite { is_creation, date_clears, ..write })
     }
 
-    /// It was deleted and created again while nobody watched, so its own pods have what the sources held by then.
+    /// Whether the workload was deleted and created again while nobody watched, so that its own pods have
+    /// what the sources held by then.
     fn is_successor(&self) -> bool {
         let has_other_uid = |uid| uid != Digest::of(&self.member.object.uid);
         self.member.entry.is_some_and(|entry| !entry.adopts && entry.uid.is_some_and(has_other_uid))

@@ -7,16 +7,16 @@ use jiff::Timestamp;
 
 use crate::{
     decide::{
-        context::{TargetContext, details},
+        context::{TargetContext, what_changed},
         decision::{Actions, StatusAndSlot},
-        polling::RECENT,
+        polling::{ANY_TIME, RECENT},
         target_pods::TargetPods,
         trial::Due,
         wait::{self, Occasion, canary::ChangeTiming, stateful_sets},
         workload::WorkloadState,
     },
     ledger::{Certainty, Change},
-    model::{Reason, later, listed, show_duration},
+    model::{Reason, later, show_duration},
     plan::RestartMethod,
 };
 
@@ -44,7 +44,7 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
     if let Some((due, reason)) = delay(context, &changed) {
         // The sooner the suspects are fixed, the fewer they are.
         for (state, _) in &changed {
-            state.pods_since(Timestamp::MIN, actions);
+            state.pods_since(ANY_TIME, actions);
         }
         actions.wake_at(due);
         let shown = StatusAndSlot::idle(reason, format!("gathering further changes until {due:.0}"));
@@ -60,7 +60,9 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
             let first = changed.iter().map(|(_, change)| change.first).min().unwrap_or(facts.now);
             let end = later(first, facts.settings.deploy_wait);
             let is_brief = wait.reason() == Reason::Deploying && end > facts.now;
-            actions.wake = actions.wake.into_iter().chain(is_brief.then_some(end)).min();
+            if is_brief {
+                actions.wake_at(end);
+            }
             (Some(wait), if is_brief { Due::At(end) } else { Due::Held })
         }
         None => (
@@ -78,7 +80,7 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
     if !facts.attempt.is_in_flight() && is_confirmed(context, &changed, actions) {
         return Waiting::Due;
     }
-    // It keeps the slot that it was given while it asks the pods once more.
+    // The target keeps the slot that it was given while it asks the pods once more.
     Waiting::For(StatusAndSlot::rolling(Reason::Due, "about to reload"), ChangeTiming::Due(due))
 }
 
@@ -100,14 +102,15 @@ fn being_delivered(
     actions: &mut Actions,
 ) -> Option<StatusAndSlot> {
     let (now, timeout) = (context.facts.now, context.facts.settings.rollout_timeout);
-    let mut deadline = Timestamp::MAX;
+    let mut deadlines = Vec::new();
     for (state, change) in changed {
         let last_progress = change.delivery.map_or(change.last, |delivery| delivery.at).max(change.progress.at);
         if !is_delivered_by_another(context, state, change, last_progress, actions) {
             return None;
         }
-        deadline = deadline.min(context.deadline(last_progress));
+        deadlines.push(context.deadline(last_progress));
     }
+    let deadline = deadlines.into_iter().min()?;
     for (state, _) in changed {
         state.follow_rollout(actions);
         if state.awaits_proof(context.facts) {
@@ -123,11 +126,8 @@ fn being_delivered(
     {
         return Some(status.into());
     }
-    let causes = || changed.iter().take(1).flat_map(|(_, change)| &change.causes);
-    let what_changed = match &*details(causes().map(|(_, cause)| &cause.summary), causes().count() > 1) {
-        "" => format!("{} changed", listed(causes().map(|(source, _)| source))),
-        details => format!("{} changed ({details})", listed(causes().map(|(source, _)| source))),
-    };
+    let causes = &changed.first()?.1.causes;
+    let what_changed = what_changed(causes.keys(), causes.values().map(|cause| &cause.summary));
     if let Some(status) = pods.as_ref().and_then(|pods| pods.failing(&what_changed)) {
         return Some(status.into());
     }
@@ -192,7 +192,7 @@ fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actio
     };
     let mut is_confirmed = true;
     for state in context.states.iter().filter(|state| stateful_sets::needs_a_list(state)) {
-        is_confirmed &= state.current_pods(Timestamp::MIN, now, actions).is_some();
+        is_confirmed &= state.current_pods(ANY_TIME, now, actions).is_some();
     }
     for (state, change) in changed {
         let are_all = |certainty| change.causes.values().all(|cause| cause.certainty == certainty);
@@ -202,7 +202,7 @@ fn is_confirmed(context: TargetContext<'_, '_>, changed: &Changed<'_, '_>, actio
         }
         // After a rollout, only a list that follows its end shows what it has left.
         let follows_a_rollout = change.delivery.is_some() || are_all(Certainty::Doubtful);
-        let since = if follows_a_rollout { state.member.workload.rollout.changed } else { Timestamp::MIN };
+        let since = if follows_a_rollout { state.member.workload.rollout.changed } else { ANY_TIME };
         is_confirmed &= state.current_pods(since, now, actions).is_some();
     }
     is_confirmed

@@ -23,8 +23,7 @@ pub enum FirstRecord {
     /// The template did not refer to it when the entry was stored. That is more than a date, so a write that pods of
     /// the new template may have missed reloads them.
     NewReference,
-    /// Nothing is known of its past, so nothing restarts. Its dates may still raise a
-    /// doubt.
+    /// Nothing is known of its past, so nothing restarts. Its dates may still raise a doubt.
     Unseen,
 }
 

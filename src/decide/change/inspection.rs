@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use crate::{
     config::annotation::KeySet,
     decide::{
         decision::Actions,
         facts::{Facts, PodInspection, Snapshot},
+        polling::ANY_TIME,
         workload::WorkloadState,
     },
     index::{RolloutPhase, Use},
@@ -34,7 +33,7 @@ pub fn inspect(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], actions: &mu
             new.at = new.at.min(snapshot.asked);
             if !compare(state, snapshot, actions) {
                 // What an earlier list showed of these same templates still holds.
-                new.templates = last.and_then(|last| last.templates).filter(|surveyed| *surveyed == templates);
+                new.templates = last.and_then(|last| last.templates).filter(|inspected| *inspected == templates);
             }
         }
         last = Some(new);
@@ -42,7 +41,7 @@ pub fn inspect(facts: &Facts<'_>, states: &mut [WorkloadState<'_>], actions: &mu
     let changed = rollouts().map(|rollout| rollout.changed).max().unwrap_or_default();
     let is_settled = rollouts().all(|rollout| !rollout.is_under_way());
     let due = match last {
-        None => Timestamp::MIN,
+        None => ANY_TIME,
         Some(inspection) if inspection.at >= changed => return last,
         // The pods of a reload are watched, and are compared once it is over.
         Some(_) if with_pods.iter().all(|state| state.entry.reload.is_some() && state.pods.is_some()) => return last,

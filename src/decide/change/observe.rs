@@ -16,7 +16,7 @@ use crate::{
     ledger::{
         Cause, Certainty, Change, ChangedSource, Data, DeliveringRollout, Entry, OldCertificate, Record, Transition,
     },
-    model::{Digest, SourceRef, later},
+    model::{Digest, Digests, SourceRef, later},
     plan::{Consumed, Tracking},
 };
 
@@ -41,7 +41,8 @@ pub fn observe(member: &Member<'_>, settings: &Reloads, now: Timestamp) -> (Entr
         needs_new_list |= write.is_some() || record.awaits_list() && entry.record(&record.source) != Some(&record);
         if let Some(write) = write {
             entry.note_rotation(&record, write.date.unwrap_or(now));
-            note(&mut entry, member, &record, write, now);
+            note_self_write(&mut entry, member, &record.source, now);
+            note_write(&mut entry, member, &record, write, now);
         }
         if let Some(doubt) = doubt
             && unverified.iter().all(|(source, _)| *source != record.source)
@@ -149,9 +150,8 @@ fn patterns(member: &Member<'_>) -> Vec<SourceRef> {
     open.filter(|id| can_list(id) || member.entry.is_some_and(|entry| entry.patterns.contains(id))).collect()
 }
 
-/// The pods that this write touches include those that the source's earlier writes did, so it takes their place.
-fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWrite, now: Timestamp) {
-    let source = &record.source;
+/// Counts the write towards a loop in which the pods write their own source.
+fn note_self_write(entry: &mut Entry, member: &Member<'_>, source: &SourceRef, now: Timestamp) {
     let started = entry.reload.as_ref().map(|reload| reload.started);
     let is_troubled = entry.reload.as_ref().is_some_and(|reload| reload.trouble.is_some());
     if let Some(series) = entry.self_writes.remove(source)
@@ -159,21 +159,44 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     {
         entry.self_writes.insert(source.clone(), series);
     }
+}
 
-    // What has been delivered waits only for its pods, so this write begins a new wait.
-    let is_first = entry.change.as_ref().is_some_and(|change| change.causes.values().all(|cause| cause.is_delivered));
+/// Adds a write to the entry's change. Call it while the entry still has the record from before.
+fn note_write(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWrite, now: Timestamp) {
+    let recorded = entry.record(&record.source).and_then(Record::data_version).map(|version| version.digests.clone());
     let change = entry.change.get_or_insert_with(|| Change::new(now).into());
-    // A rollout that was waiting for this write goes on, and replaces the pods that ran without it.
-    let unblocks_rollout = write.is_creation && member.workload.rollout.is_under_way();
+    // What has been delivered waits only for its pods, so this write begins a new wait.
     let is_alone = change.causes.values().all(|cause| cause.is_delivered);
-    let own_delivery = is_alone.then_some(DeliveringRollout { at: now, new_template: None });
-    change.delivery = change.delivery.or(own_delivery).filter(|_| unblocks_rollout);
-    (change.last, change.version) = (now, change.version.max(write.version));
-    change.progress = Progress::default();
-    if is_first {
+    if is_alone {
         change.first = now;
     }
-    let mut earlier = change.causes.remove(source);
+    // A rollout that was waiting for this write goes on, and replaces the pods that ran without it.
+    if !write.is_creation || !member.workload.rollout.is_under_way() {
+        change.delivery = None;
+    } else if is_alone {
+        change.delivery.get_or_insert(DeliveringRollout { at: now, new_template: None });
+    }
+    change.last = now;
+    change.version = change.version.max(write.version);
+    change.progress = Progress::default();
+
+    let earlier = change.causes.remove(&record.source).map(|cause| *cause);
+    let cause = cause(member, record, write, earlier, recorded);
+    let suspects = cause.suspects.clone();
+    change.causes.insert(record.source.clone(), cause.into());
+    remember_certificate(entry, &record.source, suspects);
+}
+
+/// The pods that this write touches include those that the source's `earlier` writes did, so it takes their place.
+/// `recorded` is what the source held before this write.
+fn cause(
+    member: &Member<'_>,
+    record: &Record,
+    write: SourceWrite,
+    mut earlier: Option<Cause>,
+    recorded: Option<Digests>,
+) -> Cause {
+    let source = &record.source;
     // The keys that someone else's rollout has delivered are still unproven.
     let delivered = earlier.take_if(|earlier| earlier.is_delivered).and_then(|delivered| delivered.transition);
     let mut summary = ChangedSource::named(source);
@@ -182,17 +205,8 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
         summary.writer = write.writer;
         summary.resource_version = (1..u64::MAX).contains(&write.version).then_some(write.version);
     }
-    let from = match earlier.as_ref().and_then(|earlier| earlier.transition.as_ref()) {
-        Some(earlier) => Some(&earlier.from),
-        None => entry
-            .records
-            .binary_search_by(|old| old.source.cmp(source))
-            .ok()
-            .map(|at| &entry.records[at])
-            .and_then(Record::data_version)
-            .map(|it| &it.digests),
-    };
-    let transition = Transition::to(record, from.cloned().unwrap_or_default());
+    let from = earlier.as_ref().and_then(|earlier| Some(earlier.transition.as_ref()?.from.clone())).or(recorded);
+    let transition = Transition::to(record, from.unwrap_or_default());
     let transition = Some(delivered.iter().fold(transition, Transition::after));
     let (before, baseline, keys, certainty) = match earlier {
         None => (write.before, write.baseline, write.keys, write.certainty),
@@ -216,23 +230,8 @@ fn note(entry: &mut Entry, member: &Member<'_>, record: &Record, write: SourceWr
     };
     let is_for_earlier_pods = member.source(source).is_some_and(|(it, _)| it.is_only_earlier(&keys));
     let certainty = if is_undone || is_for_earlier_pods { Certainty::Doubtful } else { certainty };
-    let suspects = Suspects::Unlisted(judgement.clone().into());
-    change.causes.insert(
-        source.clone(),
-        Cause {
-            certainty,
-            keys,
-            written: write.date,
-            before,
-            baseline,
-            suspects,
-            is_delivered: false,
-            summary,
-            transition,
-        }
-        .into(),
-    );
-    remember_certificate(entry, source, &judgement);
+    let suspects = Suspects::Unlisted(judgement.into());
+    Cause { certainty, keys, written: write.date, before, baseline, suspects, is_delivered: false, summary, transition }
 }
 
 /// Remembers each changed source's `release` annotation, so that only a later text lets the change go.
@@ -256,8 +255,8 @@ fn used_keys(member: &Member<'_>, source: &SourceRef, written: &KeySet) -> Optio
     (may_differ && is_by_use).then(|| if is_by_key { written.clone() } else { KeySet::all() })
 }
 
-/// A later change of the pod template delivers the change too. Resource versions give
-/// the order, since two watches can deliver writes in any.
+/// A later change of the pod template delivers the change too. Resource versions give the order, since two watches can
+/// deliver writes in any.
 fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     let Some((change, template)) = entry.change.as_mut().zip(member.template_change) else { return };
     if (1..template.seen.version).contains(&change.version) {
@@ -268,13 +267,13 @@ fn note_delivery(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
     }
 }
 
-/// Remembers the certificate that a write replaces. Call it while the entry still has the record from before.
-fn remember_certificate(entry: &mut Entry, source: &SourceRef, write: &PendingJudgement) {
-    let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY) && !source.is_foreign());
-    if let Some(expires) =
-        seen.and_then(|record| record.data_version()?.expires).filter(|_| entry.certificates.len() < MOST_CERTIFICATES)
-    {
-        let pods = Suspects::Unlisted(write.clone().into());
+/// Remembers the certificate that a write replaces, and the pods that hold it.
+fn remember_certificate(entry: &mut Entry, source: &SourceRef, pods: Suspects) {
+    if source.is_foreign() || entry.certificates.len() >= MOST_CERTIFICATES {
+        return;
+    }
+    let seen = entry.record(source).filter(|record| record.keys.covers(CERTIFICATE_KEY));
+    if let Some(expires) = seen.and_then(|record| record.data_version()?.expires) {
         entry.certificates.push(OldCertificate { source: source.clone(), expires, pods });
     }
 }

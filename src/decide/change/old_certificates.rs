@@ -16,7 +16,7 @@ pub fn judge(state: &mut WorkloadState<'_>) {
             for (at, certificate) in certificates.iter().enumerate() {
                 let holds = |its: &OldCertificate| its.source == certificate.source && its.pods.contains(pod);
                 is_held[at] |= is_stale && certificates.iter().position(holds) == Some(at)
-                    || state.unproven_by(pod).any(|source| *source == certificate.source);
+                    || state.outdated_by_cache(pod).any(|source| *source == certificate.source);
             }
         }
         certificates =

@@ -13,6 +13,7 @@ use crate::{
         context::TargetContext,
         decision::{Actions, Next, Restart, SlotClaim, StatusAndSlot},
         facts::{Admission, Attempt, Facts, Reading},
+        polling::ANY_TIME,
         proof,
         target_pods::TargetPods,
         wait::{self, Occasion, checks},
@@ -64,21 +65,19 @@ fn unread_write_settles(facts: &Facts<'_>) -> Option<Timestamp> {
     seen.max().map(|seen| later(seen, DATES_DIFFER))
 }
 
-/// Evicts the next pod, if that costs no more availability than one pod.
-fn evict(
-    context: TargetContext<'_, '_>,
-    reload: &Reload,
-    seen: &TargetPods<'_>,
-    at_start: usize,
-    actions: &mut Actions,
-) -> StatusAndSlot {
-    let (facts, trouble) = (context.facts, reload.trouble);
-    let noting = |reason, note: &str| StatusAndSlot::rolling(reason, format!("{note}; {}", seen.outstanding()));
+fn with_outstanding(reason: Reason, note: &str, pods: &TargetPods<'_>) -> StatusAndSlot {
+    StatusAndSlot::rolling(reason, format!("{note}; {}", pods.outstanding()))
+}
+
+/// What the answer to the last eviction says of the reload.
+fn status(facts: &Facts<'_>, reload: &Reload, pods: &TargetPods<'_>) -> StatusAndSlot {
+    let trouble = reload.trouble;
+    let noting = |reason, note: &str| with_outstanding(reason, note, pods);
     let refused = || {
         let note = "A disruption budget keeps refusing the eviction. Add a replica, or loosen the budget";
         noting(Reason::DisruptionBudget, note)
     };
-    let shown = match facts.attempt {
+    match facts.attempt {
         // A disruption budget that says "not now" is doing its job.
         Attempt::Failed { error, failures, is_by_budget: true, .. } => {
             if *failures < LASTING_REFUSALS {
@@ -94,16 +93,28 @@ fn evict(
             write_failed(facts, "The last eviction was refused. The ReloadFail Event says why")
         }
         _ => noting(Reason::Evicting, "evicting one pod at a time"),
-    };
+    }
+}
+
+/// Evicts the next pod, if that costs no more availability than one pod.
+fn evict(
+    context: TargetContext<'_, '_>,
+    reload: &Reload,
+    seen: &TargetPods<'_>,
+    at_start: usize,
+    actions: &mut Actions,
+) -> StatusAndSlot {
+    let facts = context.facts;
+    let shown = status(facts, reload, seen);
     let (sent, answered) = match facts.attempt {
         Attempt::InFlight { .. } => return shown,
         Attempt::Failed { retry, .. } if *retry > facts.now => {
             actions.wake_at(*retry);
             return shown;
         }
-        Attempt::Failed { at, .. } => (Timestamp::MIN, *at),
+        Attempt::Failed { at, .. } => (ANY_TIME, *at),
         Attempt::Succeeded { sent, answered } => (*sent, answered.at),
-        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (Timestamp::MIN, Timestamp::MIN),
+        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (ANY_TIME, ANY_TIME),
     };
     if let Some(end) = unread_write_settles(facts).filter(|end| *end > facts.now) {
         actions.wake_at(end);
@@ -119,8 +130,8 @@ fn evict(
         (Eviction::Wait, _) | (Eviction::Evict(..), Admission::Undecided) => shown,
         // One pod is enough to lose to a value that has yet to be proven.
         (Eviction::Evict(_, pod), _) if pod.ready && proof::is_awaited(context, reload, actions) => shown,
-        (Eviction::Blocked(why), _) => noting(Reason::Evicting, &why),
-        // It gave up its slot while it was held or stalled.
+        (Eviction::Blocked(why), _) => with_outstanding(Reason::Evicting, &why, seen),
+        // The reload gave up its slot while it was held or stalled.
         (Eviction::Evict(..), Admission::Queued) => checks::queued(facts).into_status(actions),
         (Eviction::Evict(workload, pod), Admission::Granted) => {
             actions.restart = Some(Restart::Evict { workload: workload.clone(), pod: pod.clone().into() });

@@ -11,6 +11,7 @@ use crate::{
         context::{TargetContext, changed},
         decision::{Actions, Next, StatusAndSlot},
         facts::Member,
+        polling::ANY_TIME,
         target_pods::TargetPods,
         wait::{checks, stateful_sets},
         workload::WorkloadState,
@@ -48,21 +49,7 @@ pub fn rolling(
     let stay = |shown| Next::Stay(Phase::Rolling { version, progress }, shown);
     let is_removed = facts.target.seen.version >= version && !context.keeps_stamp(reload);
     if !(is_removed && pods.has_running_stale_pod()) {
-        let futility = facts.members.iter().find_map(|member| member.plan.futility(member.object));
-        let hint = futility
-            .filter(|_| pods.has_running_stale_pod())
-            .map(|why| format!("{why}. Delete them, or {USE_EVICTIONS}"));
-        if let Some(status) = stateful_sets::unblock(context, WorkloadState::is_suspect_of_reload, actions) {
-            return stay(status.into());
-        }
-        if let Some(why) = not_passed_on(context, &pods, version, progress.at, actions) {
-            let shown = StatusAndSlot::rolling(Reason::AwaitingOperator, format!("{}. {why}", changed(reload)));
-            return stay(unless_stalled(context, reload, &pods, progress, shown, &why, actions));
-        }
-        let parts: Vec<String> = [changed(reload), pods.outstanding()].into_iter().chain(hint.clone()).collect();
-        let shown = StatusAndSlot::rolling(Reason::Stamped, parts.join("; "));
-        let hint = hint.as_deref().unwrap_or(UNSERVED);
-        return stay(unless_stalled(context, reload, &pods, progress, shown, hint, actions));
+        return stay(while_stamped(context, reload, &pods, version, progress, actions));
     }
     // Whoever removed the stamp also changed the template, so that rollout gets its chance first.
     let deadline = context.deadline(progress.at);
@@ -72,13 +59,40 @@ pub fn rolling(
     }
     // An operator removes its flag when it has replaced the pods, which no status need show.
     let is_flag = matches!(context.method, RestartMethod::Patch(site) if site.is_flag());
-    let since = if is_flag { facts.target.seen.at } else { Timestamp::MIN };
+    let since = if is_flag { facts.target.seen.at } else { ANY_TIME };
     if is_rolling || context.current(since, actions).is_none() {
         let removed =
             || as_before(reload, Reason::Stamped, format!("Our pod annotation was removed; {}", pods.outstanding()));
         return stay(pods.failing(&changed(reload)).map_or_else(removed, StatusAndSlot::from));
     }
     if reload.repeated { Next::Enter(Phase::Reverted) } else { Next::Repeat }
+}
+
+/// The status of a reload whose stamp is in place, or has done its work.
+fn while_stamped(
+    context: TargetContext<'_, '_>,
+    reload: &Reload,
+    pods: &TargetPods<'_>,
+    version: u64,
+    progress: Progress,
+    actions: &mut Actions,
+) -> StatusAndSlot {
+    if let Some(status) = stateful_sets::unblock(context, WorkloadState::is_suspect_of_reload, actions) {
+        return status.into();
+    }
+    if let Some(why) = not_passed_on(context, pods, version, progress.at, actions) {
+        let shown = StatusAndSlot::rolling(Reason::AwaitingOperator, format!("{}. {why}", changed(reload)));
+        return unless_stalled(context, reload, pods, progress, shown, &why, actions);
+    }
+    let mut message = format!("{}; {}", changed(reload), pods.outstanding());
+    let mut hint = UNSERVED.to_owned();
+    if pods.has_running_stale_pod()
+        && let Some(why) = context.facts.members.iter().find_map(|member| member.plan.futility(member.object))
+    {
+        hint = format!("{why}. Delete them, or {USE_EVICTIONS}");
+        message += &format!("; {hint}");
+    }
+    unless_stalled(context, reload, pods, progress, StatusAndSlot::rolling(Reason::Stamped, message), &hint, actions)
 }
 
 /// Says so if the owner has held the stamp `since` a while, and no template below it has changed. An operator that

@@ -10,7 +10,7 @@ use crate::{
         context::{TargetContext, changed},
         decision::{Actions, Ending, MilestoneKind, Next, Restart, SlotClaim, StatusAndSlot},
         facts::{Admission, Attempt, FAILURES_IN_DOUBT, Facts},
-        polling::RECENT,
+        polling::{ANY_TIME, RECENT},
         wait::{self, Occasion},
     },
     evidence::Progress,
@@ -49,7 +49,7 @@ pub fn stamping(context: TargetContext<'_, '_>, reload: &Reload, error: Option<S
             return still_unsent(context, reload, Some(error.clone()));
         }
         Attempt::Failed { at, error, .. } => (Some(error.clone()), *at),
-        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (error, Timestamp::MIN),
+        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (error, ANY_TIME),
     };
     match kept_back(context, reload, &error, actions) {
         Some(next) => next,

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
@@ -48,18 +47,19 @@ pub fn is_known_to_revert(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -
         let is_forgotten =
             state.entry.reverted_at.take_if(|place| Some(&*place) != reverting_place(facts).as_ref()).is_some();
         if is_forgotten && let Some(reload) = state.entry.reload.take() {
-            reopen(&mut state.entry, &reload, state.member.workload.rollout.is_aborted);
+            reopen(state, &reload);
         }
     }
     states.iter().any(|state| state.entry.reverted_at.is_some())
 }
 
-/// The reload under way. One that was bound for another place becomes a change again. The newest counts, as a crash between two shards can leave the members with several.
+/// The reload under way. One that was bound for another place becomes a change again. The newest counts, as a crash
+/// between two shards can leave the members with several.
 pub fn shared_reload(facts: &Facts<'_>, states: &mut [WorkloadState<'_>]) -> Option<Reload> {
     let place = place(facts);
     for state in states.iter_mut() {
         if let Some(reload) = state.entry.reload.take_if(|reload| reload.place != place) {
-            reopen(&mut state.entry, &reload, state.member.workload.rollout.is_aborted);
+            reopen(state, &reload);
         }
     }
     states.iter().filter_map(|state| state.entry.reload.as_deref()).max_by_key(|reload| reload.started).cloned()
@@ -186,12 +186,17 @@ fn add(all: &mut Vec<Suspects>, new: Suspects) {
     if let Suspects::Unlisted(judgement) = &new
         && judgement.is_plain()
     {
-        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if old.date.is_some() && old.date <= judgement.date && (old.date_clears || !judgement.date_clears)));
+        let is_covered = |old: &PendingJudgement| {
+            old.date.is_some() && old.date <= judgement.date && (old.date_clears || !judgement.date_clears)
+        };
+        all.retain(|old| !matches!(old, Suspects::Unlisted(old) if is_covered(old)));
     }
     all.push(new);
 }
 
-fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
+/// Makes a waiting change of what a reload has left to do.
+fn reopen(state: &mut WorkloadState<'_>, reload: &Reload) {
+    let (entry, is_aborted) = (&mut state.entry, state.member.workload.rollout.is_aborted);
     remember(entry, reload, unfinished_result(reload));
     let mut reloading = std::mem::take(&mut entry.reloading);
     let unknown = || Suspects::Unlisted(PendingJudgement::undated().into());
@@ -201,10 +206,10 @@ fn reopen(entry: &mut Entry, reload: &Reload, is_aborted: bool) {
         _ => unknown(),
     };
     let change =
-        entry.change.get_or_insert_with(|| Change { last: reload.started, ..Change::new(Timestamp::MAX) }.into());
+        entry.change.get_or_insert_with(|| Change { last: reload.started, ..Change::new(reload.changed) }.into());
     // Our own stamp has changed the template, and is not to be waited for.
     (change.first, change.version) = (change.first.min(reload.changed), u64::MAX);
-    // It does count as the release that had the change, if that was aborted and the sources are still the same.
+    // The reload does count as the release that had the change, if that was aborted and the sources are still the same.
     let was_released = is_aborted && change.causes.is_empty() && !matches!(reload.phase, Phase::Stamping { .. });
     change.delivery = was_released.then_some(DeliveringRollout { at: reload.started, new_template: None });
     for source in reload.causes.keys() {

@@ -31,7 +31,7 @@ pub fn unfinished<'a>(
     if !pods.is_done() || is_unproven {
         return ControlFlow::Continue(pods);
     }
-    ControlFlow::Break(match idle_status::unproven(context.states) {
+    ControlFlow::Break(match idle_status::outdated_cache(context.states) {
         Some(status) => stay(status.into()),
         None => Next::End(Ending::Done(format!("{}, and no stale pod is left", changed(reload)))),
     })
@@ -105,13 +105,11 @@ pub fn or_list_failure(
     actions: &mut Actions,
 ) -> StatusAndSlot {
     let is_moving = shown.status.reason == Reason::Due || shown.status.reason.state() == State::Rolling;
-    match idle_status::pods_unreadable(facts, actions).filter(|_| is_moving) {
-        Some(status) => {
-            let claim = reload.map_or(SlotClaim::Unneeded, |reload| until_it_would_stall(facts, reload, actions));
-            StatusAndSlot { status, claim: claim.min(shown.claim) }
-        }
-        None => shown,
+    if is_moving && let Some(status) = idle_status::pods_unreadable(facts, actions) {
+        let claim = reload.map_or(SlotClaim::Unneeded, |reload| until_it_would_stall(facts, reload, actions));
+        return StatusAndSlot { status, claim: claim.min(shown.claim) };
     }
+    shown
 }
 
 /// A reload that cannot be seen to stall keeps its slot only until it would have.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Due, Gate, KeyChange, PATIENCE, Role, Showing, Surroundings, Trial, Waiter, is_by, new_try};
+use super::{Due, Gate, KeyChange, PATIENCE, Showing, Surroundings, Trial, TryPurpose, Waiter, is_by, new_try};
 use crate::{
-    evidence::{ChangeId, Consequence, Failure, Try},
+    evidence::{ChangeId, Consequence, FailedTry, Try},
     model::later,
     plan::TargetKey,
 };
@@ -24,7 +24,7 @@ impl Trial {
             if unproven.changes.is_empty() {
                 self.record.failures[position].outcome = Consequence::Excused;
             } else if !self.has_second_opinion(&unproven, now) {
-                self.record.failures[position] = Failure { tried: unproven, outcome: Consequence::Halt, ..*failure };
+                self.record.failures[position] = FailedTry { tried: unproven, outcome: Consequence::Halt, ..*failure };
             }
         }
     }
@@ -46,7 +46,7 @@ impl Trial {
                 self.record.failures.iter().any(|first| tried.changes.iter().any(|id| first.tried.has(*id)));
             let halts = is_after_proof || is_second || trier.has_lost_pods;
             let outcome = if halts { Consequence::Halt } else { Consequence::SecondTry };
-            self.record.failures.push(Failure { tried, stage: participation.stage, outcome });
+            self.record.failures.push(FailedTry { tried, stage: participation.stage, outcome });
         }
     }
 
@@ -89,7 +89,7 @@ impl Trial {
                 continue;
             };
             let tried: Vec<&KeyChange> = waiter.changes.iter().filter(|change| changes.contains(&change.id)).collect();
-            if surroundings.claim_copies(&tried, Role::Server, rank, Due::Now) == Gate::Open {
+            if surroundings.claim_copies(&tried, TryPurpose::Server, rank, Due::Now) == Gate::Open {
                 let tried = new_try(key, tried.iter().map(|change| change.id), now);
                 self.record.servers.push(tried);
             }

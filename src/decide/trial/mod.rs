@@ -16,7 +16,7 @@ use std::{
 
 use jiff::Timestamp;
 pub use participation::{Canary, Due, Gate, KeyChange, Participation, Reads, Showing, Trier, Waiter};
-pub use rank::{Cost, Entrant, Health, Rank};
+pub use rank::{Cost, Entrant, Fitness, Rank};
 
 use crate::{
     evidence::{ChangeId, TrialRecord, Try},
@@ -47,7 +47,7 @@ pub trait Surroundings {
     /// The targets that this pod of a canary addresses through a Service. `None` until that is known.
     fn servers(&mut self, canary: &TargetKey, pod: &str) -> Option<Vec<TargetKey>>;
     /// Asks the namespaces that have copies of these changes for the turn to try them.
-    fn claim_copies(&mut self, changes: &[&KeyChange], role: Role, rank: Rank, due: Due) -> Gate;
+    fn claim_copies(&mut self, changes: &[&KeyChange], purpose: TryPurpose, rank: Rank, due: Due) -> Gate;
 }
 
 /// The surroundings of a trial that looks up no servers, and shares nothing with other namespaces.
@@ -58,14 +58,14 @@ impl Surroundings for Alone {
         Some(Vec::new())
     }
 
-    fn claim_copies(&mut self, _: &[&KeyChange], _: Role, _: Rank, _: Due) -> Gate {
+    fn claim_copies(&mut self, _: &[&KeyChange], _: TryPurpose, _: Rank, _: Due) -> Gate {
         Gate::Open
     }
 }
 
 /// Why a target tries a change. Among copies, each of these has a turn of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum TryPurpose {
     Canary,
     Server,
 }

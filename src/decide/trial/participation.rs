@@ -68,9 +68,9 @@ pub struct Trier {
     pub changes: Vec<KeyChange>,
     pub since: Timestamp,
     pub showing: Showing,
-    /// Some of its old pods have gone, or that is not known.
+    /// Some of the target's old pods have gone, or that is not known.
     pub has_lost_pods: bool,
-    /// Its pods are surely being replaced, as opposed to a write that may yet be refused.
+    /// The target's pods are surely being replaced, as opposed to a write that may yet be refused.
     pub has_begun: bool,
     /// The new pod that the verdict depends on.
     pub pod: Option<Box<str>>,
@@ -122,7 +122,7 @@ pub enum Canary {
         target: ObjectKey,
         pod: Option<Box<str>>,
     },
-    /// Its name is not this tenant's to know.
+    /// The canary's name is not this tenant's to know.
     Elsewhere,
 }
 

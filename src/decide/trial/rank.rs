@@ -10,7 +10,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub cost: Cost,
-    pub health: Health,
+    pub fitness: Fitness,
     /// An operator takes its time to pass a stamp on.
     has_operator: bool,
 }
@@ -18,18 +18,18 @@ pub struct Rank {
 /// What a target loses if its new pods fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cost {
-    /// Its old pods stay until a probe passes.
+    /// The old pods stay until a probe passes.
     Nothing,
     SomePods,
     /// Without a probe each crashing pod passes for ready, unless it fails before it runs.
     EveryPodInTurn,
-    /// Its last pod stops before a new one starts.
+    /// The last pod stops before a new one starts.
     EveryPod,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Health {
-    /// It has tried an earlier value, and whatever that cost is spent.
+pub enum Fitness {
+    /// The target has tried an earlier value, and whatever that cost is spent.
     Trying,
     Whole,
     /// A pod is unavailable, so a failure would be harder to read.
@@ -55,7 +55,7 @@ impl Rank {
 
     /// For a target that has tried an earlier value.
     pub fn of_trier(self, cost: Cost) -> Self {
-        Self { cost, health: Health::Trying, ..self }
+        Self { cost, fitness: Fitness::Trying, ..self }
     }
 
     pub fn is_free(self) -> bool {
@@ -90,7 +90,7 @@ impl Entrant<'_> {
         } else {
             Cost::Nothing
         };
-        let health = if rollout.has_unavailable_pod { Health::Degraded } else { Health::Whole };
-        Some(Rank { cost, health, has_operator })
+        let fitness = if rollout.has_unavailable_pod { Fitness::Degraded } else { Fitness::Whole };
+        Some(Rank { cost, fitness, has_operator })
     }
 }

@@ -9,8 +9,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Canary, Cost, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Reads, Role, Showing, Surroundings, Trial,
-    Waiter,
+    Canary, Cost, Fitness, Gate, KeyChange, PATIENCE, Participation, Rank, Reads, Showing, Surroundings, Trial,
+    TryPurpose, Waiter,
 };
 use crate::{
     evidence::{ChangeId, Consequence},
@@ -32,7 +32,7 @@ struct Turn<'a> {
 }
 
 /// A waiter with its place in the trial.
-struct Candidate<'a> {
+struct Contender<'a> {
     key: &'a TargetKey,
     waiter: &'a Waiter,
     stage: Option<i32>,
@@ -56,16 +56,16 @@ pub(super) fn gates(
     surroundings: &mut dyn Surroundings,
     now: Timestamp,
 ) -> (BTreeMap<TargetKey, Gate>, Option<Timestamp>) {
-    let candidates = candidates(trial, now);
-    if candidates.is_empty() {
+    let contenders = contenders(trial, now);
+    if contenders.is_empty() {
         return (BTreeMap::new(), None);
     }
     let mut turns = Turns { trial, by_change: BTreeMap::new(), awaiting_server, now };
     turns.seat_triers();
     let mut gates = BTreeMap::new();
-    for candidate in &candidates {
-        let gate = turns.admit(candidate, surroundings);
-        gates.insert(candidate.key.clone(), turns.longest_wait(candidate, gate));
+    for contender in &contenders {
+        let gate = turns.admit(contender, surroundings);
+        gates.insert(contender.key.clone(), turns.longest_wait(contender, gate));
     }
 
     let triers = trial.participants.values().filter_map(|participation| participation.trier.as_ref());
@@ -75,7 +75,7 @@ pub(super) fn gates(
 }
 
 /// In the order in which they get a turn. Those that are not able to try come last.
-fn candidates(trial: &Trial, now: Timestamp) -> Vec<Candidate<'_>> {
+fn contenders(trial: &Trial, now: Timestamp) -> Vec<Contender<'_>> {
     let mut last_stage: BTreeMap<ChangeId, Option<i32>> = BTreeMap::new();
     for participation in trial.participants.values().filter(|participation| participation.stage.is_some()) {
         for change in participation.changes() {
@@ -83,22 +83,22 @@ fn candidates(trial: &Trial, now: Timestamp) -> Vec<Candidate<'_>> {
             *stage = participation.stage.max(*stage);
         }
     }
-    let mut candidates = Vec::new();
+    let mut contenders = Vec::new();
     for (key, Participation { stage, waiter, .. }) in &trial.participants {
         let Some(waiter) = waiter else { continue };
         let is_earlier = |change: &KeyChange| last_stage.get(&change.id).is_some_and(|last| last > stage);
         let is_earlier_stage = stage.is_some() && waiter.changes.iter().any(is_earlier);
         let rank = if waiter.due.is_by(later(now, PATIENCE)) { waiter.rank } else { None };
-        candidates.push(Candidate { key, waiter, stage: *stage, is_earlier_stage, rank });
+        contenders.push(Contender { key, waiter, stage: *stage, is_earlier_stage, rank });
     }
-    candidates.sort_by_cached_key(|Candidate { waiter, is_earlier_stage, rank, .. }| {
+    contenders.sort_by_cached_key(|Contender { waiter, is_earlier_stage, rank, .. }| {
         let is_later = !waiter.due.is_by(later(now, SOON));
         // The target that reads the most keys settles the most with one try.
         let keys = waiter.changes.iter().filter(|change| change.reads == Reads::BySpec).count();
-        let is_untouched = rank.is_none_or(|rank| rank.health != Health::Trying);
+        let is_untouched = rank.is_none_or(|rank| rank.fitness != Fitness::Trying);
         (rank.is_none(), !is_earlier_stage, rank.map(|rank| rank.cost), is_untouched, is_later, Reverse(keys), *rank)
     });
-    candidates
+    contenders
 }
 
 impl<'a> Turns<'a> {
@@ -123,22 +123,22 @@ impl<'a> Turns<'a> {
         self.by_change.entry(change.id).or_default().push(turn);
     }
 
-    fn admit(&mut self, candidate: &Candidate<'a>, surroundings: &mut dyn Surroundings) -> Gate {
-        let Candidate { key, waiter, stage, .. } = *candidate;
+    fn admit(&mut self, contender: &Contender<'a>, surroundings: &mut dyn Surroundings) -> Gate {
+        let Contender { key, waiter, stage, .. } = *contender;
         let trial = self.trial;
         // A target has nothing more to lose to a change that it has failed on, and a server has had its turn.
         let at_stake = waiter.changes.iter().filter(|it| !trial.has_failed(key, it.id) && !trial.is_server(key, it.id));
         let at_stake: Vec<&KeyChange> = at_stake.collect();
-        if let Some(halt) = at_stake.iter().find_map(|change| self.halt(candidate, change)) {
+        if let Some(halt) = at_stake.iter().find_map(|change| self.halt(contender, change)) {
             return halt;
         }
         let is_unproven = |change: &&KeyChange| !trial.is_proven(change) && !trial.waived.contains(&change.id);
         let unproven: Vec<&KeyChange> = at_stake.into_iter().filter(is_unproven).collect();
-        let blocked = unproven.iter().find_map(|change| self.blocker(candidate, change));
-        let Some(rank) = candidate.rank else {
+        let blocked = unproven.iter().find_map(|change| self.blocker(contender, change));
+        let Some(rank) = contender.rank else {
             return match (blocked, unproven.first()) {
                 (Some(gate), _) => gate,
-                // It is only held, and has to ask for a turn once that ends.
+                // The target is only held, and has to ask for a turn once that ends.
                 (None, Some(_)) if !waiter.due.is_by(later(self.now, PATIENCE)) => Gate::Unreviewed,
                 (None, _) => Gate::Open,
             };
@@ -156,7 +156,7 @@ impl<'a> Turns<'a> {
             }
             return gate;
         }
-        let gate = surroundings.claim_copies(&unproven, Role::Canary, rank, waiter.due);
+        let gate = surroundings.claim_copies(&unproven, TryPurpose::Canary, rank, waiter.due);
         for change in unproven {
             let told = if gate == Gate::Open { waits(&change.source, key, None, None) } else { gate.clone() };
             self.seat(change, Turn { holder: key, stage, allows: None, gate: told });
@@ -165,9 +165,9 @@ impl<'a> Turns<'a> {
     }
 
     /// A wait dates from the first canary, so that `Unproven` does not end each time another joins it.
-    fn longest_wait(&self, candidate: &Candidate<'_>, mut gate: Gate) -> Gate {
-        let turns = candidate.waiter.changes.iter().filter_map(|change| self.by_change.get(&change.id)).flatten();
-        for turn in turns.filter(|turn| turn.holder != candidate.key && candidate.heeds(turn.stage)) {
+    fn longest_wait(&self, contender: &Contender<'_>, mut gate: Gate) -> Gate {
+        let turns = contender.waiter.changes.iter().filter_map(|change| self.by_change.get(&change.id)).flatten();
+        for turn in turns.filter(|turn| turn.holder != contender.key && contender.heeds(turn.stage)) {
             if let (Gate::Waits { since, .. }, Gate::Waits { since: Some(other), .. }) = (&gate, &turn.gate)
                 && since.is_none_or(|since| *other < since)
             {
@@ -177,8 +177,8 @@ impl<'a> Turns<'a> {
         gate
     }
 
-    fn halt(&self, candidate: &Candidate<'_>, change: &KeyChange) -> Option<Gate> {
-        let mut failures = self.trial.record.failures.iter().filter(|failure| candidate.heeds(failure.stage));
+    fn halt(&self, contender: &Contender<'_>, change: &KeyChange) -> Option<Gate> {
+        let mut failures = self.trial.record.failures.iter().filter(|failure| contender.heeds(failure.stage));
         let halt = failures.find(|failure| failure.outcome == Consequence::Halt && failure.tried.has(change.id))?;
         let (source, target) = (change.source.clone(), halt.tried.target.clone());
         if self.awaiting_server.contains(&change.id) {
@@ -191,16 +191,16 @@ impl<'a> Turns<'a> {
         Some(Gate::Halted { source, by: target })
     }
 
-    /// The gate that another's turn, or a first failure, gives this candidate.
-    fn blocker(&self, candidate: &Candidate<'_>, change: &KeyChange) -> Option<Gate> {
-        let cost = candidate.rank.map(|rank| rank.cost);
+    /// The gate that another's turn, or a first failure, gives this contender.
+    fn blocker(&self, contender: &Contender<'_>, change: &KeyChange) -> Option<Gate> {
+        let cost = contender.rank.map(|rank| rank.cost);
         let is_allowed = |turn: &Turn<'_>| cost.is_some() && cost <= turn.allows;
         let mut turns = self.by_change.get(&change.id).into_iter().flatten();
-        if let Some(turn) = turns.find(|it| it.holder != candidate.key && candidate.heeds(it.stage) && !is_allowed(it))
+        if let Some(turn) = turns.find(|it| it.holder != contender.key && contender.heeds(it.stage) && !is_allowed(it))
         {
             return Some(turn.gate.clone());
         }
-        let mut failures = self.trial.record.failures.iter().filter(|failure| candidate.heeds(failure.stage));
+        let mut failures = self.trial.record.failures.iter().filter(|failure| contender.heeds(failure.stage));
         let first =
             failures.find(|failure| failure.outcome == Consequence::SecondTry && failure.tried.has(change.id))?;
         let canary = Canary::Here { target: first.tried.target.clone(), pod: None };
@@ -209,7 +209,7 @@ impl<'a> Turns<'a> {
     }
 }
 
-impl Candidate<'_> {
+impl Contender<'_> {
     fn heeds(&self, stage: Option<i32>) -> bool {
         !self.is_earlier_stage || stage == self.stage
     }

@@ -9,7 +9,7 @@ use super::Wait;
 use crate::{
     config::annotation::quoted,
     decide::{context::TargetContext, facts::Member, workload::WorkloadState},
-    evidence::SelfWriteLoop,
+    evidence::{HeldUntil, SelfWriteLoop},
     ledger::Entry,
     model::{Reason, SourceRef, later, show_duration},
     plan::Tracking,
@@ -22,19 +22,18 @@ pub fn wait(context: TargetContext<'_, '_>) -> Option<Wait> {
     if context.facts.settings.brake_reloads == 0 {
         return None;
     }
-    let holds = [self_made(context), too_frequent(context)].into_iter().flatten();
-    let (until, message) = holds.max().filter(|(until, _)| *until > context.facts.now)?;
-    if until == Timestamp::MAX {
-        return Some(Wait::new(
-            Reason::Flapping,
-            format!("{message}. Its operator does that, so exclude the source, or map the owner"),
-        ));
+    let (until, why) = [self_made(context), too_frequent(context)].into_iter().flatten().max()?;
+    match until {
+        HeldUntil::Time(end) if end <= context.facts.now => None,
+        HeldUntil::Time(end) => {
+            let message = format!("{why}. Stop that writer, or exclude the source. The next reload starts at {end:.0}");
+            Some(Wait::until(end, Reason::Flapping, message))
+        }
+        HeldUntil::FurtherNotice => {
+            let message = format!("{why}. Its operator does that, so exclude the source, or map the owner");
+            Some(Wait::new(Reason::Flapping, message))
+        }
     }
-    Some(Wait::until(
-        until,
-        Reason::Flapping,
-        format!("{message}. Stop that writer, or exclude the source. The next reload starts at {until:.0}"),
-    ))
 }
 
 /// Counts a reload towards the brake. Call it before the entry's change becomes the reload.
@@ -49,7 +48,7 @@ pub fn count(entry: &mut Entry, member: &Member<'_>, now: Timestamp) {
 }
 
 /// Holds a source that the pods seem to write themselves. A change of any other source goes ahead, and takes these along.
-fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
+fn self_made(context: TargetContext<'_, '_>) -> Option<(HeldUntil, String)> {
     let waits = context.states.iter().flat_map(|state| {
         state.causes().map(move |(source, _)| {
             let (self_write, change) = (state.entry.self_writes.get(source)?, state.entry.change.as_ref()?);
@@ -58,7 +57,7 @@ fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
                 Tracking::Owned if self_write.lag.is_none() => {
                     self_write.operators_until(change.first, change.last, &state.member.workload.rollout, first_wait)?
                 }
-                _ => later(change.first, self_write.wait(first_wait)?),
+                _ => HeldUntil::Time(later(change.first, self_write.wait(first_wait)?)),
             };
             Some((until, self_write.count, source))
         })
@@ -70,7 +69,7 @@ fn self_made(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
 }
 
 /// Each reload past the limit doubles the wait before the next.
-fn too_frequent(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
+fn too_frequent(context: TargetContext<'_, '_>) -> Option<(HeldUntil, String)> {
     let (limit, window) = (context.facts.settings.brake_reloads, context.facts.settings.brake_window);
     let history = context.states.iter().map(|state| &state.entry.recent_starts).max_by_key(|history| history.len())?;
     let excess = history.len().checked_sub(limit)?;
@@ -81,12 +80,13 @@ fn too_frequent(context: TargetContext<'_, '_>) -> Option<(Timestamp, String)> {
         *counts.entry(source).or_default() += 1;
     }
     let culprit = culprit(context.states, counts.into_iter().max_by_key(|(_, count)| *count)?.0);
-    Some((until, format!("{} reloads within {}: {culprit}", history.len(), show_duration(window))))
+    Some((HeldUntil::Time(until), format!("{} reloads within {}: {culprit}", history.len(), show_duration(window))))
 }
 
 fn culprit(states: &[WorkloadState<'_>], source: &SourceRef) -> String {
-    let writer =
-        states.iter().find_map(|state| state.member.content(source)?.last_writer()).filter(|_| !source.is_foreign());
+    let writer = states.iter().find_map(|state| state.member.content(source)?.last_writer());
+    // Who writes a shared source is not a tenant's to know.
+    let writer = if source.is_foreign() { None } else { writer };
     format!("{source} keeps changing, last written by {}", quoted(writer.unwrap_or("unknown")))
 }
 

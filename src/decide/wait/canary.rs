@@ -11,7 +11,7 @@ use crate::{
         decision::Actions,
         facts::{Attempt, FAILURES_IN_DOUBT},
         kept_turn, proof,
-        trial::{Canary, Cost, Due, Entrant, Gate, Health, KeyChange, PATIENCE, Participation, Rank, Trier, Waiter},
+        trial::{Canary, Cost, Due, Entrant, Fitness, Gate, KeyChange, PATIENCE, Participation, Rank, Trier, Waiter},
         workload::{WorkloadState, stale_since},
     },
     evidence::canary::{has_failed, is_serving},
@@ -174,7 +174,7 @@ pub fn rank(context: TargetContext<'_, '_>, changes: &[KeyChange]) -> Option<Ran
         _ if carries_a_failure(context) => None,
         Some(PriorHealth::HasCrashed) => Some(rank.of_trier(Cost::Nothing)),
         Some(PriorHealth::WasHealthy) if !serves(context) => Some(rank.of_trier(Cost::Nothing)),
-        Some(PriorHealth::WasHealthy) if rank.health == Health::Degraded => Some(rank.of_trier(rank.cost)),
+        Some(PriorHealth::WasHealthy) if rank.fitness == Fitness::Degraded => Some(rank.of_trier(rank.cost)),
         Some(PriorHealth::WasUnwell) | None if is_failing(context) => None,
         _ => Some(rank),
     }

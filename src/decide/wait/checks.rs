@@ -8,6 +8,7 @@ use crate::{
     decide::{
         context::TargetContext,
         facts::{Admission, EarlierStage, Facts, Member, Reading},
+        workload::WorkloadState,
     },
     model::{Reason, SourceKind, SourceRef, listed},
     plan::{RestartMethod, describe_hold},
@@ -26,21 +27,15 @@ pub fn notify(context: TargetContext<'_, '_>) -> Option<Wait> {
 
 /// A sync that goes wrong often leaves a Secret with its keys and no values.
 pub fn emptied_secret(context: TargetContext<'_, '_>) -> Option<Wait> {
-    let source = context
-        .states
-        .iter()
-        .find_map(|state| {
-            let is_blank = |source: &SourceRef| {
-                source.kind == SourceKind::Secret
-                    && !source.is_foreign()
-                    && state.member.content(source).is_some_and(|it| it.is_blank)
-            };
-            let mut keys = state.entry.waiting_keys().chain(state.entry.reloading_keys());
-            keys.find(|changed| {
-                changed.old.is_some() && is_blank(changed.source) && context.resumption(changed.source).is_none()
-            })
-        })?
-        .source;
+    let is_blank = |state: &WorkloadState<'_>, source: &SourceRef| {
+        let is_own_secret = source.kind == SourceKind::Secret && !source.is_foreign();
+        is_own_secret && state.member.content(source).is_some_and(|content| content.is_blank)
+    };
+    let emptied = context.states.iter().find_map(|state| {
+        let mut keys = state.entry.waiting_keys().chain(state.entry.reloading_keys());
+        keys.find(|key| key.old.is_some() && is_blank(state, key.source) && context.resumption(key.source).is_none())
+    });
+    let source = emptied?.source;
     let remedy = context.how_to_resume(source);
     Some(Wait::new(
         Reason::Halted,

@@ -48,7 +48,8 @@ fn deploying(context: TargetContext<'_, '_>, state: &WorkloadState<'_>, change: 
     let message = format!(
         "{deploy} {doing}, and may bring the template that goes with {source}. The reload waits until {limit:.0} at the latest"
     );
-    (limit.min(past_the_target(deploying, state, change)) > context.facts.now).then_some((Reason::Deploying, message))
+    let end = past_the_target(deploying, state, change).map_or(limit, |past| past.min(limit));
+    (end > context.facts.now).then_some((Reason::Deploying, message))
 }
 
 /// `--deploy-wait` limits how long a deploy may show nothing, so it counts from the end of a hook that is seen to run.
@@ -60,34 +61,34 @@ fn waiting_from(deploying: &Deploying<'_>, change: &Change) -> Timestamp {
     deploying.writes.hook_before.map_or(change.first, |hook| hook.at.clamp(change.first, latest))
 }
 
-/// From when on the deploy has applied the target, or plainly will not touch it.
-fn past_the_target(deploying: &Deploying<'_>, state: &WorkloadState<'_>, change: &Change) -> Timestamp {
+/// From when on the deploy has applied the target, or plainly will not touch it. `None` while nothing shows that.
+fn past_the_target(deploying: &Deploying<'_>, state: &WorkloadState<'_>, change: &Change) -> Option<Timestamp> {
     let since_the_change = |write: Option<Moment>| write.filter(|write| write.version > change.version);
     let writes = deploying.writes;
     if let Some(write) = since_the_change(writes.target) {
         let has_operator = state.member.plan.target.object != state.member.object.key;
-        return if has_operator { later(write.at, RENDERING) } else { write.at };
+        return Some(if has_operator { later(write.at, RENDERING) } else { write.at });
     }
     // Argo CD may wait between its waves for any length of time, and says itself what it has applied.
     if matches!(deploying.deploy, Deploy::ArgoCd(_)) {
-        return Timestamp::MAX;
+        return None;
     }
     if let Some(hook) = since_the_change(writes.hook_after) {
-        return hook.at;
+        return Some(hook.at);
     }
     let quiet_after = |write: Option<Moment>| later(write.map_or(change.last, |it| it.at.max(change.last)), QUIET);
     let is_applying =
         since_the_change(writes.any).is_some() || deploying.sources.iter().any(|it| change.causes.contains_key(it));
     if is_applying {
-        return quiet_after(writes.any);
+        return Some(quiet_after(writes.any));
     }
     // Only a hook has been written. The next hook may be a Pod, which is not watched, so silence alone shows nothing.
-    // It has to do after a Job's end, and for pods that are down anyway, which `helm --wait` may be waiting for.
+    // Silence has to do after a Job's end, and for pods that are down anyway, which `helm --wait` may be waiting for.
     let has_run_a_hook = since_the_change(writes.hook_before).is_some();
     if !deploying.is_hook_running && (has_run_a_hook || state.member.workload.rollout.has_unavailable_pod) {
-        return quiet_after(writes.hook_before);
+        return Some(quiet_after(writes.hook_before));
     }
-    Timestamp::MAX
+    None
 }
 
 /// The change may be why the release was aborted, and a restart would bring it to the stable pods.
@@ -106,8 +107,10 @@ fn would_retry_a_borrower(
     state: &WorkloadState<'_>,
     _: &Change,
 ) -> Option<(Reason, String)> {
-    let is_stamped = matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_));
-    let rollout = state.member.other_rollouts.aborted_borrower.filter(|_| is_stamped)?.short();
+    if !matches!(context.method, RestartMethod::Patch(_) | RestartMethod::Variable(_)) {
+        return None;
+    }
+    let rollout = state.member.other_rollouts.aborted_borrower?.short();
     let message = format!(
         "{rollout} has this template and is aborted. A restart would release it again. Retry or undo that release"
     );

@@ -39,11 +39,11 @@ enum Stops {
     Eviction,
 }
 
-type Obstacle = fn(TargetContext<'_, '_>) -> Option<Wait>;
-type Turn = fn(TargetContext<'_, '_>, Occasion<'_>, &mut Actions) -> Option<Wait>;
+type ObstacleCheck = fn(TargetContext<'_, '_>) -> Option<Wait>;
+type TurnCheck = fn(TargetContext<'_, '_>, Occasion<'_>, &mut Actions) -> Option<Wait>;
 
 /// What a person, a source or another tool has put in the way. A target that one of these stops cannot be a canary.
-const OBSTACLES: [(Stops, Obstacle); 12] = [
+const OBSTACLES: [(Stops, ObstacleCheck); 12] = [
     (Stops::Eviction, |context| context.facts.members.iter().find_map(checks::invalid_annotation)),
     (Stops::Eviction, |context| context.facts.members.iter().find_map(checks::on_hold)),
     (Stops::Eviction, |context| context.facts.members.iter().find_map(checks::paused)),
@@ -59,7 +59,7 @@ const OBSTACLES: [(Stops, Obstacle); 12] = [
 ];
 
 /// What a target with no obstacle waits for. The cap comes last, so that one which waits for a canary takes no slot.
-const TURNS: [Turn; 5] = [
+const TURNS: [TurnCheck; 5] = [
     |context, occasion, _| failure_limit::halt(context, occasion),
     |context, occasion, _| canary::wait(context, occasion),
     |context, occasion, _| failure_limit::others_first(context, occasion),

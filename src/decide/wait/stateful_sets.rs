@@ -11,6 +11,7 @@ use crate::{
         context::{Resumption, TargetContext},
         decision::{Actions, Restart},
         facts::Attempt,
+        polling::ANY_TIME,
         workload::WorkloadState,
     },
     evidence::canary::is_serving,
@@ -91,7 +92,7 @@ fn taken_first<'a>(state: &WorkloadState<'a>) -> Option<&'a Pod> {
 /// Evicts a stale, unready pod that keeps a rolling update from going on. Gives a status if that cannot be done.
 pub fn unblock<'a>(context: TargetContext<'_, 'a>, is_stale: IsStale<'a>, actions: &mut Actions) -> Option<Status> {
     let is_blocked = |state: &&WorkloadState<'a>| {
-        // Its successor must get the new template, or it would be replaced once more.
+        // The pod's successor must get the new template, or it would be replaced once more.
         let is_rendered = state.member.template_change.is_none_or(|it| Some(it.seen.at) >= state.entry.stale_since());
         // Under `Parallel`, the update waits for its own new pod, and comes to the others later.
         let awaits_new_pod = management(state) == Some(PodManagement::Parallel)
@@ -154,7 +155,7 @@ fn evict_stuck_pod<'a>(
             (status, *at)
         }
         Attempt::Succeeded { answered, .. } => (None, answered.at),
-        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (None, Timestamp::MIN),
+        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (None, ANY_TIME),
     };
     if actions.restart.is_none() && state.current_pods(answered, facts.now, actions).is_some() {
         actions.restart = Some(Restart::Unblock { workload: workload.clone(), pod: pod.clone().into() });

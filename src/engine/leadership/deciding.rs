@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use super::{EngineRefs, Leadership, emit, template_listing};
 use crate::{
     decide::{
-        Attempt, Decision, Facts, MilestoneKind, Restart, SlotClaim, SourceState, decide, stored_limit_states,
+        Actions, Attempt, Decision, Facts, MilestoneKind, Restart, SlotClaim, SourceState, decide, stored_limit_states,
         trial::Participation,
     },
     engine::{
         agenda::Job,
         gather::{Gatherer, NotReady},
         messages::{Effect, EventKind, Notice, WriteRequest},
-        pacing::stages::Peers,
+        pacing::stages::OtherWorkloads,
         requests::request,
         targets::Shown,
     },
@@ -80,11 +80,15 @@ impl Leadership {
         let stored = storage.has_stamps(members);
         let members: Vec<_> = members.iter().map(|member| gatherer.member(member)).collect::<Result<_, _>>()?;
         let reason = |target: &TargetKey| Some(self.targets.get(target)?.status.as_ref()?.reason);
-        let peers =
-            Peers { index: cluster.index, workloads: engine.workloads, ledger: &storage.ledger, reason: &reason };
+        let others = OtherWorkloads {
+            index: cluster.index,
+            workloads: engine.workloads,
+            ledger: &storage.ledger,
+            reason: &reason,
+        };
         let namespace = &members[0].object.key.namespace;
         let limit = |states: &[SourceState]| self.limit.limit(key, states);
-        let (home_workload, awaited_home) = peers.awaited_home(&members).unzip();
+        let (home_workload, awaited_home) = others.awaited_home(&members).unzip();
         let target = self.targets.get(key).ok_or(NotReady::Object)?;
         let helm = |source: &SourceKey| self.helm.answer(cluster.index, source);
         let facts = Facts {
@@ -93,7 +97,7 @@ impl Leadership {
             limit: &limit,
             awaited_home,
             inspection: target.inspection,
-            earlier_stage: peers.earlier_stage(key, &members),
+            earlier_stage: others.earlier_stage(key, &members),
             now: cluster.now,
             settings: &cluster.settings.reloads,
             key,
@@ -147,7 +151,6 @@ impl Leadership {
         let Decision { entries, status, claim, participation, limit_states, inspection, stale_pods, actions } =
             decision;
         let reload = entries.iter().find_map(|entry| entry.reload.clone());
-        let needs_pods: Vec<bool> = entries.iter().map(Entry::needs_pods).collect();
         let has_new_stamp = match self.storage.ledger.put(members.iter().zip(entries).collect()) {
             Ok(has_new_stamp) => has_new_stamp,
             Err(too_large) => {
@@ -177,23 +180,7 @@ impl Leadership {
         self.slots.set(key, claim, reload.as_deref());
         self.trials.set(key, &members[0].namespace, participation);
         engine.agenda.decide(&self.limit.set(key, limit_states));
-        for (position, member) in members.iter().enumerate() {
-            let Some(object) = engine.cluster.index.object(member) else { continue };
-            if actions.outdated.contains(&position) {
-                self.listings.outdate(member);
-            }
-            let is_to_resolve = actions.to_resolve.contains(&position);
-            if is_to_resolve {
-                engine.agenda.resolve([member]);
-            }
-            // A list is kept only while something depends on it, since most workloads are at rest.
-            if !needs_pods[position] && !is_to_resolve && template_listing(object).is_none() {
-                self.listings.drop_snapshot(member);
-            }
-            let since = actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min();
-            self.listings.want(member, &object.uid, since);
-            self.listings.follow(member, actions.followed.contains(&position));
-        }
+        self.ask_for_pods(engine, members, &actions);
         for milestone in actions.milestones {
             if matches!(milestone.step, MilestoneKind::Done(_))
                 && self.has_busy_sibling(engine.workloads, key, &milestone.causes)
@@ -204,6 +191,32 @@ impl Leadership {
             tell(engine, key, EventKind::Milestone(milestone.step), milestone.status, causes);
         }
         self.show(engine, key, Some(status));
+    }
+
+    /// Tells the listings which of the members' pods the decision wants listed or watched.
+    fn ask_for_pods(&mut self, engine: &mut EngineRefs<'_>, members: &[ObjectKey], actions: &Actions) {
+        for (position, member) in members.iter().enumerate() {
+            let Some(object) = engine.cluster.index.object(member) else { continue };
+            if actions.outdated.contains(&position) {
+                self.listings.outdate(member);
+            }
+            let is_to_resolve = actions.to_resolve.contains(&position);
+            if is_to_resolve {
+                engine.agenda.resolve([member]);
+            }
+            let needs_pods = self.storage.ledger.get(member).is_some_and(Entry::needs_pods);
+            // A list is kept only while something depends on it, since most workloads are at rest.
+            if !needs_pods && !is_to_resolve && template_listing(object).is_none() {
+                self.listings.drop_snapshot(member);
+            }
+            let since = actions.listings.get(&position).copied().into_iter().chain(self.template_listing(object)).min();
+            self.listings.want(member, &object.uid, since);
+            if actions.followed.contains(&position) {
+                self.listings.follow(member);
+            } else {
+                self.listings.unfollow(member);
+            }
+        }
     }
 
     /// Whether another component of the same owner has yet to take up one of these sources. The last tells of success.

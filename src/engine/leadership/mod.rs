@@ -11,21 +11,21 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
+    Mode,
     agenda::{Agenda, Job},
     deploy_writes::RecentDeploys,
     helm_histories::HelmHistories,
     messages::{Answer, Effect, EventKind, Notice},
-    mode::Mode,
-    pacing::{failure_limit::FailureLimit, servers::Neighbourhood, slots::Slots, stages::Stages, trials::Trials},
+    pacing::{failure_limit::FailureLimit, servers::LookupContext, slots::Slots, stages::Stages, trials::Trials},
     pods::PodListings,
     readings::Readings,
     storage::Storage,
-    targets::Target,
+    targets::TargetState,
     timers::Timers,
 };
 use crate::{
     config::annotation,
-    index::{Object, PodQuery, QueriedWorkload},
+    index::{Index, Object, PodQuery, QueriedWorkload},
     ledger::{Data, Entry, Ledger, Reload},
     model::{ObjectKey, Reason, SourceKey, Status, later},
     plan::{
@@ -52,7 +52,7 @@ pub(super) struct Leadership {
     pub storage: Storage,
     pub readings: Readings,
     pub listings: PodListings,
-    pub targets: BTreeMap<TargetKey, Box<Target>>,
+    pub targets: BTreeMap<TargetKey, Box<TargetState>>,
     pub decided: BTreeSet<Arc<str>>,
     slots: Slots,
     trials: Trials,
@@ -121,9 +121,11 @@ impl Leadership {
     }
 
     /// Pods that go with their workload leave nothing to remember: its successor is a new one.
-    pub fn deleted(&mut self, key: &ObjectKey, orphans: bool, outcome: Option<&Outcome>) {
+    pub fn deleted(&mut self, object: &Object, index: &Index, outcome: Option<&Outcome>) {
+        let key = &object.key;
         let is_ours = matches!(outcome, Some(Outcome::Planned(plan)) if plan.method == Ok(RestartMethod::RecreateJob));
-        if orphans {
+        // Pods that are orphaned go on running, so their entry has to stay for the workload's successor.
+        if object.orphans || index.object(key).is_some_and(|known| known.orphans) {
             self.amend(key, |entry| entry.adopts = true);
         } else if !is_ours && self.reload_of(std::slice::from_ref(key)).is_none() {
             self.storage.ledger.remove(key);
@@ -176,7 +178,7 @@ impl Leadership {
             Outcome::Waiting(_) | Outcome::Blocked { .. } => self.listings.want(key, &object.uid, None),
         }
         if !matches!(resolved.outcome, Outcome::Planned(_)) {
-            self.listings.follow(key, false);
+            self.listings.unfollow(key);
         }
     }
 
@@ -285,7 +287,7 @@ impl Leadership {
                     || !engine.agenda.is_idle_in(namespace)
                     || !self.readings.have_all_been_read_in(namespace))
         };
-        self.listings.review_watches(engine.cluster.settings.scope.is_cluster_wide(), now, engine.effects);
+        self.listings.review_watches(engine.cluster.settings, now, engine.effects);
         while let Some((namespace, workloads)) = self.listings.next(is_early, now) {
             let entries = workloads.iter().filter_map(|key| self.storage.ledger.get(key));
             let cached = entries.flat_map(Entry::cached).map(|record| record.source.clone()).collect();
@@ -317,8 +319,8 @@ impl Leadership {
                 && (index.is_settled() || !ledger.entries_in(namespace).any(is_unresolved))
         };
         let (listings, now) = (&self.listings, engine.cluster.now);
-        let mut around = Neighbourhood { index, workloads, listings, effects: engine.effects, now };
-        let changed = self.trials.review(is_decided, &mut self.storage.ledger, &mut around);
+        let mut context = LookupContext { index, workloads, listings, effects: engine.effects, now };
+        let changed = self.trials.review(is_decided, &mut self.storage.ledger, &mut context);
         engine.agenda.decide(&changed);
     }
 

@@ -12,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    decide::trial::{Canary, Due, Gate, KeyChange, Rank, Role, Showing, Trial},
+    decide::trial::{Canary, Due, Gate, KeyChange, Rank, Showing, Trial, TryPurpose},
     evidence::{ChangeId, Consequence},
     model::{Digest, SourceRef, later},
 };
@@ -20,29 +20,27 @@ use crate::{
 /// A cheaper canary that is due within this time is waited for, since copies are written one after the other.
 const NEARLY_DUE: Duration = Duration::from_secs(10);
 
-type Namespace = Arc<str>;
-
 #[derive(Default)]
-pub struct Copies {
+pub struct CopyTrials {
     timeout: Duration,
-    changes: BTreeMap<ChangeId, Shared>,
+    changes: BTreeMap<ChangeId, SharedChange>,
     /// What each namespace has asked for and holds.
-    shares: BTreeMap<Namespace, Share>,
+    by_namespace: BTreeMap<Arc<str>, NamespaceClaims>,
     is_settled: bool,
     next_due: Option<Timestamp>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct SharedChange {
     is_proven: bool,
     /// The namespaces that have had the turn. One whose time is up stays here, so that it gets no second.
-    turns: BTreeMap<Namespace, Turn>,
+    turns: BTreeMap<Arc<str>, NamespaceTurn>,
     /// Those of them that hold the others now, failures first.
-    holders: Vec<(Namespace, Turn)>,
+    holders: Vec<(Arc<str>, NamespaceTurn)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Turn {
+struct NamespaceTurn {
     since: Timestamp,
     state: TurnState,
 }
@@ -51,14 +49,14 @@ struct Turn {
 enum TurnState {
     Failed,
     Trying,
-    /// It failed before another namespace proved the change.
+    /// The namespace failed before another namespace proved the change.
     Excused,
 }
 
 #[derive(Default, PartialEq)]
-struct Share {
+struct NamespaceClaims {
     claims: Vec<Claim>,
-    tries: BTreeMap<ChangeId, Turn>,
+    tries: BTreeMap<ChangeId, NamespaceTurn>,
 }
 
 /// A namespace's wish to let one target try some changes.
@@ -71,12 +69,12 @@ pub struct Claim {
     gate: Gate,
 }
 
-fn shared_id(change: &KeyChange, role: Role) -> Option<ChangeId> {
+fn shared_id(change: &KeyChange, purpose: TryPurpose) -> Option<ChangeId> {
     let copy = change.copy?;
-    Some(if role == Role::Server { copy.mixed(Digest::of("server")) } else { copy })
+    Some(if purpose == TryPurpose::Server { copy.mixed(Digest::of("server")) } else { copy })
 }
 
-impl Copies {
+impl CopyTrials {
     pub fn new(timeout: Duration) -> Self {
         Self { timeout, ..Self::default() }
     }
@@ -86,10 +84,10 @@ impl Copies {
         &self,
         namespace: &str,
         changes: &[&KeyChange],
-        (role, rank, due): (Role, Rank, Due),
+        (purpose, rank, due): (TryPurpose, Rank, Due),
         claims: &mut Vec<Claim>,
     ) -> Gate {
-        let ids = changes.iter().filter_map(|change| Some((shared_id(change, role)?, change.source.clone())));
+        let ids = changes.iter().filter_map(|change| Some((shared_id(change, purpose)?, change.source.clone())));
         let mut claim = Claim { ids: ids.collect(), rank, due, gate: Gate::Open };
         if claim.ids.is_empty() {
             return Gate::Open;
@@ -108,10 +106,10 @@ impl Copies {
             let shared = self.changes.get(id);
             let source = source.clone();
             match shared.and_then(|shared| shared.holders.iter().find(|(holder, _)| **holder != *namespace)) {
-                Some((_, Turn { since, state: TurnState::Failed })) => {
+                Some((_, NamespaceTurn { since, state: TurnState::Failed })) => {
                     return Gate::CopyFailed { source, until: later(*since, self.timeout) };
                 }
-                Some((_, Turn { since, .. })) => {
+                Some((_, NamespaceTurn { since, .. })) => {
                     return Gate::Waits { source, canary: Canary::Elsewhere, since: Some(*since) };
                 }
                 None if shared.is_some_and(|it| it.is_proven || it.turns.contains_key(namespace)) => {}
@@ -122,7 +120,10 @@ impl Copies {
     }
 
     pub fn note_proofs(&mut self, proven: &[KeyChange]) {
-        for id in proven.iter().flat_map(|change| [Role::Canary, Role::Server].map(|role| shared_id(change, role))) {
+        for id in proven
+            .iter()
+            .flat_map(|change| [TryPurpose::Canary, TryPurpose::Server].map(|purpose| shared_id(change, purpose)))
+        {
             let Some(shared) = id.and_then(|id| self.changes.get_mut(&id)) else { continue };
             for turn in shared.turns.values_mut().filter(|turn| turn.state == TurnState::Failed) {
                 turn.state = TurnState::Excused;
@@ -132,9 +133,9 @@ impl Copies {
     }
 
     /// Takes in a namespace's trial after its review.
-    pub fn publish(&mut self, namespace: &Namespace, trial: &Trial, claims: Vec<Claim>) {
-        let new = Share { claims, tries: tries(trial) };
-        let old = self.shares.remove(namespace).unwrap_or_default();
+    pub fn publish(&mut self, namespace: &Arc<str>, trial: &Trial, claims: Vec<Claim>) {
+        let new = NamespaceClaims { claims, tries: tries(trial) };
+        let old = self.by_namespace.remove(namespace).unwrap_or_default();
         self.is_settled &= old == new;
         let kept: BTreeSet<&ChangeId> = new.ids().collect();
         for id in old.ids().filter(|id| !kept.contains(id)) {
@@ -151,32 +152,34 @@ impl Copies {
                 turn.state = tried.state;
             }
         }
-        if new != Share::default() {
-            self.shares.insert(namespace.clone(), new);
+        if new != NamespaceClaims::default() {
+            self.by_namespace.insert(namespace.clone(), new);
         }
     }
 
     /// Gives out the turns. Returns the namespaces whose claims have another answer now.
-    pub fn settle(&mut self, now: Timestamp) -> Vec<Namespace> {
+    pub fn settle(&mut self, now: Timestamp) -> Vec<Arc<str>> {
         if self.is_settled && self.next_due.is_none_or(|due| due > now) {
             return Vec::new();
         }
-        let wanted: BTreeSet<&ChangeId> = self.shares.values().flat_map(Share::ids).collect();
+        let wanted: BTreeSet<&ChangeId> = self.by_namespace.values().flat_map(NamespaceClaims::ids).collect();
         self.changes.retain(|id, shared| {
             shared.find_holders(self.timeout, now);
             wanted.contains(id) || !shared.holders.is_empty()
         });
-        let mut claims: Vec<(&Namespace, &Claim)> = self
-            .shares
+        let mut claims: Vec<(&Arc<str>, &Claim)> = self
+            .by_namespace
             .iter()
-            .flat_map(|(namespace, share)| share.claims.iter().map(move |it| (namespace, it)))
+            .flat_map(|(namespace, own)| own.claims.iter().map(move |it| (namespace, it)))
             .collect();
         claims.sort_by_key(|(_, claim)| (claim.rank.cost, claim.due));
         let mut reserved = BTreeSet::new();
         for (namespace, claim) in &claims {
             let ids = || claim.ids.iter().map(|(id, _)| *id);
             if claim.due != Due::Now {
-                reserved.extend(ids().filter(|_| claim.due.is_by(later(now, NEARLY_DUE))));
+                if claim.due.is_by(later(now, NEARLY_DUE)) {
+                    reserved.extend(ids());
+                }
             } else if claim.rank.is_free()
                 || self.answer(namespace, claim) == Gate::Unreviewed && ids().all(|id| !reserved.contains(&id))
             {
@@ -196,48 +199,50 @@ impl Copies {
     }
 }
 
-impl Shared {
+impl SharedChange {
     fn find_holders(&mut self, timeout: Duration, now: Timestamp) {
-        let holds = |turn: &Turn| turn.state == TurnState::Failed || turn.state == TurnState::Trying && !self.is_proven;
+        let holds = |turn: &NamespaceTurn| {
+            turn.state == TurnState::Failed || turn.state == TurnState::Trying && !self.is_proven
+        };
         let holders = self.turns.iter().filter(|(_, turn)| holds(turn) && now < later(turn.since, timeout));
         self.holders = holders.map(|(namespace, turn)| (namespace.clone(), *turn)).collect();
         self.holders.sort_by_key(|(_, turn)| (turn.state, turn.since));
     }
 
-    fn grant(&mut self, namespace: &Namespace, now: Timestamp) {
+    fn grant(&mut self, namespace: &Arc<str>, now: Timestamp) {
         if !self.is_proven && !self.turns.contains_key(namespace) {
-            let turn = Turn { since: now, state: TurnState::Trying };
+            let turn = NamespaceTurn { since: now, state: TurnState::Trying };
             self.turns.insert(namespace.clone(), turn);
             self.holders.push((namespace.clone(), turn));
         }
     }
 }
 
-impl Share {
+impl NamespaceClaims {
     fn ids(&self) -> impl Iterator<Item = &ChangeId> {
         self.claims.iter().flat_map(|claim| &claim.ids).map(|(id, _)| id).chain(self.tries.keys())
     }
 }
 
 /// The shared changes that a namespace is trying, or has failed on.
-fn tries(trial: &Trial) -> BTreeMap<ChangeId, Turn> {
+fn tries(trial: &Trial) -> BTreeMap<ChangeId, NamespaceTurn> {
     let (mut tries, mut changes) = (BTreeMap::new(), BTreeMap::new());
     for (_, participation) in trial.participants() {
         changes
             .extend(participation.changes().filter(|change| change.copy.is_some()).map(|change| (change.id, change)));
         let Some(trier) = &participation.trier else { continue };
         if !matches!(trier.showing, Showing::Stuck | Showing::Failed) {
-            let turn = Turn { since: trier.since, state: TurnState::Trying };
+            let turn = NamespaceTurn { since: trier.since, state: TurnState::Trying };
             tries.extend(trier.changes.iter().filter_map(|change| Some((change.copy?, turn))));
         }
     }
     let failures = trial.record.failures.iter().filter(|failure| failure.outcome != Consequence::Excused);
-    let failures = failures.map(|failure| (&failure.tried, Role::Canary, TurnState::Failed));
-    for (tried, role, state) in
-        trial.record.servers.iter().map(|it| (it, Role::Server, TurnState::Trying)).chain(failures)
+    let failures = failures.map(|failure| (&failure.tried, TryPurpose::Canary, TurnState::Failed));
+    for (tried, purpose, state) in
+        trial.record.servers.iter().map(|it| (it, TryPurpose::Server, TurnState::Trying)).chain(failures)
     {
-        let ids = tried.changes.iter().filter_map(|id| shared_id(changes.get(id)?, role));
-        tries.extend(ids.map(|id| (id, Turn { since: tried.since, state })));
+        let ids = tried.changes.iter().filter_map(|id| shared_id(changes.get(id)?, purpose));
+        tries.extend(ids.map(|id| (id, NamespaceTurn { since: tried.since, state })));
     }
     tries
 }

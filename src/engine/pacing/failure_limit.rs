@@ -57,14 +57,15 @@ impl FailureLimit {
         };
         states
             .iter()
-            .filter_map(|state| self.limit_of(state, is_own(state)))
+            .filter_map(|state| self.limit_of(state, is_own(state).into()))
             .max_by_key(|limit| *limit != LimitVerdict::Reached)
     }
 
     /// Once one reload has stalled, those still under way count too, so that no more than the limit can break.
-    fn limit_of(&self, state: &SourceState, is_counted: bool) -> Option<LimitVerdict> {
+    /// The asker's own reloads are left out.
+    fn limit_of(&self, state: &SourceState, own_reloads: usize) -> Option<LimitVerdict> {
         let counts = self.counts.get(state)?;
-        let under_way = counts.under_way.saturating_sub(is_counted.into());
+        let under_way = counts.under_way.saturating_sub(own_reloads);
         if counts.stalled > 0 && counts.stalled + under_way >= self.most {
             return Some(LimitVerdict::Halted { source: state.0.clone(), failures: counts.stalled });
         }
@@ -81,7 +82,7 @@ impl FailureLimit {
         }
         let old = self.limit_states.remove(key).unwrap_or_default();
         let before: BTreeMap<SourceState, Option<LimitVerdict>> =
-            old.iter().chain(&new).map(|(state, _)| (state.clone(), self.limit_of(state, false))).collect();
+            old.iter().chain(&new).map(|(state, _)| (state.clone(), self.limit_of(state, 0))).collect();
         for (limit_states, by) in [(&old, -1), (&new, 1)] {
             for (state, limit_state) in limit_states {
                 self.counts.entry(state.clone()).or_default().count(key, *limit_state, by);
@@ -91,7 +92,7 @@ impl FailureLimit {
             let counts = &self.counts[&state];
             if counts.waiting.is_empty() && counts.under_way + counts.stalled == 0 {
                 self.counts.remove(&state);
-            } else if self.limit_of(&state, false) != limit {
+            } else if self.limit_of(&state, 0) != limit {
                 changed.extend(counts.waiting.iter().cloned());
             }
         }

@@ -31,7 +31,7 @@ enum Lookup {
 }
 
 /// What a lookup needs of the engine.
-pub struct Neighbourhood<'a> {
+pub struct LookupContext<'a> {
     pub index: &'a Index,
     pub workloads: &'a Workloads,
     pub listings: &'a PodListings,
@@ -46,28 +46,28 @@ impl Lookups {
         namespace: &Arc<str>,
         canary: &TargetKey,
         pod: &str,
-        around: &mut Neighbourhood<'_>,
+        context: &mut LookupContext<'_>,
     ) -> Option<Vec<TargetKey>> {
         let selectors = match self.0.get(pod) {
             Some(Lookup::InFlight) => return None,
             Some(Lookup::Found(selectors)) => selectors,
-            Some(Lookup::Failed(retry)) if *retry > around.now => return Some(Vec::new()),
+            Some(Lookup::Failed(retry)) if *retry > context.now => return Some(Vec::new()),
             failed => {
                 let (answer, lookup) = match failed {
-                    Some(_) => (Some(Vec::new()), Lookup::Failed(later(around.now, PATIENCE))),
+                    Some(_) => (Some(Vec::new()), Lookup::Failed(later(context.now, PATIENCE))),
                     None => (None, Lookup::InFlight),
                 };
                 self.0.insert(pod.into(), lookup);
-                around.effects.push(Effect::FindServers(query(namespace, canary, pod, around.workloads)));
+                context.effects.push(Effect::FindServers(query(namespace, canary, pod, context.workloads)));
                 return answer;
             }
         };
         let mut servers = Vec::new();
-        for object in around.index.objects_in(namespace) {
-            let listing = around.listings.get(&object.key, &object.uid);
+        for object in context.index.objects_in(namespace) {
+            let listing = context.listings.get(&object.key, &object.uid);
             let mut pods = listing.and_then(|listing| listing.snapshot.as_ref()).into_iter().flat_map(|it| &it.pods);
             if pods.any(|pod| selectors.chunks(1).any(|selector| Selector::all_match(selector, &pod.labels))) {
-                servers.extend(around.workloads.get(&object.key).and_then(|resolved| resolved.target()).cloned());
+                servers.extend(context.workloads.get(&object.key).and_then(|resolved| resolved.target()).cloned());
             }
         }
         Some(servers)

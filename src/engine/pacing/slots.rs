@@ -42,7 +42,7 @@ impl Slots {
     pub fn new<'a>(settings: &Reloads, reloading: impl Iterator<Item = &'a ObjectKey>) -> Self {
         // Only these two settings make one namespace depend on the reloads of another.
         let is_cluster_wide = settings.max_concurrent_rollouts > 0 || settings.halt_after_failures > 0;
-        let uncounted = reloading.filter(|_| is_cluster_wide).cloned().collect();
+        let uncounted = if is_cluster_wide { reloading.cloned().collect() } else { BTreeSet::new() };
         Self { cap: settings.max_concurrent_rollouts, uncounted, ..Self::default() }
     }
 
@@ -81,7 +81,9 @@ impl Slots {
         let since = self.wanted.remove(key).unwrap_or(self.turn);
         let had_slot = self.taken.remove(key);
         let (last, reloads) = self.started.remove(key).unwrap_or_default();
-        if let Some(Reload { started, .. }) = reload.filter(|_| claim == SlotClaim::Taken) {
+        if claim == SlotClaim::Taken
+            && let Some(Reload { started, .. }) = reload
+        {
             self.started.insert(key.clone(), (*started, reloads.saturating_add((*started != last).into())));
         }
         match claim {

@@ -18,7 +18,7 @@ use crate::{
 #[derive(Default)]
 pub struct Stages(BTreeMap<ObjectKey, BTreeSet<TargetKey>>);
 
-pub struct Peers<'a> {
+pub struct OtherWorkloads<'a> {
     pub index: &'a Index,
     pub workloads: &'a Workloads,
     pub ledger: &'a Ledger,
@@ -36,23 +36,24 @@ impl Stages {
     }
 }
 
-impl Peers<'_> {
+impl OtherWorkloads<'_> {
     /// The lowest stage that this target has to wait for.
     pub fn earlier_stage(&self, key: &TargetKey, members: &[Member<'_>]) -> Option<EarlierStage> {
         let steerings = members.iter().map(|member| &member.plan.steering);
         let (own, is_by_policy) =
             steerings.filter_map(|steering| Some((steering.stage?, steering.is_stage_by_policy))).max()?;
-        // Its own failure may be what halts the earlier stage, and its next reload the cure.
+        // The target's own failure may be what halts the earlier stage, and its next reload the cure.
         let has_failed = members.iter().any(Member::has_failed);
         let mut earlier = Vec::new();
         for member in members {
             let namespace = &member.object.key.namespace;
             for (candidate, reading) in member.sources.iter().filter(|(candidate, _)| candidate.tracking.is_tracked()) {
-                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading, true)) {
+                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading)) {
                     continue;
                 }
                 let source = candidate.source.within(namespace);
-                let users = self.workloads.users(&Topic::Source(source.clone())).take_while(|_| is_by_policy);
+                let topic = Topic::Source(source.clone());
+                let users = is_by_policy.then(|| self.workloads.users(&topic)).into_iter().flatten();
                 let elsewhere = users
                     .filter(|user| user.namespace != *namespace)
                     .filter_map(|user| Some((user, self.ledger.get(user).filter(|entry| entry.is_stage_by_policy)?)));
@@ -64,7 +65,8 @@ impl Peers<'_> {
                     let reason = target.and_then(self.reason);
                     if target != Some(key)
                         && self.exists(workload)
-                        && lacks(entry, &its_name, *reading, is_reader)
+                        && (is_reader || has_used(entry, &its_name))
+                        && lacks(entry, &its_name, *reading)
                         && !(has_failed && reason == Some(Reason::Halted))
                     {
                         let target = target.map_or(workload, |target| &target.object);
@@ -84,7 +86,7 @@ impl Peers<'_> {
         for member in members {
             let shared = member.sources.iter().filter(|(it, _)| it.source.is_foreign() && it.tracking.is_tracked());
             for (candidate, reading) in shared {
-                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading, true)) {
+                if !member.entry.is_some_and(|entry| lacks(entry, &candidate.source, *reading)) {
                     continue;
                 }
                 let home = candidate.source.within(&member.object.key.namespace);
@@ -92,7 +94,7 @@ impl Peers<'_> {
                 let is_later = |entry: &Entry| member.plan.steering.stage.is_some_and(|own| entry.stage > Some(own));
                 let awaited = self.ledger.entries_in(&home.namespace).find(|(workload, entry)| {
                     let is_reader = self.workloads.get(workload).is_some_and(|resolved| resolved.reads(&home.source));
-                    is_reader && !is_later(entry) && lacks(entry, &home.source, *reading, true)
+                    is_reader && !is_later(entry) && lacks(entry, &home.source, *reading)
                 });
                 if let Some((workload, _)) = awaited {
                     return Some((workload.clone(), candidate.source.clone()));
@@ -109,12 +111,16 @@ impl Peers<'_> {
     }
 }
 
+fn has_used(entry: &Entry, source: &SourceRef) -> bool {
+    entry.record(source).is_some() || entry.causes().any(|cause| cause == source)
+}
+
 /// Whether the workload's pods may lack this state of the source, even if it has not been decided since.
-fn lacks(entry: &Entry, source: &SourceRef, reading: Reading<'_>, is_reader: bool) -> bool {
+fn lacks(entry: &Entry, source: &SourceRef, reading: Reading<'_>) -> bool {
     let is_behind = match (entry.record(source), reading.content()) {
         (Some(record), Some(content)) => record.data != Data::Unread && !record.holds(&content.data_version),
         (Some(record), None) => matches!((&record.data, reading), (Data::Present(_), Reading::Absent(_))),
-        (None, content) => is_reader && content.is_some(),
+        (None, content) => content.is_some(),
     };
     is_behind || entry.causes().any(|cause| cause == source)
 }

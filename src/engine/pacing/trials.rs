@@ -9,12 +9,12 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    copies::{Claim, Copies},
-    servers::{Lookups, Neighbourhood},
+    copies::{Claim, CopyTrials},
+    servers::{LookupContext, Lookups},
 };
 use crate::{
     config::settings::Reloads,
-    decide::trial::{Due, Gate, KeyChange, Participation, Rank, Role, Surroundings, Trial},
+    decide::trial::{Due, Gate, KeyChange, Participation, Rank, Surroundings, Trial, TryPurpose},
     engine::{
         messages::{Refusal, ServerQuery},
         timers::Timers,
@@ -37,34 +37,34 @@ pub struct Trials {
     homes: BTreeMap<TargetKey, Arc<str>>,
     unreviewed: BTreeSet<Arc<str>>,
     timers: Timers<Arc<str>>,
-    copies: Copies,
+    copies: CopyTrials,
     /// The namespaces that the ledger shows at work, until each has been reviewed once, and how long they are waited for.
     unheard: BTreeSet<Arc<str>>,
     hearing_ends: Timestamp,
 }
 
 /// One namespace's view of the engine, during a review.
-struct Outside<'a, 'n> {
+struct EngineSurroundings<'a, 'n> {
     namespace: &'a Arc<str>,
     lookups: &'a mut Lookups,
-    around: &'a mut Neighbourhood<'n>,
-    copies: &'a Copies,
+    context: &'a mut LookupContext<'n>,
+    copies: &'a CopyTrials,
     claims: Vec<Claim>,
 }
 
-impl Surroundings for Outside<'_, '_> {
+impl Surroundings for EngineSurroundings<'_, '_> {
     fn servers(&mut self, canary: &TargetKey, pod: &str) -> Option<Vec<TargetKey>> {
-        self.lookups.servers(self.namespace, canary, pod, self.around)
+        self.lookups.servers(self.namespace, canary, pod, self.context)
     }
 
-    fn claim_copies(&mut self, changes: &[&KeyChange], role: Role, rank: Rank, due: Due) -> Gate {
-        self.copies.claim(self.namespace, changes, (role, rank, due), &mut self.claims)
+    fn claim_copies(&mut self, changes: &[&KeyChange], purpose: TryPurpose, rank: Rank, due: Due) -> Gate {
+        self.copies.claim(self.namespace, changes, (purpose, rank, due), &mut self.claims)
     }
 }
 
 impl Trials {
     pub fn new(settings: &Reloads, ledger: &Ledger, now: Timestamp) -> Self {
-        let mut trials = Self { copies: Copies::new(settings.rollout_timeout), ..Self::default() };
+        let mut trials = Self { copies: CopyTrials::new(settings.rollout_timeout), ..Self::default() };
         for (key, _) in ledger.entries().filter(|(_, entry)| entry.reload.is_some()) {
             trials.namespaces.entry(key.namespace.clone()).or_default();
         }
@@ -114,19 +114,19 @@ impl Trials {
         &mut self,
         is_decided: impl Fn(&Arc<str>, &Ledger) -> bool,
         ledger: &mut Ledger,
-        around: &mut Neighbourhood<'_>,
+        context: &mut LookupContext<'_>,
     ) -> BTreeSet<TargetKey> {
-        while let Some(namespace) = self.timers.pop_due(around.now) {
+        while let Some(namespace) = self.timers.pop_due(context.now) {
             self.unreviewed.insert(namespace);
         }
-        if self.hearing_ends <= around.now {
+        if self.hearing_ends <= context.now {
             self.unheard.clear();
         }
         let mut changed = BTreeSet::new();
         // A review may claim copies, and the answer to that claim calls for another review.
         loop {
             if self.unheard.is_empty() {
-                self.unreviewed.extend(self.copies.settle(around.now));
+                self.unreviewed.extend(self.copies.settle(context.now));
             }
             let due: Vec<Arc<str>> =
                 self.unreviewed.extract_if(.., |namespace| is_decided(namespace, ledger)).collect();
@@ -135,7 +135,7 @@ impl Trials {
             }
             for namespace in due {
                 self.unheard.remove(&namespace);
-                changed.extend(self.review_one(&namespace, ledger, around));
+                changed.extend(self.review_one(&namespace, ledger, context));
             }
         }
     }
@@ -144,17 +144,18 @@ impl Trials {
         &mut self,
         namespace: &Arc<str>,
         ledger: &mut Ledger,
-        around: &mut Neighbourhood<'_>,
+        context: &mut LookupContext<'_>,
     ) -> Vec<TargetKey> {
         let Some((trial, lookups)) = self.namespaces.get_mut(namespace) else { return Vec::new() };
         if !trial.record.is_empty() {
             let outstanding = outstanding_changes(ledger, namespace);
             trial.record.retain(|id| outstanding.contains(id));
         }
-        let now = around.now;
-        let mut outside = Outside { namespace, lookups, around, copies: &self.copies, claims: Vec::new() };
-        let review = trial.review(&mut outside, now);
-        let claims = outside.claims;
+        let now = context.now;
+        let mut surroundings =
+            EngineSurroundings { namespace, lookups, context, copies: &self.copies, claims: Vec::new() };
+        let review = trial.review(&mut surroundings, now);
+        let claims = surroundings.claims;
         self.copies.publish(namespace, trial, claims);
         lookups.retain(|pod| {
             trial.participants().any(|(_, it)| it.trier.as_ref().and_then(|it| it.pod.as_deref()) == Some(pod))

@@ -13,14 +13,15 @@ use std::{
 use jiff::Timestamp;
 
 use self::{
-    namespace::{Coverage, InFlight, Namespace, PodListing},
-    watches::{PodWatches, Scope},
+    namespace::{Coverage, InFlight, NamespaceListings, PodListing},
+    watches::{PodWatchScope, PodWatches},
 };
 use super::{
     messages::{Effect, PodWatch, Refusal},
     timers::Timers,
 };
 use crate::{
+    config::settings::Settings,
     index::{Index, PodEvent, PodList, PodQuery},
     model::{ObjectKey, later},
 };
@@ -39,7 +40,7 @@ const POLL_A_NAMESPACE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct PodListings {
-    namespaces: BTreeMap<Arc<str>, Namespace>,
+    namespaces: BTreeMap<Arc<str>, NamespaceListings>,
     timers: Timers<Arc<str>>,
     /// The namespaces in which some workload is followed.
     followed: BTreeSet<Arc<str>>,
@@ -72,23 +73,24 @@ impl PodListings {
         }
     }
 
-    /// Whether the list that is at hand, or wanted, is to be kept up to date.
-    pub fn follow(&mut self, key: &ObjectKey, is_followed: bool) {
+    /// Keeps the list that is at hand, or wanted, up to date.
+    pub fn follow(&mut self, key: &ObjectKey) {
         let coverage = self.coverage(&key.namespace);
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
-        match namespace.listings.get(key).filter(|_| is_followed) {
-            Some(listing) => {
-                namespace.followed.insert(key.clone());
-                if let Some(due) = namespace.due(key, listing, coverage) {
-                    self.timers.by(key.namespace.clone(), due.max(namespace.not_before));
-                }
-            }
-            None => drop(namespace.followed.remove(key)),
+        let Some(listing) = namespace.listings.get(key) else { return };
+        namespace.followed.insert(key.clone());
+        if let Some(due) = namespace.due(key, listing, coverage) {
+            self.timers.by(key.namespace.clone(), due.max(namespace.not_before));
         }
-        self.is_review_due |= match namespace.followed.is_empty() {
-            true => self.followed.remove(&key.namespace),
-            false => self.followed.insert(key.namespace.clone()),
-        };
+        self.is_review_due |= self.followed.insert(key.namespace.clone());
+    }
+
+    pub fn unfollow(&mut self, key: &ObjectKey) {
+        let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
+        namespace.followed.remove(key);
+        if namespace.followed.is_empty() {
+            self.is_review_due |= self.followed.remove(&key.namespace);
+        }
     }
 
     fn coverage(&self, namespace: &Arc<str>) -> Coverage {
@@ -103,22 +105,22 @@ impl PodListings {
     }
 
     /// Starts and stops watches. A new one goes on from the oldest recent list in its scope.
-    pub fn review_watches(&mut self, is_cluster_wide: bool, now: Timestamp, effects: &mut Vec<Effect>) {
+    pub fn review_watches(&mut self, settings: &Settings, now: Timestamp, effects: &mut Vec<Effect>) {
         if !std::mem::take(&mut self.is_review_due) && self.watches.next_due().is_none_or(|due| due > now) {
             return;
         }
-        let (unneeded, lacking) = self.watches.review(&self.followed, is_cluster_wide, now);
+        let (unneeded, lacking) = self.watches.review(&self.followed, settings, now);
         for watch in unneeded {
-            self.in_scope(&watch.namespace, Namespace::lose_track);
+            self.in_scope(&watch.namespace, NamespaceListings::lose_track);
             effects.push(Effect::UnwatchPods(watch));
         }
         for scope in lacking {
-            let mut from = u64::MAX;
+            let mut oldest = None;
             self.in_scope(&scope, |namespace| {
                 namespace.expire(now.saturating_sub(RESUMABLE).unwrap_or(now));
-                from = namespace.listings.values().filter_map(|listing| listing.version).fold(from, u64::min);
+                oldest = namespace.oldest_version().into_iter().chain(oldest).min();
             });
-            if from < u64::MAX {
+            if let Some(from) = oldest {
                 effects.push(Effect::WatchPods(self.watches.start(scope.clone(), from)));
                 self.in_scope(&scope, |_| {});
             }
@@ -126,7 +128,7 @@ impl PodListings {
     }
 
     /// Changes the namespaces in a scope, and sees anew when each is due.
-    fn in_scope(&mut self, scope: &Scope, mut change: impl FnMut(&mut Namespace)) {
+    fn in_scope(&mut self, scope: &PodWatchScope, mut change: impl FnMut(&mut NamespaceListings)) {
         let names: Vec<Arc<str>> = match scope {
             Some(name) => vec![name.clone()],
             None => self.namespaces.keys().cloned().collect(),
@@ -158,7 +160,7 @@ impl PodListings {
 
     pub fn watch_ended(&mut self, watch: &PodWatch, refusal: &Refusal, now: Timestamp) {
         if self.watches.ended(watch, refusal, now) {
-            self.in_scope(&watch.namespace, Namespace::lose_track);
+            self.in_scope(&watch.namespace, NamespaceListings::lose_track);
         }
     }
 
@@ -183,7 +185,7 @@ impl PodListings {
 
     pub fn forget(&mut self, key: &ObjectKey) {
         self.outdate(key);
-        self.follow(key, false);
+        self.unfollow(key);
         let Some(namespace) = self.namespaces.get_mut(&key.namespace) else { return };
         namespace.remove(key);
         if namespace.listings.is_empty() && namespace.in_flight.is_none() {
@@ -243,7 +245,9 @@ impl PodListings {
                 namespace.take_list(query, &list, &list.holders(index.objects_in(&query.namespace)), &flight, now);
                 match coverage {
                     Coverage::Watched(from) => {
-                        flight.events.iter().for_each(|it| drop(namespace.take_event(it, from, now)))
+                        for event in &flight.events {
+                            namespace.take_event(event, from, now);
+                        }
                     }
                     Coverage::Polled(_) => self.is_review_due |= !namespace.followed.is_empty(),
                 }

@@ -19,7 +19,7 @@ use crate::{
 const NO_PODS: u64 = u64::MAX;
 
 #[derive(Default)]
-pub(super) struct Namespace {
+pub(super) struct NamespaceListings {
     pub listings: BTreeMap<ObjectKey, PodListing>,
     /// The workloads whose pods are to be kept up to date.
     pub followed: BTreeSet<ObjectKey>,
@@ -78,7 +78,7 @@ impl PodListing {
     }
 }
 
-impl Namespace {
+impl NamespaceListings {
     pub fn remove(&mut self, key: &ObjectKey) {
         if let Some(listing) = self.listings.remove(key) {
             self.by_uid.remove(&listing.uid);
@@ -88,12 +88,13 @@ impl Namespace {
 
     /// When a workload's pods are to be listed: for a decision, or because no watch keeps them up to date.
     pub fn due(&self, key: &ObjectKey, listing: &PodListing, coverage: Coverage) -> Option<Timestamp> {
-        let followed =
-            listing.snapshot.as_ref().filter(|_| self.followed.contains(key) && listing.version != Some(NO_PODS));
-        let catching_up = followed.and_then(|snapshot| match coverage {
-            Coverage::Watched(from) => (listing.version < Some(from)).then_some(snapshot.asked),
-            Coverage::Polled(pause) => Some(later(snapshot.asked, pause)),
-        });
+        let is_followed = self.followed.contains(key) && listing.version != Some(NO_PODS);
+        let catching_up = match (&listing.snapshot, coverage) {
+            _ if !is_followed => None,
+            (None, _) => None,
+            (Some(snapshot), Coverage::Watched(from)) => (listing.version < Some(from)).then_some(snapshot.asked),
+            (Some(snapshot), Coverage::Polled(pause)) => Some(later(snapshot.asked, pause)),
+        };
         listing.due.into_iter().chain(catching_up).min()
     }
 
@@ -105,8 +106,15 @@ impl Namespace {
     /// No watch can go on from the lists that were asked for before this time.
     pub fn expire(&mut self, before: Timestamp) {
         for listing in self.listings.values_mut() {
-            listing.version.take_if(|_| listing.snapshot.as_ref().is_none_or(|snapshot| snapshot.asked < before));
+            if listing.snapshot.as_ref().is_none_or(|snapshot| snapshot.asked < before) {
+                listing.version = None;
+            }
         }
+    }
+
+    /// The resource version from which a watch would show all that the lists at hand lack.
+    pub fn oldest_version(&self) -> Option<u64> {
+        self.listings.values().filter_map(|listing| listing.version).filter(|version| *version != NO_PODS).min()
     }
 
     pub fn take_list(
@@ -176,9 +184,8 @@ impl Namespace {
 
     /// A node drops a cached source with the last pod that refers to it, however soon the next one comes.
     fn clear_nodes(&mut self, event: &PodEvent, from: u64) -> Vec<ObjectKey> {
-        let (mut changed, Some(node)) = (Vec::new(), event.pod.node.as_deref().map(Digest::of)) else {
-            return Vec::new();
-        };
+        let Some(node) = event.pod.node.as_deref().map(Digest::of) else { return Vec::new() };
+        let mut changed = Vec::new();
         for (source, (version, occupancy)) in &mut self.occupancies {
             if !(from..event.pod.version).contains(version) {
                 continue;
@@ -198,9 +205,11 @@ impl Namespace {
         changed
     }
 
-    /// Its watch has ended, so events will be missed.
+    /// The namespace's watch has ended, so events will be missed.
     pub fn lose_track(&mut self) {
-        self.expire(Timestamp::MAX);
+        for listing in self.listings.values_mut() {
+            listing.version = None;
+        }
         self.occupancies.clear();
         if let Some(flight) = &mut self.in_flight {
             flight.events.clear();

@@ -9,6 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
+    config::settings::Settings,
     engine::messages::{PodWatch, Refusal},
     model::later,
 };
@@ -18,16 +19,16 @@ const MOST_NAMESPACES: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// A namespace, or `None` for all.
-pub(super) type Scope = Option<Arc<str>>;
+pub(super) type PodWatchScope = Option<Arc<str>>;
 
 #[derive(Default)]
 pub(super) struct PodWatches {
-    running: BTreeMap<Scope, PodWatch>,
-    failures: BTreeMap<Scope, WatchFailure>,
+    running: BTreeMap<PodWatchScope, PodWatch>,
+    failures: BTreeMap<PodWatchScope, FailedWatch>,
     serial: u64,
 }
 
-struct WatchFailure {
+struct FailedWatch {
     count: u32,
     at: Timestamp,
     /// When to try again; `None` once that time has come.
@@ -44,7 +45,7 @@ impl PodWatches {
         self.awaits_retry(&None) || self.awaits_retry(&Some(namespace.clone()))
     }
 
-    fn awaits_retry(&self, scope: &Scope) -> bool {
+    fn awaits_retry(&self, scope: &PodWatchScope) -> bool {
         self.failures.get(scope).is_some_and(|failure| failure.retry.is_some())
     }
 
@@ -52,13 +53,14 @@ impl PodWatches {
     pub fn review(
         &mut self,
         followed: &BTreeSet<Arc<str>>,
-        is_cluster_wide: bool,
+        settings: &Settings,
         now: Timestamp,
-    ) -> (Vec<PodWatch>, Vec<Scope>) {
+    ) -> (Vec<PodWatch>, Vec<PodWatchScope>) {
         let most = if self.running.contains_key(&None) { MOST_NAMESPACES / 2 } else { MOST_NAMESPACES };
-        let mut wanted: BTreeSet<Scope> = match is_cluster_wide && followed.len() > most {
-            true => [None].into(),
-            false => followed.iter().cloned().map(Some).collect(),
+        let mut wanted: BTreeSet<PodWatchScope> = if settings.scope.is_cluster_wide() && followed.len() > most {
+            [None].into()
+        } else {
+            followed.iter().cloned().map(Some).collect()
         };
         let unneeded = self.running.extract_if(.., |scope, _| !wanted.contains(scope)).map(|(_, it)| it).collect();
         self.failures.retain(|scope, failure| {
@@ -69,7 +71,7 @@ impl PodWatches {
         (unneeded, wanted.into_iter().collect())
     }
 
-    pub fn start(&mut self, namespace: Scope, from: u64) -> PodWatch {
+    pub fn start(&mut self, namespace: PodWatchScope, from: u64) -> PodWatch {
         self.serial += 1;
         let watch = PodWatch { serial: self.serial, namespace: namespace.clone(), from };
         self.running.insert(namespace, watch.clone());
@@ -85,7 +87,7 @@ impl PodWatches {
         let recent = self.failures.get(&watch.namespace).filter(|last| now < later(last.at, LONGEST_WAIT * 2));
         let count = recent.map_or(1, |last| last.count + 1);
         let retry = Some(refusal.retry_at(count, LONGEST_WAIT, now));
-        self.failures.insert(watch.namespace.clone(), WatchFailure { count, at: now, retry });
+        self.failures.insert(watch.namespace.clone(), FailedWatch { count, at: now, retry });
         true
     }
 
