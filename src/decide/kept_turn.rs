@@ -4,27 +4,38 @@
 use std::collections::BTreeSet;
 
 use super::{
+    decision::Actions,
     proof,
     trial::{KeyChange, Showing, Trial, Trier},
     workload::WorkloadState,
 };
 use crate::{
-    evidence::{ChangeId, KeptTurn},
-    index::UpdateStrategy,
+    evidence::{ChangeId, KeptTurn, canary::has_soaked},
+    index::{Pod, UpdateStrategy},
 };
 
 pub fn of<'s>(states: &'s [WorkloadState<'_>]) -> Option<&'s KeptTurn> {
     states.iter().find_map(|state| state.entry.kept_turn.as_deref())
 }
 
-/// The target's present try, together with the changes of its kept turn that it still carries.
-pub fn add_to(trier: Option<Trier>, states: &[WorkloadState<'_>]) -> Option<Trier> {
+/// Whether the workload has all its pods again, and each has stayed ready. Asks for them when that may have come true.
+fn has_recovered(state: &WorkloadState<'_>, actions: &mut Actions) -> bool {
+    let pods = state.listed_pods();
+    let unsoaked: Vec<&Pod> = pods.iter().filter(|pod| !has_soaked(pod, state.soak)).collect();
+    state.watch_pods(actions);
+    state.await_soak(&unsoaked, actions);
+    state.pods.is_some() && unsoaked.is_empty() && Some(pods.len() as u32) >= state.member.workload.replicas
+}
+
+/// The target's present try, together with the changes of its kept turn that it still carries. No rollout may be left
+/// to give a verdict on those, so the turn also passes on once the target has recovered.
+pub fn add_to(trier: Option<Trier>, states: &[WorkloadState<'_>], actions: &mut Actions) -> Option<Trier> {
     let Some(kept) = of(states) else { return trier };
     let tried: BTreeSet<ChangeId> = trier.iter().flat_map(|trier| &trier.changes).map(|change| change.id).collect();
     let carried = states.iter().flat_map(|state| state.waiting_changes().chain(state.reloading_changes()));
     let changes: Vec<KeyChange> =
         carried.filter(|change| kept.changes.contains(&change.id) && !tried.contains(&change.id)).collect();
-    if changes.is_empty() {
+    if changes.is_empty() || states.iter().all(|state| has_recovered(state, actions)) {
         return trier;
     }
     Trier::merged(Some(Trier { has_begun: true, ..Trier::unseen(proof::sorted(changes), kept.since) }), trier)

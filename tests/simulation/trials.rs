@@ -189,6 +189,17 @@ fn a_canary_keeps_its_turn_when_its_strategy_changes() {
 }
 
 #[test]
+fn a_canary_that_is_no_longer_reloaded_lets_a_good_value_pass() {
+    let mut fleet = fleet(vec![Spec { keys: &["a", "b"], ..Spec::of(Shape::Ordered) }, Spec::of(Shape::Ordered)]);
+    fleet.rotate(2, Serves);
+    fleet.wait(8.0);
+    fleet.cluster.set_strategy(0, "notify");
+    fleet.cluster.write(0, &[("b", 2, Serves)]);
+    fleet.wait(60.0);
+    assert!(fleet.cluster.is_fresh(1), "{:?}", fleet.reasons());
+}
+
+#[test]
 fn a_deploy_keeps_its_turn_through_another_keys_change_and_a_failover() {
     for replicas in [1, 2] {
         for seconds in [0.0, 0.5, 1.5] {

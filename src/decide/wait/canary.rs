@@ -196,7 +196,7 @@ pub fn participation(
     context: TargetContext<'_, '_>,
     timing: ChangeTiming,
     proven: Vec<KeyChange>,
-    actions: &Actions,
+    actions: &mut Actions,
 ) -> Participation {
     let stage = context.facts.members.iter().filter_map(|member| member.plan.steering.stage).max();
     let unstarted = context.reload().filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
@@ -214,7 +214,7 @@ pub fn participation(
     } else if kept_turn::of(context.states).is_none() {
         return Participation::default();
     }
-    Participation { stage, waiter, trier: kept_turn::add_to(trier, context.states), proven }
+    Participation { stage, waiter, trier: kept_turn::add_to(trier, context.states, actions), proven }
 }
 
 fn as_waiter(context: TargetContext<'_, '_>, mut due: Due, unstarted: Option<&Reload>) -> Option<Waiter> {
