@@ -27,7 +27,7 @@ pub struct ServedKind {
 /// How a kind's storage version relates to the version in use.
 #[derive(Debug, PartialEq)]
 pub(super) enum StorageVersion {
-    /// They are the same, or the API server converts the kind itself, which loses nothing.
+    /// The two versions are the same, or the API server converts the kind itself, which loses nothing.
     InUse,
     /// The mapping names another version. This is the API version that is stored.
     Served(String),
@@ -35,7 +35,7 @@ pub(super) enum StorageVersion {
     NotServed,
 }
 
-pub(super) fn get(path: &str) -> Built {
+pub(super) fn get_path(path: &str) -> Built {
     http::Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest)
 }
 
@@ -144,7 +144,7 @@ impl Api {
 
     /// The API groups that the cluster serves, besides the core one.
     pub async fn groups(&self) -> Result<BTreeSet<String>, Error> {
-        let list: APIGroupList = decode(&self.read(get("/apis")).await?)?;
+        let list: APIGroupList = decode(&self.read(get_path("/apis")).await?)?;
         Ok(list.groups.into_iter().map(|group| group.name).collect())
     }
 
@@ -156,13 +156,15 @@ impl Api {
         if !is_path_safe(group) {
             return Ok(Vec::new());
         }
-        let Some(body) = self.read(get(&format!("/apis/{group}"))).await.unless(&[404])? else { return Ok(Vec::new()) };
+        let Some(body) = self.read(get_path(&format!("/apis/{group}"))).await.unless(&[404])? else {
+            return Ok(Vec::new());
+        };
         Ok(decode::<APIGroup>(&body)?.versions.into_iter().map(|version| version.group_version).collect())
     }
 
     async fn served(&self, api_version: &str, kind: &GroupKind) -> Result<Option<APIResource>, Error> {
         let root = if kind.group.is_empty() { "api" } else { "apis" };
-        let Some(body) = self.read(get(&format!("/{root}/{api_version}"))).await.unless(&[404])? else {
+        let Some(body) = self.read(get_path(&format!("/{root}/{api_version}"))).await.unless(&[404])? else {
             return Ok(None);
         };
         let mut resources = decode::<APIResourceList>(&body)?.resources.into_iter();

@@ -41,6 +41,7 @@ pub enum Error {
     NotLeading,
 }
 
+/// What the API server sends in place of an object when a request or a watch fails.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct StatusBody {

@@ -21,12 +21,13 @@ use std::{
 };
 
 use http::{Method, Request, Response, header};
-use http_body_util::BodyExt;
 use hyper::body::Bytes;
-use kube::{api::PostParams, client::Body};
-use serde::de::DeserializeOwned;
+use kube::{
+    api::{GetParams, PostParams},
+    client::Body,
+};
+use serde::{Deserialize, de::DeserializeOwned};
 
-use self::metrics::Metrics;
 pub use self::{
     connection::TlsFailure,
     discovery::ServedKind,
@@ -38,6 +39,7 @@ pub use self::{
     reads::Right,
     watch::{CrdChanges, Watch},
 };
+use self::{error::Tolerate, metrics::Metrics};
 use crate::{
     index::{MANAGER, WatchRole},
     model::GroupKind,
@@ -50,7 +52,7 @@ type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 pub struct Api {
     client: kube::Client,
-    /// The user name that it logs in under, if that is a ServiceAccount's.
+    /// The user name that the client logs in under, if that is a ServiceAccount's.
     pub service_account: Option<String>,
     host: String,
     timeout: Duration,
@@ -81,7 +83,7 @@ impl Detail {
 /// On whose behalf requests are made.
 #[derive(Clone, Copy, PartialEq)]
 enum Actor {
-    /// It writes only while it holds the Lease, which keeps its replicas apart.
+    /// A replica writes only while it holds the Lease, which keeps the replicas apart.
     Controller,
     /// Someone at the command line.
     Person,
@@ -100,7 +102,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     serde_json::from_slice(body).map_err(|_| Error::Undecodable)
 }
 
@@ -143,7 +145,8 @@ impl Api {
         result
     }
 
-    async fn send_within(&self, request: Built, deadline: Duration) -> Result<Bytes, Error> {
+    /// A whole successful answer.
+    async fn send_within(&self, request: Built, deadline: Duration) -> Result<Response<Bytes>, Error> {
         let verb = match request.as_ref().map(Request::method) {
             Ok(&Method::POST) => "create",
             Ok(&Method::PUT) => "update",
@@ -152,23 +155,35 @@ impl Api {
             _ => "get",
         };
         let ends = tokio::time::Instant::now() + deadline;
-        let body = self.open(verb, request, deadline).await?.into_body().collect();
-        let body = tokio::time::timeout_at(ends, body).await.map_err(|_| Error::Timeout(deadline))?;
-        Ok(body.map_err(|error| Error::transport(&error))?.to_bytes())
+        let (head, body) = self.open(verb, request, deadline).await?.into_parts();
+        let body = tokio::time::timeout_at(ends, body.collect_bytes()).await.map_err(|_| Error::Timeout(deadline))?;
+        Ok(Response::from_parts(head, body.map_err(|error| Error::transport(&error))?))
     }
 
     async fn read(&self, request: Built) -> Result<Bytes, Error> {
-        self.send_within(request, self.timeout).await
+        Ok(self.send_within(request, self.timeout).await?.into_body())
+    }
+
+    /// `None` for an object that does not exist.
+    async fn get_json(&self, objects: &kube::core::Request, name: &str) -> Result<Option<Bytes>, Error> {
+        self.read(objects.get(name, &GetParams::default())).await.unless(&[404])
+    }
+
+    async fn get<T: DeserializeOwned>(&self, objects: &kube::core::Request, name: &str) -> Result<Option<T>, Error> {
+        self.get_json(objects, name).await?.map(|json| decode(&json)).transpose()
+    }
+
+    fn is_leading(&self) -> bool {
+        lock(&self.leading_until).is_some_and(|until| until > Instant::now())
     }
 
     /// Every write but the Lease's own goes through here, so a controller starts none without the Lease.
     async fn write(&self, request: Built) -> Result<Bytes, Error> {
-        let is_leading = lock(&self.leading_until).is_some_and(|until| until > Instant::now());
-        if self.actor == Actor::Controller && !is_leading {
+        if self.actor == Actor::Controller && !self.is_leading() {
             return Err(Error::NotLeading);
         }
         // An admission webhook may take 30 s to fail open, and the API server gives a write 34 s in all.
-        self.send_within(request, self.timeout * 7 / 2).await
+        Ok(self.send_within(request, self.timeout * 7 / 2).await?.into_body())
     }
 
     /// Takes two resource versions of one thing, in the order in which they were seen. Says whether they went

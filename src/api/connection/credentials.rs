@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::*;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ const REREAD_TOKEN: Duration = Duration::from_secs(10);
 /// The least time between two runs of a plugin, and how long before its token expires it is run again.
 const PLUGIN_PAUSE: Duration = Duration::from_secs(10);
 
-/// Renewing it here would spend the refresh token, and so log kubectl out.
+/// Renewing the id-token here would spend the refresh token, and so log kubectl out.
 const RENEW: &str = "the id-token of the oidc auth provider is missing or has expired; run `kubectl get --raw /api` to \
                      renew it, or use an exec plugin such as kubelogin";
 
@@ -132,7 +132,7 @@ impl Token {
         self.header.clone()
     }
 
-    /// Whom it is for, if it is a JWT.
+    /// Whom the token is for, if it is a JWT.
     fn subject(&self) -> Option<String> {
         let claims = BASE64_URL_SAFE_NO_PAD.decode(self.header.to_str().ok()?.split('.').nth(1)?).ok()?;
         Some(serde_json::from_slice::<serde_json::Value>(&claims).ok()?["sub"].as_str()?.into())
@@ -140,9 +140,9 @@ impl Token {
 }
 
 fn bearer(token: &str) -> Result<HeaderValue> {
-    let header = Some(token.trim()).filter(|token| !token.is_empty()).map(|token| format!("Bearer {token}"));
-    let mut header: HeaderValue =
-        header.and_then(|header| header.parse().ok()).context("it is not one line of text; save the token alone")?;
+    const NOT_A_TOKEN: &str = "it is not one line of text; save the token alone";
+    ensure!(!token.trim().is_empty(), NOT_A_TOKEN);
+    let mut header: HeaderValue = format!("Bearer {}", token.trim()).parse().ok().context(NOT_A_TOKEN)?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -2,7 +2,7 @@
 
 use std::{env, net::IpAddr, path::PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use http::{HeaderValue, Uri, header};
 use kube::{
     Config,
@@ -19,27 +19,27 @@ pub(super) async fn config(common: &Common) -> Result<Config> {
     let mut config = match (load(common, &listed).await, &common.kubeconfig) {
         (Ok(config), _) => config,
         (Err(KubeconfigError::ParseNoProxy(error)), _) => {
-            return Err(anyhow!("cannot use NO_PROXY: {error}; list hosts, addresses or ranges, one comma apart"));
+            bail!("cannot use NO_PROXY: {error}; list hosts, addresses or ranges, one comma apart");
         }
         (Err(error), Some(path)) => {
             let (path, error) = (path.display(), described(&error));
-            return Err(anyhow!("cannot use the kubeconfig {path}: {error}; check --kubeconfig and --context"));
+            bail!("cannot use the kubeconfig {path}: {error}; check --kubeconfig and --context");
         }
         (Err(error), None) => {
-            let is_named = common.context.is_some() || !listed.is_empty();
-            Config::incluster().ok().filter(|_| means_own_cluster(is_named, &error)).ok_or_else(|| {
-                anyhow!(
-                    "no usable kubeconfig: {}; pass --kubeconfig and --context, or set KUBECONFIG",
-                    described(&error)
-                )
-            })?
+            if means_own_cluster(common.context.as_deref(), &listed, &error)
+                && let Ok(config) = Config::incluster()
+            {
+                config
+            } else {
+                bail!("no usable kubeconfig: {}; pass --kubeconfig and --context, or set KUBECONFIG", described(&error))
+            }
         }
     };
     if let Some(user) = &common.as_user {
         config.auth_info.impersonate = Some(user.clone());
         config.auth_info.impersonate_groups = Some(common.as_group.clone());
     } else if !common.as_group.is_empty() {
-        return Err(anyhow!("--as-group needs a user too; add --as"));
+        bail!("--as-group needs a user too; add --as");
     }
     config.default_retry = false;
     config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
@@ -67,9 +67,9 @@ fn read_merged(listed: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
 }
 
 /// With a file or context named, or a broken default file, the pod's own cluster could be the wrong one to restart.
-fn means_own_cluster(is_named: bool, error: &KubeconfigError) -> bool {
+fn means_own_cluster(context: Option<&str>, listed: &[PathBuf], error: &KubeconfigError) -> bool {
     use KubeconfigError::{CurrentContextNotSet, FindPath, ReadConfig};
-    !is_named && matches!(error, FindPath | ReadConfig(..) | CurrentContextNotSet)
+    context.is_none() && listed.is_empty() && matches!(error, FindPath | ReadConfig(..) | CurrentContextNotSet)
 }
 
 fn own_proxy(file: &Kubeconfig, context: &str) -> Option<Uri> {
@@ -107,10 +107,11 @@ mod tests {
         let absent = Kubeconfig::read_from("/nonexistent/config").unwrap_err();
         let broken = Kubeconfig::from_yaml("clusters: [").unwrap_err();
         let dangling = KubeconfigError::LoadContext("gone".into());
-        assert!(means_own_cluster(false, &absent));
-        assert!(!means_own_cluster(true, &absent));
-        assert!(!means_own_cluster(false, &broken));
-        assert!(!means_own_cluster(false, &dangling));
+        assert!(means_own_cluster(None, &[], &absent));
+        assert!(!means_own_cluster(Some("staging"), &[], &absent));
+        assert!(!means_own_cluster(None, &["/nonexistent/config".into()], &absent));
+        assert!(!means_own_cluster(None, &[], &broken));
+        assert!(!means_own_cluster(None, &[], &dangling));
     }
 
     #[test]

@@ -7,11 +7,11 @@ mod tls;
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
 use self::kubeconfig::config;
 pub use self::tls::TlsFailure;
-use super::{Actor, Api, Error, metrics::Metrics};
+use super::{Actor, Api, Error, discovery::get_path, metrics::Metrics};
 use crate::{config::settings::Common, model::back_off};
 
 /// A network that is still coming up, as in a new pod, gets a moment.
@@ -46,17 +46,15 @@ impl Api {
             rewinds: Default::default(),
         };
         for failures in 1.. {
-            match api.read(super::discovery::get("/version")).await {
+            match api.read(get_path("/version")).await {
                 Err(error @ Error::Status { code: 401, .. }) => {
-                    return Err(anyhow!("{url} refuses us: {}", likely_refusal.unwrap_or(&error.to_string())));
+                    bail!("{url} refuses us: {}", likely_refusal.unwrap_or(&error.to_string()));
                 }
-                Err(error @ Error::Tls(_)) => return Err(anyhow!("{url}{way}: {error}")),
+                Err(error @ Error::Tls(_)) => bail!("{url}{way}: {error}"),
                 // Any other answer shows that the server is there.
                 Ok(_) | Err(Error::Status { .. }) => break,
                 Err(error) if failures == TRIES => {
-                    return Err(anyhow!(
-                        "{error} ({url}{way}); check that it runs, and that --kubeconfig and --context name it"
-                    ));
+                    bail!("{error} ({url}{way}); check that it runs, and that --kubeconfig and --context name it");
                 }
                 Err(_) => tokio::time::sleep(back_off(failures, api.timeout)).await,
             }

@@ -24,16 +24,22 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Leader {
     Stopped,
-    /// Its Lease may not be read.
+    /// The Lease may not be read.
     Hidden,
     Running,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Election {
-    /// This replica leads. It holds the API server's date of when a leader last ran.
+    /// This replica leads. The date is the API server's, of when a leader last ran.
     Won(Option<Timestamp>),
     Standby,
+}
+
+impl Election {
+    pub fn is_won(self) -> bool {
+        self != Self::Standby
+    }
 }
 
 pub struct Elector {
@@ -64,30 +70,17 @@ fn leases(namespace: &str) -> Request {
     collection("coordination.k8s.io/v1", namespace, "leases")
 }
 
-impl OwnObjects {
-    async fn lease(&self, deadline: Duration) -> Result<Option<Lease>, Error> {
-        let body = self
-            .api
-            .send_within(leases(&self.namespace).get(&self.instance, &GetParams::default()), deadline)
-            .await
-            .unless(&[404])?;
-        body.map(|body| decode(&body)).transpose()
-    }
-}
-
 impl Api {
     /// The Lease's age is taken by the API server's dates, since the asker's clock may be anywhere.
     pub async fn leader(&self, of: &Installation) -> Result<Leader, Error> {
         let request = leases(&of.namespace).get(&of.instance, &GetParams::default());
-        let answer = match self.open("get", request, self.timeout).await {
+        let answer = match self.send_within(request, self.timeout).await {
             Err(error) if error.code() == Some(403) => return Ok(Leader::Hidden),
             Err(error) if error.code() == Some(404) => return Ok(Leader::Stopped),
             answer => answer?,
         };
         let date = answer.headers().get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
-        let body = tokio::time::timeout(self.timeout, answer.into_body().collect_bytes()).await;
-        let lease: Lease =
-            decode(&body.map_err(|_| Error::Timeout(self.timeout))?.map_err(|error| Error::transport(&error))?)?;
+        let lease: Lease = decode(answer.body())?;
         let Some((written, duration)) = written(&lease).zip(stated_duration(&lease)) else {
             return Ok(Leader::Stopped);
         };
@@ -108,10 +101,9 @@ impl Elector {
         loop {
             let round = async {
                 let started = Instant::now();
-                let election = self.round().await;
-                if let Some(election) = election.filter(|new| {
-                    self.announced.is_none_or(|old| (old == Election::Standby) != (*new == Election::Standby))
-                }) {
+                if let Some(election) = self.round().await
+                    && self.announced.is_none_or(|announced| announced.is_won() != election.is_won())
+                {
                     self.announced = Some(election);
                     let _ = changes.send(election);
                 }
@@ -124,14 +116,10 @@ impl Elector {
         }
     }
 
-    fn is_leading(&self) -> bool {
-        lock(&self.own_objects.api.leading_until).is_some_and(|until| until > Instant::now())
-    }
-
     /// `None` when a failure leaves things as they were.
     async fn round(&mut self) -> Option<Election> {
         // A term that has lapsed ends, even if this round would win the Lease back.
-        if !self.is_leading() && lock(&self.own_objects.api.leading_until).take().is_some() {
+        if !self.own_objects.api.is_leading() && lock(&self.own_objects.api.leading_until).take().is_some() {
             tracing::warn!("cannot renew the Lease in time; writing nothing until it is held again");
             return Some(Election::Standby);
         }
@@ -139,8 +127,7 @@ impl Elector {
         match self.try_to_hold().await {
             Ok(election) => {
                 // The last third is the margin for clocks that run at different speeds, and for requests in flight.
-                *lock(&self.own_objects.api.leading_until) =
-                    (election != Election::Standby).then(|| started + self.duration * 2 / 3);
+                *lock(&self.own_objects.api.leading_until) = election.is_won().then(|| started + self.duration * 2 / 3);
                 self.has_warned = false;
                 Some(election)
             }
@@ -166,23 +153,30 @@ impl Elector {
         self.own_objects.api.timeout.min(self.duration / 5).max(Duration::from_secs(1))
     }
 
+    async fn read(&self) -> Result<Option<Lease>, Error> {
+        let OwnObjects { api, namespace, instance, .. } = &*self.own_objects;
+        let request = leases(namespace).get(instance, &GetParams::default());
+        let answer = api.send_within(request, self.deadline()).await.unless(&[404])?;
+        answer.map(|answer| decode(answer.body())).transpose()
+    }
+
     async fn try_to_hold(&mut self) -> Result<Election, Error> {
-        if self.is_leading() && self.update(&self.identity.clone()).await.unless(&[404, 409])?.is_some() {
+        if self.own_objects.api.is_leading() && self.update(&self.identity.clone()).await.unless(&[404, 409])?.is_some()
+        {
             return Ok(Election::Won(None));
         }
-        let found = self.own_objects.lease(self.deadline()).await?;
+        let found = self.read().await?;
         // The Lease is written all the time, so a restore shows in it even if the cluster has since caught up.
         let version = |lease: &Lease| lease.metadata.resource_version.clone().unwrap_or_default();
         if let Some(((seen, _), found)) = self.seen.as_ref().zip(found.as_ref()) {
             self.own_objects.api.notice_rewind(&version(seen), &version(found));
         }
         let last_led = found.as_ref().and_then(written);
-        let since = self
-            .seen
-            .take()
-            .filter(|(seen, _)| Some(&seen.spec) == found.as_ref().map(|found| &found.spec))
-            .map(|(_, since)| since);
-        self.seen = found.map(|lease| (lease, since.unwrap_or_else(Instant::now)));
+        let since = match (&self.seen, &found) {
+            (Some((seen, since)), Some(found)) if seen.spec == found.spec => *since,
+            _ => Instant::now(),
+        };
+        self.seen = found.map(|lease| (lease, since));
         let is_taken = self.seen.as_ref().is_some_and(|(lease, since)| {
             !["", &self.identity].contains(&holder(lease))
                 && since.elapsed() < stated_duration(lease).unwrap_or(self.duration)
@@ -195,32 +189,31 @@ impl Elector {
 
     /// Fails with 409 unless the Lease is as we last saw it.
     async fn update(&mut self, new_holder: &str) -> Result<(), Error> {
-        let (own_objects, now) = (&self.own_objects, Some(MicroTime(Timestamp::now())));
+        let OwnObjects { api, namespace, instance, .. } = &*self.own_objects;
+        let now = Some(MicroTime(Timestamp::now()));
         let old = self.seen.as_ref().map(|(lease, _)| lease);
         let is_same = old.is_some_and(|old| holder(old) == new_holder);
+        let is_handover = !is_same && !new_holder.is_empty();
+        let seconds = i32::try_from(self.duration.as_millis().div_ceil(1000)).unwrap_or(i32::MAX);
         let spec = old.and_then(|old| old.spec.clone()).unwrap_or_default();
         let lease = Lease {
-            metadata: old
-                .map_or_else(|| own_objects.metadata(&own_objects.instance, "lease"), |old| old.metadata.clone()),
+            metadata: old.map_or_else(|| self.own_objects.metadata(instance, "lease"), |old| old.metadata.clone()),
             spec: Some(LeaseSpec {
                 holder_identity: Some(new_holder.into()),
-                lease_duration_seconds: Some(
-                    i32::try_from(self.duration.as_millis().div_ceil(1000)).unwrap_or(i32::MAX),
-                ),
+                lease_duration_seconds: Some(seconds),
                 acquire_time: if is_same { spec.acquire_time.clone() } else { now.clone() },
                 lease_transitions: Some(
-                    spec.lease_transitions
-                        .map_or(0, |count| count.saturating_add(i32::from(!is_same && !new_holder.is_empty()))),
+                    spec.lease_transitions.map_or(0, |count| count.saturating_add(is_handover.into())),
                 ),
                 renew_time: now,
                 ..spec
             }),
         };
         let request = match old {
-            Some(_) => leases(&own_objects.namespace).replace(&own_objects.instance, &post_params(), encode(&lease)),
-            None => leases(&own_objects.namespace).create(&post_params(), encode(&lease)),
+            Some(_) => leases(namespace).replace(instance, &post_params(), encode(&lease)),
+            None => leases(namespace).create(&post_params(), encode(&lease)),
         };
-        self.seen = Some((decode(&own_objects.api.send_within(request, self.deadline()).await?)?, Instant::now()));
+        self.seen = Some((decode(api.send_within(request, self.deadline()).await?.body())?, Instant::now()));
         Ok(())
     }
 
@@ -230,9 +223,7 @@ impl Elector {
             return;
         }
         let released = async {
-            let Some(lease) =
-                self.own_objects.lease(self.deadline()).await?.filter(|lease| holder(lease) == self.identity)
-            else {
+            let Some(lease) = self.read().await?.filter(|lease| holder(lease) == self.identity) else {
                 return Ok(());
             };
             self.seen = Some((lease, Instant::now()));

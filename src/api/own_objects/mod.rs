@@ -15,7 +15,7 @@ use k8s_openapi::{
 };
 use kube::{
     ResourceExt,
-    api::{DeleteParams, GetParams, ListParams},
+    api::{DeleteParams, ListParams},
     core::{ObjectMeta, Request},
 };
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,7 @@ use crate::{
         policy::Policies,
         settings::{SettingsText, parse_name},
     },
+    engine::Refusal,
     index::{Headed, MANAGER},
     ledger::{FORMAT, Ledger, Part, Prefix, Store, newer_format},
     model::{GroupKind, Key, Labels},
@@ -83,6 +84,15 @@ pub enum OwnObjectsError {
     Newer(String, u64),
     #[error("Secret {0} holds no key; delete it to have a new one made, which restarts nothing")]
     NoKey(String),
+}
+
+impl From<OwnObjectsError> for Refusal {
+    fn from(error: OwnObjectsError) -> Self {
+        match error {
+            OwnObjectsError::Api(error) => error.into(),
+            other => Self::new(other.to_string()),
+        }
+    }
 }
 
 impl Api {
@@ -145,15 +155,6 @@ impl OwnObjects {
         collection("v1", &self.namespace, plural)
     }
 
-    async fn config_map(&self, name: &str) -> Result<Option<ConfigMap>, Error> {
-        self.api
-            .read(self.own("configmaps").get(name, &GetParams::default()))
-            .await
-            .unless(&[404])?
-            .map(|body| decode(&body))
-            .transpose()
-    }
-
     /// Reads the ledger, and creates its key if the cluster has none.
     pub async fn open(&self) -> Result<Ledger, OwnObjectsError> {
         let selector = format!("{NAME}={MANAGER},{INSTANCE}={},{COMPONENT}=ledger", self.instance);
@@ -167,11 +168,14 @@ impl OwnObjects {
             parts.insert(part, found.data.and_then(|mut data| data.remove(LEDGER_FILE)).unwrap_or_default());
         }
         *lock(&self.versions) = versions;
-        let stored = self.stored_key().await?;
-        let bytes = stored.clone().unwrap_or_else(|| Key::random_bytes().to_vec());
-        if stored.is_none() {
-            self.create_key(&bytes).await?;
-        }
+        let bytes = match self.stored_key().await? {
+            Some(stored) => stored,
+            None => {
+                let new = Key::random_bytes().to_vec();
+                self.create_key(&new).await?;
+                new
+            }
+        };
         let ledger = Ledger::open(Key::new(&bytes), &parts);
         *lock(&self.key) = bytes;
         ledger.map_err(|error| {
@@ -181,8 +185,7 @@ impl OwnObjects {
 
     async fn stored_key(&self) -> Result<Option<Vec<u8>>, OwnObjectsError> {
         let name = self.key_name();
-        let body = self.api.read(self.own("secrets").get(&name, &GetParams::default())).await.unless(&[404])?;
-        let Some(secret) = body.map(|body| decode::<Secret>(&body)).transpose()? else { return Ok(None) };
+        let Some(secret) = self.api.get::<Secret>(&self.own("secrets"), &name).await? else { return Ok(None) };
         let bytes = secret.data.and_then(|mut data| data.remove(KEY_FILE)).filter(|bytes| !bytes.0.is_empty());
         bytes.map(|bytes| Some(bytes.0)).ok_or_else(|| OwnObjectsError::NoKey(format!("{}/{name}", self.namespace)))
     }
@@ -209,15 +212,18 @@ impl OwnObjects {
 
     /// The names of the ledger's ConfigMaps that someone else has deleted or edited.
     pub async fn lost(&self) -> Result<Vec<String>, Error> {
-        let (mut expected, selector) = (self.written(), format!("{NAME}={MANAGER},{INSTANCE}={}", self.instance));
-        let found = config_maps(&self.api, &self.namespace, &selector, Detail::Metadata).await?;
-        let (found, now): (HashMap<String, Option<String>>, _) =
-            (found.iter().map(|found| (found.name_any(), found.resource_version())).collect(), self.written());
+        let selector = format!("{NAME}={MANAGER},{INSTANCE}={}", self.instance);
+        let mut lost = self.written();
+        for found in config_maps(&self.api, &self.namespace, &selector, Detail::Metadata).await? {
+            if lost.get(&found.name_any()) == found.metadata.resource_version.as_ref() {
+                lost.remove(&found.name_any());
+            }
+        }
+        let mut versions = lock(&self.versions);
         // One that we have written meanwhile is as it should be.
-        expected
-            .retain(|name, version| now.get(name) == Some(version) && found.get(name) != Some(&Some(version.clone())));
-        lock(&self.versions).retain(|name, _| !expected.contains_key(name));
-        Ok(expected.into_keys().collect())
+        lost.retain(|name, version| versions.get(name) == Some(version));
+        versions.retain(|name, _| !lost.contains_key(name));
+        Ok(lost.into_keys().collect())
     }
 
     pub async fn store(&self, Store { part, text }: Store) -> Result<(), OwnObjectsError> {
@@ -246,7 +252,7 @@ impl OwnObjects {
         let body = match self.api.write(request(&wanted)).await.unless(&[404, 409])? {
             Some(body) => body,
             None => {
-                let found = self.config_map(&name).await?;
+                let found: Option<ConfigMap> = self.api.get(&self.own("configmaps"), &name).await?;
                 if let Some(format) =
                     found.as_ref().and_then(|found| newer_format(found.data.as_ref()?.get(LEDGER_FILE)?))
                 {
@@ -266,6 +272,7 @@ async fn config_maps(api: &Api, namespace: &str, selector: &str, detail: Detail)
         Listing::new(api, collection("v1", namespace, "configmaps"), ListParams::default().labels(selector), detail);
     let mut found = Vec::new();
     while let Some(json) = listing.next().await? {
+        // `ConfigMap` itself refuses an item that has only metadata, for its other `kind`.
         #[derive(Deserialize)]
         struct Partial {
             metadata: ObjectMeta,

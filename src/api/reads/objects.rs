@@ -72,7 +72,7 @@ impl Api {
 
     /// A whole workload or owner, of a kind that is served.
     pub async fn object(&self, key: &ObjectKey) -> Result<Option<Bytes>, Error> {
-        self.read(self.collection_of(key)?.get(&key.name, &GetParams::default())).await.unless(&[404])
+        self.get_json(&self.collection_of(key)?, &key.name).await
     }
 
     /// The metadata of a Namespace.

@@ -6,7 +6,6 @@ use crate::{
     api::{Api, Detail, Error, decode, discovery::collection, list::Listing},
     config::settings::Settings,
     index::{Headed, PodList, PodQuery},
-    model::GroupKind,
 };
 
 impl Api {
@@ -19,24 +18,12 @@ impl Api {
         }
         pods.version = listing.resource_version.and_then(|version| version.parse().ok()).ok_or(Error::Undecodable)?;
         for kind in pods.replica_set_kinds() {
-            self.add_replica_sets(&kind, &query.namespace, params.clone(), &mut pods).await?;
+            let (api_version, plural) =
+                if kind.group.is_empty() { ("v1", "replicationcontrollers") } else { ("apps/v1", "replicasets") };
+            let sets = collection(api_version, &query.namespace, plural);
+            let add = |json: &[u8]| serde_json::from_slice(json).map(|set: Headed| pods.add_replica_set(&set.metadata));
+            Listing::new(self, sets, params.clone(), Detail::Metadata).each(add).await?;
         }
         Ok(pods)
-    }
-
-    async fn add_replica_sets(
-        &self,
-        kind: &GroupKind,
-        namespace: &str,
-        params: ListParams,
-        pods: &mut PodList,
-    ) -> Result<(), Error> {
-        let (api_version, plural) =
-            if kind.group.is_empty() { ("v1", "replicationcontrollers") } else { ("apps/v1", "replicasets") };
-        let mut listing = Listing::new(self, collection(api_version, namespace, plural), params, Detail::Metadata);
-        while let Some(json) = listing.next().await? {
-            pods.add_replica_set(&decode::<Headed>(json)?.metadata);
-        }
-        Ok(())
     }
 }

@@ -1,29 +1,34 @@
 //! The controller's reads of sources' data. Each takes what it needs in memory, and then drops the data.
 
-use kube::api::{GetParams, ListParams};
+use hyper::body::Bytes;
+use kube::api::ListParams;
 
 use crate::{
     api::{
         Api, Detail, Error, decode,
         discovery::{collection, is_path_safe},
-        error::Tolerate,
         list::Listing,
     },
     config::settings::Settings,
     engine::{HelmQuery, ServerQuery},
     evidence::HelmHistory,
     index::{Content, HelmRevision, HostSearch},
-    model::{Key, SourceKey},
+    model::{Key, SourceKey, SourceRef},
 };
 
 impl Api {
-    pub async fn content(&self, source: &SourceKey, key: &Key, settings: &Settings) -> Result<Option<Content>, Error> {
-        let Some(plural) = source.source.kind.data_resource() else { return Ok(None) };
-        if !is_path_safe(&source.source.name) {
-            return Ok(None);
+    /// `None` for a source that does not exist, or whose kind has no data.
+    async fn source_json(&self, namespace: &str, source: &SourceRef) -> Result<Option<Bytes>, Error> {
+        match source.kind.data_resource() {
+            Some(plural) if is_path_safe(&source.name) => {
+                self.get_json(&collection("v1", namespace, plural), &source.name).await
+            }
+            _ => Ok(None),
         }
-        let request = collection("v1", &source.namespace, plural).get(&source.source.name, &GetParams::default());
-        let body = self.read(request).await.unless(&[404])?;
+    }
+
+    pub async fn content(&self, source: &SourceKey, key: &Key, settings: &Settings) -> Result<Option<Content>, Error> {
+        let body = self.source_json(&source.namespace, &source.source).await?;
         let content =
             |body: &[u8]| Some(Content::read(body, key)?.with_certificate(body, settings.reloads.certificates));
         body.map(|body| content(&body).ok_or(Error::Undecodable)).transpose()
@@ -34,20 +39,15 @@ impl Api {
     pub async fn helm_history(&self, query: &HelmQuery, key: &Key) -> Result<HelmHistory, Error> {
         let mut revisions: Vec<HelmRevision> = Vec::new();
         for record in &query.revisions {
-            let Some(plural) = record.source.kind.data_resource() else { break };
-            let request = collection("v1", &record.namespace, plural).get(&record.source.name, &GetParams::default());
-            let Some(json) = self.read(request).await.unless(&[404])? else { break };
+            let Some(json) = self.source_json(&record.namespace, &record.source).await? else { break };
             let (kind, namespace, key) = (record.source.kind, query.namespace.clone(), key.clone());
             // Megabytes of YAML would hold up the one thread that does everything else.
             let read = tokio::task::spawn_blocking(move || HelmRevision::read(&json, kind, &namespace, &key));
-            match read.await.ok().flatten() {
-                Some(revision)
-                    if revisions.last().is_none_or(|next| next.number.checked_sub(1) == Some(revision.number)) =>
-                {
-                    revisions.push(revision);
-                }
-                _ => break,
+            let Ok(Some(revision)) = read.await else { break };
+            if revisions.last().is_some_and(|next| next.number.checked_sub(1) != Some(revision.number)) {
+                break;
             }
+            revisions.push(revision);
         }
         revisions.reverse();
         Ok(HelmHistory(revisions))
@@ -70,11 +70,8 @@ impl Api {
         while let Some(json) = pods.next().await? {
             search.search_pod(&decode(json)?);
         }
-        for source in query.sources.iter().filter(|source| is_path_safe(&source.name)) {
-            let Some(plural) = source.kind.data_resource() else { continue };
-            if let Some(body) =
-                self.read(within(plural).get(&source.name, &GetParams::default())).await.unless(&[404])?
-            {
+        for source in &query.sources {
+            if let Some(body) = self.source_json(&query.namespace, source).await? {
                 search.search_source(source.kind, &decode(&body)?);
             }
         }

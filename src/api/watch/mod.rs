@@ -10,14 +10,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{
-    api::{GetParams, ListParams},
-    core::Request,
-};
+use kube::{api::ListParams, core::Request};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 pub use self::crds::CrdChanges;
-use self::stream::{Event, Versioned, WatchStream, is_cut_short};
+use self::stream::{StreamEvent, WatchStream, is_cut_short};
 use super::{
     Api, Detail, Error, decode,
     discovery::{collection, may_be_custom},
@@ -40,6 +39,7 @@ type Read<T> = Box<dyn Fn(&[u8], Timestamp) -> serde_json::Result<T> + Send + Sy
 
 pub struct Watch<T> {
     pub id: WatchId,
+    /// The API version that a mapping names.
     pub pinned_version: Option<String>,
     pub detail: Detail,
     /// A source's first list comes from the server's cache. That is far cheaper, and harmless where it lags, since
@@ -47,6 +47,7 @@ pub struct Watch<T> {
     pub is_source: bool,
     /// A refusal is expected in some installations.
     pub optional: bool,
+    /// The kind is an owner or workload that a mapping knows, so even an expected refusal is worth a warning.
     pub is_mapped: bool,
     pub read: Read<T>,
     /// Sent with each event, to tell this watch from one that it replaced.
@@ -65,8 +66,14 @@ struct WatchProgress {
     /// Resource versions have gone backwards since the last list.
     has_rewound: bool,
     failures: u32,
-    /// Whether the failure that was last logged was a refusal.
-    logged: Option<bool>,
+    /// The failure that was last logged, while it lasts.
+    logged: Option<FailureKind>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FailureKind {
+    Forbidden,
+    Other,
 }
 
 impl<T: Send> Watch<T> {
@@ -74,7 +81,7 @@ impl<T: Send> Watch<T> {
         let mut progress = WatchProgress::default();
         api.metrics.watch_restarts.get_or_create(&watch_labels(&self.id)).inc_by(0);
         let is_custom = may_be_custom(&self.id.kind);
-        let mut resource = api.known(&self.id.kind).filter(|_| !is_custom);
+        let mut resource = if is_custom { None } else { api.known(&self.id.kind) };
         // Discovery lags a CRD's arrival, so a kind is looked for a few times after each change.
         let mut looks_left = 0;
         let mut rewinds = api.rewinds.subscribe();
@@ -116,7 +123,9 @@ impl<T: Send> Watch<T> {
                     looks_left -= 1;
                 }
                 Err(error) => {
-                    resource = resource.filter(|_| error.code() != Some(404));
+                    if error.code() == Some(404) {
+                        resource = None;
+                    }
                     self.fail(&api, &error, &mut progress).await;
                 }
             }
@@ -134,8 +143,9 @@ impl<T: Send> Watch<T> {
         progress.failures += 1;
         // An expired version or a removed CRD is ordinary, the first time.
         if !(matches!(error.code(), Some(404 | 410)) && std::mem::take(&mut progress.may_expire)) {
-            match progress.logged.replace(forbidden) {
-                Some(logged) if logged == forbidden => {}
+            let kind = if forbidden { FailureKind::Forbidden } else { FailureKind::Other };
+            match progress.logged.replace(kind) {
+                Some(logged) if logged == kind => {}
                 _ if forbidden && self.optional && self.is_mapped => {
                     tracing::warn!("going without {}, so its workloads are patched directly: {error}", self.id);
                 }
@@ -161,11 +171,11 @@ impl<T: Send> Watch<T> {
         progress: &mut WatchProgress,
     ) -> Result<(), Error> {
         if progress.resume_from.is_none() {
-            // Its own version may be too old to watch from, and with none an older etcd fails the watch. Any list has
-            // a recent one.
+            // The Namespace's own version may be too old to watch from, and with none an older etcd fails the watch.
+            // Any list has a recent one.
             let any_list = collection("apps/v1", name, "replicasets");
             let version = current_version(api, &any_list).await.unwrap_or_default();
-            let found = api.read(all.get(name, &GetParams::default())).await.unless(&[404])?;
+            let found = api.get_json(all, name).await?;
             self.send(WatchEvent::Listing).await;
             if let Some(item) = found.as_ref().and_then(|json| self.decode(json)) {
                 self.send(WatchEvent::Applied(item)).await;
@@ -174,7 +184,9 @@ impl<T: Send> Watch<T> {
             (progress.resume_from, progress.logged, progress.failures) = (Some(version), None, 0);
         }
         let result = self.stream(api, &Request::new(format!("/api/v1/watch/namespaces/{name}")), progress).await;
-        progress.resume_from.take_if(|_| result.is_err());
+        if result.is_err() {
+            progress.resume_from = None;
+        }
         tokio::time::sleep(POLL_NAMESPACE).await;
         result.unless(&[403, 404, 410]).map(drop)
     }
@@ -187,14 +199,17 @@ impl<T: Send> Watch<T> {
             return self.follow_namespace(api, &request, name, progress).await;
         }
         // A kind that is not built in may come from a server with versions of its own.
-        if let Some(version) =
-            progress.resume_from.as_ref().filter(|_| progress.was_cut_short && !self.id.kind.group.contains('.'))
+        if progress.was_cut_short
+            && !may_be_custom(&self.id.kind)
+            && let Some(version) = &progress.resume_from
             && api.notice_rewind(version, &current_version(api, &request).await?)
         {
             return Ok(());
         }
         if progress.resume_from.is_none() {
-            progress.resume_from = Some(self.list(api, request.clone(), self.is_source && !progress.has_listed).await?);
+            let may_lag = self.is_source && !progress.has_listed;
+            let params = if may_lag { ListParams::default().match_any() } else { ListParams::default() };
+            progress.resume_from = Some(self.list(api, request.clone(), params).await?);
             (progress.has_listed, progress.may_expire) = (true, true);
             if std::mem::take(&mut progress.has_rewound) && self.is_source {
                 self.send(WatchEvent::Rewound).await;
@@ -216,9 +231,9 @@ impl<T: Send> Watch<T> {
         result
     }
 
-    async fn list(&self, api: &Api, request: Request, from_cache: bool) -> Result<String, Error> {
+    /// Gives the resource version to watch from.
+    async fn list(&self, api: &Api, request: Request, params: ListParams) -> Result<String, Error> {
         self.send(WatchEvent::Listing).await;
-        let params = if from_cache { ListParams::default().match_any() } else { ListParams::default() };
         let mut listing = Listing::new(api, request, params, self.detail);
         while let Some(json) = listing.next().await? {
             if let Some(item) = self.decode(json) {
@@ -259,22 +274,25 @@ impl<T: Send> Watch<T> {
     async fn event(&self, api: &Api, line: &[u8], progress: &mut WatchProgress) -> Result<(), Error> {
         // Only a list can make up for an event that was not understood.
         let resume_from = progress.resume_from.take();
-        let event = Event::parse(line)?;
-        progress.resume_from = event.version().or(resume_from);
+        let event = StreamEvent::<&RawValue>::parse(line)?;
+        let json = event.object.get().as_bytes();
+        progress.resume_from = resource_version(json).unwrap_or_default().or(resume_from);
         let (name, wrap): (&str, fn(T) -> WatchEvent<T>) = match event.r#type {
             "ADDED" => ("add", WatchEvent::Applied),
             "MODIFIED" => ("update", WatchEvent::Applied),
             "DELETED" => ("delete", WatchEvent::Deleted),
             _ => return Ok(()),
         };
-        if let Some(resource) = api.known(&self.id.kind).filter(|_| self.is_source) {
+        if self.is_source
+            && let Some(resource) = api.known(&self.id.kind)
+        {
             api.metrics
                 .reloader
                 .events
                 .get_or_create(&labels([("event_type", name), ("resource_type", &resource.plural)]))
                 .inc();
         }
-        if let Some(item) = self.decode(event.json()) {
+        if let Some(item) = self.decode(json) {
             self.send(wrap(item)).await;
         }
         Ok(())
@@ -283,5 +301,14 @@ impl<T: Send> Watch<T> {
 
 async fn current_version(api: &Api, request: &Request) -> Result<String, Error> {
     let body = api.read(request.list_metadata(&ListParams::default().limit(1))).await?;
-    Ok(decode::<Versioned>(&body)?.metadata.resource_version.unwrap_or_default())
+    Ok(resource_version(&body)?.unwrap_or_default())
+}
+
+/// That of a list or of an object.
+fn resource_version(json: &[u8]) -> Result<Option<String>, Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        metadata: kube::core::ListMeta,
+    }
+    Ok(decode::<Versioned>(json)?.metadata.resource_version)
 }

@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
+use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
-use super::stream::{Event, WatchStream, is_cut_short};
+use super::stream::{StreamEvent, WatchStream, is_cut_short};
 use crate::{
-    api::{Api, Detail, Error, decode, discovery::collection},
+    api::{Api, Detail, Error, discovery::collection},
     config::settings::Settings,
     engine::{Answer, PodWatch},
     index::PodEvent,
@@ -26,10 +27,10 @@ impl Api {
             let started = Instant::now();
             let mut stream = WatchStream::open(self, &request, &from, Detail::Whole).await?;
             while let Some(line) = stream.next().await? {
-                let event = Event::parse(&line)?;
-                from = event.version().unwrap_or(from);
-                if event.r#type != "BOOKMARK" {
-                    let pod = PodEvent::read(&decode(event.json())?, event.r#type == "DELETED", settings);
+                let StreamEvent { r#type, object } = StreamEvent::<Value>::parse(&line)?;
+                from = object["metadata"]["resourceVersion"].as_str().map_or(from, Into::into);
+                if r#type != "BOOKMARK" {
+                    let pod = PodEvent::read(&object, r#type == "DELETED", settings);
                     let answer = Answer::Pod(watch.serial, pod.map_err(|_| Error::Undecodable)?.into());
                     // The receiver goes only when this task is about to be dropped too.
                     let _ = events.send(answer).await;

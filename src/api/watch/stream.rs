@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use hyper::body::Bytes;
 use kube::{api::WatchParams, client::Body, core::Request};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use crate::api::{Api, Detail, Error, decode, list::next_chunk};
+use crate::api::{Api, Detail, Error, decode, error::StatusBody, list::next_chunk};
 
 /// The server ends each watch after this many seconds. One that outlives that by the margin is dead.
 const WATCH_SECONDS: std::ops::Range<u32> = 35..45;
@@ -21,15 +20,11 @@ pub(super) struct WatchStream {
     ends: Instant,
 }
 
+/// One line of a watch.
 #[derive(Deserialize)]
-pub(super) struct Event<'a> {
+pub(super) struct StreamEvent<'a, Object> {
     pub r#type: &'a str,
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Versioned {
-    pub metadata: kube::core::ListMeta,
+    pub object: Object,
 }
 
 /// Whether a watch that began then has ended before its time, as every watch does when the API server stops.
@@ -52,7 +47,7 @@ impl WatchStream {
         Ok(Self { body, chunk: Bytes::new(), line: Vec::new(), lifetime, ends })
     }
 
-    /// The next line, which [`Event::parse`] reads.
+    /// The next line, which [`StreamEvent::parse`] reads.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         loop {
             let end = memchr::memchr(b'\n', &self.chunk);
@@ -70,17 +65,12 @@ impl WatchStream {
     }
 }
 
-impl<'a> Event<'a> {
+impl<'a, Object: Deserialize<'a>> StreamEvent<'a, Object> {
     pub fn parse(line: &'a [u8]) -> Result<Self, Error> {
-        let event: Self = serde_json::from_slice(line).map_err(|_| Error::Undecodable)?;
-        if event.r#type == "ERROR" { Err(Error::in_stream(&decode(event.json())?)) } else { Ok(event) }
-    }
-
-    pub fn json(&self) -> &'a [u8] {
-        self.object.get().as_bytes()
-    }
-
-    pub fn version(&self) -> Option<String> {
-        decode::<Versioned>(self.json()).ok()?.metadata.resource_version
+        let event: Self = decode(line)?;
+        if event.r#type == "ERROR" {
+            return Err(Error::in_stream(&decode::<StreamEvent<'_, StatusBody>>(line)?.object));
+        }
+        Ok(event)
     }
 }

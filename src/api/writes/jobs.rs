@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use kube::{
-    api::{DeleteParams, GetParams, Preconditions},
+    api::{DeleteParams, Preconditions},
     core::Request,
 };
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::running_jobs::RunningJob;
 use crate::{
     api::{
-        Api, Error, decode,
+        Api, Error,
         discovery::{collection, is_path_safe},
         encode,
         error::Tolerate,
@@ -43,8 +43,10 @@ fn text(value: &Value) -> &str {
 
 /// A name of at most 63 characters, since it becomes a label. An Indexed Job needs room for an index in its host names.
 fn derived_name(name: &str, spec: &Value, stamp: &Value) -> String {
-    let last_index = spec["completions"].as_u64().filter(|_| spec["completionMode"] == "Indexed");
-    let reserved = last_index.map_or(0, |completions| format!("-{}", completions.saturating_sub(1)).len());
+    let reserved = match spec["completions"].as_u64() {
+        Some(completions) if spec["completionMode"] == "Indexed" => format!("-{}", completions.saturating_sub(1)).len(),
+        _ => 0,
+    };
     let stem: String = name.chars().take(52 - reserved).collect();
     let suffix: String = text(stamp).chars().take(10).collect();
     format!("{}-{suffix}", stem.trim_end_matches(['-', '.']))
@@ -81,8 +83,8 @@ fn recreation(job: &Value) -> &Value {
 }
 
 impl Api {
-    async fn get(&self, objects: &Request, name: &str) -> Result<Option<Value>, Error> {
-        self.read(objects.get(name, &GetParams::default())).await.unless(&[404])?.map(|body| decode(&body)).transpose()
+    async fn job(&self, namespace: &str, name: &str) -> Result<Option<Value>, Error> {
+        self.get(&jobs(namespace), name).await
     }
 
     async fn delete_job(&self, namespace: &str, name: &str, uid: &str, how: DeleteParams) -> Result<(), Error> {
@@ -93,7 +95,7 @@ impl Api {
     /// Succeeds once the Job's pods are gone: deleted in the foreground, a Job stays for as long as they do.
     async fn end_job(&self, namespace: &str, name: &str, uid: &str) -> Result<(), Error> {
         for looks in 0..LOOKS {
-            match self.get(&jobs(namespace), name).await?.filter(|job| job["metadata"]["uid"] == uid) {
+            match self.job(namespace, name).await?.filter(|job| job["metadata"]["uid"] == uid) {
                 None => return Ok(()),
                 Some(job) if job["metadata"]["deletionTimestamp"].is_null() => {
                     self.delete_job(namespace, name, uid, DeleteParams::foreground()).await?;
@@ -132,10 +134,10 @@ impl Api {
     }
 
     pub(super) async fn run_job(&self, key: &ObjectKey, stamp: &Value) -> Result<(), Error> {
-        let Some(cron_job) = self.get(&self.collection_of(key)?, &key.name).await? else { return Ok(()) };
+        let Some(cron_job) = self.get::<Value>(&self.collection_of(key)?, &key.name).await? else { return Ok(()) };
         let template = &cron_job["spec"]["jobTemplate"];
         let name = derived_name(&key.name, &template["spec"], stamp);
-        if self.get(&jobs(&key.namespace), &name).await?.is_some() {
+        if self.job(&key.namespace, &name).await?.is_some() {
             return Ok(());
         }
         self.make_room(&key.namespace, &cron_job).await?;
@@ -149,7 +151,7 @@ impl Api {
 
     pub(super) async fn recreate_job(&self, key: &ObjectKey, uid: &str, stamp: &Value) -> Result<(), Error> {
         // A Job that is gone has left its copy, which is found by its annotation.
-        let Some(job) = self.get(&jobs(&key.namespace), &key.name).await? else { return Ok(()) };
+        let Some(job) = self.job(&key.namespace, &key.name).await? else { return Ok(()) };
         let copy_name = derived_name(&key.name, &job["spec"], stamp);
         if job["metadata"]["uid"] == uid && recreation(&job) != stamp {
             let mut copy = manifest(&job, &copy_name);
@@ -180,13 +182,13 @@ impl Api {
     }
 
     async fn swap_job(&self, namespace: &str, copy_name: &str) -> Result<(), Error> {
-        let Some(copy) = self.get(&jobs(namespace), copy_name).await? else { return Ok(()) };
+        let Some(copy) = self.job(namespace, copy_name).await? else { return Ok(()) };
         let replaces = text(&copy["metadata"]["annotations"][REPLACES]).split_once('/');
         let Some((name, uid)) = replaces.filter(|(name, _)| is_path_safe(name) && copy["spec"]["suspend"] == true)
         else {
             return Ok(());
         };
-        let original = self.get(&jobs(namespace), name).await?.filter(|job| job["metadata"]["uid"] == uid);
+        let original = self.job(namespace, name).await?.filter(|job| job["metadata"]["uid"] == uid);
         let managers = field_managers(original.as_ref().unwrap_or(&copy));
         if original.is_some() {
             self.hand_back(namespace, &copy, &managers).await?;
@@ -198,7 +200,7 @@ impl Api {
             annotations.remove(REPLACES);
         }
         self.create_job(namespace, job).await?;
-        let successor = self.get(&jobs(namespace), name).await?;
+        let successor = self.job(namespace, name).await?;
         if let Some(successor) = successor.filter(|job| recreation(job) == recreation(&copy)) {
             self.hand_back(namespace, &successor, &managers).await?;
         }

@@ -54,7 +54,7 @@ impl JobLists {
         jobs
     }
 
-    /// Call it once a Job may have been created for the CronJob with this UID.
+    /// Call this once a Job may have been created for the CronJob with this UID.
     pub fn outdate(&self, namespace: &str, cron_job: &str) {
         if let Some(list) = lock(&self.0).get_mut(namespace) {
             list.outdated_for.insert(cron_job.into());
