@@ -47,7 +47,7 @@ impl Driver {
             watches: BTreeMap::new(),
             tasks: JoinSet::new(),
             serial: 0,
-            notifier: Notifier::new(settings.clone(), api.metrics.clone()),
+            notifier: Notifier::new(&settings, api.metrics.clone()),
             crd_changes: CrdChanges::watch(&api),
             reloader_patches: ReloaderPatches::default(),
             api,
@@ -128,10 +128,10 @@ impl Driver {
         }
     }
 
-    pub fn answered(&mut self, answer: Option<Answer>) {
+    fn answered(&mut self, answer: Option<Answer>) {
         let Some(answer) = answer else { return };
         let was_writable = self.engine.is_ledger_writable();
-        if let (Answer::Stored(_, Err(refusal)), true) = (&answer, was_writable) {
+        if was_writable && let Answer::Stored(_, Err(refusal)) = &answer {
             tracing::error!(
                 "cannot write the ConfigMaps that keep our state, so no reload starts until that works again: {}",
                 refusal.message
@@ -155,10 +155,9 @@ impl Driver {
         let (kind, settings, patches) = (id.kind.clone(), self.settings.clone(), self.reloader_patches.clone());
         let watch = Watch {
             id: id.clone(),
-            pinned_version: if let WatchRole::Mapped(mapping) = &role {
-                mapping.pinned_version().map(Into::into)
-            } else {
-                None
+            pinned_version: match &role {
+                WatchRole::Mapped(mapping) => mapping.pinned_version().map(Into::into),
+                _ => None,
             },
             detail: Detail::needed_for(&role),
             is_source: matches!(role, WatchRole::Source(_)),

@@ -19,9 +19,15 @@ use super::metrics_access::{has_token, without_names};
 use crate::{api::metrics::Metrics, config::settings::Process};
 
 pub struct Probe {
-    /// The gauges are to be brought up to date first.
-    pub for_metrics: bool,
+    pub kind: ProbeKind,
     pub is_ready: oneshot::Sender<bool>,
+}
+
+#[derive(PartialEq)]
+pub enum ProbeKind {
+    Health,
+    /// The gauges are to be brought up to date first.
+    Metrics,
 }
 
 #[derive(Clone)]
@@ -48,15 +54,15 @@ pub async fn serve(process: &Process, metrics: Arc<Metrics>) -> Result<mpsc::Rec
 }
 
 impl Server {
-    async fn ask(&self, for_metrics: bool) -> Result<bool, StatusCode> {
+    async fn ask(&self, kind: ProbeKind) -> Result<bool, StatusCode> {
         let (is_ready, answer) = oneshot::channel();
-        self.probes.send(Probe { for_metrics, is_ready }).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        self.probes.send(Probe { kind, is_ready }).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
         answer.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
     }
 }
 
 async fn scrape(State(server): State<Server>, headers: HeaderMap) -> Result<impl IntoResponse, StatusCode> {
-    server.ask(true).await?;
+    server.ask(ProbeKind::Metrics).await?;
     let may_learn_names = server.token_file.is_none_or(|file| has_token(&headers, &file));
     let metrics = server.metrics.encode();
     Ok((
@@ -66,11 +72,11 @@ async fn scrape(State(server): State<Server>, headers: HeaderMap) -> Result<impl
 }
 
 async fn live(State(server): State<Server>) -> Result<&'static str, StatusCode> {
-    server.ask(false).await.map(|_| "alive")
+    server.ask(ProbeKind::Health).await.map(|_| "alive")
 }
 
 async fn ready(State(server): State<Server>) -> Result<(StatusCode, &'static str), StatusCode> {
-    if server.ask(false).await? {
+    if server.ask(ProbeKind::Health).await? {
         return Ok((StatusCode::OK, "ready"));
     }
     Ok((

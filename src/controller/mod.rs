@@ -15,6 +15,7 @@ mod requests;
 mod restorer;
 mod rivals;
 mod signals;
+mod term;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -27,13 +28,15 @@ use tokio::{
 };
 
 use self::{
-    driver::Driver, files::Files, http::Probe, publisher::Publisher, reload_reports::ReportKeeper, requests::Requests,
-    restorer::Restorer, rivals::Rivals,
+    driver::Driver,
+    files::Files,
+    http::{Probe, ProbeKind},
+    requests::Requests,
+    term::Term,
 };
 use crate::{
     api::{Api, Election, Elector, OwnObjects, OwnObjectsError, metrics::Metrics},
     config::settings::{Settings, SettingsText},
-    engine::Mode,
     ledger::{Damage, Ledger},
     model::{Key, back_off, listed},
 };
@@ -47,11 +50,9 @@ struct Controller {
     own_objects: Arc<OwnObjects>,
     driver: Driver,
     files: Files,
-    publisher: Publisher,
-    restorer: Restorer,
-    /// `None` unless this replica leads.
-    reports: Option<ReportKeeper>,
-    tenants_settings: SettingsText,
+    given: SettingsText,
+    /// `None` unless this replica leads, and has opened the ledger.
+    term: Option<Term>,
     /// `None` until the first round of the election has ended.
     election: Option<Election>,
     opening: JoinSet<Result<(Ledger, Option<Timestamp>), OwnObjectsError>>,
@@ -65,18 +66,13 @@ pub async fn run(settings: Settings, given: &SettingsText) -> Result<()> {
         api = Api::for_controller(&settings.common, metrics.clone()) => api?,
         () = &mut told_to_stop => return Ok(()),
     };
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let namespace = settings.common.state_namespace.clone().or_else(|| variable("POD_NAMESPACE"));
-    let own_objects = Arc::new(OwnObjects::new(
-        api.clone(),
-        namespace.as_deref().unwrap_or(api.default_namespace()),
-        settings.common.instance(),
-    ));
-    let identity = variable("POD_NAME")
-        .unwrap_or_else(|| format!("{}-{:08x}", variable("HOSTNAME").unwrap_or("replica".into()), fastrand::u32(..)));
+    let namespace = namespace.unwrap_or_else(|| api.default_namespace().into());
+    let own_objects = Arc::new(OwnObjects::new(api, &namespace, settings.common.instance()));
+    let identity = identity();
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
-        namespace = own_objects.namespace,
+        namespace,
         instance = own_objects.instance,
         identity,
         "starting"
@@ -87,7 +83,8 @@ pub async fn run(settings: Settings, given: &SettingsText) -> Result<()> {
     let mut probes = http::serve(&settings.process, metrics).await?;
     let mut controller = Controller::new(own_objects.clone(), &settings, given, &identity);
 
-    let ((changes, mut elections), (stop_electing, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let (changes, elections) = mpsc::unbounded_channel();
+    let (stop_electing, stopped) = oneshot::channel();
     let elector = if settings.reloads.dry_run {
         tracing::info!("dry run: nothing is written, and what has changed before now is taken as delivered");
         controller.driver.engine.lead(Ledger::empty(Key::new(&Key::random_bytes())), None, Timestamp::now());
@@ -95,34 +92,23 @@ pub async fn run(settings: Settings, given: &SettingsText) -> Result<()> {
     } else {
         Some(tokio::spawn(Elector::new(own_objects, identity, settings.process.lease_duration).run(changes, stopped)))
     };
-    let mut tick = tokio::time::interval(TICK);
-    tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let outcome = loop {
-        controller.driver.step();
-        if let Some(reports) = controller.reports.as_mut()
-            && controller.driver.requests.is_calm()
-        {
-            reports.write_backlog(&controller.driver.engine);
-        }
-        tokio::select! {
-            () = controller.driver.wait() => {}
-            Some(()) = OptionFuture::from(controller.reports.as_mut().map(ReportKeeper::wait)) => {}
-            Some(election) = elections.recv() => controller.elected(election),
-            Some(opened) = controller.opening.join_next() => match opened? {
-                Ok((ledger, last_led)) => controller.lead(ledger, last_led),
-                Err(error) => break Err(error.into()),
-            },
-            Some(probe) = probes.recv() => controller.answer(probe),
-            _ = tick.tick() => controller.tick(),
-            () = &mut told_to_stop => break Ok(()),
-        }
-    };
+    let outcome = controller.work(elections, &mut probes, told_to_stop).await;
     controller.stop().await;
     drop(stop_electing);
     if let Some(elector) = elector {
         elector.await?;
     }
     outcome.inspect(|()| tracing::info!("stopped"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// This replica's name, in the Lease and in Events.
+fn identity() -> String {
+    let host = variable("HOSTNAME").unwrap_or("replica".into());
+    variable("POD_NAME").unwrap_or_else(|| format!("{host}-{:08x}", fastrand::u32(..)))
 }
 
 impl Controller {
@@ -132,16 +118,37 @@ impl Controller {
         let mut driver =
             Driver::new(own_objects.clone(), settings.clone(), catalog.unwrap_or_default(), identity.into());
         driver.engine.set_policies(policies.unwrap_or_default());
-        Self {
-            driver,
-            publisher: Publisher::new(own_objects.clone(), given),
-            election: None,
-            opening: JoinSet::new(),
-            restorer: Restorer::new(own_objects.clone()),
-            files,
-            reports: None,
-            tenants_settings: given.for_tenants(),
-            own_objects,
+        Self { own_objects, driver, files, given: given.clone(), term: None, election: None, opening: JoinSet::new() }
+    }
+
+    /// The main loop. It ends when told to, or when the ledger proves to be a later version's.
+    async fn work(
+        &mut self,
+        mut elections: mpsc::UnboundedReceiver<Election>,
+        probes: &mut mpsc::Receiver<Probe>,
+        mut told_to_stop: impl Future<Output = ()> + Unpin,
+    ) -> Result<()> {
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            self.driver.step();
+            if let Some(term) = &mut self.term
+                && self.driver.requests.is_calm()
+            {
+                term.reports.write_backlog(&self.driver.engine);
+            }
+            tokio::select! {
+                () = self.driver.wait() => {}
+                Some(()) = OptionFuture::from(self.term.as_mut().map(|term| term.reports.wait())) => {}
+                Some(election) = elections.recv() => self.elected(election),
+                Some(opened) = self.opening.join_next() => match opened? {
+                    Ok((ledger, last_led)) => self.lead(ledger, last_led),
+                    Err(error) => break Err(error.into()),
+                },
+                Some(probe) = probes.recv() => self.answer(probe),
+                _ = tick.tick() => self.tick(),
+                () = &mut told_to_stop => break Ok(()),
+            }
         }
     }
 
@@ -149,9 +156,8 @@ impl Controller {
         self.election = Some(election);
         self.driver.engine.stand_by();
         self.driver.requests.cancel();
-        self.publisher.stop();
-        self.restorer = Restorer::new(self.own_objects.clone());
-        (self.reports, self.opening) = (None, JoinSet::new());
+        self.term = None;
+        self.opening = JoinSet::new();
         self.own_objects.api.metrics.ledger_writable.set(1);
         match election {
             Election::Won(last_led) => {
@@ -164,32 +170,9 @@ impl Controller {
     }
 
     fn lead(&mut self, ledger: Ledger, last_led: Option<Timestamp>) {
-        let lost = |loss| {
-            listed(
-                ledger.losses().iter().filter(|(_, its)| *its == loss).map(|(part, _)| self.own_objects.name_of(*part)),
-            )
-        };
-        let afresh = "recording its workloads afresh, which restarts nothing";
-        for (loss, what) in [
-            (Damage::Missing, format!("is missing; {afresh}")),
-            (Damage::Corrupt, format!("is corrupt; {afresh}")),
-            (Damage::Entries, format!("has entries that cannot be read; {afresh}")),
-            (Damage::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
-        ] {
-            match lost(loss) {
-                shards if shards.is_empty() => {}
-                _ if loss == Damage::Missing && last_led.is_none() && ledger.stored().next().is_none() => {
-                    tracing::info!("there is no stored state yet; recording the workloads, which restarts nothing");
-                }
-                shards => tracing::warn!("our state in ConfigMap {shards} {what}"),
-            }
-        }
+        log_damage(&self.own_objects, &ledger, last_led);
         self.driver.engine.lead(ledger, last_led, Timestamp::now());
-        self.publisher.update(&self.driver.engine, self.files.problems());
-        let Driver { engine, crd_changes, reloader_patches, .. } = &self.driver;
-        let (settings, namespaces) = (self.tenants_settings.clone(), engine.cluster().settings.scope.watched());
-        let rivals = Rivals::new(self.own_objects.api.clone(), reloader_patches.clone());
-        self.reports = Some(ReportKeeper::start(self.own_objects.clone(), settings, &namespaces, crd_changes, rivals));
+        self.term = Some(Term::start(self.own_objects.clone(), &self.driver, &self.given, self.files.problems()));
     }
 
     fn tick(&mut self) {
@@ -200,25 +183,16 @@ impl Controller {
         if let Some(catalog) = catalog {
             self.driver.engine.set_catalog(catalog);
         }
-        if self.driver.engine.mode() == Some(Mode::Lead) {
-            for name in self.restorer.tick(self.driver.engine.cluster().index) {
-                match self.own_objects.part_named(&name) {
-                    Some(part) => self.driver.engine.rewrite(part),
-                    None => self.publisher.stop(),
-                }
-            }
-            self.publisher.update(&self.driver.engine, self.files.problems());
-        }
-        if let Some(reports) = &mut self.reports {
-            reports.update(&mut self.driver.engine);
+        if let Some(term) = &mut self.term {
+            term.tick(&mut self.driver.engine, self.files.problems());
         }
     }
 
     fn answer(&self, probe: Probe) {
         let (engine, metrics) = (&self.driver.engine, &self.own_objects.api.metrics);
-        if probe.for_metrics {
+        if probe.kind == ProbeKind::Metrics {
             gauges::update(metrics, engine, Timestamp::now());
-            metrics.leader.set(matches!(self.election, Some(Election::Won(_))).into());
+            metrics.leader.set(self.election.is_some_and(Election::is_won).into());
             metrics.reloader.queue_depth.set(gauges::gauge(self.driver.requests.waiting_writes()));
             if self.opening.is_empty() {
                 metrics.ledger_writable.set(engine.is_ledger_writable().into());
@@ -234,7 +208,9 @@ impl Controller {
         let driver = &mut self.driver;
         let _ = tokio::time::timeout(STOP_WITHIN, driver.drain(Requests::has_written_all)).await;
         let store = async {
-            while let Some(stores) = Some(driver.engine.last_stores(Timestamp::now())).filter(|it| !it.is_empty()) {
+            while let stores = driver.engine.last_stores(Timestamp::now())
+                && !stores.is_empty()
+            {
                 driver.start(stores);
                 driver.drain(Requests::has_stored_all).await;
             }
@@ -263,6 +239,28 @@ async fn open(own_objects: &OwnObjects) -> Result<Ledger, OwnObjectsError> {
                 let asked = if let OwnObjectsError::Api(error) = &error { error.retry_after() } else { Duration::ZERO };
                 tokio::time::sleep(back_off(failures, Duration::from_secs(10)).max(asked)).await;
             }
+        }
+    }
+}
+
+fn log_damage(own_objects: &OwnObjects, ledger: &Ledger, last_led: Option<Timestamp>) {
+    let is_first_start = last_led.is_none() && ledger.stored().next().is_none();
+    let afresh = "recording its workloads afresh, which restarts nothing";
+    for (damage, what) in [
+        (Damage::Missing, format!("is missing; {afresh}")),
+        (Damage::Corrupt, format!("is corrupt; {afresh}")),
+        (Damage::Entries, format!("has entries that cannot be read; {afresh}")),
+        (Damage::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
+    ] {
+        let parts = ledger.losses().iter().filter(|(_, its)| *its == damage);
+        let shards = listed(parts.map(|(part, _)| own_objects.name_of(*part)));
+        if shards.is_empty() {
+            continue;
+        }
+        if damage == Damage::Missing && is_first_start {
+            tracing::info!("there is no stored state yet; recording the workloads, which restarts nothing");
+        } else {
+            tracing::warn!("our state in ConfigMap {shards} {what}");
         }
     }
 }

@@ -16,8 +16,8 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
-        Self { alerter: Alerter::new(&settings, metrics.clone()), metrics }
+    pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Self {
+        Self { alerter: Alerter::new(settings, metrics.clone()), metrics }
     }
 
     pub fn tell(&self, notice: &Notice) {

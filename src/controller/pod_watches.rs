@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::{
-    sync::mpsc,
-    task::{AbortHandle, JoinSet},
-};
+use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     api::Api,
@@ -19,9 +16,8 @@ const WAITING_EVENTS: usize = 128;
 pub struct PodWatches {
     api: Arc<Api>,
     settings: Arc<Settings>,
-    /// By serial number.
-    running: BTreeMap<u64, AbortHandle>,
-    tasks: JoinSet<()>,
+    /// By serial number. Dropping a set ends its one task.
+    running: BTreeMap<u64, JoinSet<()>>,
     sender: mpsc::Sender<Answer>,
     answers: mpsc::Receiver<Answer>,
     /// Why the last watch ended, which is logged only once in a row.
@@ -31,25 +27,20 @@ pub struct PodWatches {
 impl PodWatches {
     pub fn new(api: Arc<Api>, settings: Arc<Settings>) -> Self {
         let (sender, answers) = mpsc::channel(WAITING_EVENTS);
-        Self { api, settings, running: BTreeMap::new(), tasks: JoinSet::new(), sender, answers, last_refusal: None }
+        Self { api, settings, running: BTreeMap::new(), sender, answers, last_refusal: None }
     }
 
     pub fn start(&mut self, watch: PodWatch) {
-        while self.tasks.try_join_next().is_some() {}
-        let (api, settings, sender, serial) =
-            (self.api.clone(), self.settings.clone(), self.sender.clone(), watch.serial);
-        let task = self.tasks.spawn(Box::pin(async move {
+        let (api, settings, sender) = (self.api.clone(), self.settings.clone(), self.sender.clone());
+        self.running.entry(watch.serial).or_default().spawn(Box::pin(async move {
             let result = api.watch_pods(&watch, &settings, &sender).await;
             let refusal = result.map_or_else(Refusal::from, |()| Refusal::new("the API server ended the watch".into()));
             let _ = sender.send(Answer::PodWatchEnded(watch, refusal)).await;
         }));
-        self.running.insert(serial, task);
     }
 
     pub fn stop(&mut self, watch: &PodWatch) {
-        if let Some(task) = self.running.remove(&watch.serial) {
-            task.abort();
-        }
+        self.running.remove(&watch.serial);
     }
 
     pub async fn next(&mut self) -> Option<Answer> {

@@ -26,7 +26,8 @@ impl Publisher {
         Self { own_objects, settings: settings.public(), last: None, task: JoinSet::new() }
     }
 
-    pub fn stop(&mut self) {
+    /// Makes the next update write the ConfigMap, whatever was written before.
+    pub fn forget(&mut self) {
         (self.last, self.task) = (None, JoinSet::new());
     }
 
@@ -47,7 +48,7 @@ impl Publisher {
             refused: refused.take(MOST_REFUSALS).collect(),
         };
         if self.last.as_ref() != Some(&published) {
-            self.stop();
+            self.forget();
             self.last = Some(published.clone());
             self.task.spawn(publish(self.own_objects.clone(), published));
         }

@@ -12,8 +12,6 @@ const SLOW: Duration = Duration::from_secs(1);
 /// Within a namespace, lanes take turns in the same way.
 pub struct FairQueue<T, Lane = ()> {
     waiting: Turns<Arc<str>, Turns<Lane, VecDeque<T>>>,
-    /// How many items wait in each namespace.
-    lengths: BTreeMap<Arc<str>, usize>,
     running: Vec<Ticket<Lane>>,
     slots: usize,
 }
@@ -30,11 +28,10 @@ impl<T, Lane: Ord + Clone> FairQueue<T, Lane> {
     /// `slots` items run at once. A lane with none running may go half as far again, and a namespace with none
     /// running twice as far, so no namespace can fill the last slots.
     pub fn new(slots: usize) -> Self {
-        Self { waiting: Turns::default(), lengths: BTreeMap::new(), running: Vec::new(), slots }
+        Self { waiting: Turns::default(), running: Vec::new(), slots }
     }
 
     pub fn push(&mut self, namespace: Arc<str>, lane: Lane, item: T) {
-        *self.lengths.entry(namespace.clone()).or_default() += 1;
         self.waiting.join(namespace).join(lane).push_back(item);
     }
 
@@ -55,16 +52,12 @@ impl<T, Lane: Ord + Clone> FairQueue<T, Lane> {
                 return None;
             }
             lanes.serve(VecDeque::is_empty, |lane, items| {
-                let has_room = busy < slots || own().all(|ticket| ticket.lane != *lane);
-                let item = items.pop_front_if(|_| has_room)?;
-                Some((Ticket { namespace: namespace.clone(), lane: lane.clone(), started: now }, item))
+                if busy >= slots && own().any(|ticket| ticket.lane == *lane) {
+                    return None;
+                }
+                Some((Ticket { namespace: namespace.clone(), lane: lane.clone(), started: now }, items.pop_front()?))
             })
         })?;
-        if let Some(length) = self.lengths.remove(&ticket.namespace)
-            && length > 1
-        {
-            self.lengths.insert(ticket.namespace.clone(), length - 1);
-        }
         self.running.push(ticket.clone());
         Some((ticket, item))
     }
@@ -76,11 +69,11 @@ impl<T, Lane: Ord + Clone> FairQueue<T, Lane> {
     }
 
     pub fn waiting(&self) -> usize {
-        self.lengths.values().sum()
+        self.waiting.members.keys().map(|namespace| self.waiting_in(namespace)).sum()
     }
 
     pub fn waiting_in(&self, namespace: &str) -> usize {
-        self.lengths.get(namespace).copied().unwrap_or(0)
+        self.waiting.members.get(namespace).map_or(0, |lanes| lanes.members.values().map(VecDeque::len).sum())
     }
 
     /// Nothing waits and nothing runs.

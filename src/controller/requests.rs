@@ -14,7 +14,7 @@ use super::{
     queue::{FairQueue, Ticket},
 };
 use crate::{
-    api::{OwnObjects, OwnObjectsError},
+    api::{Api, OwnObjects},
     config::settings::Settings,
     engine::{Answer, HelmQuery, Notice, Operation, Refusal, ServerQuery, WriteRequest},
     index::PodQuery,
@@ -37,12 +37,12 @@ const WAITING_EVENTS: usize = 5_000;
 const EVENT_TRIES: u32 = 3;
 
 /// The requests of one class: those that wait, and the tasks of those under way.
-struct Class<T, Output = Answer, Lane = ()> {
+struct RequestClass<T, Output = Answer, Lane = ()> {
     queue: FairQueue<T, Lane>,
     tasks: JoinSet<(Ticket<Lane>, Output)>,
 }
 
-impl<T, Output: Send + 'static, Lane: Ord + Clone + Send + 'static> Class<T, Output, Lane> {
+impl<T, Output: Send + 'static, Lane: Ord + Clone + Send + 'static> RequestClass<T, Output, Lane> {
     fn new(slots: usize) -> Self {
         Self { queue: FairQueue::new(slots), tasks: JoinSet::new() }
     }
@@ -76,16 +76,17 @@ pub struct Requests {
     settings: Arc<Settings>,
     identity: Arc<str>,
     announcer: Arc<Announcer>,
-    reads: Class<(SourceKey, Key)>,
+    reads: RequestClass<(SourceKey, Key)>,
     /// Each change has a lane.
-    writes: Class<Box<WriteRequest>, Answer, Option<SourceKey>>,
-    pods: Class<PodQuery>,
+    writes: RequestClass<Box<WriteRequest>, Answer, Option<SourceKey>>,
+    pods: RequestClass<PodQuery>,
     pub pod_watches: PodWatches,
-    servers: Class<ServerQuery>,
-    helm: Class<(Arc<HelmQuery>, Key)>,
-    events: Class<Box<Notice>, bool>,
+    servers: RequestClass<ServerQuery>,
+    helm: RequestClass<(Arc<HelmQuery>, Key)>,
+    events: RequestClass<Box<Notice>, Result<(), String>>,
     store: JoinSet<Answer>,
     jobs: JoinSet<()>,
+    /// The last Event was not stored. Only the first failure in a row is logged.
     events_fail: bool,
     /// Since when some read, store or write has always been waiting or under way.
     burst: Option<Instant>,
@@ -101,12 +102,12 @@ impl Requests {
             own_objects,
             settings,
             identity,
-            reads: Class::new(READS),
-            writes: Class::new(WRITES),
-            pods: Class::new(POD_LISTS),
-            servers: Class::new(SERVER_LOOKUPS),
-            helm: Class::new(HELM_READS),
-            events: Class::new(EVENTS),
+            reads: RequestClass::new(READS),
+            writes: RequestClass::new(WRITES),
+            pods: RequestClass::new(POD_LISTS),
+            servers: RequestClass::new(SERVER_LOOKUPS),
+            helm: RequestClass::new(HELM_READS),
+            events: RequestClass::new(EVENTS),
             store: JoinSet::new(),
             jobs: JoinSet::new(),
             events_fail: false,
@@ -153,16 +154,7 @@ impl Requests {
 
     pub fn store(&mut self, store: Store) {
         let (own_objects, part) = (self.own_objects.clone(), store.part);
-        self.store.spawn(async move {
-            let result = own_objects.store(store).await;
-            Answer::Stored(
-                part,
-                result.map_err(|error| match error {
-                    OwnObjectsError::Api(error) => error.into(),
-                    other => Refusal::new(other.to_string()),
-                }),
-            )
-        });
+        self.store.spawn(async move { Answer::Stored(part, own_objects.store(store).await.map_err(Into::into)) });
     }
 
     pub fn finish_job(&mut self, copy: ObjectKey) {
@@ -195,19 +187,18 @@ impl Requests {
 
     /// Starts what there is room for. Pods and Events wait for the stamps: restarting comes before reporting.
     pub fn dispatch(&mut self) {
-        let (own_objects, settings) = (&self.own_objects, &self.settings);
-        self.reads.start(|_| true, |(source, key)| read(own_objects.clone(), settings.clone(), source, key));
-        self.writes.start(|_| true, |request| write(own_objects.clone(), self.announcer.clone(), request));
+        let (api, settings) = (&self.own_objects.api, &self.settings);
+        self.reads.start(|_| true, |(source, key)| read(api.clone(), settings.clone(), source, key));
+        self.writes.start(|_| true, |request| write(api.clone(), self.announcer.clone(), request));
         self.burst = (!self.is_calm()).then(|| self.burst.unwrap_or_else(Instant::now));
         if self.burst.is_none_or(|since| since.elapsed() >= STAMPS_FIRST) {
             self.in_burst.clear();
         }
         let ready = |namespace: &str| !self.in_burst.contains(namespace);
-        self.pods.start(ready, |query| list_pods(own_objects.clone(), settings.clone(), query));
-        self.servers.start(ready, |query| find_servers(own_objects.clone(), query));
-        self.helm.start(ready, |(query, key)| read_helm(own_objects.clone(), query, key));
-        self.events
-            .start(ready, |notice| record(own_objects.clone(), self.identity.clone(), notice, !self.events_fail));
+        self.pods.start(ready, |query| list_pods(api.clone(), settings.clone(), query));
+        self.servers.start(ready, |query| find_servers(api.clone(), query));
+        self.helm.start(ready, |(query, key)| read_helm(api.clone(), query, key));
+        self.events.start(ready, |notice| record(api.clone(), self.identity.clone(), notice));
     }
 
     /// Waits for a request to end. Not all have an answer for the engine.
@@ -221,7 +212,10 @@ impl Requests {
             Some(answer) = self.servers.next() => Some(answer),
             Some(answer) = self.helm.next() => Some(answer),
             Some(recorded) = self.events.next() => {
-                self.events_fail = !recorded;
+                if let Err(why) = &recorded && !self.events_fail {
+                    tracing::warn!("cannot record an Event for {why}");
+                }
+                self.events_fail = recorded.is_err();
                 None
             }
             else => std::future::pending().await,
@@ -229,18 +223,18 @@ impl Requests {
     }
 }
 
-async fn read(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, source: SourceKey, key: Key) -> Answer {
-    let result = own_objects.api.content(&source, &key, &settings).await;
+async fn read(api: Arc<Api>, settings: Arc<Settings>, source: SourceKey, key: Key) -> Answer {
+    let result = api.content(&source, &key, &settings).await;
     Answer::Read(source, result.map_err(Into::into))
 }
 
-async fn list_pods(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, query: PodQuery) -> Answer {
-    let result = own_objects.api.pods(&query, &settings).await;
+async fn list_pods(api: Arc<Api>, settings: Arc<Settings>, query: PodQuery) -> Answer {
+    let result = api.pods(&query, &settings).await;
     Answer::Pods(query, result.map_err(Into::into))
 }
 
-async fn find_servers(own_objects: Arc<OwnObjects>, query: ServerQuery) -> Answer {
-    let result = own_objects.api.servers(&query).await;
+async fn find_servers(api: Arc<Api>, query: ServerQuery) -> Answer {
+    let result = api.servers(&query).await;
     if let Err(error) = &result {
         tracing::warn!("cannot tell which Services the pod {}/{} addresses: {error}", query.namespace, query.pod);
     }
@@ -248,9 +242,9 @@ async fn find_servers(own_objects: Arc<OwnObjects>, query: ServerQuery) -> Answe
 }
 
 /// A history that cannot be read leaves its doubts as they are.
-async fn read_helm(own_objects: Arc<OwnObjects>, query: Arc<HelmQuery>, key: Key) -> Answer {
+async fn read_helm(api: Arc<Api>, query: Arc<HelmQuery>, key: Key) -> Answer {
     for tries in 1..=HELM_TRIES {
-        match own_objects.api.helm_history(&query, &key).await {
+        match api.helm_history(&query, &key).await {
             Ok(history) => return Answer::Helm(query, history),
             Err(error) => tracing::warn!("cannot read a Helm release's history in {}: {error}", query.namespace),
         }
@@ -259,34 +253,29 @@ async fn read_helm(own_objects: Arc<OwnObjects>, query: Arc<HelmQuery>, key: Key
     Answer::Helm(query, Default::default())
 }
 
-async fn write(own_objects: Arc<OwnObjects>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {
+async fn write(api: Arc<Api>, announcer: Arc<Announcer>, request: Box<WriteRequest>) -> Answer {
     let result = match &request.operation {
         Operation::Announce { changes } => announcer.announce(changes).await.map(|()| 0),
-        _ => own_objects.api.carry_out(&request).await.map_err(Refusal::from),
+        _ => api.carry_out(&request).await.map_err(Refusal::from),
     };
     if let Err(refusal) = &result {
-        own_objects.api.metrics.reloader.retries.inc();
+        api.metrics.reloader.retries.inc();
         tracing::debug!("a write to {} failed: {}", request.target.object, refusal.message);
     }
     Answer::Written(request.target, result)
 }
 
-/// Says whether the Event was stored. Only the first failure in a row is logged.
-async fn record(own_objects: Arc<OwnObjects>, identity: Arc<str>, notice: Box<Notice>, log_failure: bool) -> bool {
-    let name = fastrand::u64(..);
-    for failures in 1.. {
-        match own_objects.api.record(&notice, &identity, name).await {
-            Ok(()) => return true,
-            Err(error) if failures < EVENT_TRIES && error.code().is_none_or(|code| code == 429 || code >= 500) => {
-                tokio::time::sleep(back_off(failures, Duration::MAX).max(error.retry_after())).await;
-            }
-            Err(error) => {
-                if log_failure {
-                    tracing::warn!("cannot record an Event for {}: {error}", notice.object);
-                }
-                break;
-            }
+/// A failure gives the Event's object, and the cause.
+async fn record(api: Arc<Api>, identity: Arc<str>, notice: Box<Notice>) -> Result<(), String> {
+    let suffix = fastrand::u64(..);
+    let mut failures = 0;
+    while let Err(error) = api.record(&notice, &identity, suffix).await {
+        failures += 1;
+        let may_pass = error.code().is_none_or(|code| code == 429 || code >= 500);
+        if failures == EVENT_TRIES || !may_pass {
+            return Err(format!("{}: {error}", notice.object));
         }
+        tokio::time::sleep(back_off(failures, Duration::MAX).max(error.retry_after())).await;
     }
-    false
+    Ok(())
 }

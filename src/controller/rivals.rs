@@ -133,25 +133,17 @@ impl Rivals {
                 self.changed.extend(its_own().map(|report| report.id.namespace.clone()));
             }
         }
-        let running = self.leaders.iter().filter(|(_, it)| it.is_running && it.asked.elapsed() >= ASK_EVERY);
-        for writer in running.map(|(writer, _)| writer.clone()).collect::<Vec<_>>() {
-            self.ask(writer, true);
+        for (writer, liveness) in &mut self.leaders {
+            if liveness.is_running && liveness.asked.elapsed() >= ASK_EVERY {
+                liveness.asked = Instant::now();
+                self.questions.spawn(read_lease(self.api.clone(), writer.clone()));
+            }
         }
         let mut patches = self.patches.lock();
         let forgotten = patches.dates.extract_if(.., |_, date| !is_recent(*date, now));
         self.changed.extend(forgotten.map(|(workload, _)| workload.namespace.clone()));
         self.changed.append(&mut patches.changed);
         std::mem::take(&mut self.changed)
-    }
-
-    /// Reads its Lease. Until the answer comes it is taken to be as `is_running` says.
-    fn ask(&mut self, writer: Installation, is_running: bool) {
-        self.leaders.insert(writer.clone(), Liveness { is_running, asked: Instant::now() });
-        let api = self.api.clone();
-        self.questions.spawn(async move {
-            let leader = api.leader(&writer).await.unwrap_or(Leader::Hidden);
-            (writer, leader)
-        });
     }
 
     /// The warnings for a namespace with these targets. Each goes to the log when it begins.
@@ -172,7 +164,6 @@ impl Rivals {
         for report in self.reports.values().filter(|report| report.id.namespace == *namespace) {
             theirs.entry(report.id.writer.clone()).or_default().extend(report.workloads.iter().map(String::as_str));
         }
-        let mut unasked = Vec::new();
         for (writer, workloads) in theirs {
             let shared = listed(ours().map(|workload| workload.short()).filter(|name| workloads.contains(&**name)));
             match self.leaders.get(&writer) {
@@ -184,11 +175,12 @@ impl Rivals {
                     warnings.insert(writer.to_string(), warning);
                 }
                 Some(_) => {}
-                None => unasked.push(writer),
+                None => {
+                    // Until its Lease has been read, the installation counts as stopped.
+                    self.leaders.insert(writer.clone(), Liveness { is_running: false, asked: Instant::now() });
+                    self.questions.spawn(read_lease(self.api.clone(), writer));
+                }
             }
-        }
-        for writer in unasked {
-            self.ask(writer, false);
         }
         self.logged.retain(|(its, rival)| its != namespace || warnings.contains_key(rival));
         for (rival, warning) in &warnings {
@@ -198,4 +190,9 @@ impl Rivals {
         }
         warnings.into_values().collect()
     }
+}
+
+async fn read_lease(api: Arc<Api>, writer: Installation) -> (Installation, Leader) {
+    let leader = api.leader(&writer).await.unwrap_or(Leader::Hidden);
+    (writer, leader)
 }

@@ -26,17 +26,23 @@ const WAITING: usize = 2000;
 const BETWEEN_CHAT_POSTS: Duration = Duration::from_secs(2);
 
 /// `--webhook-url`: one post for each change, however many targets use the source.
-pub struct Announcer(Option<Mutex<(Endpoint, HashMap<SourceKey, u64>)>>);
+pub struct Announcer(Option<Mutex<Webhook>>);
+
+struct Webhook {
+    endpoint: Endpoint,
+    /// The last change of each source that has been posted.
+    announced: HashMap<SourceKey, u64>,
+}
 
 impl Announcer {
     pub fn new(settings: &Settings) -> Self {
         let endpoint = Endpoint::new(&settings.alerts.webhook_url, &None, settings.common.request_timeout);
-        Self(endpoint.map(|endpoint| Mutex::new((endpoint, HashMap::new()))))
+        Self(endpoint.map(|endpoint| Mutex::new(Webhook { endpoint, announced: HashMap::new() })))
     }
 
     pub async fn announce(&self, changes: &[(SourceKey, u64)]) -> Result<(), Refusal> {
         let Some(shared) = &self.0 else { return Ok(()) };
-        let (endpoint, announced) = &mut *shared.lock().await;
+        let Webhook { endpoint, announced } = &mut *shared.lock().await;
         if changes.iter().any(|(source, change)| announced.get(source) != Some(change)) {
             endpoint.post(Post::json(&json!({"webhook": "update successful"}))).await?;
             announced.extend(changes.iter().cloned());
@@ -54,7 +60,10 @@ pub struct Alerter {
 
 impl Alerter {
     pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Option<Self> {
-        let alerts = Some(&settings.alerts).filter(|alerts| alerts.alert_on_reload && !settings.reloads.dry_run)?;
+        let alerts = &settings.alerts;
+        if !alerts.alert_on_reload || settings.reloads.dry_run {
+            return None;
+        }
         let endpoint = Endpoint::new(&alerts.alert_webhook_url, &alerts.alert_proxy, settings.common.request_timeout)?;
         let sink = Sink::named(alerts.alert_sink.as_deref().unwrap_or_default());
         let info = alerts.alert_additional_info.as_deref().map(str::trim).filter(|info| !info.is_empty());
@@ -76,7 +85,9 @@ impl Alerter {
 async fn deliver(mut queue: mpsc::Receiver<Alert>, mut endpoint: Endpoint, sink: Sink, metrics: Arc<Metrics>) {
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, 1).await > 0 {
-        while let Some(alert) = (sink.fitting(&waiting) == waiting.len()).then(|| queue.try_recv().ok()).flatten() {
+        while sink.fitting(&waiting) == waiting.len()
+            && let Ok(alert) = queue.try_recv()
+        {
             waiting.push(alert);
         }
         let alerts: Vec<Alert> = waiting.drain(..sink.fitting(&waiting)).collect();

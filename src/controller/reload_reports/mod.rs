@@ -12,10 +12,10 @@ use std::{
 
 use tokio::task::JoinSet;
 
-use self::stored_reports::{Stored, StoredReports, StoredReportsEvent, content};
-use super::rivals::Rivals;
+use self::stored_reports::{PageVersion, StoredReports, StoredReportsEvent, content_hash};
+use super::{driver::Driver, rivals::Rivals};
 use crate::{
-    api::{CrdChanges, Error, Medium, OwnObjects, PageId},
+    api::{Error, Medium, OwnObjects, PageId},
     config::settings::SettingsText,
     engine::Engine,
     model::{Reason, back_off},
@@ -31,9 +31,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 type Namespace = Arc<str>;
 /// What became of each page: its new state, or `None` if it was deleted.
-type Written = Vec<(PageId, Result<Option<Stored>, Error>)>;
+type Written = Vec<(PageId, Result<Option<PageVersion>, Error>)>;
 
-/// Lasts as long as this replica leads.
 pub struct ReportKeeper {
     own_objects: Arc<OwnObjects>,
     settings: SettingsText,
@@ -53,28 +52,22 @@ pub struct ReportKeeper {
 }
 
 impl ReportKeeper {
-    pub fn start(
-        own_objects: Arc<OwnObjects>,
-        settings: SettingsText,
-        namespaces: &[&str],
-        crd_changes: &CrdChanges,
-        rivals: Rivals,
-    ) -> Self {
-        let mut stored_reports = StoredReports::start(own_objects.clone(), namespaces, crd_changes);
+    pub fn start(own_objects: Arc<OwnObjects>, driver: &Driver, given: &SettingsText) -> Self {
+        let namespaces = driver.engine.cluster().settings.scope.watched();
+        let mut stored_reports = StoredReports::start(own_objects.clone(), &namespaces, &driver.crd_changes);
         stored_reports.list_config_maps();
-        let (due, are_all_due, failures, writing, writes, has_backlog, has_warned) = Default::default();
         Self {
+            rivals: Rivals::new(own_objects.api.clone(), driver.reloader_patches.clone()),
             own_objects,
-            settings,
+            settings: given.for_tenants(),
             stored_reports,
-            rivals,
-            due,
-            are_all_due,
-            failures,
-            writing,
-            writes,
-            has_backlog,
-            has_warned,
+            due: BTreeMap::new(),
+            are_all_due: false,
+            failures: BTreeMap::new(),
+            writing: BTreeMap::new(),
+            writes: JoinSet::new(),
+            has_backlog: false,
+            has_warned: false,
         }
     }
 
@@ -156,9 +149,11 @@ impl ReportKeeper {
             medium,
             number,
         };
-        let (mut left_over, mut changed) = (self.stored_reports.pages(&namespace), Vec::new());
+        let mut left_over = self.stored_reports.pages(&namespace);
+        let mut changed = Vec::new();
         for (number, page) in pages.into_iter().enumerate() {
-            let (stored, content) = (left_over.remove(&(medium, number)), content(&page));
+            let stored = left_over.remove(&(medium, number));
+            let content = content_hash(&page);
             if stored.is_none_or(|stored| stored.content != content) {
                 changed.push((id(medium, number), stored.map(|stored| stored.version), content, page));
             }
@@ -176,7 +171,7 @@ impl ReportKeeper {
             let mut written = Vec::new();
             for (id, version, content, page) in changed {
                 let result = own_objects.put_page(&id, version, &page).await;
-                written.push((id, result.map(|version| Some(Stored { version, content }))));
+                written.push((id, result.map(|version| Some(PageVersion { version, content }))));
             }
             for id in left_over {
                 let result = own_objects.delete_page(&id).await;

@@ -23,16 +23,16 @@ const LIST_EVERY: Duration = Duration::from_secs(20);
 
 type Namespace = Arc<str>;
 /// A namespace's stored pages, by medium and number.
-pub type StoredPages = BTreeMap<(Medium, usize), Stored>;
+pub type StoredPages = BTreeMap<(Medium, usize), PageVersion>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Stored {
+pub struct PageVersion {
     pub version: u64,
-    /// `None` where it is not known, or cannot be read.
+    /// The page's [`content_hash`]. `None` where the page has not been read, or cannot be.
     pub content: Option<u64>,
 }
 
-pub fn content(report: &ReloadReport) -> Option<u64> {
+pub fn content_hash(report: &ReloadReport) -> Option<u64> {
     Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(serde_json::to_vec(report).ok()?))
 }
 
@@ -51,7 +51,7 @@ pub struct StoredReports {
     /// By the serial number of their watch.
     scopes: Vec<WatchedScope>,
     stored: BTreeMap<Namespace, StoredPages>,
-    events: mpsc::Receiver<(u64, WatchEvent<Seen>)>,
+    events: mpsc::Receiver<(u64, WatchEvent<WatchedPage>)>,
     _watches: JoinSet<()>,
     config_map_list: JoinSet<Result<Option<Vec<StoredPage>>, Error>>,
     /// When the ConfigMaps were last listed. `None` asks for a list at once.
@@ -66,8 +66,8 @@ struct WatchedScope {
     medium: Option<Medium>,
 }
 
-enum Seen {
-    Ours(PageId, Stored),
+enum WatchedPage {
+    Ours(PageId, PageVersion),
     Foreign(ForeignReport),
     Unrelated,
 }
@@ -86,17 +86,18 @@ impl StoredReports {
         if scopes.is_empty() {
             scopes.push(WatchedScope { namespace: None, medium: None });
         }
-        let ((sender, events), mut watches) = (mpsc::channel(16), JoinSet::new());
+        let (sender, events) = mpsc::channel(16);
+        let mut watches = JoinSet::new();
         for (serial, WatchedScope { namespace, .. }) in (0..).zip(&scopes) {
             let ours = own_objects.installation();
             let read = move |json: &[u8], _| {
                 Ok(match StoredPage::read(Medium::Resource, json)? {
-                    Some(StoredPage { id, metadata, report }) if id.writer == ours => Seen::Ours(
+                    Some(StoredPage { id, metadata, report }) if id.writer == ours => WatchedPage::Ours(
                         id,
-                        Stored { version: metadata.version(), content: report.as_ref().and_then(content) },
+                        PageVersion { version: metadata.version(), content: report.as_ref().and_then(content_hash) },
                     ),
-                    Some(page) => Seen::Foreign(ForeignReport::of(page)),
-                    None => Seen::Unrelated,
+                    Some(page) => WatchedPage::Foreign(ForeignReport::of(page)),
+                    None => WatchedPage::Unrelated,
                 })
             };
             let watch = Watch {
@@ -112,14 +113,13 @@ impl StoredReports {
             };
             watches.spawn(watch.run(own_objects.api.clone(), crd_changes.clone()));
         }
-        let (stored, config_map_list) = Default::default();
         Self {
             own_objects,
             scopes,
-            stored,
+            stored: BTreeMap::new(),
             events,
             _watches: watches,
-            config_map_list,
+            config_map_list: JoinSet::new(),
             listed: None,
             has_warned: false,
         }
@@ -142,7 +142,7 @@ impl StoredReports {
     }
 
     /// Notes a page that was written, or with `None` deleted. Says whether that is news.
-    pub fn set(&mut self, id: &PageId, stored: Option<Stored>) -> bool {
+    pub fn set(&mut self, id: &PageId, stored: Option<PageVersion>) -> bool {
         let (pages, key) = (self.stored.entry(id.namespace.clone()).or_default(), (id.medium, id.number));
         let is_news = match stored {
             // The watch and the answers to our writes overtake each other.
@@ -185,7 +185,7 @@ impl StoredReports {
         }
     }
 
-    fn watched(&mut self, scope: usize, event: WatchEvent<Seen>) -> StoredReportsEvent {
+    fn watched(&mut self, scope: usize, event: WatchEvent<WatchedPage>) -> StoredReportsEvent {
         let changed = |id: PageId| StoredReportsEvent::Changed([id.namespace].into());
         match event {
             WatchEvent::Listing => {
@@ -207,13 +207,13 @@ impl StoredReports {
                 }
                 self.switch(scope, Medium::ConfigMap)
             }
-            WatchEvent::Applied(Seen::Ours(id, stored)) if self.set(&id, Some(stored)) => changed(id),
-            WatchEvent::Deleted(Seen::Ours(id, stored)) if self.version(&id) <= Some(stored.version) => {
+            WatchEvent::Applied(WatchedPage::Ours(id, stored)) if self.set(&id, Some(stored)) => changed(id),
+            WatchEvent::Deleted(WatchedPage::Ours(id, stored)) if self.version(&id) <= Some(stored.version) => {
                 self.set(&id, None);
                 changed(id)
             }
-            WatchEvent::Applied(Seen::Foreign(report)) => StoredReportsEvent::Foreign(report),
-            WatchEvent::Deleted(Seen::Foreign(report)) => StoredReportsEvent::Foreign(report.emptied()),
+            WatchEvent::Applied(WatchedPage::Foreign(report)) => StoredReportsEvent::Foreign(report),
+            WatchEvent::Deleted(WatchedPage::Foreign(report)) => StoredReportsEvent::Foreign(report.emptied()),
             _ => StoredReportsEvent::Nothing,
         }
     }
@@ -252,7 +252,7 @@ impl StoredReports {
             !pages.is_empty()
         });
         for page in &pages {
-            if self.set(&page.id, Some(Stored { version: page.metadata.version(), content: None })) {
+            if self.set(&page.id, Some(PageVersion { version: page.metadata.version(), content: None })) {
                 changed.insert(page.id.namespace.clone());
             }
         }
