@@ -32,25 +32,25 @@ pub struct CheckedTarget {
     skipped: BTreeSet<SourceRef>,
     /// When the controller last saw the data of each change.
     pub rotations: BTreeMap<SourceRef, Rotation>,
-    /// Its sources in other namespaces, if the user may not check them for a newer change.
+    /// The target's sources in other namespaces, if the user may not check them for a newer change.
     pub out_of_sight: Vec<SourceKey>,
 }
 
 /// How far the view can be relied on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Confirmation {
-    /// The controller decided it on the cluster as it is now.
+    /// The controller decided the view on the cluster as it is now.
     Confirmed,
-    /// It is the controller's last word. This user may not list this kind, which it would be checked against.
+    /// The view is the controller's last word. The user may not list this kind, which it would be checked against.
     Unchecked(Arc<str>),
-    /// The controller has yet to report on it as it is now.
+    /// The controller has yet to report on the target as it is now.
     Awaited,
-    /// The controller will not, for want of a right.
+    /// The controller will not report on the target, for want of a right or of room in the report.
     Unseen,
 }
 
 pub struct ReportChecker<'a> {
-    /// It has listed the namespace with the user's own rights.
+    /// The namespace, as listed with the user's own rights.
     pub resolver: &'a Resolver,
     /// The controller's scope, which may be narrower than the resolver's.
     pub scope: &'a WatchScope,
@@ -62,16 +62,15 @@ pub struct ReportChecker<'a> {
 impl CheckedTarget {
     /// A target of one workload, whose sources are not known.
     pub fn new(view: TargetView, confirmation: Confirmation, workload: &ObjectKey) -> Self {
-        let (sources, skipped, rotations, out_of_sight) = Default::default();
         Self {
             view,
             confirmation,
             namespace: workload.namespace.clone(),
             workloads: vec![workload.clone()],
-            sources,
-            out_of_sight,
-            skipped,
-            rotations,
+            sources: BTreeSet::new(),
+            skipped: BTreeSet::new(),
+            rotations: BTreeMap::new(),
+            out_of_sight: Vec::new(),
         }
     }
 
@@ -121,9 +120,7 @@ impl ReportChecker<'_> {
             }
             targets.extend(self.reported(namespace, row, &workloads));
         }
-        let is_cut_short = pages.iter().any(|page| page.omitted > 0);
-        targets
-            .extend(unreported.into_values().flatten().filter_map(|workload| self.unreported(workload, is_cut_short)));
+        targets.extend(unreported.into_values().flatten().filter_map(|workload| self.unreported(workload, pages)));
         targets.sort_by_cached_key(|target| (target.view.object(), target.view.path.clone()));
         targets
     }
@@ -150,14 +147,6 @@ impl ReportChecker<'_> {
         let mut used_now = workloads.iter().flat_map(|workload| basis::candidates(self.resolver.outcome(workload)));
         let lacks_a_source = row.view.state == State::Current
             && used_now.any(|it| self.scope.watches(it.source.kind) && !row.sources.contains(&it.source));
-        let shared_versions = row.shared_sources().filter_map(|key| Some((key.clone(), *self.shared.get(&key)?)));
-        let (index, object) = (self.resolver.cluster().index, row.view.object());
-        let annotated = basis::annotation_hashes(index, workloads.iter().copied().chain([&object]));
-        let is_reannotated = !annotated.is_subset(&row.annotation_basis);
-        let has_changed = basis::hash(index, workloads, &row.sources) != row.basis
-            || is_reannotated && row.view.state == State::Current
-            || target.out_of_sight.is_empty()
-                && row.shared_basis.as_ref().is_some_and(|its| *its != basis::shared_hash(shared_versions));
         let unlisted = row
             .sources
             .iter()
@@ -169,11 +158,30 @@ impl ReportChecker<'_> {
             target.doubt(&refusal);
         } else if !lacks_a_source && let Some(kind) = unlisted {
             target.confirmation = Confirmation::Unchecked(kind.into());
-        } else if lacks_a_source || has_changed || self.is_accepted(namespace, &row.view) {
+        } else if lacks_a_source || self.has_changed(row, workloads) || self.is_accepted(namespace, &row.view) {
             target.confirmation = Confirmation::Awaited;
             target.doubt("its sources or workloads have changed since");
         }
         Some(target)
+    }
+
+    /// Whether anything that the row was decided on differs now, as far as the user can see.
+    fn has_changed(&self, row: &ReportRow, workloads: &[&ObjectKey]) -> bool {
+        let index = self.resolver.cluster().index;
+        if basis::hash(index, workloads, &row.sources) != row.basis {
+            return true;
+        }
+        let annotations = basis::annotation_hashes(index, workloads.iter().copied().chain([&row.view.object()]));
+        if row.view.state == State::Current && !annotations.is_subset(&row.annotation_basis) {
+            return true;
+        }
+        // The one hash covers all the shared sources, so it cannot be checked while any is out of sight.
+        let versions: Option<Vec<_>> =
+            row.shared_sources().map(|key| Some((key.clone(), *self.shared.get(&key)?))).collect();
+        match (&row.shared_basis, versions) {
+            (Some(reported), Some(versions)) => *reported != basis::shared_hash(versions.into_iter()),
+            _ => false,
+        }
     }
 
     /// Whether someone has accepted a doubt that the row still shows.
@@ -184,7 +192,7 @@ impl ReportChecker<'_> {
     }
 
     /// `None` for a workload that nothing opts in.
-    fn unreported(&self, workload: &ObjectKey, is_cut_short: bool) -> Option<CheckedTarget> {
+    fn unreported(&self, workload: &ObjectKey, pages: &[&ReloadReport]) -> Option<CheckedTarget> {
         if let Some(target) = self.job_being_recreated(workload) {
             return Some(target);
         }
@@ -195,7 +203,9 @@ impl ReportChecker<'_> {
         };
         let (confirmation, why) = match self.refusal(workload) {
             Some(refusal) => (Confirmation::Unseen, refusal),
-            None if is_cut_short => (Confirmation::Unseen, "its row is too large for the ReloadReport".into()),
+            None if pages.iter().any(|page| page.omitted > 0) => {
+                (Confirmation::Unseen, "its row is too large for the ReloadReport".into())
+            }
             None => {
                 (Confirmation::Awaited, "the controller has not reported it yet. If that lasts, read its log".into())
             }

@@ -57,11 +57,11 @@ impl ReportRow {
             basis::annotation_hashes(index, workloads.iter().copied().chain([&summary.target.object]));
         let basis = basis::hash(index, &workloads, &sources);
         let mut rotations = BTreeMap::new();
-        for RotatedSource { source, last, .. } in summary.rotations.iter().filter(|_| is_whole) {
-            rotations
-                .entry(source.clone())
-                .and_modify(|known: &mut Rotation| *known = *last.max(known))
-                .or_insert(*last);
+        if is_whole {
+            for RotatedSource { source, last, .. } in &summary.rotations {
+                let newest: &mut Rotation = rotations.entry(source.clone()).or_insert(*last);
+                *newest = *last.max(newest);
+            }
         }
         let mut row = Self { view, basis, sources, skipped, rotations, shared_basis: None, annotation_basis };
         if row.shared_sources().next().is_some() {

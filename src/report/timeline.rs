@@ -20,7 +20,7 @@ pub struct StartEvent {
     pub note: String,
 }
 
-/// Its fields are the JSON of `history`.
+/// A reload, or a restart by hand. The fields are the JSON of `history`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PastRestart {

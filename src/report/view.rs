@@ -13,7 +13,7 @@ use crate::{
     plan::TargetKey,
 };
 
-/// Its fields are the JSON of `status`, and a row of a ReloadReport.
+/// A target as people see it. The fields are the JSON of `status`, and of a row of a ReloadReport.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TargetView {
@@ -38,7 +38,7 @@ pub struct TargetView {
     /// The first to expire of the certificates that the stale pods still hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<StaleCertificate>,
-    /// Its last reloads, the newest first.
+    /// The target's last reloads, the newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastReload>,
 }
@@ -65,9 +65,9 @@ impl StaleCertificate {
 pub struct StaleBecause {
     /// The first few whose present data the pod may lack.
     pub sources: Vec<SourceRef>,
-    /// It is new, but its node may have served it an immutable source's old data.
+    /// The pod is new, but its node may have served it an immutable source's old data.
     pub unproven: bool,
-    /// Only the dates say that the source was written after it started.
+    /// Only the dates say that the source was written after the pod started.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unverified: bool,
 }
@@ -106,8 +106,8 @@ impl TargetView {
 
     pub(super) fn of(summary: &Summary<'_>) -> Self {
         let staleness = |pod: &StalePod| {
-            let (unproven, unverified) =
-                (pod.doubt == decide::Staleness::NodeCache, pod.doubt == decide::Staleness::Unverified);
+            let unproven = pod.doubt == decide::Staleness::NodeCache;
+            let unverified = pod.doubt == decide::Staleness::Unverified;
             (pod.name.to_string(), StaleBecause { sources: pod.sources.clone(), unproven, unverified })
         };
         Self {
