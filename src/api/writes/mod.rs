@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 pub(super) use self::running_jobs::JobLists;
 use super::{Api, Error, decode, discovery::collection, encode, error::Tolerate, metadata_only, post_params};
 use crate::{
-    config::mapping::StampPatch,
+    config::mapping::{StampPatch, StampSite},
     engine::{Operation, WriteRequest},
     index::{Headed, Metadata, Pod},
+    plan::TargetKey,
 };
 
 impl Api {
@@ -46,6 +47,19 @@ impl Api {
             Operation::RecreateJob { stamp } => self.recreate_job(key, &request.uid, stamp).await.map(|()| 0),
             Operation::Announce { .. } => Ok(0),
         }
+    }
+
+    /// The patch of the `restart` command, which may not use the engine's types.
+    pub async fn stamp_by_hand(
+        &self,
+        target: &TargetKey,
+        uid: &str,
+        site: &StampSite,
+        patch: StampPatch,
+    ) -> Result<(), Error> {
+        let operation = Operation::Patch { patch, disown: site.must_disown() };
+        let request = WriteRequest { target: target.clone(), uid: uid.into(), cause: None, operation };
+        self.carry_out(&request).await.map(drop)
     }
 
     async fn patch(&self, objects: &Request, name: &str, patch: &StampPatch) -> Result<Metadata, Error> {

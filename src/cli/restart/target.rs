@@ -13,7 +13,6 @@ use crate::{
     cli::{canaries::TrialEntry, kube_context::KubeContext, state::live_objects::LiveObjects, terminal},
     config::{annotation::Strategy, mapping::StampSite},
     decide::trial::{KeyChange, Showing, Trier},
-    engine::{Operation, WriteRequest},
     evidence::{Eviction, PodCounts, canary, is_available},
     index::{Object, Pod, Workload},
     model::ObjectKey,
@@ -194,10 +193,8 @@ impl ManualRestart {
         if self.writes == 0 {
             self.earlier = site.current().filter(|earlier| **earlier != stamp).cloned();
         }
-        let operation = Operation::Patch { patch, disown: site.must_disown() };
-        let request = WriteRequest { target: self.key.clone(), uid: target.uid.clone(), cause: None, operation };
-        match live_objects.api().carry_out(&request).await {
-            Ok(_) => self.note_write(live_objects).await.map(|()| true),
+        match live_objects.api().stamp_by_hand(&self.key, &target.uid, &site, patch).await {
+            Ok(()) => self.note_write(live_objects).await.map(|()| true),
             Err(error) if error.is_outdated() => Ok(false),
             Err(error) => bail!("cannot restart {}: {error}", self.name()),
         }
