@@ -55,7 +55,7 @@ pub fn depends_on(cluster_state: &ClusterState, target: &CheckedTarget, namesake
 fn may_use(cluster_state: &ClusterState, workload: &Object, source: &SourceRef) -> bool {
     let cluster = cluster_state.cluster();
     let Some(template) = own_template(workload) else { return true };
-    let [_, reload_key, _] = cluster.settings.keys.typed(source.kind);
+    let reload_key = cluster.settings.keys.typed(source.kind).reload;
     let owners = climb(&cluster, workload).owners;
     let mut annotations =
         owners.iter().map(|(owner, _)| &owner.annotations).chain([&workload.annotations, &template.annotations]);

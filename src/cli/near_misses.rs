@@ -148,7 +148,7 @@ fn in_names(cluster: &Cluster<'_>, workload: &ObjectKey, plan: &Plan) -> Vec<Str
         for pattern in opt_in.names.iter().filter(|pattern| !existing(opt_in.kind).any(|name| pattern.matches(name))) {
             let other_kind = SourceKind::ALL.into_iter().find(|kind| existing(*kind).any(|name| pattern.matches(name)));
             let hint = match (other_kind, nearest(pattern.text(), existing(opt_in.kind), 3)) {
-                (Some(kind), _) => format!("a {kind} does, so use {}", cluster.settings.keys.typed(kind)[1]),
+                (Some(kind), _) => format!("a {kind} does, so use {}", cluster.settings.keys.typed(kind).reload),
                 (None, Some(name)) => format!("did you mean {name}?"),
                 (None, None) => "correct the name, or create it".into(),
             };

@@ -4,6 +4,7 @@ use super::gauges::gauge;
 use crate::{
     api::metrics::Metrics,
     config::{
+        file::Problem,
         mapping::{self, Catalog},
         policy::{self, Policies},
         settings::Settings,
@@ -12,7 +13,7 @@ use crate::{
 
 pub struct Files {
     mappings: mapping::MappingFolders,
-    mapping_problems: Vec<mapping::Problem>,
+    mapping_problems: Vec<Problem>,
     policies: policy::PolicyFolders,
 }
 

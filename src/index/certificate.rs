@@ -13,7 +13,7 @@ use x509_cert::{
     time::Time,
 };
 
-use crate::config::settings::Certificates;
+use crate::{config::settings::Certificates, model::later};
 
 pub const CERTIFICATE_KEY: &str = "tls.crt";
 
@@ -28,7 +28,7 @@ pub enum Certificate {
 pub enum KeyFit {
     Fits,
     Differs,
-    /// It is encrypted or of a rare kind, or nobody asked.
+    /// The key is encrypted or of a rare kind, or certificates are only reported.
     Unchecked,
 }
 
@@ -48,7 +48,7 @@ impl Certificate {
             data: Data,
         }
         let Secret { r#type, data } = serde_json::from_slice(json).ok()?;
-        let key = data.key.filter(|_| mode == Certificates::Guard).unwrap_or_default();
+        let key = if mode == Certificates::Guard { data.key.unwrap_or_default() } else { ByteString::default() };
         (r#type == "kubernetes.io/tls").then(|| Self::parse(&data.certificate.0, &key.0).unwrap_or(Self::Unparsable))
     }
 
@@ -63,7 +63,7 @@ impl Certificate {
             Some(_) if public.len() % 2 == 0 || !matches!(public.first(), Some(2 | 3)) => KeyFit::Differs,
             _ => KeyFit::Unchecked,
         };
-        let date = |time: Time| Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).unwrap_or(Timestamp::MAX);
+        let date = |time: Time| later(Timestamp::UNIX_EPOCH, time.to_unix_duration());
         Some(Self::Parsed { starts: date(body.validity().not_before), expires: date(body.validity().not_after), key })
     }
 

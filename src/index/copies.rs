@@ -9,9 +9,9 @@ use crate::config::{annotation::Annotations, mapping::Mapping, settings::Annotat
 #[derive(Clone, Debug, Default)]
 pub struct CopiedAnnotations {
     /// Those in its metadata that only its operator wrote.
-    in_metadata: Annotations,
+    pub in_metadata: Annotations,
     /// Those in its pod template that only its operator wrote.
-    in_template: Annotations,
+    pub in_template: Annotations,
     /// Those that its spec has anywhere, which its operator is to pass down.
     in_spec: Annotations,
 }
@@ -32,10 +32,6 @@ impl CopiedAnnotations {
         let has_any =
             [&copies.in_metadata, &copies.in_template, &copies.in_spec].iter().any(|set| set.iter().next().is_some());
         has_any.then(|| copies.into())
-    }
-
-    pub fn is_copy(&self, key: &str, is_template: bool) -> bool {
-        if is_template { &self.in_template } else { &self.in_metadata }.get(key).is_some()
     }
 
     pub fn passes_down(&self, key: &str) -> bool {

@@ -6,7 +6,7 @@ use super::{
     application::{ApplicationKey, GitOps},
     wire::Metadata,
 };
-use crate::model::Labels;
+use crate::model::{Labels, SourceKind};
 
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 const HELM_HOOK: &str = "helm.sh/hook";
@@ -98,6 +98,11 @@ fn bounded(name: &str) -> &str {
 /// How the names of the Secrets, or ConfigMaps, that hold a release's revisions begin.
 pub(super) fn revision_prefix(release: &str) -> String {
     format!("sh.helm.release.v1.{release}.v")
+}
+
+/// Where a release's revisions may be: Helm keeps them in Secrets, or in ConfigMaps if told to.
+pub(super) fn revision_stores(namespaces: &[Arc<str>]) -> impl Iterator<Item = (&Arc<str>, SourceKind)> {
+    namespaces.iter().flat_map(|namespace| [(namespace, SourceKind::Secret), (namespace, SourceKind::ConfigMap)])
 }
 
 /// By the labels of a release's revisions. An earlier one that was left pending does not count.

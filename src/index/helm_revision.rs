@@ -37,14 +37,14 @@ pub struct HelmRevision {
 pub enum HelmStatus {
     Deployed,
     Superseded,
-    /// It is pending or has failed, so any part of it may have been applied.
+    /// The revision is pending or has failed, so any part of it may have been applied.
     #[default]
     Partial,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Document {
+struct ManifestObject {
     api_version: String,
     kind: String,
     metadata: Name,
@@ -106,7 +106,7 @@ impl HelmRevision {
             // Many charts repeat a label, and Helm takes the last.
             let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
             let text = text.strip_suffix("---\n").unwrap_or(text);
-            if let Ok(document) = serde_saphyr::from_str_with_options::<Document>(text, options)
+            if let Ok(document) = serde_saphyr::from_str_with_options::<ManifestObject>(text, options)
                 && document.metadata.namespace.as_deref().unwrap_or(&release.namespace) == namespace
             {
                 revision.add(document, namespace, key);
@@ -115,12 +115,14 @@ impl HelmRevision {
         Some(revision)
     }
 
-    fn add(&mut self, document: Document, namespace: &str, key: &Key) {
-        let Document { api_version, kind, metadata: Name { name, .. }, data, string_data, binary_data, spec } =
+    fn add(&mut self, document: ManifestObject, namespace: &str, key: &Key) {
+        let ManifestObject { api_version, kind, metadata: Name { name, .. }, data, string_data, binary_data, spec } =
             document;
         let kind = GroupKind::of(&api_version, &kind);
         let Some(kind) = SourceKind::ALL.into_iter().find(|it| it.holds_data() && it.group_kind() == kind) else {
-            if let Some(Spec { template }) = spec.filter(|_| &*kind.group == "apps") {
+            if &*kind.group == "apps"
+                && let Some(Spec { template }) = spec
+            {
                 let hash = key.digest(&[template.to_string().as_bytes()]);
                 self.templates.insert(ObjectKey::new(&kind, namespace, &name), hash);
             }

@@ -35,7 +35,7 @@ pub struct Holder {
     pub read_by: Option<Timestamp>,
 }
 
-/// The only one on its node that refers to a source. No two occupants of a seat ever run at the same time, so a seat
+/// The only pod on its node that refers to a source. No two occupants of a seat ever run at the same time, so a seat
 /// with a new occupant shows that the node had none for a moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SoleHolder {
@@ -48,12 +48,13 @@ pub struct SoleHolder {
 pub struct Occupancy(BTreeSet<(Digest, Digest)>);
 
 impl Occupancy {
-    /// Notes whether a pod on this node holds the source now. Says whether it was the last there that did.
-    pub fn empties(&mut self, node: Digest, pod: Digest, holds: bool) -> bool {
-        if holds {
-            self.0.insert((node, pod));
-            return false;
-        }
+    /// Notes that a pod on this node holds the source.
+    pub fn hold(&mut self, node: Digest, pod: Digest) {
+        self.0.insert((node, pod));
+    }
+
+    /// Notes that a pod does not hold the source. Says whether it was the last on its node that did.
+    pub fn release(&mut self, node: Digest, pod: Digest) -> bool {
         let neighbours = |all: &BTreeSet<(Digest, Digest)>| {
             [all.range(..(node, pod)).next_back(), all.range((node, pod)..).next()].map(|it| it.map(|(its, _)| *its))
         };
@@ -79,7 +80,7 @@ impl Holder {
     pub fn of(pod: &Pod, source: &SourceRef) -> Option<Self> {
         // A pod may have started without a source that it does not require.
         let has_read = pod.start == Start::Running && pod.use_of(source).is_some_and(|used| used.required);
-        let started = pod.starts(Some(source)).earliest.filter(|_| has_read);
+        let started = if has_read { pod.starts(Some(source)).earliest } else { None };
         Some(Self {
             node: Digest::of(pod.node.as_deref()?),
             place: SoleHolder { seat: Digest::of(&pod.name), occupant: pod.id() },

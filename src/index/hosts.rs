@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::template::each;
+use super::template::{containers, each};
 use crate::model::SourceKind;
 
 /// Searches text for the names of one namespace's Services. It keeps none of that text.
@@ -37,7 +37,7 @@ impl<'a> HostSearch<'a> {
 
     /// Searches the containers' commands, arguments and environment.
     pub fn search_pod(&mut self, pod: &Value) {
-        for container in each(&pod["spec"]["containers"]).chain(each(&pod["spec"]["initContainers"])) {
+        for container in containers(&pod["spec"]) {
             let variables = each(&container["env"]).map(|variable| &variable["value"]);
             for text in each(&container["command"]).chain(each(&container["args"])).chain(variables) {
                 self.search(text.as_str().unwrap_or_default());

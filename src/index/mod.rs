@@ -101,9 +101,9 @@ impl Index {
     pub fn is_helm_running(&self, deploy: &Deploy) -> bool {
         let Deploy::Helm { release, namespaces, .. } = deploy else { return false };
         let prefix = deploy::revision_prefix(release);
-        let revisions = |namespace, kind| self.sources.starting(namespace, kind, &prefix).map(|(_, it)| &it.labels);
-        let mut places = namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)]);
-        places.any(|(namespace, kind)| deploy::is_pending(release, revisions(&**namespace, kind)))
+        deploy::revision_stores(namespaces).any(|(namespace, kind)| {
+            deploy::is_pending(release, self.sources.starting(namespace, kind, &prefix).map(|(_, it)| &it.labels))
+        })
     }
 
     /// The Secrets or ConfigMaps in which Helm keeps this release's revisions, newest first.
@@ -111,9 +111,7 @@ impl Index {
         let mut revisions: Vec<(u64, SourceKey)> = Vec::new();
         if let Deploy::Helm { release, namespaces, .. } = deploy {
             let prefix = deploy::revision_prefix(release);
-            for (namespace, kind) in
-                namespaces.iter().flat_map(|it| [(it, SourceKind::Secret), (it, SourceKind::ConfigMap)])
-            {
+            for (namespace, kind) in deploy::revision_stores(namespaces) {
                 for (name, found) in self.sources.starting(namespace, kind, &prefix) {
                     if let (Ok(number), Some("helm")) = (name[prefix.len()..].parse(), found.labels.get("owner")) {
                         revisions.push((number, SourceRef::new(kind, name).within(namespace)));
@@ -219,8 +217,8 @@ impl Index {
         health.follow(&event);
         match event {
             WatchEvent::Applied(item) => {
-                let found = if health.is_listing() { Sighting::InList } else { Sighting::Live };
-                return self.insert(item, found);
+                let sighting = if health.is_listing() { Sighting::InList } else { Sighting::Live };
+                return self.insert(item, sighting);
             }
             WatchEvent::Deleted(item) => return self.delete(item),
             WatchEvent::Listing => {
@@ -228,8 +226,12 @@ impl Index {
                 health.listing = Some(self.epoch);
             }
             WatchEvent::Listed | WatchEvent::Absent => {
-                deleted_before =
-                    health.listing.take().filter(|_| matches!(event, WatchEvent::Listed)).or(Some(u32::MAX));
+                let began = health.listing.take();
+                // A kind that is not served has no object left, whatever a list under way has shown.
+                deleted_before = Some(match (&event, began) {
+                    (WatchEvent::Listed, Some(epoch)) => epoch,
+                    _ => u32::MAX,
+                });
                 (health.listed, health.failure) = (true, None);
             }
             WatchEvent::Failed(failure) => health.failure = Some(failure),
@@ -244,7 +246,7 @@ impl Index {
         changed
     }
 
-    fn insert(&mut self, item: WatchItem, found: Sighting) -> Vec<Topic> {
+    fn insert(&mut self, item: WatchItem, sighting: Sighting) -> Vec<Topic> {
         match item {
             WatchItem::Source(key, source) => {
                 let version = source.version;
@@ -259,14 +261,13 @@ impl Index {
                 // The other indexes already share this copy.
                 let key = earlier.as_ref().map_or(&object.key, |earlier| &earlier.key).clone();
                 object.key = key.clone();
-                object.succeed(earlier, found);
+                object.succeed(earlier, sighting);
                 self.objects.insert(key.clone(), (self.epoch, Box::new(object)));
                 vec![Topic::Object(key)]
             }
             WatchItem::Mount(report) => {
                 let class = report.class.clone();
-                let rotated =
-                    self.rotations.entry(class.clone()).or_default().take(report, found == Sighting::Live, self.epoch);
+                let rotated = self.rotations.entry(class.clone()).or_default().take(report, sighting, self.epoch);
                 rotated.then_some(Topic::Source(class)).into_iter().collect()
             }
             WatchItem::Application(Application { key, sync, .. }) => {
@@ -340,7 +341,7 @@ impl Index {
                 .collect(),
             Some(WatchRole::Mounts) => {
                 for (class, rotations) in &mut self.rotations {
-                    rotations.reports.retain(|_, (seen, ..)| !is_gone(&class.namespace, *seen));
+                    rotations.reports.retain(|_, last| !is_gone(&class.namespace, last.epoch));
                 }
                 Vec::new()
             }

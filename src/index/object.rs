@@ -24,14 +24,13 @@ use crate::{
 pub struct Object {
     pub key: ObjectKey,
     pub uid: Box<str>,
-    /// Its latest write.
+    /// When the latest write was seen.
     pub seen: Moment,
     pub created: Timestamp,
-
     /// See [`Metadata::edited`]. It is kept only for an object that a deploy owns.
     pub edited: Option<Timestamp>,
     pub deleting: bool,
-    /// Its deletion leaves its pods running, for a successor to adopt.
+    /// Deleting the object leaves its pods running, for a successor to adopt.
     pub orphans: bool,
     pub labels: Labels,
     pub annotations: Annotations,
@@ -54,7 +53,7 @@ pub struct Workload {
     pub rollout: Rollout,
     /// Why a `skip` condition of its mapping holds, if one does.
     pub skipped: Option<Skip>,
-    /// It is a CronJob that is suspended or a Job that has finished, which a reload could run again.
+    /// The workload is a CronJob that is suspended or a Job that has finished, which a reload could run again.
     pub is_dormant: bool,
 }
 
@@ -102,7 +101,6 @@ impl Object {
             uid: metadata.uid.as_str().into(),
             seen: Moment { at: now, version: metadata.version() },
             created: metadata.created(),
-
             edited: deploy.as_ref().and_then(|_| metadata.edited()),
             deleting: metadata.deletion_timestamp.is_some(),
             orphans: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan"),
@@ -122,13 +120,12 @@ impl Object {
     }
 
     /// Takes over what only the earlier versions could tell.
-    pub(super) fn succeed(&mut self, earlier: Option<Self>, found: Sighting) {
+    pub(super) fn succeed(&mut self, earlier: Option<Self>, sighting: Sighting) {
         let earlier = earlier.filter(|earlier| earlier.uid == self.uid);
-
         self.orphans |= earlier.as_ref().is_some_and(|earlier| earlier.orphans);
         let Some(workload) = &mut self.workload else { return };
         let earlier = earlier.and_then(|earlier| earlier.workload);
-        let live = (found == Sighting::Live).then_some(self.seen);
+        let live = (sighting == Sighting::Live).then_some(self.seen);
         workload.rollout.succeed(earlier.as_ref().map(|earlier| &earlier.rollout), live);
         if let (TemplateAt::Pods(new), Some(TemplateAt::Pods(old))) =
             (&mut workload.template, earlier.map(|earlier| earlier.template))
@@ -155,7 +152,11 @@ impl Workload {
             (None, None) => TemplateAt::Pods(None),
         };
         let replicas = shape.replicas(object);
-        let hash = if let TemplateAt::Own(template) = &template { template.hash } else { 0 };
+        let hash = match &template {
+            TemplateAt::Own(template) => Some(template.hash),
+            TemplateAt::Other(_) => Some(0),
+            TemplateAt::Pods(_) => None,
+        };
         let is_by_cron_job = each(&object["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "CronJob");
         let skipped = shape.is_skipped(object).then(|| match &object["spec"]["suspend"] {
             _ if is_by_cron_job => Skip::MadeByCronJob,
@@ -168,7 +169,7 @@ impl Workload {
             _ => false,
         };
         Self {
-            rollout: Rollout::read(object, replicas, hash, matches!(template, TemplateAt::Pods(_)), now),
+            rollout: Rollout::read(object, replicas, hash, now),
             template,
             selector: shape.selector(object).map(Into::into),
             replicas,

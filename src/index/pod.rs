@@ -29,7 +29,7 @@ pub struct Pod {
     pub ready: bool,
     /// The kubelet's date of the last change of `ready`. It only shows that there was one.
     pub readiness_date: Option<Timestamp>,
-    /// It has no node, or that node has yet to give it its volumes and network.
+    /// The pod has no node, or that node has yet to give it its volumes and network.
     pub is_unplaced: bool,
     /// When we first saw it in its present condition, on our own clock.
     pub since: Timestamp,
@@ -51,7 +51,7 @@ pub struct Pod {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Start {
     Unscheduled,
-    /// It may have read its sources already, since its status lags the kubelet.
+    /// The pod may have read its sources already, since its status lags the kubelet.
     #[default]
     Pending,
     Running,
@@ -59,7 +59,7 @@ pub enum Start {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Container {
-    /// Its latest start, on the kubelet's clock.
+    /// The container's latest start, on the kubelet's clock.
     pub started: Option<Timestamp>,
     pub restarts: u32,
     /// One bit for each of the pod's `uses` that it reads. The last bit stands for all that have none of their own.
@@ -86,7 +86,7 @@ enum TimedCondition {
 impl Pod {
     pub(super) fn read(pod: &Value, metadata: &Metadata, settings: &Settings) -> Self {
         let status = &pod["status"];
-        let statuses = || each(&status["containerStatuses"]).chain(each(&status["initContainerStatuses"]));
+        let statuses = || template::container_statuses(pod);
         let node = pod["spec"]["nodeName"].as_str().filter(|node| !node.is_empty());
         let start = match status["phase"].as_str() {
             Some("Running") => Start::Running,
@@ -182,7 +182,7 @@ impl Pod {
         self.name[self.name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse().ok()
     }
 
-    /// Its UID in the short form that is stored.
+    /// The pod's UID in the short form that is stored.
     pub fn id(&self) -> Digest {
         Digest::of(&self.uid)
     }
@@ -223,10 +223,9 @@ impl Container {
         let started = state["running"]["startedAt"].as_str().or(state["terminated"]["startedAt"].as_str());
         let restarts = status["restartCount"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0);
         let mut container = Self::new(started.and_then(|date| date.parse().ok()), restarts);
-        let mut specs = each(&spec["containers"]).chain(each(&spec["initContainers"]));
-        if let Some(own) = specs.find(|own| own["name"] == status["name"]) {
+        if let Some(own) = template::containers(spec).find(|own| own["name"] == status["name"]) {
             container.reads = 0;
-            for reference in template::mounted(spec, own).chain(template::in_environment(own)) {
+            for reference in template::read_by(spec, own) {
                 let wanted = (reference.kind, reference.name);
                 if let Ok(position) = uses.binary_search_by(|used| (used.source.kind, &*used.source.name).cmp(&wanted))
                 {

@@ -12,7 +12,7 @@ use super::{
     wire::{Metadata, OwnerRef},
 };
 use crate::{
-    config::settings::Settings,
+    config::settings::{Selector, Settings},
     model::{GroupKind, ObjectKey, SourceRef},
 };
 
@@ -29,8 +29,8 @@ pub struct PodEvent {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Life {
     Live,
-    /// Its containers have ended. The kubelet reports that, then lets go of the sources, and only then deletes the pod
-    /// with no grace period.
+    /// The pod's containers have ended. The kubelet reports that, then lets go of the sources, and only then
+    /// deletes the pod with no grace period.
     AwaitsKubelet,
     Over,
 }
@@ -68,10 +68,10 @@ impl PodEvent {
     }
 
     /// Brings a workload's pods, in the order of their names, up to date. Says whether they have changed.
-    pub fn update(&self, pods: &mut Vec<Pod>, is_selected: bool, now: Timestamp) -> bool {
+    pub fn update(&self, pods: &mut Vec<Pod>, selector: &[Selector], now: Timestamp) -> bool {
         let position = pods.binary_search_by(|pod| pod.name.cmp(&self.pod.name));
         let earlier = position.ok().map(|at| pods.remove(at));
-        if self.life != Life::Live || !is_selected {
+        if self.life != Life::Live || !Selector::all_match(selector, &self.pod.labels) {
             return earlier.is_some();
         }
         let (Ok(at) | Err(at)) = position;

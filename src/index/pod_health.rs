@@ -50,8 +50,8 @@ impl ContainerFailure {
             each(&pod["spec"]["initContainers"]).any(|own| own["name"] == status["name"] && !is_sidecar(own))
         };
         let has_finished = |status: &Value| runs_once(status) && status["state"]["terminated"]["exitCode"] == 0;
-        let statuses = each(&pod["status"]["containerStatuses"]).chain(each(&pod["status"]["initContainerStatuses"]));
-        statuses.filter(|status| !has_finished(status)).filter_map(Self::read).max_by_key(|failure| failure.kind)
+        let statuses = template::container_statuses(pod).filter(|status| !has_finished(status));
+        statuses.filter_map(Self::read).max_by_key(|failure| failure.kind)
     }
 
     fn read(status: &Value) -> Option<Self> {
@@ -98,9 +98,8 @@ impl Probes {
         }
         // What an init container reads, it may pass on to any other.
         let (mut probed, mut unprobed) = (Vec::new(), Vec::new());
-        for container in each(&spec["containers"]).chain(each(&spec["initContainers"])) {
-            let read = template::mounted(spec, container).chain(template::in_environment(container));
-            let sources = read.map(|reference| SourceRef::new(reference.kind, reference.name));
+        for container in template::containers(spec) {
+            let sources = template::read_by(spec, container).map(|it| SourceRef::new(it.kind, it.name));
             if has_probe(container) { probed.extend(sources) } else { unprobed.extend(sources) }
         }
         unprobed.sort();

@@ -48,9 +48,9 @@ pub struct Rollout {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RolloutPhase {
-    /// Its kind does not tell.
+    /// The workload's kind does not tell.
     Unreported,
-    /// It is new, and its controller has not looked at it yet.
+    /// The workload is new, and its controller has not looked at it yet.
     Starting,
     UnderWay,
     /// Every pod that is not terminating was made from the current template.
@@ -73,7 +73,8 @@ pub enum Novelty {
 }
 
 impl Rollout {
-    pub(super) fn read(object: &Value, replicas: Option<u32>, template: u64, is_bare: bool, now: Timestamp) -> Self {
+    /// `template` is the hash of the pod template, or `None` for a workload that runs bare pods.
+    pub(super) fn read(object: &Value, replicas: Option<u32>, template: Option<u64>, now: Timestamp) -> Self {
         let (status, generation) = (&object["status"], object["metadata"]["generation"].as_u64());
         let count = |names: &[&str]| names.iter().find_map(|name| u32::try_from(status[name].as_u64()?).ok());
         // Argo Rollouts give this as text.
@@ -82,12 +83,13 @@ impl Rollout {
         let pods = replicas.max(count(&["replicas"])).unwrap_or(0);
         let updated = count(&["updatedReplicas", "updatedNumberScheduled", "currentPods"]).unwrap_or(0);
         let phase = match observed {
-            _ if is_bare => RolloutPhase::Unreported,
+            _ if template.is_none() => RolloutPhase::Unreported,
             None if generation == Some(1) && replicas > Some(0) => RolloutPhase::Starting,
             None => RolloutPhase::Unreported,
             Some(_) if observed < generation || updated < pods => RolloutPhase::UnderWay,
             Some(_) => RolloutPhase::Complete,
         };
+        let template = template.unwrap_or(0);
         let min_ready = Duration::from_secs(object["spec"]["minReadySeconds"].as_u64().unwrap_or(0));
         // The built-in kinds leave a count out while it is zero.
         let is_built_in = object["spec"]["revisionHistoryLimit"].is_number() && observed.is_some();
@@ -156,7 +158,7 @@ mod tests {
     fn novelty(steps: &[(u64, bool)]) -> Novelty {
         let last = steps.iter().fold(None, |earlier: Option<Rollout>, (template, is_complete)| {
             let status = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": u8::from(*is_complete)});
-            let mut rollout = Rollout::read(&json!({"status": status}), Some(1), *template, false, Timestamp::MIN);
+            let mut rollout = Rollout::read(&json!({"status": status}), Some(1), Some(*template), Timestamp::MIN);
             rollout.succeed(earlier.as_ref(), earlier.as_ref().and(Some(Moment { at: Timestamp::MIN, version: 1 })));
             Some(rollout)
         });

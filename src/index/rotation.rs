@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
+    object::Sighting,
     source::{Content, DataVersion},
     wire::Metadata,
 };
@@ -48,10 +49,18 @@ pub struct MountReport {
 
 #[derive(Debug, Default)]
 pub struct Rotations {
-    pub(super) reports: HashMap<Box<str>, (u32, Box<str>, Versions)>,
+    pub(super) reports: HashMap<Box<str>, LastReport>,
     /// The report that showed the last rotation.
     current: Option<MountReport>,
     superseded: Vec<Versions>,
+}
+
+/// What is kept of each report, to compare the next one with.
+#[derive(Debug)]
+pub(super) struct LastReport {
+    pub epoch: u32,
+    pod: Box<str>,
+    versions: Versions,
 }
 
 impl MountReport {
@@ -92,9 +101,10 @@ impl MountReport {
 
 impl Rotations {
     /// Says whether the class has a new version.
-    pub(super) fn take(&mut self, report: MountReport, live: bool, epoch: u32) -> bool {
-        let before = self.reports.insert(report.name.clone(), (epoch, report.pod.clone(), report.versions.clone()));
-        let before = before.map(|(_, pod, versions)| if pod == report.pod { versions } else { Versions::default() });
+    pub(super) fn take(&mut self, report: MountReport, sighting: Sighting, epoch: u32) -> bool {
+        let last = LastReport { epoch, pod: report.pod.clone(), versions: report.versions.clone() };
+        let before = self.reports.insert(report.name.clone(), last);
+        let before = before.map(|last| if last.pod == report.pod { last.versions } else { Versions::default() });
         let current = self.current.as_ref().map(|current| &current.versions);
         let rotated = match &before {
             Some(before) if !before.is_empty() && *before != report.versions => {
@@ -103,7 +113,9 @@ impl Rotations {
             Some(_) => false,
             // A list shows no history: the report that was updated last stands.
             None => {
-                !live && report.updated && self.current.as_ref().is_none_or(|current| report.version > current.version)
+                sighting == Sighting::InList
+                    && report.updated
+                    && self.current.as_ref().is_none_or(|current| report.version > current.version)
             }
         };
         if !rotated || report.versions.is_empty() || current == Some(&report.versions) {
@@ -140,7 +152,7 @@ mod tests {
         let mut take = |&(pod, version): &(&str, &str)| {
             let metadata = json!({"name": pod.trim_end_matches('+'), "ownerReferences": [{"uid": pod}]});
             let json = json!({"metadata": metadata, "status": {"objects": [{"id": "db", "version": version}]}});
-            rotations.take(MountReport::read(json.to_string().as_bytes()).unwrap(), true, 0)
+            rotations.take(MountReport::read(json.to_string().as_bytes()).unwrap(), Sighting::Live, 0)
         };
         reports.iter().map(&mut take).collect()
     }

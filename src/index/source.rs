@@ -22,7 +22,7 @@ use crate::{
 const CSI_MANAGED: &str = "secrets-store.csi.k8s.io/managed";
 
 /// One state of a source's data. An edit of its metadata leaves it equal.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DataVersion {
     /// `None` where it is not known.
     pub uid: Option<Digest>,
@@ -63,17 +63,7 @@ pub struct Content {
 
 impl DataVersion {
     pub fn of(digests: Digests) -> Self {
-        let created = Timestamp::UNIX_EPOCH;
-        Self {
-            uid: None,
-            immutable: false,
-            synced: false,
-            digests,
-            resource_version: 0,
-            created,
-            written: None,
-            expires: None,
-        }
+        Self { digests, ..Self::default() }
     }
 
     pub fn id(&self) -> (Digest, Option<Digest>, bool) {

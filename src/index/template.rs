@@ -45,7 +45,7 @@ pub struct SourceReference<'a> {
     /// The keys that it lists, each with its path in the volume. Empty for all of them.
     items: Vec<(&'a str, &'a str)>,
     optional: bool,
-    view: Visibility<'a>,
+    visibility: Visibility<'a>,
 }
 
 /// How much of a reference the container sees.
@@ -72,7 +72,7 @@ impl<'a> SourceReference<'a> {
     fn visible_keys(&self) -> Vec<&'a str> {
         // `..data` is the kubelet's own link to the files.
         let parts = |path: &'a str| path.split('/').filter(|part| !["", ".", "..data"].contains(part));
-        let sub_path = match self.view {
+        let sub_path = match self.visibility {
             Visibility::SubPath(path) if self.kind.holds_data() => path,
             _ => "",
         };
@@ -88,24 +88,18 @@ impl Template {
     /// From a pod template, a pod, or a list of pods whose sources are taken together.
     pub fn read(template: &Value, keys: &AnnotationKeys) -> Self {
         let pods = template.as_array().map_or(std::slice::from_ref(template), Vec::as_slice);
-        let containers = || {
-            pods.iter().map(|pod| &pod["spec"]).flat_map(|spec| {
-                each(&spec["containers"]).chain(each(&spec["initContainers"])).map(move |container| (spec, container))
-            })
-        };
+        let specs = || pods.iter().map(|pod| &pod["spec"]);
         let annotations = pods.first().and_then(|pod| pod["metadata"]["annotations"].as_object()).into_iter().flatten();
         let is_ours =
             |variable: &&Value| variable["name"].as_str().is_some_and(|name| name.starts_with(VARIABLE_PREFIX));
-        let variables = containers().flat_map(|(_, container)| each(&container["env"])).filter(is_ours);
+        let variables = specs().flat_map(containers).flat_map(|container| each(&container["env"])).filter(is_ours);
         Self {
             hash: Digest::of(&template.to_string()).bits(),
             annotations: Annotations::keep(
                 annotations.filter_map(|(key, value)| Some((&**key, value.as_str()?))),
                 keys,
             ),
-            uses: merge(
-                containers().flat_map(|(spec, container)| mounted(spec, container).chain(in_environment(container))),
-            ),
+            uses: merge(specs().flat_map(|spec| containers(spec).flat_map(move |container| read_by(spec, container)))),
             probes: pods.first().map(|pod| Probes::read(&pod["spec"])).unwrap_or_default(),
             variables: variables.filter_map(|variable| Some(variable["value"].as_str()?.into())).collect(),
         }
@@ -116,6 +110,21 @@ pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Every container of a pod spec, init containers included.
+pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    each(&spec["containers"]).chain(each(&spec["initContainers"]))
+}
+
+/// The status of each of a pod's [`containers`].
+pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    each(&pod["status"]["containerStatuses"]).chain(each(&pod["status"]["initContainerStatuses"]))
+}
+
+/// What a container reads, as files or as variables.
+pub fn read_by<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item = SourceReference<'a>> {
+    mounted(spec, container).chain(in_environment(container))
+}
+
 /// The kubelet skips a volume that nothing mounts.
 pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item = SourceReference<'a>> {
     let mounts = each(&container["volumeMounts"])
@@ -123,7 +132,7 @@ pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item 
     mounts.flat_map(|(mount, volume)| {
         let set = |field: &str| mount[field].as_str().filter(|path| !path.is_empty());
         let expression = set("subPathExpr").map(|path| if path.contains('$') { "" } else { path });
-        let view = set("subPath").or(expression).map_or(Visibility::Volume, Visibility::SubPath);
+        let visibility = set("subPath").or(expression).map_or(Visibility::Volume, Visibility::SubPath);
         let direct = [
             reference(SourceKind::ConfigMap, &volume["configMap"], "name"),
             reference(SourceKind::Secret, &volume["secret"], "secretName"),
@@ -133,7 +142,7 @@ pub fn mounted<'a>(spec: &'a Value, container: &'a Value) -> impl Iterator<Item 
             .into_iter()
             .flatten()
             .chain(projected(volume))
-            .map(move |reference| SourceReference { view, ..reference })
+            .map(move |reference| SourceReference { visibility, ..reference })
     })
 }
 
@@ -174,7 +183,7 @@ fn reference<'a>(kind: SourceKind, node: &'a Value, name_field: &str) -> Option<
             .filter_map(|item| Some((item["key"].as_str()?, item["path"].as_str().unwrap_or_default())))
             .collect(),
         optional: node["optional"] == true,
-        view: Visibility::Environment,
+        visibility: Visibility::Environment,
     })
 }
 
@@ -188,7 +197,7 @@ fn merge<'a>(references: impl Iterator<Item = SourceReference<'a>>) -> Box<[Use]
             keys: same.iter().flat_map(SourceReference::visible_keys).collect(),
             required: required().next().is_some(),
             required_keys: required().flat_map(|reference| &reference.items).map(|(key, _)| *key).collect(),
-            is_read_once: same.iter().any(|reference| reference.view != Visibility::Volume),
+            is_read_once: same.iter().any(|reference| reference.visibility != Visibility::Volume),
         }
     });
     merged.collect()

@@ -61,9 +61,9 @@ pub enum WatchEvent<T = WatchItem> {
     /// The cluster does not serve this kind.
     Absent,
     Failed(WatchFailure),
-    /// It runs again after a failure, and has missed nothing.
+    /// The watch runs again after a failure, and has missed nothing.
     Resumed,
-    /// Its last list followed a restore of etcd, after which a resource version can come again with other data.
+    /// The last list followed a restore of etcd, after which a resource version can come again with other data.
     Rewound,
 }
 
@@ -75,12 +75,12 @@ pub struct WatchFailure {
 
 #[derive(Clone, Debug, Default)]
 pub struct WatchHealth {
-    /// It has been listed whole, so what is not in the index did not exist when it last worked.
+    /// A list has completed, so what is not in the index did not exist when the watch last worked.
     pub listed: bool,
     pub failure: Option<WatchFailure>,
     /// The epoch in which the list under way began.
     pub(super) listing: Option<u32>,
-    /// It has shown every write up to this resource version.
+    /// The watch has shown every write up to this resource version.
     pub version: u64,
     /// The highest one in the list under way.
     listed_version: u64,
@@ -123,7 +123,7 @@ impl WatchHealth {
         self.failure.as_ref().is_some_and(|failure| failure.forbidden)
     }
 
-    /// Its first attempt has ended, one way or the other.
+    /// Whether the watch's first attempt has ended, one way or the other.
     pub fn is_settled(&self) -> bool {
         self.listed || self.failure.is_some()
     }

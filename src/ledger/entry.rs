@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     pub uid: Option<Digest>,
-    /// It may run pods of an earlier workload of its name.
+    /// The workload may run pods of an earlier workload of its name.
     pub adopts: bool,
     /// In the order of their sources.
     pub records: Vec<Record>,
@@ -45,7 +45,7 @@ pub struct Entry {
     pub kept_turn: Option<Box<KeptTurn>>,
     /// In the order in which they were replaced.
     pub certificates: Vec<OldCertificate>,
-    /// Its target's, which later stages must know even while it cannot be resolved.
+    /// The target's stage, which later stages must know even while the workload cannot be resolved.
     pub stage: Option<i32>,
     /// A policy gave that stage, so it also orders the targets of other namespaces.
     pub is_stage_by_policy: bool,
@@ -88,7 +88,7 @@ pub struct Record {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
-    /// It is known only by name, so that it is not taken for a new source when it comes to be tracked.
+    /// The source is known only by name, so that it is not taken for a new source when it comes to be tracked.
     Unread,
     /// The pods run without it.
     Absent,
@@ -105,12 +105,12 @@ pub struct Deletion {
 }
 
 /// Writes for which no reload has started.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     /// When the first and the last were seen: the delay runs from these.
     pub first: Timestamp,
     pub last: Timestamp,
-    /// None of them has a higher resource version.
+    /// None of the writes has a higher resource version.
     pub version: u64,
     /// Boxed, because a map keeps room for eleven, and most changes have one.
     pub causes: BTreeMap<SourceRef, Box<Cause>>,
@@ -143,7 +143,7 @@ pub enum Certainty {
     Doubtful,
     /// A workload without pods is stamped too.
     Certain,
-    /// It was also seen as it happened, so the stamp need not wait for a list of pods.
+    /// The write was also seen as it happened, so the stamp need not wait for a list of pods.
     Live,
 }
 
@@ -181,10 +181,10 @@ pub struct Reload {
 /// Whether a crash of a reload's new pods can be laid to the change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PriorHealth {
-    /// It was failing already, or its restart starts no pod.
+    /// The target was failing already, or its restart starts no pod.
     WasUnwell,
     WasHealthy,
-    /// It was healthy, and its new pods have failed.
+    /// The target was healthy, and its new pods have failed.
     HasCrashed,
 }
 
@@ -212,7 +212,7 @@ impl Entry {
         self.records.binary_search_by(|record| record.source.cmp(source)).ok().map(|at| &self.records[at])
     }
 
-    /// Its last reloads, newest first, the one under way included.
+    /// The last reloads, newest first, the one under way included.
     pub fn reloads(&self) -> Vec<PastReload> {
         let under_way =
             self.reload.iter().map(|reload| PastReload { result: reload.result(), ..reload.summary.clone() });
@@ -280,7 +280,7 @@ impl Record {
         }
     }
 
-    /// Its source has gone, and the pods have not been listed since.
+    /// Whether the source has gone, and the pods have not been listed since.
     pub fn awaits_list(&self) -> bool {
         matches!(&self.data, Data::Deleted(deletion) if !deletion.baseline.is_listed())
             || self.cache.as_ref().is_some_and(|cache| cache.nodes == Nodes::Unlisted)
@@ -323,13 +323,6 @@ impl Reload {
 
 impl Change {
     pub fn new(now: Timestamp) -> Self {
-        Self {
-            first: now,
-            last: now,
-            version: 0,
-            causes: BTreeMap::new(),
-            delivery: None,
-            progress: Progress::default(),
-        }
+        Self { first: now, last: now, ..Self::default() }
     }
 }

@@ -63,7 +63,7 @@ impl PastReload {
         Self { started, sources: sources.take(MOST_SOURCES).collect(), ..Self::default() }
     }
 
-    /// Its sources in words, each with all that is known of the write.
+    /// The sources in words, each with all that is known of the write.
     pub fn causes(&self) -> String {
         let describe = |changed: &ChangedSource| {
             let version = changed.resource_version.map(|version| format!("version {version}"));

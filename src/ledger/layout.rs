@@ -62,24 +62,23 @@ impl Layout {
         self.may_exist.insert(prefix);
     }
 
-    pub fn found_digests(&mut self, id: Digest, bytes: usize, is_sound: bool) {
-        // An unsound one is written again if it comes to be named, and deleted otherwise.
-        self.apart.insert(id, Apart { is_stored: is_sound, bytes, ..Apart::default() });
+    pub fn found_digests(&mut self, id: Digest, bytes: usize) {
+        self.apart.insert(id, Apart { is_stored: true, bytes, ..Apart::default() });
     }
 
     fn shard_of(&self, hash: u64) -> Prefix {
         self.shards.range(..=Prefix::of(hash)).next_back().map(|(prefix, _)| *prefix).unwrap_or_default()
     }
 
-    /// Notes an edit of the workload with this hash, and gives the edit's number.
-    pub fn edit(&mut self, hash: u64, is_stamp: bool) -> u64 {
+    /// Notes an edit of the workload with this hash.
+    pub fn edit(&mut self, hash: u64) {
         self.edits += 1;
-        let shard = self.shards.entry(self.shard_of(hash)).or_default();
-        shard.edited = self.edits;
-        if is_stamp {
-            shard.stamped = self.edits;
-        }
-        self.edits
+        self.shards.entry(self.shard_of(hash)).or_default().edited = self.edits;
+    }
+
+    /// Notes that the last edit gave this workload a stamp.
+    pub fn note_stamp(&mut self, hash: u64) {
+        self.shards.entry(self.shard_of(hash)).or_default().stamped = self.edits;
     }
 
     /// Notes an edit that can wait for the shard's next write.
@@ -103,15 +102,17 @@ impl Layout {
                     shard.edited = self.edits;
                 }
             }
-            Part::Digests(id) => {
-                if let Some(apart) = self.apart.get_mut(&id) {
-                    apart.is_stored = false;
-                }
-            }
+            Part::Digests(id) => self.mark_unstored(id),
         }
     }
 
-    /// Says whether nothing else names them.
+    pub fn mark_unstored(&mut self, id: Digest) {
+        if let Some(apart) = self.apart.get_mut(&id) {
+            apart.is_stored = false;
+        }
+    }
+
+    /// Notes that the workload with this hash names these digests. Says whether no other does.
     pub fn name(&mut self, digests: &Digests, hash: u64) -> bool {
         let apart = self.apart.entry(digests.id).or_default();
         apart.digests = Some(digests.clone());
@@ -119,7 +120,7 @@ impl Layout {
         apart.users.len() == 1
     }
 
-    /// Call it before the edit that drops the name. Says whether nothing names them now.
+    /// Undoes [`Self::name`], before the edit that drops the name. Says whether no workload names the digests now.
     pub fn release(&mut self, id: Digest, hash: u64) -> bool {
         let Some(apart) = self.apart.get_mut(&id) else { return false };
         apart.users.iter().position(|user| *user == hash).map(|at| apart.users.swap_remove(at));
@@ -224,8 +225,8 @@ impl Layout {
         }
     }
 
-    pub fn end(&mut self, part: Part, has_succeeded: bool) {
-        let Some(edit) = self.in_flight.remove(&part).filter(|_| has_succeeded) else { return };
+    pub fn end<E>(&mut self, part: Part, result: &Result<(), E>) {
+        let (Some(edit), Ok(())) = (self.in_flight.remove(&part), result) else { return };
         match part {
             Part::Shard(prefix) => {
                 if self.split.remove(&prefix) {

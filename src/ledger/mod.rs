@@ -28,6 +28,7 @@ pub use transition::{ChangedKey, Transition};
 
 use crate::{
     evidence::TrialRecord,
+    index::DataVersion,
     model::{Digests, GroupKind, Key, ObjectKey, Reason, Status},
 };
 
@@ -40,14 +41,14 @@ const MOST_NAMESPACE_BYTES: usize = 32 << 20;
 #[derive(Debug)]
 pub struct Ledger {
     key: Key,
-    rows: BTreeMap<ObjectKey, Box<SizedEntry>>,
+    rows: BTreeMap<ObjectKey, Box<Row>>,
     layout: Layout,
     lost: Vec<(Part, Damage)>,
     bytes_by_namespace: BTreeMap<Arc<str>, usize>,
 }
 
 #[derive(Debug)]
-struct SizedEntry {
+struct Row {
     hash: u64,
     entry: Entry,
     /// The edit that gave it its stamp.
@@ -86,7 +87,7 @@ impl Ledger {
         let mut ledger = Self { key, rows, layout: opened.layout, lost: opened.lost, bytes_by_namespace };
         for (key, entry) in opened.entries {
             let bytes = ledger.measure(&key, &entry);
-            ledger.replace(&key, Some(SizedEntry { hash: part::hash(&key), entry, stamped: 0, bytes }));
+            ledger.replace(&key, Some(Row { hash: part::hash(&key), entry, stamped: 0, bytes }));
         }
         Ok(ledger)
     }
@@ -145,7 +146,7 @@ impl Ledger {
     pub fn remove(&mut self, key: &ObjectKey) {
         if let Some(hash) = self.rows.get(key).map(|row| row.hash) {
             self.replace(key, None);
-            self.layout.edit(hash, false);
+            self.layout.edit(hash);
         }
     }
 
@@ -176,20 +177,19 @@ impl Ledger {
         let is_stamp = entry.reload.is_some() && old.and_then(|old| stamp(&old.entry)) != stamp(&entry);
         let (hash, stamped) = old.map_or_else(|| (part::hash(key), 0), |old| (old.hash, old.stamped));
         let stamped = if is_stamp { self.layout.edits + 1 } else { stamped };
-        self.replace(key, Some(SizedEntry { hash, entry, stamped, bytes }));
-        self.layout.edit(hash, is_stamp);
+        self.replace(key, Some(Row { hash, entry, stamped, bytes }));
+        self.layout.edit(hash);
+        if is_stamp {
+            self.layout.note_stamp(hash);
+        }
         is_stamp
     }
 
     /// An equal entry may still know its sources at newer resource versions.
     fn refresh(&mut self, key: &ObjectKey, entry: Entry) {
         let Some(mut row) = self.rows.remove(key) else { return };
-        if row
-            .entry
-            .data_versions()
-            .zip(entry.data_versions())
-            .any(|(old, new)| (old.resource_version, old.expires) != (new.resource_version, new.expires))
-        {
+        let metadata = |version: &Arc<DataVersion>| (version.resource_version, version.expires);
+        if !row.entry.data_versions().map(metadata).eq(entry.data_versions().map(metadata)) {
             self.layout.edit_lazily(row.hash);
         }
         row.entry = entry;
@@ -197,7 +197,7 @@ impl Ledger {
         self.rows.insert(key.clone(), row);
     }
 
-    fn replace(&mut self, key: &ObjectKey, row: Option<SizedEntry>) {
+    fn replace(&mut self, key: &ObjectKey, row: Option<Row>) {
         let mut bytes = self.bytes_by_namespace.remove(&key.namespace).unwrap_or(0);
         if let Some(row) = &row {
             let first = apart(&row.entry).filter(|digests| self.layout.name(digests, row.hash));
@@ -263,26 +263,33 @@ impl Ledger {
         let text = match part {
             Part::Digests(id) => self.layout.digests(id).map(format2::encode_digests),
             Part::Shard(prefix) if self.layout.is_split(prefix) => None,
-            Part::Shard(prefix) => {
-                let rows = self.rows.iter().filter(|(_, row)| prefix.covers(row.hash));
-                let halves = prefix.halves().filter(|_| rows.clone().count() > 1);
-                // Sharing versions saves only so much, and a text that is sure to be split need not be made.
-                let sizes = || rows.clone().map(|(_, row)| row.bytes);
-                let is_huge = halves.is_some()
-                    && (sizes().sum::<usize>() > 3 * SHARD_BYTES || sizes().any(|it| it > SHARD_BYTES));
-                let text = (!is_huge).then(|| format2::encode(self.key.id(), rows.map(|(key, row)| (key, &row.entry))));
-                if let Some(halves) = halves.filter(|_| text.as_ref().is_none_or(|text| text.len() > SHARD_BYTES)) {
-                    self.layout.split(prefix, halves);
-                    return None;
-                }
-                text
-            }
+            Part::Shard(prefix) => Some(self.encode_or_split(prefix)?),
         };
         self.layout.begin(part, text.as_ref().map_or(0, String::len));
         Some(Store { part, text })
     }
 
-    pub fn end_store(&mut self, part: Part, has_succeeded: bool) {
-        self.layout.end(part, has_succeeded);
+    /// The text of a shard, unless it is too large and can be split.
+    fn encode_or_split(&mut self, prefix: Prefix) -> Option<String> {
+        let rows = || self.rows.iter().filter(|(_, row)| prefix.covers(row.hash));
+        let encode = || format2::encode(self.key.id(), rows().map(|(key, row)| (key, &row.entry)));
+        let halves = match prefix.halves() {
+            Some(halves) if rows().count() > 1 => halves,
+            _ => return Some(encode()),
+        };
+        // Sharing versions saves only so much, and a text that is sure to be split need not be made.
+        let sizes = || rows().map(|(_, row)| row.bytes);
+        if sizes().sum::<usize>() <= 3 * SHARD_BYTES && sizes().all(|bytes| bytes <= SHARD_BYTES) {
+            let text = encode();
+            if text.len() <= SHARD_BYTES {
+                return Some(text);
+            }
+        }
+        self.layout.split(prefix, halves);
+        None
+    }
+
+    pub fn end_store<E>(&mut self, part: Part, result: &Result<(), E>) {
+        self.layout.end(part, result);
     }
 }

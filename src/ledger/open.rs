@@ -26,7 +26,7 @@ pub enum Damage {
     Corrupt,
     /// Some of its entries cannot be read, and the others can.
     Entries,
-    /// Its digests cannot be compared. Its waiting changes and reloads go on.
+    /// The shard's digests cannot be compared. Its waiting changes and reloads go on.
     OtherKey,
 }
 
@@ -64,10 +64,11 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
         match *part {
             Part::Shard(prefix) => opened.layout.found_object(prefix),
             Part::Digests(id) => {
-                let digests = format2::decode_digests(text).filter(|digests| digests.id == id);
-                opened.layout.found_digests(id, text.len(), digests.is_some());
-                if let Some(digests) = digests {
-                    opened.apart.insert(id, digests);
+                opened.layout.found_digests(id, text.len());
+                match format2::decode_digests(text) {
+                    Some(digests) if digests.id == id => _ = opened.apart.insert(id, digests),
+                    // A damaged object is written again if it comes to be named, and deleted otherwise.
+                    _ => opened.layout.mark_unstored(id),
                 }
             }
         }

@@ -23,7 +23,7 @@ impl Part {
     /// From the end of an object's name.
     pub fn from_suffix(suffix: &str) -> Option<Self> {
         if let Some(digest) = suffix.strip_prefix("-d") {
-            return Digest::try_from(digest.to_owned()).ok().map(Self::Digests);
+            return digest.parse().ok().map(Self::Digests);
         }
         let bits = if suffix.is_empty() { "" } else { suffix.strip_prefix('-').filter(|bits| !bits.is_empty())? };
         let half = |prefix: Prefix, bit: char| Some(prefix.halves()?[bit.to_digit(2)? as usize]);

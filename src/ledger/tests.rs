@@ -45,7 +45,7 @@ fn store(ledger: &mut Ledger, stored: &mut Stored, steps: usize) -> usize {
         let Some(Store { text, .. }) = ledger.begin_store(part) else { continue };
         stored.remove(&part);
         stored.extend(text.map(|text| (part, text)));
-        ledger.end_store(part, true);
+        ledger.end_store::<()>(part, &Ok(()));
         done += 1;
     }
     done

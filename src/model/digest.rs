@@ -1,14 +1,15 @@
 //! Keyed hashes of source data. Without the key, a digest allows no guessing of a Secret's value.
 
-use std::{fmt, sync::Arc};
+use std::{str::FromStr, sync::Arc};
 
+use derive_more::Display;
 use hmac::{Hmac, KeyInit, Mac};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha1::{Digest as _, Sha1};
 
 /// The first 64 bits of an HMAC: digests are only ever compared with their own predecessor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{_0:016x}")]
 pub struct Digest(u64);
 
 /// A digest for each key of a source, in the order of the keys.
@@ -83,7 +84,8 @@ impl<K: Into<Box<str>>> FromIterator<(K, Digest)> for Digests {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("<key>")]
 pub struct Key(Arc<Hmac<Sha1>>);
 
 impl Key {
@@ -112,29 +114,14 @@ impl Key {
     }
 }
 
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<key>")
-    }
-}
+impl FromStr for Digest {
+    type Err = &'static str;
 
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16).map(Self).ok_or("not a digest")
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match u64::from_str_radix(text, 16) {
+            Ok(bits) if text.len() == 16 => Ok(Self(bits)),
+            _ => Err("not a digest"),
+        }
     }
 }
 

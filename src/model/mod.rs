@@ -2,7 +2,6 @@
 
 mod digest;
 mod glob;
-mod key;
 mod labels;
 mod names;
 mod status;
@@ -10,8 +9,7 @@ mod time;
 
 pub use digest::{Digest, Digests, Key};
 pub use glob::glob_matches;
-pub use key::is_annotation_key;
 pub use labels::Labels;
-pub use names::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef, split_shared_name};
+pub use names::{GroupKind, ObjectKey, SourceKey, SourceKind, SourceRef, is_annotation_key, split_shared_name};
 pub use status::{Reason, State, Status, listed};
 pub use time::{Moment, back_off, later, parse_duration, show_duration};

@@ -1,8 +1,11 @@
 //! How objects are named.
 
-use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc};
 
+use derive_more::{Deref, Display};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// A kind with its API group: kind names alone collide (`Service`, `Cluster`).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,7 +35,8 @@ impl fmt::Display for GroupKind {
 }
 
 /// A workload or an owner. Many indexes hold it, and all share one copy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deref, Serialize, Deserialize)]
+#[deref(forward)]
 pub struct ObjectKey(Arc<ObjectName>);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -42,14 +46,6 @@ pub struct ObjectName {
     #[serde(flatten)]
     pub kind: GroupKind,
     pub name: Arc<str>,
-}
-
-impl Deref for ObjectKey {
-    type Target = ObjectName;
-
-    fn deref(&self) -> &ObjectName {
-        &self.0
-    }
 }
 
 impl ObjectKey {
@@ -77,7 +73,7 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize, JsonSchema)]
 pub enum SourceKind {
     ConfigMap,
     Secret,
@@ -126,15 +122,9 @@ impl SourceKind {
     }
 }
 
-impl fmt::Display for SourceKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 /// A source as a workload names it. Stored as `Kind/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{kind}/{name}")]
 pub struct SourceRef {
     pub kind: SourceKind,
     /// `NAMESPACE/NAME` for a shared source.
@@ -182,6 +172,16 @@ impl SourceRef {
     }
 }
 
+pub fn is_annotation_key(key: &str) -> bool {
+    let is_part = |part: &str, limit: usize| {
+        part.len() <= limit
+            && part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    key.split_once('/').map_or_else(|| is_part(key, 63), |(prefix, name)| is_part(prefix, 253) && is_part(name, 63))
+}
+
 /// The two names in `NAMESPACE/NAME`. `None` for any other text, such as a pattern that happens to hold a slash.
 pub fn split_shared_name(text: &str) -> Option<(&str, &str)> {
     let is_name = |text: &str| {
@@ -189,12 +189,6 @@ pub fn split_shared_name(text: &str) -> Option<(&str, &str)> {
             && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte))
     };
     text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name))
-}
-
-impl fmt::Display for SourceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
-    }
 }
 
 impl FromStr for SourceRef {
@@ -207,22 +201,9 @@ impl FromStr for SourceRef {
     }
 }
 
-impl From<SourceRef> for String {
-    fn from(source: SourceRef) -> Self {
-        source.to_string()
-    }
-}
-
-impl TryFrom<String> for SourceRef {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
 /// A source anywhere in the cluster.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{} {namespace}/{}", source.kind, source.name)]
 pub struct SourceKey {
     pub namespace: Arc<str>,
     pub source: SourceRef,
@@ -236,11 +217,5 @@ impl SourceKey {
         }
         let name = format!("{}/{}", self.namespace, self.source.name).into();
         SourceRef { kind: self.source.kind, name, home: Home::Shared }
-    }
-}
-
-impl fmt::Display for SourceKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.source.kind, self.namespace, self.source.name)
     }
 }

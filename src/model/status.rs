@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize)]
 pub enum State {
     Current,
     Pending,
@@ -19,7 +20,7 @@ pub enum State {
 macro_rules! reasons {
     ($($state:ident: $($reason:ident),+;)+) => {
         /// Why a target is in its state.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize)]
         pub enum Reason { $($($reason),+),+ }
 
         impl Reason {
@@ -54,18 +55,6 @@ impl Reason {
     /// Whether its message is worth showing unasked, for the remedy in it.
     pub fn needs_a_look(self) -> bool {
         self.is_trouble() || self == Self::AwaitingOperator
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 pub struct Moment {
     /// When it was seen, on our own clock.
     pub at: Timestamp,
-    /// Its resource version; zero where that is no number.
+    /// The write's resource version; zero where that is no number.
     pub version: u64,
 }
 

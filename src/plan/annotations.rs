@@ -6,7 +6,8 @@ use super::budget::{Limit, Usage};
 use crate::{
     config::{
         annotation::{self, Annotations, KeyFilter, MAX_NAMES, SourcePattern, Strategy, Window, quoted},
-        settings::Settings,
+        mapping::WorkloadShape,
+        settings::{Settings, TypedKeys},
     },
     model::{ObjectKey, SourceKey, SourceKind, SourceRef, parse_duration, split_shared_name},
 };
@@ -19,7 +20,12 @@ pub struct Level<'a> {
     pub annotations: &'a Annotations,
 }
 
-impl Level<'_> {
+impl<'a> Level<'a> {
+    /// The annotations of an object's own metadata, or of a rule.
+    pub fn on(object: &'a ObjectKey, annotations: &'a Annotations) -> Self {
+        Self { object, is_template: false, annotations }
+    }
+
     fn has(&self, key: &str) -> bool {
         self.annotations.get(key).is_some()
     }
@@ -47,23 +53,7 @@ pub struct OptIn {
     pub excluded: BTreeSet<Box<str>>,
 }
 
-impl OptIn {
-    /// What `auto` on this object would give.
-    pub(super) fn auto(kind: SourceKind, annotated: &ObjectKey) -> Self {
-        let (names, foreign, excluded) = Default::default();
-        Self {
-            kind,
-            object: Some(annotated.clone()),
-            on_template: false,
-            auto: true,
-            search: false,
-            names,
-            foreign,
-            excluded,
-        }
-    }
-}
-
+/// What the annotations say of when and how a workload reloads.
 #[derive(Clone, Debug, Default)]
 pub struct Steering {
     pub delay: Duration,
@@ -73,9 +63,9 @@ pub struct Steering {
     pub names_strategy: bool,
     pub stage: Option<i32>,
     pub is_stage_by_policy: bool,
-    /// It waits for a canary, and may be one.
+    /// The workload waits for a canary, and may be one.
     pub canary: bool,
-    /// It is a Job or CronJob that runs at each change.
+    /// The workload is a Job or CronJob that runs at each change.
     pub reruns: bool,
     /// What is on hold, and so holds every reload back. Sorted.
     pub holds: Vec<ObjectKey>,
@@ -151,9 +141,9 @@ impl<'a> Reader<'a> {
     }
 
     /// The first level with any opt-in key for this kind decides alone. Excludes count on every level.
-    pub fn opt_in(&mut self, kind: SourceKind, namespace: &str, allow_all: bool) -> Option<OptIn> {
+    pub fn opt_in(&mut self, kind: SourceKind, namespace: &str, shape: &WorkloadShape) -> Option<OptIn> {
         let keys = &self.settings.keys;
-        let [typed_auto, reload, exclude] = keys.typed(kind);
+        let TypedKeys { auto: typed_auto, reload, exclude } = keys.typed(kind);
         let opt_in_keys = [&keys.auto_annotation, typed_auto, &keys.auto_search_annotation, reload];
         let deciding = self.levels.iter().copied().find(|level| opt_in_keys.iter().any(|key| level.has(key)));
         let [auto, typed_auto, search, named] = opt_in_keys.map(|key| {
@@ -164,13 +154,13 @@ impl<'a> Reader<'a> {
         let auto = [auto, typed_auto].into_iter().flatten().find(|(_, value)| annotation::is_true(value));
         let search = search.filter(|(_, value)| *value == "true");
         let (names, foreign) = named.map(|(level, text)| self.names(level, kind, namespace, text)).unwrap_or_default();
-        let named = named.filter(|_| !names.is_empty() || !foreign.is_empty() || self.usage.within_limits().is_err());
-        let by_namespace = self.namespace.filter(|level| {
-            allow_all
-                && is_silent
-                && self.read(*level, annotation::AUTO, annotation::parse_switch, IGNORED) == Some(Ok(true))
-        });
-        let by_flag = allow_all && is_silent && self.settings.reloads.auto_reload_all;
+        // A list that is past a limit still opts in, so that the limit is reported.
+        let names_any = !names.is_empty() || !foreign.is_empty() || self.usage.within_limits().is_err();
+        let named = if names_any { named } else { None };
+        let takes_blanket = is_silent && !shape.needs_own_opt_in();
+        let by_namespace =
+            self.namespace.filter(|level| takes_blanket && self.is_on(*level, annotation::AUTO, IGNORED));
+        let by_flag = takes_blanket && self.settings.reloads.auto_reload_all;
         let level = auto.or(search).or(named).map(|(level, _)| level).or(by_namespace);
         (level.is_some() || by_flag).then(|| OptIn {
             kind,
@@ -184,7 +174,21 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub(super) fn excluded(&mut self, key: &str) -> BTreeSet<Box<str>> {
+    /// What `auto` on this object would give.
+    pub fn assume_auto(&mut self, kind: SourceKind, annotated: &ObjectKey) -> OptIn {
+        OptIn {
+            kind,
+            object: Some(annotated.clone()),
+            on_template: false,
+            auto: true,
+            search: false,
+            names: Vec::new(),
+            foreign: Box::default(),
+            excluded: self.excluded(self.settings.keys.typed(kind).exclude),
+        }
+    }
+
+    fn excluded(&mut self, key: &str) -> BTreeSet<Box<str>> {
         let levels: Vec<Level<'a>> = self.levels.iter().copied().chain(self.rule_with(key)).collect();
         let lists: Vec<&str> = levels.into_iter().filter_map(|level| self.value(level, key)).collect();
         let fits = |name: &&str| self.usage.add(Limit::Patterns, name.len() + BYTES_AN_ITEM).is_ok();
@@ -192,8 +196,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn key_filter(&mut self) -> KeyFilter {
-        let filter =
-            self.first(&[annotation::KEYS], KeyFilter::parse, IGNORED).and_then(Result::ok).unwrap_or_default();
+        let filter = self.first(&[annotation::KEYS], KeyFilter::parse, IGNORED).unwrap_or_default();
         self.usage.add(Limit::Keys, filter.size()).map(|()| filter).unwrap_or_default()
     }
 
@@ -201,25 +204,25 @@ impl<'a> Reader<'a> {
         let settings = self.settings;
         let delay = self.first(&[annotation::DELAY, annotation::RELOADER_DELAY], parse_duration, "--delay applies");
         let pause_period = self.first(&[&settings.keys.pause_deployment_annotation], parse_duration, IGNORED);
-        let hot_reload = self.first(&[annotation::HOT_RELOAD], annotation::parse_switch, IGNORED) == Some(Ok(true));
-        let canary = self.first(&[annotation::CANARY], annotation::parse_switch, IGNORED) != Some(Ok(false));
+        let hot_reload = self.first(&[annotation::HOT_RELOAD], annotation::parse_switch, IGNORED) == Some(true);
+        let canary = self.first(&[annotation::CANARY], annotation::parse_switch, IGNORED) != Some(false);
         let harmless = self.invalid.len();
         let strategy = self.first(&[annotation::STRATEGY], annotation::parse_strategy, HELD);
-        let stage = self.first(&[annotation::STAGE], annotation::parse_stage, HELD).and_then(Result::ok);
+        let stage = self.first(&[annotation::STAGE], annotation::parse_stage, HELD);
         let above: Vec<Level<'a>> = self.rules.iter().copied().chain(self.namespace).collect();
         let nearest = self.levels.iter().copied().find(|level| level.has(annotation::WINDOW));
         let windows =
             nearest.iter().chain(&above).filter_map(|level| self.read(*level, annotation::WINDOW, Window::parse, HELD));
-        let windows = windows.flatten().collect();
+        let windows = windows.collect();
         // A hold anywhere holds: nobody expects another level to cancel the emergency brake.
         let holds = [self.levels.clone(), above].into_iter().flatten().filter(|level| self.is_held(*level));
         Steering {
             holds: holds.map(|level| level.object.clone()).collect(),
             shared_holds: Box::default(),
-            delay: delay.and_then(Result::ok).unwrap_or(settings.reloads.delay),
-            pause_period: pause_period.and_then(Result::ok).unwrap_or_default(),
-            names_strategy: strategy.is_some(),
-            strategy: strategy.and_then(Result::ok).unwrap_or_default(),
+            delay: delay.unwrap_or(settings.reloads.delay),
+            pause_period: pause_period.unwrap_or_default(),
+            names_strategy: self.levels.iter().chain(&self.rules).any(|level| level.has(annotation::STRATEGY)),
+            strategy: strategy.unwrap_or_default(),
             stage,
             is_stage_by_policy: stage.is_some() && !self.levels.iter().any(|level| level.has(annotation::STAGE)),
             canary: canary && settings.reloads.canary,
@@ -232,12 +235,16 @@ impl<'a> Reader<'a> {
     }
 
     pub fn is_held(&mut self, level: Level<'_>) -> bool {
-        self.read(level, annotation::HOLD, annotation::parse_switch, HELD) == Some(Ok(true))
+        self.is_on(level, annotation::HOLD, HELD)
+    }
+
+    fn is_on(&mut self, level: Level<'_>, key: &str, outcome: &str) -> bool {
+        self.read(level, key, annotation::parse_switch, outcome) == Some(true)
     }
 
     /// Whether a Job that has finished, or a CronJob that is suspended, is to run at each change.
     pub fn reruns(&mut self) -> bool {
-        self.first(&[annotation::RERUN], annotation::parse_switch, IGNORED) == Some(Ok(true))
+        self.first(&[annotation::RERUN], annotation::parse_switch, IGNORED) == Some(true)
     }
 
     /// The items of a `reload` list: patterns for this namespace, and names in others.
@@ -248,7 +255,7 @@ impl<'a> Reader<'a> {
         namespace: &str,
         text: &str,
     ) -> (Vec<SourcePattern>, Vec<Foreign>) {
-        let [_, key, _] = self.settings.keys.typed(kind);
+        let key = self.settings.keys.typed(kind).reload;
         if annotation::items(text).count() > MAX_NAMES {
             self.note(level, format!("{key} has more than {MAX_NAMES} items, so it is ignored; use a pattern instead"));
             return Default::default();
@@ -284,12 +291,8 @@ impl<'a> Reader<'a> {
         (names, foreign)
     }
 
-    fn first<T>(
-        &mut self,
-        keys: &[&str],
-        parse: fn(&str) -> Result<T, String>,
-        outcome: &str,
-    ) -> Option<Result<T, ()>> {
+    /// Reads the first level that has one of these keys, even if its value is invalid.
+    fn first<T>(&mut self, keys: &[&str], parse: fn(&str) -> Result<T, String>, outcome: &str) -> Option<T> {
         let (level, key) = self
             .levels
             .iter()
@@ -298,15 +301,16 @@ impl<'a> Reader<'a> {
         self.read(level, key, parse, outcome)
     }
 
+    /// An invalid value is noted, with the `outcome` that it has, and gives `None`.
     fn read<T>(
         &mut self,
         level: Level<'_>,
         key: &str,
         parse: fn(&str) -> Result<T, String>,
         outcome: &str,
-    ) -> Option<Result<T, ()>> {
+    ) -> Option<T> {
         let text = self.value(level, key)?;
-        Some(parse(text).map_err(|error| self.note(level, format!("{key} is {}: {error}; {outcome}", quoted(text)))))
+        parse(text).map_err(|error| self.note(level, format!("{key} is {}: {error}; {outcome}", quoted(text)))).ok()
     }
 
     fn rule_with(&self, key: &str) -> Option<Level<'a>> {

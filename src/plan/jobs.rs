@@ -12,7 +12,7 @@ const SUSPENDED: &str = "it is suspended, so its opt-in does nothing. \
                          To run it at each change, annotate it with operator-reloader.io/rerun: \"true\"";
 const INHERITED: &str = "it only inherited auto from its owner, so it is left to finish";
 
-/// Why one without the `rerun` annotation is left alone, if it is. An opt-in that does nothing is noted in `invalid`.
+/// Why a Job or CronJob without the `rerun` annotation is left alone, if it is. An opt-in that does nothing is noted in `invalid`.
 pub(super) fn left_alone(
     object: &Object,
     workload: &Workload,
@@ -33,8 +33,9 @@ pub(super) fn left_alone(
 
 /// KEDA copies a ScaledJob's annotations to each Job that it starts.
 fn is_inherited(job: &Object, opt_in: &OptIn, keys: &AnnotationKeys) -> bool {
-    let [typed_auto, ..] = keys.typed(opt_in.kind);
-    let is_copy = |key: &str| job.copies.as_ref().is_some_and(|copies| copies.is_copy(key, opt_in.on_template));
+    let typed_auto = keys.typed(opt_in.kind).auto;
+    let copies = job.copies.as_ref().map(|it| if opt_in.on_template { &it.in_template } else { &it.in_metadata });
+    let is_copy = |key: &str| copies.is_some_and(|copies| copies.get(key).is_some());
     // Only a custom resource has an operator. Any other owner merely ties lifetimes together.
     job.owners.iter().any(|owner| owner.controller && owner.kind.group.contains('.'))
         && opt_in.names.is_empty()

@@ -34,7 +34,7 @@ pub fn unreadable<'a>(
         if key.kind == namespace_kind() { is_refused(key) } else { lacks_owners && index.object(key).is_none() }
     };
     let unread = past.annotations.iter().filter(move |(key, _)| is_unread(key));
-    unread.map(|(key, annotations)| Level { object: key, is_template: false, annotations })
+    unread.map(|(key, annotations)| Level::on(key, annotations))
 }
 
 /// The annotations to keep for when they cannot be read: those of the levels that the controller can work without, and
@@ -66,9 +66,10 @@ impl Readable<'_> {
 /// Where annotations are read, in order of precedence.
 pub fn readable<'a>(cluster: &Cluster<'_>, workload: &'a Object, chain: &Chain<'a>) -> Vec<Readable<'a>> {
     let read = |object: &'a Object, is_template, all: &'a Annotations, above: &[(&Object, Option<&Mapping>)]| {
+        let copies = object.copies.as_ref().map(|it| if is_template { &it.in_template } else { &it.in_metadata });
         // What an owner still has in its own metadata counts on its own level.
         let is_leftover = |key: &str| {
-            object.copies.as_ref().is_some_and(|copies| copies.is_copy(key, is_template))
+            copies.is_some_and(|copies| copies.get(key).is_some())
                 && above.iter().any(|(_, mapping)| mapping.is_some_and(Mapping::leaves_copies))
                 && !above.iter().filter_map(|(owner, _)| owner.copies.as_ref()).any(|its| its.passes_down(key))
         };

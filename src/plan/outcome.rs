@@ -22,13 +22,13 @@ pub const USE_EVICTIONS: &str = "annotate it with operator-reloader.io/strategy:
 
 #[derive(Debug)]
 pub enum Outcome {
-    /// It is left alone, for this reason.
+    /// The workload is left alone, for this reason.
     Ignored(&'static str),
-    /// Something is not known yet. Its entry in the ledger stays as it is.
+    /// Something is not known yet. The workload's entry in the ledger stays as it is.
     Waiting(Option<Timestamp>),
-    /// It runs bare pods, which must be listed to learn its sources.
+    /// The workload runs bare pods, which must be listed to learn its sources.
     NeedsPods,
-    /// An owner cannot be read, so neither can its annotations. The last field says whether others opt it in.
+    /// An owner cannot be read, so neither can its annotations. `is_opted_in` says whether others opt it in.
     Blocked {
         target: TargetKey,
         status: Status,
@@ -72,9 +72,8 @@ impl Plan {
 
     /// Why a stamp will replace none of its pods, where that is known beforehand. An owner may delete them itself.
     pub fn futility(&self, object: &Object) -> Option<String> {
-        let is_on_delete =
-            object.workload.as_ref()?.rollout.strategy == UpdateStrategy::OnDelete && object.owners.is_empty();
-        (is_on_delete && matches!(self.method, Ok(RestartMethod::Patch(_) | RestartMethod::Variable(_))))
+        let is_on_delete = object.workload.as_ref()?.rollout.strategy == UpdateStrategy::OnDelete;
+        (is_on_delete && object.owners.is_empty() && self.method.as_ref().is_ok_and(RestartMethod::rolls_pods))
             .then(|| format!("{} has the update strategy OnDelete, so nothing replaces its pods", object.key.short()))
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn add_holds(
             }
         } else if let Some(annotations) = annotations.filter(|all| all.get(HOLD).is_some()) {
             let object = source.as_object(namespace);
-            if reader.is_held(Level { object: &object, is_template: false, annotations }) {
+            if reader.is_held(Level::on(&object, annotations)) {
                 steering.holds.push(object);
             }
         }

@@ -1,21 +1,21 @@
 //! Which rules of the policies are for one workload.
 
-use super::{
-    annotations::Level,
-    walk::{Chain, ChainEnd},
-};
+use super::walk::{Chain, ChainEnd};
 use crate::{
-    config::policy::{Policies, PolicyRule},
+    config::{
+        mapping::WorkloadShape,
+        policy::{Policies, PolicyRule},
+    },
     index::Object,
     model::Labels,
 };
 
-/// `must_be_named` is for the kinds that a reload runs again, such as Jobs.
+/// A kind that a reload runs again, such as a Job, matches only a rule that spells the kind out.
 pub fn matching<'a>(
     policies: &'a Policies,
     workload: &Object,
+    shape: &WorkloadShape,
     chain: &Chain<'_>,
-    must_be_named: bool,
 ) -> Vec<&'a PolicyRule> {
     // Of an owner that cannot be read, the reference still gives the kind and the name.
     let no_labels = Labels::default();
@@ -26,14 +26,10 @@ pub fn matching<'a>(
     let read = chain.owners.iter().map(|(owner, _)| *owner).chain([workload]);
     let objects = read.map(|object| (&object.key, &object.labels)).chain(unread);
     let is_for_it = |rule: &&PolicyRule| {
-        (!must_be_named || rule.names(&workload.key.kind))
+        (!shape.needs_own_opt_in() || rule.names(&workload.key.kind))
             && objects.clone().any(|(key, labels)| rule.matches(&workload.key.namespace, key, labels))
     };
     policies.rules.iter().filter(is_for_it).collect()
-}
-
-pub fn level(rule: &PolicyRule) -> Level<'_> {
-    Level { object: &rule.key, is_template: false, annotations: &rule.annotations }
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub struct CandidateSource {
     pub is_injected: bool,
     /// Empty where it is not read.
     pub keys: KeySet,
-    /// Its mapping says that a key which comes or goes is no change.
+    /// A mapping says that a key which comes or goes is no change.
     pub existing_keys_only: bool,
     pub required: bool,
     pub required_keys: KeySet,

@@ -67,8 +67,7 @@ impl<'a> TargetObject<'a> {
 
     pub fn method(self, cluster: &Cluster<'_>, steering: &Steering) -> Result<RestartMethod, Status> {
         let settings = cluster.settings;
-        let pointer = self.mapping.workload().and_then(|shape| shape.template_pointer());
-        let pointer = pointer.filter(|_| settings.reloads.reload_strategy == ReloadStrategy::EnvVars);
+        let uses_variable = settings.reloads.reload_strategy == ReloadStrategy::EnvVars;
         match self.action {
             _ if Url::reveal(&settings.alerts.webhook_url).is_some() => Ok(RestartMethod::Webhook),
             // Neither of these strategies patches anything, so neither needs a rule.
@@ -77,9 +76,10 @@ impl<'a> TargetObject<'a> {
             Ok(Action::RecreateJob) => Ok(RestartMethod::RecreateJob),
             _ if steering.strategy == Strategy::Evict => Ok(RestartMethod::Evict),
             Ok(Action::Evict) => Ok(RestartMethod::Evict),
-            Ok(Action::Patch(site)) => Ok(pointer
-                .filter(|_| site.is_stamp_annotation())
-                .map_or(RestartMethod::Patch(site), RestartMethod::Variable)),
+            Ok(Action::Patch(site)) => Ok(match self.mapping.workload().and_then(|shape| shape.template_pointer()) {
+                Some(pointer) if uses_variable && site.is_stamp_annotation() => RestartMethod::Variable(pointer),
+                _ => RestartMethod::Patch(site),
+            }),
             Ok(Action::StampWorkload | Action::Leave) => unreachable!("neither is a target's action"),
             Err(error) => Err(Status::new(Reason::NoRule, format!("{}: {error}", self.workload.key.short()))),
         }

@@ -29,6 +29,22 @@ pub struct Tracker<'a> {
     pub hot_reload: bool,
 }
 
+/// How the pods get at a source.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// Through the environment or a `subPath`, or in a way that no pod spec shows.
+    Once,
+    File,
+    /// As a file that only a webhook adds.
+    InjectedFile,
+}
+
+impl Access {
+    fn to<'a>(self, source: &'a SourceRef, labels: &'a Labels) -> UsedSource<'a> {
+        UsedSource { kind: source.kind, name: &source.name, labels, is_read_once: self == Self::Once }
+    }
+}
+
 impl Tracker<'_> {
     /// In the order of their sources. Stops as soon as the workload is past a limit.
     pub fn candidates(
@@ -37,49 +53,52 @@ impl Tracker<'_> {
         past: &Past<'_>,
         usage: &mut Usage,
     ) -> Result<Vec<CandidateSource>, Limit> {
-        let (uses, earlier) = (self.uses(template, past.injected), &past.uses);
-        let mut all: BTreeMap<SourceRef, Option<&Use>> = BTreeMap::new();
-        usage.within_limits()?;
-        for opt_in in self.opt_ins {
-            let spelt =
-                opt_in.names.iter().filter_map(SourcePattern::name).map(|name| SourceRef::new(opt_in.kind, name));
-            all.extend(spelt.map(|source| (source, None)));
-            all.extend(opt_in.foreign.iter().map(|it| (it.source.seen_from(&self.workload.key.namespace), None)));
-            let open: Vec<&SourcePattern> = opt_in.names.iter().filter(|pattern| pattern.is_open()).collect();
-            let existing = self.cluster.index.source_names(&self.workload.key.namespace, opt_in.kind);
-            // The sources that the pods use are matched too, whether or not they exist.
-            let used = uses.iter().map(|used| &used.source).filter(|source| source.kind == opt_in.kind);
-            for name in existing.chain(used.map(|source| &*source.name)).take_while(|_| !open.is_empty()) {
-                let steps = open.iter().map(|pattern| pattern.steps(name)).sum();
-                usage.add(Limit::Matching, steps)?;
-                usage.reach(Limit::Sources, all.len())?;
-                if open.iter().any(|pattern| pattern.matches(name)) {
-                    all.insert(SourceRef::new(opt_in.kind, name), None);
-                }
-            }
-        }
+        let uses = self.uses(template, past.injected);
+        let mut all = self.named(&uses, usage)?;
+        let earlier = past.uses.keys().map(|source| (source, None));
+        let used = earlier.chain(uses.iter().map(|used| (&used.source, Some(used))));
         // Only an annotation names a shared source, whatever a stored record says that the pods use.
-        let used =
-            earlier.keys().map(|source| (source, None)).chain(uses.iter().map(|used| (&used.source, Some(used))));
         all.extend(used.filter(|(source, _)| !source.is_foreign()).map(|(source, used)| (source.clone(), used)));
-        let steps = self.filter.steps().saturating_mul(all.len());
         usage.reach(Limit::Sources, all.len())?;
-        usage.add(Limit::Matching, steps)?;
+        usage.add(Limit::Matching, self.filter.steps().saturating_mul(all.len()))?;
         let mut candidates = Vec::with_capacity(all.len());
         for (source, used) in all {
             // Which keys make a difference would tell what keys a source in another namespace has.
-            let keys = self.filter.of(&source.name).filter(|_| !source.is_foreign());
-            let (size, stars) = keys.as_ref().map_or((0, 0), |keys| (keys.size(), keys.stars()));
-            usage.add(Limit::Keys, size)?;
-            usage.reach(Limit::Stars, stars)?;
-            let is_in = |uses: &[Use]| uses.binary_search_by(|used| used.source.cmp(&source)).is_ok();
-            let (is_injected, consumed) = (is_in(past.injected), Consumed::of(used, earlier.get(&source)));
-            let is_injected_file =
-                is_injected && !is_in(template) && used.is_some_and(|used| !self.counts_injected(used));
-            let tracking = self.tracking(&source, used.is_none_or(|used| used.is_read_once), is_injected_file);
-            candidates.push(CandidateSource { is_injected, ..self.candidate(tracking, consumed, source, used, keys) });
+            let filtered = if source.is_foreign() { None } else { self.filter.of(&source.name) };
+            if let Some(keys) = &filtered {
+                usage.add(Limit::Keys, keys.size())?;
+                usage.reach(Limit::Stars, keys.stars())?;
+            }
+            candidates.push(self.candidate(source, used, filtered, template, past));
         }
         Ok(candidates)
+    }
+
+    /// The sources that the `reload` lists name or match, each still without its use.
+    fn named<'u>(&self, uses: &'u [Use], usage: &mut Usage) -> Result<BTreeMap<SourceRef, Option<&'u Use>>, Limit> {
+        let namespace = &self.workload.key.namespace;
+        let mut named = BTreeMap::new();
+        usage.within_limits()?;
+        for opt_in in self.opt_ins {
+            let spelt = opt_in.names.iter().filter_map(SourcePattern::name);
+            named.extend(spelt.map(|name| (SourceRef::new(opt_in.kind, name), None)));
+            named.extend(opt_in.foreign.iter().map(|foreign| (foreign.source.seen_from(namespace), None)));
+            let open: Vec<&SourcePattern> = opt_in.names.iter().filter(|pattern| pattern.is_open()).collect();
+            if open.is_empty() {
+                continue;
+            }
+            let existing = self.cluster.index.source_names(namespace, opt_in.kind);
+            // The sources that the pods use are matched too, whether or not they exist.
+            let used = uses.iter().map(|used| &used.source).filter(|source| source.kind == opt_in.kind);
+            for name in existing.chain(used.map(|source| &*source.name)) {
+                usage.add(Limit::Matching, open.iter().map(|pattern| pattern.steps(name)).sum())?;
+                usage.reach(Limit::Sources, named.len())?;
+                if open.iter().any(|pattern| pattern.matches(name)) {
+                    named.insert(SourceRef::new(opt_in.kind, name), None);
+                }
+            }
+        }
+        Ok(named)
     }
 
     /// What the template uses, together with what is injected.
@@ -100,42 +119,48 @@ impl Tracker<'_> {
         used.is_read_once || self.workload.workload.as_ref().is_some_and(|workload| workload.has_bare_pods())
     }
 
+    /// `filtered` has the keys that the `keys` annotation gives the source.
     fn candidate(
         &self,
-        tracking: Tracking,
-        consumed: Consumed,
         source: SourceRef,
         used: Option<&Use>,
         filtered: Option<KeySet>,
+        template: &[Use],
+        past: &Past<'_>,
     ) -> CandidateSource {
-        let by_key = self.cluster.settings.reloads.track == Track::Keys && tracking != Tracking::Named;
-        let keys = match filtered {
-            _ if !tracking.is_read() => KeySet::default(),
-            Some(keys) => keys,
-            None => consumed.keys().filter(|_| by_key).map_or_else(KeySet::all, KeySet::clone),
+        let is_in = |uses: &[Use]| uses.binary_search_by(|used| used.source.cmp(&source)).is_ok();
+        let is_injected = is_in(past.injected);
+        let access = match used {
+            Some(used) if is_injected && !is_in(template) && !self.counts_injected(used) => Access::InjectedFile,
+            Some(used) if !used.is_read_once => Access::File,
+            _ => Access::Once,
         };
-        let required = used.is_some_and(|used| used.required);
+        let tracking = self.tracking(&source, access);
+        let consumed = Consumed::of(used, past.uses.get(&source));
+        let by_key = self.cluster.settings.reloads.track == Track::Keys && tracking != Tracking::Named;
+        let keys = match (filtered, consumed.keys()) {
+            _ if !tracking.is_read() => KeySet::default(),
+            (Some(filtered), _) => filtered,
+            (None, Some(consumed)) if by_key => consumed.clone(),
+            (None, _) => KeySet::all(),
+        };
         let found = self.cluster.index.source(&source.within(&self.workload.key.namespace));
         let existing_keys_only = tracking != Tracking::Named
-            && found.is_some_and(|found| {
-                let is_read_once = used.is_none_or(|used| used.is_read_once);
-                let used = UsedSource { kind: source.kind, name: &source.name, labels: &found.labels, is_read_once };
-                self.operator.tracks_existing_keys_only(&used)
-            });
+            && found.is_some_and(|found| self.operator.tracks_existing_keys_only(&access.to(&source, &found.labels)));
         CandidateSource {
             source,
             tracking,
             consumed,
-            is_injected: false,
+            is_injected,
             keys,
             existing_keys_only,
-            required,
+            required: used.is_some_and(|used| used.required),
             required_keys: used.map(|used| used.required_keys.clone()).unwrap_or_default(),
         }
     }
 
     /// A missing source gets the benefit of the doubt, so that its record is there when it returns.
-    fn tracking(&self, source: &SourceRef, is_read_once: bool, is_injected_file: bool) -> Tracking {
+    fn tracking(&self, source: &SourceRef, access: Access) -> Tracking {
         let (scope, keys) = (&self.cluster.settings.scope, &self.cluster.settings.keys);
         if !scope.watches(source.kind) {
             return Tracking::Unwatched;
@@ -150,8 +175,7 @@ impl Tracker<'_> {
         }
         let found = self.cluster.index.source(&key);
         let no_labels = Labels::default();
-        let labels = found.map_or(&no_labels, |found| &found.labels);
-        let used = UsedSource { kind: source.kind, name: &source.name, labels, is_read_once };
+        let used = access.to(source, found.map_or(&no_labels, |found| &found.labels));
         if self.operator.has_retired_workload() {
             Tracking::Retired
         } else if opt_in.excluded.contains(&*source.name) {
@@ -166,7 +190,7 @@ impl Tracker<'_> {
             Tracking::Named
         } else if !opt_in.auto && !opt_in.search {
             Tracking::NotOptedIn
-        } else if is_injected_file {
+        } else if access == Access::InjectedFile {
             Tracking::InjectedFile
         } else if found.is_some_and(|found| self.operator.looks_after(found, &used)) {
             Tracking::Generated

@@ -73,8 +73,8 @@ pub fn climb<'a>(cluster: &Cluster<'a>, workload: &'a Object) -> Chain<'a> {
         let owner = candidates.iter().filter_map(|key| cluster.index.object(key)).find(|owner| is_meant(owner));
         chain.kinds.push(key.kind.clone());
         chain.topics.extend(candidates.map(Topic::Object));
-        let health = cluster.index.health(&key.kind, &workload.key.namespace);
-        let Some(owner) = owner.filter(|_| health.is_some_and(|health| health.listed)) else {
+        let is_listed = cluster.index.health(&key.kind, &workload.key.namespace).is_some_and(|health| health.listed);
+        let (true, Some(owner)) = (is_listed, owner) else {
             chain.end = without(cluster, workload, below, key);
             break;
         };
@@ -105,6 +105,7 @@ fn followed<'a>(cluster: &Cluster<'_>, below: &'a Object) -> Option<(ObjectKey, 
     Some((key, Some(&reference.uid)))
 }
 
+/// How the climb ends at an owner that the index does not have.
 fn without(cluster: &Cluster<'_>, workload: &Object, below: &Object, owner: ObjectKey) -> ChainEnd {
     let Some(health) = cluster.index.health(&owner.kind, &workload.key.namespace).filter(|health| health.is_settled())
     else {

@@ -13,8 +13,9 @@ use crate::{
         terminal,
     },
     config::{
+        file::Problem,
         mapping::{
-            Catalog, Mapping, Problem,
+            Catalog, Mapping,
             crd::{Crd, CrdFiles},
         },
         settings::Common,

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::mapping::{self, Catalog, LoadedMappings, MappingFolders, Problem};
+use crate::config::{
+    file::Problem,
+    mapping::{self, Catalog, LoadedMappings, MappingFolders},
+};
 
 /// The mappings of each file or folder named, apart, so that two versions of one kind can both be checked.
 pub fn load(paths: &[PathBuf]) -> impl Iterator<Item = LoadedMappings> {

@@ -43,7 +43,7 @@ impl<'a> Strays<'a> {
             return;
         }
         let keys = &self.cluster.settings.keys;
-        let typed = SourceKind::ALL.into_iter().flat_map(|kind| keys.typed(kind).into_iter().take(2));
+        let typed = SourceKind::ALL.into_iter().map(|kind| keys.typed(kind)).flat_map(|it| [it.auto, it.reload]);
         let mut opt_ins = [&*keys.auto_annotation, &keys.auto_search_annotation].into_iter().chain(typed);
         if let Some(annotation) = opt_ins.find(|key| metadata.annotation(key).is_some_and(|value| value != "false")) {
             let pod = (is_pod && bare_set.is_none()).then(|| metadata.uid.as_str().into());

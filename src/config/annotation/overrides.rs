@@ -26,7 +26,7 @@ pub fn held(overrides: &Annotations) -> impl Iterator<Item = (&str, &str)> {
 }
 
 impl Acceptance {
-    /// Its item in the list.
+    /// The item that stands for this acceptance in [`ACCEPTED`].
     pub fn item(&self, target: &ObjectKey) -> String {
         format!("{} {} {}", target.typed(), self.source, self.version)
     }

@@ -5,7 +5,7 @@ use super::{
     SHARED_WITH, STAGE, STRATEGY, SourcePattern, WINDOW, Window, items, parse_stage, parse_strategy, parse_switch,
 };
 use crate::{
-    config::settings::AnnotationKeys,
+    config::settings::{AnnotationKeys, TypedKeys},
     model::{SourceKind, parse_duration},
 };
 
@@ -67,7 +67,7 @@ pub fn definitions(keys: &AnnotationKeys) -> impl Iterator<Item = Definition<'_>
         row(SHARED_WITH, &[Source], Syntax::Text),
     ];
     let typed = SourceKind::ALL.into_iter().flat_map(move |kind| {
-        let [auto, reload, exclude] = keys.typed(kind);
+        let TypedKeys { auto, reload, exclude } = keys.typed(kind);
         [
             row(auto, &[Workload], Syntax::GoSwitch),
             row(reload, &[Workload], Syntax::Patterns),
@@ -82,7 +82,7 @@ pub fn definition<'a>(keys: &'a AnnotationKeys, key: &str) -> Option<Definition<
 }
 
 impl Definition<'_> {
-    /// What to do about it where it stands in a place in which it does not count.
+    /// The remedy for this annotation, if it does not count in `place`.
     pub fn misplacement(&self, place: Placement, keys: &AnnotationKeys) -> Option<String> {
         if self.places.contains(&place) {
             return None;

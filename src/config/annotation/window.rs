@@ -30,7 +30,7 @@ impl Window {
         spans.into_iter().map(Span::parse).collect::<Result<_, _>>().map(Self)
     }
 
-    /// `now` while it is open, else when it next opens.
+    /// `now` while the window is open, else when it next opens, which may be the end of time.
     pub fn opens(&self, now: Timestamp) -> Timestamp {
         self.0.iter().filter_map(|span| span.opens(now)).min().unwrap_or(Timestamp::MAX)
     }

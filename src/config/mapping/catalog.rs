@@ -10,9 +10,11 @@ use super::{
     document::{MappingDocument, ResourceKind},
     file::parse,
     kind::Mapping,
-    problem::Problem,
 };
-use crate::model::{GroupKind, Labels};
+use crate::{
+    config::file::Problem,
+    model::{GroupKind, Labels},
+};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/mappings");
 

@@ -7,10 +7,7 @@ use serde_json::Value;
 
 use super::schema::pruned_fields;
 use crate::{
-    config::mapping::{
-        Problem,
-        file::{decode, explain, has_known_extension},
-    },
+    config::file::{Problem, decode, explain, has_known_extension},
     model::GroupKind,
 };
 

@@ -7,13 +7,18 @@ use super::{
     condition::Condition,
     path::Path,
     restart_loss::RestartLoss,
-    rule::{Rule, RuleEffect, deserialize_rules},
+    rule::{Rule, RuleAction, RuleEffect, deserialize_rules},
     shape::WorkloadShape,
     source::SourceTest,
 };
-use crate::model::GroupKind;
+use crate::{config::file::ApiVersion, model::GroupKind};
 
 /// Says where one kind of object takes the value that restarts its pods.
+#[serde_with::apply(
+    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+    Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+    bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")],
+)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(title = "operator-reloader Mapping")]
@@ -23,65 +28,42 @@ pub(crate) struct MappingDocument {
     /// The kind that this mapping is for.
     pub owner: ResourceKind,
     /// The first rule that applies to a workload is used.
-    #[serde(default, deserialize_with = "deserialize_rules", skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "deserialize_rules")]
     pub rules: Vec<Rule>,
     /// Reloads are held while any of these is true.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paused: Vec<Condition>,
     /// Reloads are also held while this object is paused, by its own mapping.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused_with: Option<Related>,
     /// Sources that the operator generates or reloads itself, beyond those that the owner owns.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore: Vec<SourceTest>,
     /// Sources that count although the owner owns them, because nothing rereads them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub track: Vec<SourceTest>,
     /// Sources that the pods reload by themselves. They do not count under the hot-reload annotation.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hot_reload: Vec<SourceTest>,
     /// Sources that the application reads only at its start, although they are files. It wins over `hotReload`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub read_at_start: Vec<SourceTest>,
     /// What the pods lose when they restart. The commands say the first that applies, before they advise or do a restart.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loses: Vec<RestartLoss>,
     /// For an owner that keeps old workloads: only the sources of the current one count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current: Option<Current>,
     /// Unmapped kinds that stand between this owner and its workloads, and must be readable.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub through: Vec<ResourceKind>,
     /// For workloads that a Pod owns: the label that gives the name of the owner above that Pod.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub through_pod: Option<String>,
     /// If true, and the controller may not read this kind, its workloads are stamped as if it had no mapping.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
     /// If true, this kind is patched even below another mapped owner, because that owner leaves the stamp in place.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_stamp: bool,
     /// If true, an eviction can harm these pods, so a reverted stamp does not lead to one by default.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub eviction_harms: bool,
     /// Set to true if the operator copies the owner's annotations down and never removes the copies.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaves_copies: bool,
     /// If false, no annotation on a workload's own metadata counts, whoever wrote it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload_annotations: Option<bool>,
     /// Where a cluster-scoped owner names the namespace, or list of namespaces, of its workloads.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Path>,
     /// Present if this kind runs pods itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<WorkloadShape>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-enum ApiVersion {
-    #[serde(rename = "operator-reloader.io/v1")]
-    V1,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +72,7 @@ enum DocumentKind {
 }
 
 /// A kind of object. What is left out comes from the API server's discovery.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Resource")]
@@ -98,11 +81,8 @@ pub(crate) struct ResourceKind {
     pub group: String,
     pub kind: String,
     /// The API version that the paths are for. Without it, the storage version is used.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plural: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<ResourceScope>,
 }
 
@@ -209,12 +189,22 @@ impl MappingDocument {
         if let Some(path) = self.object_paths().find(|path| path.has_variable()) {
             return Err(format!("{path} has a variable; only a rule's `path`, `field` and `requires` can"));
         }
-        let owner = self.owner.group_kind();
         for rule in &self.rules {
             if let RuleEffect::Action(action) = rule.effect() {
-                action.validate(&owner, self.workload.is_some())?;
+                self.validate_action(action)?;
             }
         }
         Ok(())
+    }
+
+    fn validate_action(&self, action: RuleAction) -> Result<(), String> {
+        let owner = self.owner.group_kind();
+        let only = match action {
+            RuleAction::RunJob if owner != GroupKind::new("batch", "CronJob") => "CronJob.batch",
+            RuleAction::RecreateJob if owner != GroupKind::new("batch", "Job") => "Job.batch",
+            RuleAction::StampWorkload if self.workload.is_some() => "an owner of workloads",
+            _ => return Ok(()),
+        };
+        Err(format!("this `action` works only on {only}; use `path` or `field`"))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use super::{catalog::Catalog, file::parse, folder::Folder, kind::Mapping, problem::Problem};
+use super::{catalog::Catalog, file::parse, kind::Mapping};
+use crate::config::file::{Folder, Problem};
 
 pub struct MappingFolders {
     base: Catalog,

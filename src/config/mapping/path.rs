@@ -1,6 +1,6 @@
 //! The JSONPath of a mapping, parsed once into steps.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use json_patch::jsonptr::PointerBuf;
 use jsonpath_rust::parser::{
@@ -22,7 +22,8 @@ const MAX_LENGTH: usize = 512;
 const MAX_NESTING: usize = 4;
 
 /// An RFC 9535 JSONPath of names, indexes and filters. The leading `$.` may be left out.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, derive_more::Display, Serialize, Deserialize, JsonSchema)]
+#[display("{text}")]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Path {
     /// The path as it was written, without the leading `$.`.
@@ -180,12 +181,6 @@ fn nesting(text: &str) -> usize {
 impl From<Path> for String {
     fn from(path: Path) -> Self {
         rooted(&path.text)
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

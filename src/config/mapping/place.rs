@@ -73,11 +73,11 @@ pub(crate) enum Leaf<'a> {
 
 /// Why a rule gave no action.
 pub(crate) enum Mismatch {
-    /// It is for other workloads.
+    /// The rule is for other workloads.
     Unrelated,
-    /// It is for this workload, but not as the object is now; a later rule may do.
+    /// The rule is for this workload, but not as the object is now; a later rule may do.
     Unmet(String),
-    /// It applies, and cannot be carried out.
+    /// The rule applies, and cannot be carried out.
     Broken(String),
 }
 

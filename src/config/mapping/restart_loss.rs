@@ -13,10 +13,10 @@ use super::condition::Condition;
 pub(crate) struct RestartLoss {
     /// Completes the sentence "a restart loses …".
     pub what: String,
-    /// It is lost only while this is true of the mapped object.
+    /// The loss occurs only while this is true of the mapped object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     when: Option<Condition>,
-    /// It is not lost while any of these is true of the mapped object.
+    /// Nothing is lost while any of these is true of the mapped object.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unless_any: Vec<Condition>,
 }

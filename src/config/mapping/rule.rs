@@ -14,7 +14,7 @@ use super::{
     site::{OwnedWorkload, StampSite},
     variables::fill_workload,
 };
-use crate::model::{GroupKind, is_annotation_key};
+use crate::model::is_annotation_key;
 
 /// How a target's pods get replaced.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,41 +33,31 @@ pub enum Action {
 }
 
 /// Give exactly one of `path`, `field` and `action`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rule {
     /// The workloads that the rule is for; without it, all of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<WorkloadTest>,
     /// The rule applies only while this is true of the mapped object.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub when: Option<Condition>,
     /// The rule does not apply while this is true of the mapped object.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unless: Option<Condition>,
     /// The rule applies only if this exists, and the patch never creates it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requires: Option<Path>,
     /// A map of annotations that the operator copies to its pods.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     path: Option<Path>,
     /// The key to write in `path`, instead of the stamp's usual one. `${workload}` is the workload's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     /// A scalar that restarts the pods when it changes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     field: Option<Path>,
     /// What is written; `stamp` unless given.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     value: Option<ValueKind>,
     /// A field that the same patch sets if it is absent, because the schema or the operator requires it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     seed: Option<Seed>,
     /// A field directly under `spec` that gets the value too, for an operator that acts only when the spec changes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     also: Option<Path>,
     /// What is done instead of a patch of the mapped object.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     action: Option<RuleAction>,
 }
 
@@ -95,18 +85,6 @@ pub(crate) enum RuleAction {
     Leave,
     /// Evicts the pods, because a stamp would not replace them, or would harm them.
     Evict,
-}
-
-impl RuleAction {
-    pub fn validate(self, owner: &GroupKind, is_workload: bool) -> Result<(), String> {
-        let only = match self {
-            Self::RunJob if *owner != GroupKind::new("batch", "CronJob") => "CronJob.batch",
-            Self::RecreateJob if *owner != GroupKind::new("batch", "Job") => "Job.batch",
-            Self::StampWorkload if is_workload => "an owner of workloads",
-            _ => return Ok(()),
-        };
-        Err(format!("this `action` works only on {only}; use `path` or `field`"))
-    }
 }
 
 /// What a rule does.

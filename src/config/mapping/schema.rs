@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::config::mapping::{path::PathStep, problem::closest, variables::has_variable};
+use super::{path::PathStep, variables::has_variable};
+use crate::config::file::closest;
 
 /// What every object's metadata allows, whatever its CRD says.
 static METADATA: LazyLock<Value> = LazyLock::new(|| {

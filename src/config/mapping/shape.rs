@@ -12,33 +12,31 @@ use super::{condition::Condition, path::Path, variables::fill_name};
 use crate::model::GroupKind;
 
 /// Where a workload describes its pods.
+#[serde_with::apply(
+    Option => #[serde(default, skip_serializing_if = "Option::is_none")],
+    Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")],
+)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Shape")]
 pub struct WorkloadShape {
     /// The pod template, or a list with one for each pod. Without one, the spec is read from the newest pod.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) template: Option<Path>,
     /// An `apiVersion`, `kind` and `name` of another workload, whose template is used instead.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     template_ref: Option<Path>,
     /// Places of the pods' selector, of which the first that is set counts: a label selector, a map or text.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     selector: Vec<Path>,
     /// The pods' labels, for a kind with no selector. `${name}` is the object's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pod_labels: BTreeMap<String, String>,
     /// The number of pods wanted, or a list with an entry for each.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     replicas: Option<Path>,
     /// No pod is wanted while any of these is true, whatever `replicas` holds.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     stopped: Vec<Condition>,
     /// If true, only the object's own annotations opt it in, and `--auto-reload-all` does not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     own_opt_in: bool,
     /// The object is left alone while any of these is true.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     skip: Vec<Condition>,
 }
 

@@ -234,9 +234,9 @@ impl StampSite {
     /// The value for a restart by hand. It names the stamp that it replaces, so that the controller sees no revert in it.
     pub fn successor(&self, random: &str, now: Timestamp) -> Value {
         let replaced = self.current.as_ref().and_then(|current| current.as_str()?.rsplit('.').next());
-        match replaced.filter(|_| self.value == ValueKind::Stamp) {
-            Some(replaced) => format!("{random}.{replaced}").into(),
-            None => self.next_value(random, now),
+        match replaced {
+            Some(replaced) if self.value == ValueKind::Stamp => format!("{random}.{replaced}").into(),
+            _ => self.next_value(random, now),
         }
     }
 

@@ -24,17 +24,15 @@ pub struct UsedSource<'a> {
 }
 
 /// Matches a source that passes every test given.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct SourceTest {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     kind: Option<SourceKind>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     name: Option<NameGlob>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<String, NameGlob>,
     /// Where the mapped object gives the source's name, alone or in a list.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub named_at: Option<Path>,
     /// If true, the pods read the source through the environment or a `subPath`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -43,10 +41,8 @@ pub(crate) struct SourceTest {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub existing_keys_only: bool,
     /// The entry counts only while this is true of the mapped object.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     when: Option<Condition>,
     /// The entry does not count while this is true of the mapped object.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     unless: Option<Condition>,
 }
 

@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 use crate::{
     config::{
         annotation::{Placement, Syntax, definition, definitions, quoted},
-        mapping::problem::closest,
+        file::{ApiVersion, closest},
         settings::AnnotationKeys,
     },
     model::{GroupKind, Labels, ObjectKey, glob_matches, is_annotation_key},
@@ -25,14 +25,8 @@ pub(crate) struct PolicyDocument {
     #[serde(rename = "kind")]
     _kind: DocumentKind,
     /// For each annotation, the first rule that matches and sets it wins. Holds and windows add up.
-    #[schemars(with = "Vec<Written>")]
-    pub(super) rules: Vec<Spanned<Written>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-enum ApiVersion {
-    #[serde(rename = "operator-reloader.io/v1")]
-    V1,
+    #[schemars(with = "Vec<WrittenRule>")]
+    pub(super) rules: Vec<Spanned<WrittenRule>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +37,7 @@ enum DocumentKind {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Rule")]
-pub(super) struct Written {
+pub(super) struct WrittenRule {
     /// Without it, the rule is for every workload but Jobs and CronJobs.
     #[serde(default, rename = "match")]
     pub test: Match,
@@ -114,7 +108,7 @@ impl Match {
     }
 }
 
-impl Written {
+impl WrittenRule {
     /// Checks what the parser cannot, and gives true and false the spelling that every annotation takes.
     pub fn validate(&mut self, keys: &AnnotationKeys) -> Result<(), String> {
         if let Some((key, value)) =

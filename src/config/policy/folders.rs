@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
 use super::{
-    document::{PolicyDocument, Written},
+    document::{PolicyDocument, WrittenRule},
     rule::PolicyRule,
 };
 use crate::config::{
-    mapping::{Folder, Problem, file::documents},
+    file::{Folder, Problem, documents},
     settings::AnnotationKeys,
 };
 
@@ -52,8 +52,11 @@ impl PolicyFolders {
 
     /// Whether anything changed.
     pub fn reread(&mut self) -> bool {
-        let changed = self.folders.iter_mut().map(|folder| folder.reread(|bytes, path| parse(bytes, path, &self.keys)));
-        changed.filter(|changed| *changed).count() > 0
+        let mut changed = false;
+        for folder in &mut self.folders {
+            changed |= folder.reread(|bytes, path| parse(bytes, path, &self.keys));
+        }
+        changed
     }
 
     pub fn policies(&self) -> Policies {
@@ -74,7 +77,7 @@ impl PolicyFolders {
 pub fn parse(bytes: &[u8], file: &Path, keys: &AnnotationKeys) -> Result<Vec<PolicyRule>, Problem> {
     let (origin, name) = (file.display().to_string(), file.file_name().unwrap_or_default().to_string_lossy());
     let written = documents::<PolicyDocument>(bytes, &origin)?.into_iter().flat_map(|document| document.rules);
-    let rule = |(Spanned { mut value, referenced, .. }, number): (Spanned<Written>, usize)| {
+    let rule = |(Spanned { mut value, referenced, .. }, number): (Spanned<WrittenRule>, usize)| {
         value.validate(keys).map_err(|message| Problem::new(&origin, message).at(referenced))?;
         Ok(PolicyRule::new(value, &name, number, keys))
     };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::document::{Match, Written};
+use super::document::{Match, WrittenRule};
 use crate::{
     config::{annotation::Annotations, settings::AnnotationKeys},
     model::{GroupKind, Labels, ObjectKey},
@@ -18,7 +18,7 @@ pub struct PolicyRule {
 }
 
 impl PolicyRule {
-    pub(super) fn new(written: Written, file: &str, number: usize, keys: &AnnotationKeys) -> Self {
+    pub(super) fn new(written: WrittenRule, file: &str, number: usize, keys: &AnnotationKeys) -> Self {
         Self {
             key: ObjectKey::new(&GroupKind::new("operator-reloader.io", "Policy"), "", &format!("{file}#{number}")),
             test: written.test,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ffi::OsString};
 
 use anyhow::{Result, anyhow};
-use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 
 use super::{Settings, SettingsText, values};
 
@@ -23,9 +23,9 @@ pub fn joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut joined: Vec<OsString> = Vec::new();
     for argument in arguments {
         let is_boolean = argument.to_str().is_some_and(|word| values::boolean(word).is_ok());
-        match joined.last_mut().filter(|last| is_boolean && switches.contains(last)) {
-            Some(switch) => switch.extend([OsString::from("="), argument]),
-            None => joined.push(argument),
+        match joined.last_mut() {
+            Some(last) if is_boolean && switches.contains(last) => last.extend([OsString::from("="), argument]),
+            _ => joined.push(argument),
         }
     }
     joined
@@ -34,9 +34,9 @@ pub fn joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
 /// The flags that were typed on the command line.
 pub(super) fn given(matches: &ArgMatches) -> SettingsText {
     let command = command();
-    let given = command.get_arguments().filter_map(|arg| {
-        let id = arg.get_id().as_str();
-        let values = matches.get_raw(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?;
+    let is_typed = |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let given = command.get_arguments().filter(is_typed).filter_map(|arg| {
+        let values = matches.get_raw(arg.get_id().as_str())?;
         Some((arg.get_long()?.to_lowercase(), values.map(|value| value.to_string_lossy().into()).collect()))
     });
     SettingsText(given.collect())

@@ -11,7 +11,8 @@ use figment::{
 use serde_json::{Map, Value};
 use serde_saphyr::figment::Yaml;
 
-use super::{SettingsText, flags, text};
+use super::{SettingsText, flags};
+use crate::config::file::decode;
 
 const PREFIX: &str = "OPERATOR_RELOADER_";
 
@@ -43,7 +44,7 @@ fn file(path: &Path) -> Result<Figment> {
     let origin = path.display().to_string();
     let bytes =
         std::fs::read(path).map_err(|error| anyhow!("{origin}: {error}; give --config a file that can be read"))?;
-    let text = text::decode(&bytes).map_err(|bad| anyhow!("{origin}:{}:{}: {bad}", bad.position.0, bad.position.1))?;
+    let text = decode(&bytes, &origin)?;
     let settings: Option<Map<String, Value>> = Yaml::from_str(&text)
         .map_err(|error| anyhow!("{origin}: {error}; give --config a file with one `setting: value` on each line"))?;
     let mut layer = Figment::new();
@@ -72,7 +73,7 @@ fn flag_name(name: &str) -> String {
     name.to_lowercase().replace('_', "-")
 }
 
-/// It is checked here, where its origin is known, and even if a higher layer replaces it.
+/// One setting as a layer. The value is checked here, where its origin is known, and even if a higher layer replaces it.
 fn setting(name: &str, values: Vec<String>, origin: &str) -> Result<Serialized<SettingsText>> {
     let (name, known) = (flag_name(name), flags::names());
     if !known.contains(&name) {

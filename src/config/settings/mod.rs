@@ -1,10 +1,11 @@
 //! Every setting, declared once. [`gather`] fills them from flags, the environment and a file.
 
+mod annotation_keys;
 mod flags;
-mod given;
 mod layers;
+mod obsolete;
 mod selector;
-pub(crate) mod text;
+mod text;
 mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
@@ -12,10 +13,12 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::{ArgAction, Args, ValueEnum};
 
 pub use self::{
+    annotation_keys::{AnnotationKeys, TypedKeys},
     flags::joined,
-    given::SettingsText,
     layers::gather,
+    obsolete::Obsolete,
     selector::Selector,
+    text::SettingsText,
     values::{List, Url, name as parse_name},
 };
 use crate::model::{SourceKind, parse_duration};
@@ -213,114 +216,20 @@ pub struct Alerts {
         default_missing_value = "true", value_name = "BOOL", value_parser = values::boolean)]
     pub alert_on_reload: bool,
     /// Where alerts go; also ALERT_WEBHOOK_URL
-    #[arg(long, value_name = "URL", value_parser = Url::parser())]
+    #[arg(long, value_name = "URL", value_parser = values::UrlParser)]
     pub alert_webhook_url: Option<Url>,
     /// slack, teams or gchat; anything else is plain text; also ALERT_SINK
     #[arg(long, value_name = "SINK")]
     pub alert_sink: Option<String>,
     /// HTTP proxy for alerts; also ALERT_WEBHOOK_PROXY
-    #[arg(long, value_name = "URL", value_parser = Url::parser())]
+    #[arg(long, value_name = "URL", value_parser = values::UrlParser)]
     pub alert_proxy: Option<Url>,
     /// Text to put before each alert; also ALERT_ADDITIONAL_INFO
     #[arg(long, value_name = "TEXT")]
     pub alert_additional_info: Option<String>,
     /// Post to this URL when a used source changes, instead of reloading
-    #[arg(long, value_name = "URL", value_parser = Url::parser())]
+    #[arg(long, value_name = "URL", value_parser = values::UrlParser)]
     pub webhook_url: Option<Url>,
-}
-
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Annotation keys")]
-pub struct AnnotationKeys {
-    /// Opts in for every source that the pods use
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/auto")]
-    pub auto_annotation: String,
-    /// The same, for ConfigMaps
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "configmap.reloader.stakater.com/auto")]
-    pub configmap_auto_annotation: String,
-    /// The same, for Secrets
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "secret.reloader.stakater.com/auto")]
-    pub secret_auto_annotation: String,
-    /// The same, for SecretProviderClasses
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "secretproviderclass.reloader.stakater.com/auto"
-    )]
-    pub secretproviderclass_auto_annotation: String,
-    /// Names the ConfigMaps to track
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "configmap.reloader.stakater.com/reload")]
-    pub configmap_annotation: String,
-    /// Names the Secrets to track
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "secret.reloader.stakater.com/reload")]
-    pub secret_annotation: String,
-    /// Names the SecretProviderClasses to track
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "secretproviderclass.reloader.stakater.com/reload"
-    )]
-    pub secretproviderclass_annotation: String,
-    /// Names the ConfigMaps not to track
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "configmaps.exclude.reloader.stakater.com/reload"
-    )]
-    pub configmap_exclude_annotation: String,
-    /// Names the Secrets not to track
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "secrets.exclude.reloader.stakater.com/reload"
-    )]
-    pub secret_exclude_annotation: String,
-    /// Names the SecretProviderClasses not to track
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "secretproviderclasses.exclude.reloader.stakater.com/reload"
-    )]
-    pub secretproviderclass_exclude_annotation: String,
-    /// Opts in for the used sources that carry the match annotation
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/search")]
-    pub auto_search_annotation: String,
-    /// Marks a source for search
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/match")]
-    pub search_match_annotation: String,
-    /// Marks a source as never tracked
-    #[arg(long, hide_short_help = true, value_name = "KEY", default_value = "reloader.stakater.com/ignore")]
-    pub ignore_annotation: String,
-    /// Gathers changes for a period
-    #[arg(
-        long,
-        hide_short_help = true,
-        value_name = "KEY",
-        default_value = "deployment.reloader.stakater.com/pause-period"
-    )]
-    pub pause_deployment_annotation: String,
-}
-
-/// Reloader's flags that have no work left to do here.
-#[derive(Args, Clone, Debug)]
-pub struct Obsolete {
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    enable_ha: Option<String>,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    sync_after_restart: Option<String>,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    enable_pprof: Option<String>,
-    #[arg(long, hide = true)]
-    pprof_addr: Option<String>,
-    #[arg(long, hide = true)]
-    reload_on_create: Option<String>,
-    #[arg(long, hide = true)]
-    pause_deployment_time_annotation: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -380,54 +289,5 @@ impl WatchScope {
 
     pub fn is_cluster_wide(&self) -> bool {
         List::items(&self.namespaces).next().is_none()
-    }
-}
-
-impl AnnotationKeys {
-    /// The typed `auto`, `reload` and exclude keys.
-    pub fn typed(&self, kind: SourceKind) -> [&str; 3] {
-        match kind {
-            SourceKind::ConfigMap => {
-                [&self.configmap_auto_annotation, &self.configmap_annotation, &self.configmap_exclude_annotation]
-            }
-            SourceKind::Secret => {
-                [&self.secret_auto_annotation, &self.secret_annotation, &self.secret_exclude_annotation]
-            }
-            SourceKind::SecretProviderClass => [
-                &self.secretproviderclass_auto_annotation,
-                &self.secretproviderclass_annotation,
-                &self.secretproviderclass_exclude_annotation,
-            ],
-        }
-        .map(String::as_str)
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &str> {
-        let untyped = [
-            &self.auto_annotation,
-            &self.auto_search_annotation,
-            &self.search_match_annotation,
-            &self.ignore_annotation,
-            &self.pause_deployment_annotation,
-        ];
-        untyped.into_iter().map(String::as_str).chain(SourceKind::ALL.into_iter().flat_map(|kind| self.typed(kind)))
-    }
-}
-
-impl Obsolete {
-    /// Each flag that was given, and why it is not needed.
-    pub fn given(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        const NO_PPROF: &str = "pprof profiles Go programs, and this is none";
-        [
-            (&self.enable_ha, "--enable-ha", "leader election is always on"),
-            (&self.sync_after_restart, "--sync-after-restart", "changes made while stopped are always caught up"),
-            (&self.enable_pprof, "--enable-pprof", NO_PPROF),
-            (&self.pprof_addr, "--pprof-addr", NO_PPROF),
-            (&self.reload_on_create, "--reload-on-create", "a new source always reloads pods that started without it"),
-            (&self.pause_deployment_time_annotation, "--pause-deployment-time-annotation", "pauses are in the ledger"),
-        ]
-        .into_iter()
-        .filter(|(value, ..)| value.is_some())
-        .map(|(_, flag, why)| (flag, why))
     }
 }

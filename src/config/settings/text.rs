@@ -1,22 +1,64 @@
-//! The text of a configuration, mapping or policy file.
+//! The settings as text, which is how the controller publishes them.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-#[derive(Debug, thiserror::Error)]
-#[error("these bytes are not valid {encoding}; save the file as UTF-8")]
-pub struct BadBytes {
-    /// Line and column, from 1.
-    pub position: (u64, u64),
-    encoding: &'static str,
-}
+use anyhow::{Result, bail};
 
-/// Reads UTF-8, or UTF-16 if a byte-order mark says so.
-pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, BadBytes> {
-    let (text, encoding, has_bad_bytes) = encoding_rs::UTF_8.decode(bytes);
-    if !has_bad_bytes {
-        return Ok(text);
+use super::{Settings, Url, flags};
+use crate::model::SourceKind;
+
+/// Settings that mean something only to their own process.
+const LOCAL: [&str; 9] = [
+    "config",
+    "kubeconfig",
+    "context",
+    "as",
+    "as-group",
+    "mappings-dir",
+    "policy-dir",
+    "metrics-token-file",
+    "dry-run",
+];
+/// Settings that may hold a token. Others learn only that they are set.
+const URLS: [&str; 3] = ["webhook-url", "alert-webhook-url", "alert-proxy"];
+
+/// The text of each setting that was given, by its flag in lower case.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct SettingsText(pub(super) BTreeMap<String, Vec<String>>);
+
+impl SettingsText {
+    pub fn parse(&self) -> Result<Settings> {
+        let settings = flags::parse(&self.0)?;
+        if !settings.scope.watches(SourceKind::ConfigMap) && !settings.scope.watches(SourceKind::Secret) {
+            bail!("--resources-to-ignore names both configmaps and secrets, which leaves nothing to watch; drop one");
+        }
+        if settings.alerts.alert_on_reload && Url::reveal(&settings.alerts.alert_webhook_url).is_none() {
+            bail!("alerts are switched on but have nowhere to go; set ALERT_WEBHOOK_URL or --alert-webhook-url");
+        }
+        Ok(settings)
     }
-    let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-    let (line, column) = (before.matches('\n').count(), before.chars().rev().take_while(|it| *it != '\n').count());
-    Err(BadBytes { position: (line as u64 + 1, column as u64 + 1), encoding: encoding.name() })
+
+    /// What `status` and `explain` may learn of this controller.
+    pub fn public(&self) -> Self {
+        let mut public = self.clone();
+        public.0.retain(|name, _| !LOCAL.contains(&name.as_str()));
+        let urls = public.0.iter_mut().filter(|(name, _)| URLS.contains(&name.as_str())).flat_map(|(_, urls)| urls);
+        for url in urls.filter(|url| !url.trim().is_empty()) {
+            *url = "http://hidden".into();
+        }
+        public
+    }
+
+    /// What a tenant may learn: how a workload is resolved, and nothing of other namespaces or of the process.
+    pub fn for_tenants(&self) -> Self {
+        let (mut kept, command) = (self.public(), flags::command());
+        let headings = ["Reloads", "Scope", "Annotation keys"].map(Some);
+        let planning = command.get_arguments().filter(|arg| headings.contains(&arg.get_help_heading()));
+        let planning: Vec<String> = planning.filter_map(|arg| Some(arg.get_long()?.to_lowercase())).collect();
+        kept.0.retain(|name, _| {
+            planning.contains(name) && !name.starts_with("namespace") && !name.ends_with("-dir")
+                || ["disabled-operators", "webhook-url"].contains(&name.as_str())
+        });
+        kept
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    fmt,
     net::{Ipv6Addr, SocketAddr},
     time::Duration,
 };
@@ -100,23 +99,14 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 /// A webhook's address. It usually holds a token, so it never prints, not even in a parse error.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
+#[debug("<url>")]
 pub struct Url(String);
 
 impl Url {
-    pub fn parser() -> UrlParser {
-        UrlParser
-    }
-
     /// `None` when the setting was given empty, as charts do.
     pub fn reveal(url: &Option<Self>) -> Option<&str> {
         url.as_ref().map(|url| url.0.as_str()).filter(|url| !url.is_empty())
-    }
-}
-
-impl fmt::Debug for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<url>")
     }
 }
 

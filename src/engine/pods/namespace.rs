@@ -161,7 +161,7 @@ impl NamespaceListings {
             let listing = self.listings.get_mut(key).filter(|listing| listing.awaits(event, from));
             if let Some(PodListing { snapshot: Some(snapshot), version, selector, .. }) = listing {
                 *version = Some(event.pod.version);
-                if event.update(&mut snapshot.pods, Selector::all_match(selector, &event.pod.labels), now) {
+                if event.update(&mut snapshot.pods, selector, now) {
                     snapshot.updated = now;
                     changed.push(key.clone());
                 }
@@ -191,7 +191,11 @@ impl NamespaceListings {
                 continue;
             }
             *version = event.pod.version;
-            if !occupancy.empties(node, event.pod.id(), event.held.contains(source)) {
+            if event.held.contains(source) {
+                occupancy.hold(node, event.pod.id());
+                continue;
+            }
+            if !occupancy.release(node, event.pod.id()) {
                 continue;
             }
             for (key, listing) in self.listings.iter_mut().filter(|(_, listing)| listing.awaits(event, from)) {

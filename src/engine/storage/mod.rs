@@ -137,7 +137,7 @@ impl Storage {
     }
 
     pub fn answered(&mut self, part: Part, result: Result<(), Refusal>, now: Timestamp) {
-        self.ledger.end_store(part, result.is_ok());
+        self.ledger.end_store(part, &result);
         let count = self.failures.remove(&part).map_or(1, |failure| failure.count + 1);
         if let Err(refusal) = result {
             let retry = Some(refusal.retry_at(count, LONGEST_WAIT, now));

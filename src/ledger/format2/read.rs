@@ -21,6 +21,9 @@ use crate::{
     model::{Digest, Digests, GroupKind, ObjectKey, Reason, SourceRef},
 };
 
+/// A shard's table of versions, with `None` for each whose digests are gone.
+type Versions = [Option<Arc<DataVersion>>];
+
 /// Gives the entries, and how many others could not be read. `apart` gives the digests that are an object of their
 /// own. A workload that cannot be read costs only its own entry, and digests that are gone only their own record.
 pub fn decode(
@@ -58,27 +61,30 @@ fn keys(place: stored::Keys, sets: &[KeySet]) -> KeySet {
     place.checked_sub(1).and_then(|at| sets.get(at)).cloned().unwrap_or_else(KeySet::all)
 }
 
-fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> (ObjectKey, Entry) {
-    let sets = &stored.keys;
-    let record = |(source, record): (String, stored::Record)| {
-        let data = match (record.version.and_then(|at| versions.get(at)?.clone()), record.deleted) {
-            (Some(version), None) => Data::Present(version),
-            (Some(version), Some((at, it))) => {
-                Data::Deleted(Deletion { data_version: version, at, baseline: it.into() }.into())
-            }
-            (None, _) if record.absent => Data::Absent,
-            (None, _) => Data::Unread,
-        };
-        Some(Record {
-            source: source.parse().ok()?,
-            consumed: record.consumed.map(|consumed| keys(consumed, sets)),
-            keys: keys(record.keys, sets),
-            is_unmatched: record.unmatched,
-            data,
-            cache: record.cache.map(|cache| Box::new(cache.into())),
-        })
+/// `None` for a kind of source that only a later version knows.
+fn record(source: &str, stored: stored::Record, sets: &[KeySet], versions: &Versions) -> Option<Record> {
+    let data = match (stored.version.and_then(|at| versions.get(at)?.clone()), stored.deleted) {
+        (Some(version), None) => Data::Present(version),
+        (Some(data_version), Some((at, baseline))) => {
+            Data::Deleted(Deletion { data_version, at, baseline: baseline.into() }.into())
+        }
+        (None, _) if stored.absent => Data::Absent,
+        (None, _) => Data::Unread,
     };
-    let mut records: Vec<Record> = stored.sources.into_iter().filter_map(record).collect();
+    Some(Record {
+        source: source.parse().ok()?,
+        consumed: stored.consumed.map(|consumed| keys(consumed, sets)),
+        keys: keys(stored.keys, sets),
+        is_unmatched: stored.unmatched,
+        data,
+        cache: stored.cache.map(|cache| Box::new(cache.into())),
+    })
+}
+
+fn workload(stored: stored::Workload, versions: &Versions) -> (ObjectKey, Entry) {
+    let sets = &stored.keys;
+    let mut records: Vec<Record> =
+        stored.sources.into_iter().filter_map(|(source, its)| record(&source, its, sets, versions)).collect();
     records.sort_by(|a, b| a.source.cmp(&b.source));
     records.shrink_to_fit();
     let certificate =
@@ -122,11 +128,7 @@ fn workload(stored: stored::Workload, versions: &[Option<Arc<DataVersion>>]) -> 
     (ObjectKey::new(&GroupKind::new(&stored.group, &stored.kind), &stored.namespace, &stored.name), entry)
 }
 
-fn transition(
-    stored: stored::Transition,
-    sets: &[KeySet],
-    versions: &[Option<Arc<DataVersion>>],
-) -> Option<Transition> {
+fn transition(stored: stored::Transition, sets: &[KeySet], versions: &Versions) -> Option<Transition> {
     let digests = |place: usize| Some(versions.get(place)?.as_ref()?.digests.clone());
     Some(Transition {
         from: digests(stored.from)?,
@@ -136,7 +138,7 @@ fn transition(
     })
 }
 
-fn change(stored: stored::Change, sets: &[KeySet], versions: &[Option<Arc<DataVersion>>]) -> Change {
+fn change(stored: stored::Change, sets: &[KeySet], versions: &Versions) -> Change {
     let cause = |source: &SourceRef, cause: stored::Cause| Cause {
         // To whoever reads it here, it did not happen live.
         certainty: if cause.certain { Certainty::Certain } else { Certainty::Doubtful },

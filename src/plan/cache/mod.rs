@@ -37,7 +37,7 @@ pub struct Resolver {
 
 #[derive(Debug)]
 pub enum WatchChange {
-    /// It replaces any watch with the same id.
+    /// Replaces any watch with the same id.
     Start(WatchId, WatchRole),
     Stop(WatchId),
 }

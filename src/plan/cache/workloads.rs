@@ -11,10 +11,12 @@ use crate::{
 #[derive(Default)]
 pub struct Workloads {
     resolved: BTreeMap<ObjectKey, Box<ResolvedWorkload>>,
-    /// Both lists are sorted.
-    users: BTreeMap<Topic, Vec<ObjectKey>>,
-    members: BTreeMap<TargetKey, Vec<ObjectKey>>,
+    users: WorkloadsBy<Topic>,
+    members: WorkloadsBy<TargetKey>,
 }
+
+/// Each list is sorted, and none is empty.
+type WorkloadsBy<K> = BTreeMap<K, Vec<ObjectKey>>;
 
 pub struct ResolvedWorkload {
     pub outcome: Outcome,
@@ -93,10 +95,15 @@ impl Workloads {
             topics: resolution.topics.into(),
         });
         self.relink(key, old.as_ref().map_or(&[], |old| &old.topics), new.as_ref().map_or(&[], |new| &new.topics));
-        let (from, to) =
-            (old.as_deref().and_then(ResolvedWorkload::target), new.as_ref().and_then(ResolvedWorkload::target));
+        let from = old.as_deref().and_then(ResolvedWorkload::target);
+        let to = new.as_ref().and_then(ResolvedWorkload::target);
         if from != to {
-            self.move_member(key, from, to);
+            if let Some(from) = from {
+                unlink(&mut self.members, from, key);
+            }
+            if let Some(to) = to {
+                link(&mut self.members, to, key);
+            }
         }
         let dropped = old.iter().flat_map(|old| old.read()).filter(|it| new.as_ref().is_none_or(|new| !new.reads(it)));
         let replaced =
@@ -113,28 +120,23 @@ impl Workloads {
         }
         let (before, after): (BTreeSet<&Topic>, BTreeSet<&Topic>) = (before.iter().collect(), after.iter().collect());
         for topic in before.difference(&after) {
-            let Some((topic, mut users)) = self.users.remove_entry(topic) else { continue };
-            users.retain(|user| user != key);
-            if !users.is_empty() {
-                self.users.insert(topic, users);
-            }
+            unlink(&mut self.users, topic, key);
         }
         for topic in after.difference(&before) {
-            let users = self.users.entry((*topic).clone()).or_insert_with(|| Vec::with_capacity(1));
-            users.insert(users.partition_point(|user| user < key), key.clone());
+            link(&mut self.users, topic, key);
         }
     }
+}
 
-    fn move_member(&mut self, key: &ObjectKey, from: Option<&TargetKey>, to: Option<&TargetKey>) {
-        if let Some((target, mut members)) = from.and_then(|from| self.members.remove_entry(from)) {
-            members.retain(|member| member != key);
-            if !members.is_empty() {
-                self.members.insert(target, members);
-            }
-        }
-        if let Some(to) = to {
-            let members = self.members.entry(to.clone()).or_insert_with(|| Vec::with_capacity(1));
-            members.insert(members.partition_point(|member| member < key), key.clone());
-        }
+fn link<K: Ord + Clone>(lists: &mut WorkloadsBy<K>, key: &K, workload: &ObjectKey) {
+    let list = lists.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1));
+    list.insert(list.partition_point(|other| other < workload), workload.clone());
+}
+
+fn unlink<K: Ord>(lists: &mut WorkloadsBy<K>, key: &K, workload: &ObjectKey) {
+    let Some(list) = lists.get_mut(key) else { return };
+    list.retain(|other| other != workload);
+    if list.is_empty() {
+        lists.remove(key);
     }
 }

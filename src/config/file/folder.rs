@@ -11,10 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    file::{has_known_extension, read_bytes},
-    problem::Problem,
-};
+use super::{Problem, has_known_extension, read_bytes};
 
 pub struct Folder<T> {
     path: PathBuf,
@@ -22,7 +19,7 @@ pub struct Folder<T> {
     contents: &'static str,
     /// The flag that names the folder.
     flag: &'static str,
-    /// `None` until it has been listed.
+    /// `None` until the folder has been listed.
     files: Option<BTreeMap<PathBuf, File<T>>>,
     problem: Option<Problem>,
 }
