@@ -142,6 +142,14 @@ mod tests {
     }
 
     #[test]
+    fn white_space_is_no_part_of_a_listed_name() {
+        for list in ["a,\u{a0}b", "a b", ">\n  a,\n  b\n", "|\n  a\n  b\n"] {
+            let scope = gather(&[], &[], &format!("namespaces-to-ignore: {list}")).unwrap().parse().unwrap().scope;
+            assert_eq!(List::items(&scope.namespaces_to_ignore).collect::<Vec<_>>(), ["a", "b"], "{list:?}");
+        }
+    }
+
+    #[test]
     fn a_value_that_yaml_would_change_needs_quotes() {
         for file in ["namespaces: [se, no]", "alert-additional-info: 1.10", "instance: 007"] {
             let error = gather(&[], &[], file).unwrap_err().to_string();

@@ -25,9 +25,9 @@ impl List {
     }
 }
 
-/// Reloader's chart wraps lists in literal double quotes, which no name can contain.
+/// Reloader's chart wraps lists in literal double quotes, and YAML's blocks have line ends. No name can contain either.
 pub fn list(text: &str) -> Result<List, String> {
-    let items = text.split(',').map(|item| item.trim_matches(['"', ' ']));
+    let items = text.split(|c: char| c == ',' || c.is_whitespace()).map(|item| item.trim_matches('"'));
     Ok(List(items.filter(|item| !item.is_empty()).map(Into::into).collect()))
 }
 
