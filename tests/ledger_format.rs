@@ -23,7 +23,7 @@ fn fixture() -> BTreeMap<Part, String> {
 
 fn open(stored: &BTreeMap<Part, String>) -> Ledger {
     let ledger = Ledger::open(Key::new(b"fixture"), stored).unwrap();
-    assert!(ledger.losses().is_empty());
+    assert!(ledger.damage().is_empty());
     ledger
 }
 

@@ -252,7 +252,7 @@ fn log_damage(own_objects: &OwnObjects, ledger: &Ledger, last_led: Option<Timest
         (Damage::Entries, format!("has entries that cannot be read; {afresh}")),
         (Damage::OtherKey, format!("is made with another key; {afresh}, and going on with their waiting changes")),
     ] {
-        let parts = ledger.losses().iter().filter(|(_, its)| *its == damage);
+        let parts = ledger.damage().iter().filter(|(_, its)| *its == damage);
         let shards = listed(parts.map(|(part, _)| own_objects.name_of(*part)));
         if shards.is_empty() {
             continue;

@@ -43,7 +43,7 @@ pub struct Ledger {
     key: Key,
     rows: BTreeMap<ObjectKey, Box<Row>>,
     layout: Layout,
-    lost: Vec<(Part, Damage)>,
+    damage: Vec<(Part, Damage)>,
     bytes_by_namespace: BTreeMap<Arc<str>, usize>,
 }
 
@@ -84,7 +84,7 @@ impl Ledger {
     pub fn open(key: Key, stored: &BTreeMap<Part, String>) -> Result<Self, NewerFormat> {
         let opened = open::open(key.id(), stored)?;
         let (rows, bytes_by_namespace) = Default::default();
-        let mut ledger = Self { key, rows, layout: opened.layout, lost: opened.lost, bytes_by_namespace };
+        let mut ledger = Self { key, rows, layout: opened.layout, damage: opened.damage, bytes_by_namespace };
         for (key, entry) in opened.entries {
             let bytes = ledger.measure(&key, &entry);
             ledger.replace(&key, Some(Row { hash: part::hash(&key), entry, stamped: 0, bytes }));
@@ -97,8 +97,8 @@ impl Ledger {
     }
 
     /// The parts that could not be used when it was opened.
-    pub fn losses(&self) -> &[(Part, Damage)] {
-        &self.lost
+    pub fn damage(&self) -> &[(Part, Damage)] {
+        &self.damage
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {

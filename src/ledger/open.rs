@@ -34,7 +34,7 @@ pub enum Damage {
 pub(super) struct Opened {
     pub entries: Vec<(ObjectKey, Entry)>,
     pub layout: Layout,
-    pub lost: Vec<(Part, Damage)>,
+    pub damage: Vec<(Part, Damage)>,
     apart: BTreeMap<Digest, Digests>,
     shared: format1::Shared,
 }
@@ -84,9 +84,9 @@ pub(super) fn open(key: Digest, stored: &BTreeMap<Part, String>) -> Result<Opene
             }
             (None, _) => Err(Damage::Missing),
         };
-        if let Err(loss) = result {
+        if let Err(damage) = result {
             opened.layout.found_shard(prefix, None);
-            opened.lost.push((Part::Shard(prefix), loss));
+            opened.damage.push((Part::Shard(prefix), damage));
         }
     }
     Ok(opened)
@@ -97,9 +97,9 @@ impl Opened {
         let header: Header = serde_json::from_str(text).map_err(|_| Damage::Corrupt)?;
         let is_ours = header.key.ok_or(Damage::Corrupt)? == key && header.digest.as_deref() == Some(SCHEME);
         let apart = |id| {
-            let loss = (Part::Digests(id), Damage::Missing);
-            if is_ours && !self.apart.contains_key(&id) && !self.lost.contains(&loss) {
-                self.lost.push(loss);
+            let damage = (Part::Digests(id), Damage::Missing);
+            if is_ours && !self.apart.contains_key(&id) && !self.damage.contains(&damage) {
+                self.damage.push(damage);
             }
             self.apart.get(&id).cloned()
         };
@@ -109,7 +109,7 @@ impl Opened {
         };
         let (mut entries, unreadable) = decoded.map_err(|_| Damage::Corrupt)?;
         if unreadable > 0 {
-            self.lost.push((Part::Shard(prefix), Damage::Entries));
+            self.damage.push((Part::Shard(prefix), Damage::Entries));
         }
         if !is_ours {
             for record in entries.iter_mut().flat_map(|(_, entry)| &mut entry.records) {

@@ -68,7 +68,7 @@ fn splits_into_small_shards_and_rewrites_only_the_one_that_changed() {
     assert!(stored.len() > 4 && stored.values().all(|text| text.len() <= SHARD_BYTES));
     assert_eq!(apart(&stored), 1);
     let reopened = Ledger::open(key(), &stored).unwrap();
-    assert!(reopened.losses().is_empty() && reopened.writable().next().is_none());
+    assert!(reopened.damage().is_empty() && reopened.writable().next().is_none());
     assert!((0..400).all(|number| reopened.get(&workload(number)) == Some(&entry(number, 0))));
     ledger.put(vec![(&workload(7), entry(8, 0))]).unwrap();
     assert_eq!(store(&mut ledger, &mut stored, usize::MAX), 1);
@@ -106,7 +106,7 @@ fn a_crash_at_any_point_loses_nothing_that_was_stored() {
         store(&mut ledger, &mut stored, steps);
         let mut reopened = Ledger::open(key(), &stored).unwrap();
         let is_whole = |number| (0..2).any(|value| reopened.get(&workload(number)) == Some(&entry(number, value)));
-        assert!(reopened.losses().is_empty() && (0..20).all(is_whole), "{steps}");
+        assert!(reopened.damage().is_empty() && (0..20).all(is_whole), "{steps}");
 
         // What the crash left behind must not shadow a deeper split, nor stay for ever.
         put(&mut reopened, 0..300, 2);
@@ -137,9 +137,9 @@ fn a_bad_shard_loses_only_its_own_workloads() {
         let (part, _) = stored.pop_first().unwrap();
         stored.extend(text.map(|text| (part, text.to_owned())));
         let ledger = Ledger::open(key(), &stored).unwrap();
-        assert_eq!(ledger.losses(), [(part, loss)]);
+        assert_eq!(ledger.damage(), [(part, loss)]);
         let is_lost =
-            |key: &ObjectKey| matches!(ledger.losses()[0].0, Part::Shard(prefix) if prefix.covers(part::hash(key)));
+            |key: &ObjectKey| matches!(ledger.damage()[0].0, Part::Shard(prefix) if prefix.covers(part::hash(key)));
         assert!((0..200).map(workload).all(|key| is_lost(&key) == ledger.get(&key).is_none()));
         assert!((100..200).contains(&ledger.entries().count()));
         assert_eq!(ledger.writable().map(|(part, _)| part).collect::<Vec<_>>(), [part]);
@@ -151,7 +151,7 @@ fn lost_digests_cost_only_the_record_of_their_source() {
     let (_, mut stored) = filled(3);
     let (part, _) = stored.pop_last().unwrap();
     let ledger = Ledger::open(key(), &stored).unwrap();
-    assert_eq!(ledger.losses(), [(part, Damage::Missing)]);
+    assert_eq!(ledger.damage(), [(part, Damage::Missing)]);
     let records = &ledger.get(&workload(0)).unwrap().records;
     assert_eq!((&records[0].data, &records[1]), (&Data::Unread, &entry(0, 0).records[1]));
 }
@@ -160,7 +160,7 @@ fn lost_digests_cost_only_the_record_of_their_source() {
 fn another_key_voids_the_digests_and_a_newer_format_is_refused() {
     let (_, stored) = filled(3);
     let ledger = Ledger::open(Key::new(b"other"), &stored).unwrap();
-    assert_eq!((ledger.entries().count(), ledger.losses()[0].1), (3, Damage::OtherKey));
+    assert_eq!((ledger.entries().count(), ledger.damage()[0].1), (3, Damage::OtherKey));
     assert_eq!(ledger.entries().flat_map(|(_, entry)| entry.data_versions()).count(), 0);
     let newer = [(Part::Shard(Prefix::default()), r#"{"format":3,"anything":[]}"#.to_owned())].into();
     assert_eq!(Ledger::open(key(), &newer).unwrap_err().format, 3);
@@ -346,7 +346,7 @@ fn every_field_is_stored_and_what_a_later_version_adds_costs_nothing() {
         assert!(from == to || edited != stored, "{from}");
         let ledger = Ledger::open(key(), &edited).unwrap();
         assert_eq!(ledger.get(&workload(0)), Some(&entry(0, 0)), "{to}");
-        let losses: Vec<Damage> = ledger.losses().iter().map(|(_, loss)| *loss).collect();
+        let losses: Vec<Damage> = ledger.damage().iter().map(|(_, loss)| *loss).collect();
         assert_eq!(losses, Vec::from_iter(ledger.get(&workload(1)).is_none().then_some(Damage::Entries)), "{to}");
         ledger.get(&workload(1)).cloned()
     };
@@ -365,6 +365,6 @@ fn the_fixture_of_format_2_opens_whole() {
     let parts: BTreeMap<String, String> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let stored: Stored = parts.into_iter().map(|(suffix, text)| (Part::from_suffix(&suffix).unwrap(), text)).collect();
     let ledger = Ledger::open(key(), &stored).unwrap();
-    assert!(ledger.losses().is_empty());
+    assert!(ledger.damage().is_empty());
     assert_eq!((ledger.get(&workload(0)), ledger.get(&workload(1))), (Some(&entry(0, 0)), Some(&busy())));
 }

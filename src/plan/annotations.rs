@@ -111,7 +111,7 @@ pub struct Reader<'a> {
     namespace: Option<Level<'a>>,
     settings: &'a Settings,
     pub invalid: Vec<Invalid>,
-    pub given: BTreeSet<RuleSetting>,
+    pub rule_settings: BTreeSet<RuleSetting>,
     /// Once this is past a limit, what is read is incomplete.
     pub usage: Usage,
 }
@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             namespace,
             settings,
             invalid: Vec::new(),
-            given: BTreeSet::new(),
+            rule_settings: BTreeSet::new(),
             usage: Usage::default(),
         }
     }
@@ -321,7 +321,7 @@ impl<'a> Reader<'a> {
     fn value<'l>(&mut self, level: Level<'l>, key: &str) -> Option<&'l str> {
         let value = level.annotations.get(key)?;
         if self.rules.iter().any(|rule| rule.object == level.object) {
-            self.given.insert(RuleSetting { key: key.into(), rule: level.object.clone(), value: value.into() });
+            self.rule_settings.insert(RuleSetting { key: key.into(), rule: level.object.clone(), value: value.into() });
         }
         Some(value)
     }

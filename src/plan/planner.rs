@@ -153,7 +153,7 @@ impl<'a> Planner<'a> {
         if !opt_ins.is_empty() {
             return Ok(opt_ins);
         }
-        found.given = std::mem::take(&mut reader.given);
+        found.rule_settings = std::mem::take(&mut reader.rule_settings);
         Err(match &self.cluster.policies.gap {
             // The rules that are not known may have opted the workload in, so its entry stays.
             Some(gap) => Outcome::Blocked {
@@ -221,7 +221,7 @@ impl<'a> Planner<'a> {
             filter: &filter,
             hot_reload: steering.hot_reload,
         };
-        found.given = std::mem::take(&mut reader.given);
+        found.rule_settings = std::mem::take(&mut reader.rule_settings);
         found.usage = reader.usage;
         let candidates = tracker.candidates(&template.uses, past, &mut found.usage).unwrap_or_default();
         found.topics.extend(candidates.iter().map(|it| Topic::Source(it.source.within(&object.key.namespace))));

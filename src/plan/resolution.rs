@@ -18,7 +18,7 @@ pub struct Resolution {
     pub topics: Vec<Topic>,
     pub owner_kinds: Vec<GroupKind>,
     pub invalid: Vec<Invalid>,
-    pub given: BTreeSet<RuleSetting>,
+    pub rule_settings: BTreeSet<RuleSetting>,
     pub usage: Usage,
     /// Known also for some workloads that have no plan, since later stages may be waiting for those.
     pub stage: Option<StageSetting>,
@@ -44,7 +44,7 @@ impl Resolution {
             topics: Vec::new(),
             owner_kinds: Vec::new(),
             invalid: Vec::new(),
-            given: BTreeSet::new(),
+            rule_settings: BTreeSet::new(),
             usage: Usage::default(),
             stage: None,
         }

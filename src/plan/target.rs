@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::{
         annotation::Strategy,
-        mapping::{Action, LocateError, Mapping, OwnedWorkload},
+        mapping::{Action, LocateError, Mapping, OwnedWorkload, RuleAction},
         policy::PolicyRule,
         settings::{ReloadStrategy, Url},
     },
@@ -37,9 +37,10 @@ impl<'a> TargetObject<'a> {
             let action = mapping.locate(&object.excerpt(), &below, &cluster.settings.reloads.stamp_key);
             Self { object, mapping, workload, action }
         };
-        let owner = chain.target().map(at).filter(|owner| owner.action != Ok(Action::StampWorkload));
+        let owner =
+            chain.target().map(at).filter(|owner| owner.action != Ok(Action::Instead(RuleAction::StampWorkload)));
         match owner.unwrap_or_else(|| at((workload, own))) {
-            Self { action: Ok(Action::Leave), .. } => {
+            Self { action: Ok(Action::Instead(RuleAction::Leave)), .. } => {
                 Err(Outcome::Ignored("its mapping leaves restarts to the operator"))
             }
             target => Ok(target),
@@ -72,15 +73,17 @@ impl<'a> TargetObject<'a> {
             _ if Url::reveal(&settings.alerts.webhook_url).is_some() => Ok(RestartMethod::Webhook),
             // Neither of these strategies patches anything, so neither needs a rule.
             _ if steering.strategy == Strategy::Notify => Ok(RestartMethod::Notify),
-            Ok(Action::RunJob) => Ok(RestartMethod::RunJob),
-            Ok(Action::RecreateJob) => Ok(RestartMethod::RecreateJob),
+            Ok(Action::Instead(RuleAction::RunJob)) => Ok(RestartMethod::RunJob),
+            Ok(Action::Instead(RuleAction::RecreateJob)) => Ok(RestartMethod::RecreateJob),
             _ if steering.strategy == Strategy::Evict => Ok(RestartMethod::Evict),
-            Ok(Action::Evict) => Ok(RestartMethod::Evict),
+            Ok(Action::Instead(RuleAction::Evict)) => Ok(RestartMethod::Evict),
             Ok(Action::Patch(site)) => Ok(match self.mapping.workload().and_then(|shape| shape.template_pointer()) {
                 Some(pointer) if uses_variable && site.is_stamp_annotation() => RestartMethod::Variable(pointer),
                 _ => RestartMethod::Patch(site),
             }),
-            Ok(Action::StampWorkload | Action::Leave) => unreachable!("neither is a target's action"),
+            Ok(Action::Instead(RuleAction::StampWorkload | RuleAction::Leave)) => {
+                unreachable!("neither is a target's action")
+            }
             Err(error) => Err(Status::new(Reason::NoRule, format!("{}: {error}", self.workload.key.short()))),
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
 use operator_reloader::{
     cli::mappings::authoring,
-    config::mapping::{self, Action, Catalog, Mapping, OwnedWorkload, UsedSource, WorkloadShape},
+    config::mapping::{self, Action, Catalog, Mapping, OwnedWorkload, RuleAction, UsedSource, WorkloadShape},
     model::{GroupKind, SourceKind},
 };
 use serde_json::{Value, json};
@@ -134,8 +134,8 @@ fn only_a_job_that_runs_and_is_nobodys_is_run_again() {
     ] {
         assert_eq!(shape("Job.batch").is_skipped(&job), skipped, "{job}");
     }
-    assert_eq!(locate(builtin("Job.batch"), &json!({}), &[]), Ok(Action::RecreateJob));
-    assert_eq!(locate(builtin("CronJob.batch"), &json!({}), &[]), Ok(Action::RunJob));
+    assert_eq!(locate(builtin("Job.batch"), &json!({}), &[]), Ok(Action::Instead(RuleAction::RecreateJob)));
+    assert_eq!(locate(builtin("CronJob.batch"), &json!({}), &[]), Ok(Action::Instead(RuleAction::RunJob)));
     assert!(shape("CronJob.batch").needs_own_opt_in() && !shape("Deployment.apps").needs_own_opt_in());
     assert_eq!(shape("CronJob.batch").template_pointer().unwrap(), "/spec/jobTemplate/spec/template");
 }
@@ -144,7 +144,11 @@ fn only_a_job_that_runs_and_is_nobodys_is_run_again() {
 fn the_traps_of_operators_are_avoided() {
     let pool = builtin("KafkaNodePool.kafka.strimzi.io");
     let action = locate(pool, &json!({"spec": {"template": {}}}), &[]);
-    assert_eq!(action, Ok(Action::StampWorkload), "a template of its own would discard the Kafka's");
+    assert_eq!(
+        action,
+        Ok(Action::Instead(RuleAction::StampWorkload)),
+        "a template of its own would discard the Kafka's"
+    );
 
     let postgres = builtin("PostgresCluster.postgres-operator.crunchydata.com");
     let sets = json!({"spec": {"instances": [{"name": ""}, {"name": "big"}]}});
@@ -184,7 +188,7 @@ fn datadog_gets_no_override_for_a_component_that_can_be_switched_off() {
         [("cluster-checks-runner", "clusterChecksRunner"), ("otel-agent-gateway", "otelAgentGateway")]
     {
         let labels = [("agent.datadoghq.com/component", label)];
-        assert_eq!(locate(datadog, &json!({"spec": {}}), &labels), Ok(Action::StampWorkload));
+        assert_eq!(locate(datadog, &json!({"spec": {}}), &labels), Ok(Action::Instead(RuleAction::StampWorkload)));
         let overridden = site(datadog, &json!({"spec": {"override": {component: {"replicas": 2}}}}), &labels);
         assert!(overridden.id().contains(component) && overridden.must_disown());
     }
@@ -314,7 +318,7 @@ fn a_side_component_is_not_restarted_through_the_main_ones_path() {
     let wrong = cases.into_iter().filter_map(|(owner, spec, label, expected)| {
         let found = match locate(builtin(owner), &json!({"spec": spec}), &[label]) {
             Ok(Action::Patch(site)) => site.id().to_owned(),
-            Ok(action) => format!("{action:?}"),
+            Ok(Action::Instead(action)) => format!("{action:?}"),
             Err(error) => error.to_string(),
         };
         (!found.starts_with(expected)).then(|| format!("{owner} {label:?}: {found}"))
@@ -338,7 +342,7 @@ fn a_stamp_is_never_the_first_annotation_of_rooks_manager() {
         (json!({"all": {"a": "b"}}), false),
     ] {
         let action = locate(cluster, &json!({"spec": {"annotations": annotations}}), &[("app", "rook-ceph-mgr")]);
-        assert_eq!(action.unwrap() == Action::Evict, is_evicted, "{annotations}");
+        assert_eq!(action.unwrap() == Action::Instead(RuleAction::Evict), is_evicted, "{annotations}");
     }
 }
 
@@ -371,7 +375,7 @@ fn an_open_kruise_workload_that_updates_in_place_is_evicted() {
         (json!({"type": "InPlaceIfPossible"}), true),
     ] {
         let action = locate(builtin("CloneSet.apps.kruise.io"), &json!({"spec": {"updateStrategy": strategy}}), &[]);
-        assert_eq!(action.unwrap() == Action::Evict, is_evicted, "{strategy}");
+        assert_eq!(action.unwrap() == Action::Instead(RuleAction::Evict), is_evicted, "{strategy}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which rule applies, and what its patch does.
 
 use json_patch::PatchOperation;
-use operator_reloader::config::mapping::{Action, StampPatch, StampSite};
+use operator_reloader::config::mapping::{Action, RuleAction, StampPatch, StampSite};
 use serde_json::{Value, json};
 
 use crate::{STAMP, locate, site, widget};
@@ -90,7 +90,7 @@ fn a_required_component_is_never_created() {
 #[test]
 fn a_workloads_kind_may_be_in_any_case() {
     let mapping = widget("rules: [{workload: {kind: statefulset}, path: spec.sets}, {action: leave}]");
-    assert_ne!(locate(&mapping, &object(json!({})), &[]), Ok(Action::Leave));
+    assert_ne!(locate(&mapping, &object(json!({})), &[]), Ok(Action::Instead(RuleAction::Leave)));
 }
 
 #[test]

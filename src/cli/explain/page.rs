@@ -278,7 +278,7 @@ impl Explainer<'_> {
 
     /// Each setting that a rule gave, and which rule.
     fn given(&self, workload: &Object) -> Vec<String> {
-        let given = resolve(&self.resolver.cluster(), workload, &Default::default()).given;
+        let given = resolve(&self.resolver.cluster(), workload, &Default::default()).rule_settings;
         given.iter().map(|it| format!("{}: {}, from {}", it.key, quoted(&it.value), it.rule.short())).collect()
     }
 }

@@ -27,7 +27,7 @@ pub use catalog::Catalog;
 pub use file::{parse, read};
 pub use folders::{LoadedMappings, MappingFolders};
 pub use kind::{LocateError, Mapping};
-pub use rule::Action;
+pub use rule::{Action, RuleAction};
 pub use shape::WorkloadShape;
 pub use site::{OwnedWorkload, StampPatch, StampSite};
 pub use source::UsedSource;

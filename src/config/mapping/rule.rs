@@ -20,16 +20,8 @@ use crate::model::is_annotation_key;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Patch(Box<StampSite>),
-    /// Start a Job from the CronJob.
-    RunJob,
-    /// Delete the Job and create it again.
-    RecreateJob,
-    /// The owner has no place for this workload, whose own mapping applies instead.
-    StampWorkload,
-    /// The operator restarts it.
-    Leave,
-    /// Evict the stale pods, since no stamp would replace them safely.
-    Evict,
+    /// What is done instead of a patch.
+    Instead(RuleAction),
 }
 
 /// Give exactly one of `path`, `field` and `action`.
@@ -74,7 +66,7 @@ pub(crate) struct WorkloadTest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum RuleAction {
+pub enum RuleAction {
     /// Starts a Job from the CronJob.
     RunJob,
     /// Deletes the Job and creates it again.
@@ -137,11 +129,7 @@ impl Rule {
             RuleEffect::Patch(place) => {
                 Action::Patch(StampSite::resolve(place, required, excerpt, workload, stamp_key)?.into())
             }
-            RuleEffect::Action(RuleAction::RunJob) => Action::RunJob,
-            RuleEffect::Action(RuleAction::RecreateJob) => Action::RecreateJob,
-            RuleEffect::Action(RuleAction::StampWorkload) => Action::StampWorkload,
-            RuleEffect::Action(RuleAction::Leave) => Action::Leave,
-            RuleEffect::Action(RuleAction::Evict) => Action::Evict,
+            RuleEffect::Action(action) => Action::Instead(action),
         })
     }
 

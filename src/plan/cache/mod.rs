@@ -16,7 +16,11 @@ pub use watches::enabled;
 pub use workloads::{Replaced, ResolvedWorkload, Workloads};
 
 use crate::{
-    config::{mapping::Catalog, policy::Policies, settings::Settings},
+    config::{
+        mapping::Catalog,
+        policy::Policies,
+        settings::{Selector, Settings},
+    },
     index::{Deploy, Index, Pod, Template, WatchId, WatchRole},
     model::{ObjectKey, Status},
     plan::{Budgets, Cluster, Outcome, Past, Resolution, TargetKey, Usage, resolve},
@@ -216,7 +220,15 @@ impl Resolver {
 
     /// Whether an installation may well lack the right to this watch.
     pub fn is_optional(&self, id: &WatchId) -> bool {
-        watches::is_optional(&self.cluster(), id)
+        let scope = &self.settings.scope;
+        match self.index.watch(id) {
+            Some((role, _)) if watches::is_for_owners(role) => !self.catalog.requires(&id.kind),
+            Some((WatchRole::Applications(_), _)) => true,
+            Some((WatchRole::Namespaces, _)) => {
+                !scope.is_cluster_wide() || scope.focus.is_some() && !Selector::any_filters(&scope.namespace_selector)
+            }
+            _ => false,
+        }
     }
 
     /// Whether every watch has listed, or has failed at least once.
@@ -226,6 +238,11 @@ impl Resolver {
 
     /// Whether the watches that work are enough to run on.
     pub fn has_enough_watches(&self) -> bool {
-        watches::suffice(&self.index)
+        // A refused watch has been reported and stops nothing else, as long as there is something to work with.
+        let built_in = || self.index.watches().filter(|(id, ..)| !id.kind.group.contains('.'));
+        let has = |wanted: fn(&WatchRole) -> bool| built_in().any(|(_, role, health)| wanted(role) && health.listed);
+        built_in().all(|(_, _, health)| health.listed || health.is_forbidden())
+            && has(WatchRole::is_workload)
+            && has(|role| matches!(role, WatchRole::Source(_)))
     }
 }

@@ -8,9 +8,9 @@ use std::{
 use crate::{
     config::{
         mapping::{Catalog, Mapping},
-        settings::{List, Selector, Settings},
+        settings::{List, Settings},
     },
-    index::{Index, WatchId, WatchRole, mount_report_kind, namespace_kind},
+    index::{WatchId, WatchRole, mount_report_kind, namespace_kind},
     model::{GroupKind, Reason, SourceKind, Status},
     plan::Cluster,
 };
@@ -35,28 +35,6 @@ pub fn enabled(settings: &Settings, mapping: &Mapping) -> bool {
         Some("openshift") => scope.is_openshift,
         _ => true,
     }
-}
-
-/// Whether an installation may well lack the right to this watch.
-pub(super) fn is_optional(cluster: &Cluster<'_>, id: &WatchId) -> bool {
-    match cluster.index.watch(id) {
-        Some((role, _)) if is_for_owners(role) => !cluster.catalog.requires(&id.kind),
-        Some((WatchRole::Applications(_), _)) => true,
-        Some((WatchRole::Namespaces, _)) => {
-            let scope = &cluster.settings.scope;
-            !scope.is_cluster_wide() || scope.focus.is_some() && !Selector::any_filters(&scope.namespace_selector)
-        }
-        _ => false,
-    }
-}
-
-/// A refused watch has been reported and stops nothing else, as long as there is something to work with.
-pub(super) fn suffice(index: &Index) -> bool {
-    let built_in = || index.watches().filter(|(id, ..)| !id.kind.group.contains('.'));
-    let has = |wanted: fn(&WatchRole) -> bool| built_in().any(|(_, role, health)| wanted(role) && health.listed);
-    built_in().all(|(_, _, health)| health.listed || health.is_forbidden())
-        && has(WatchRole::is_workload)
-        && has(|role| matches!(role, WatchRole::Source(_)))
 }
 
 pub(super) fn is_for_owners(role: &WatchRole) -> bool {
