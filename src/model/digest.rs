@@ -4,6 +4,7 @@ use std::{str::FromStr, sync::Arc};
 
 use derive_more::Display;
 use hmac::{Hmac, KeyInit, Mac};
+use itertools::{EitherOrBoth, Itertools};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha1::{Digest as _, Sha1};
 
@@ -59,9 +60,11 @@ impl Digests {
 
     /// The keys that were changed, added or removed.
     pub fn differing<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let changed = self.iter().filter(|(key, digest)| other.get(key) != Some(*digest));
-        let added = other.iter().filter(|(key, _)| self.get(key).is_none());
-        (self.id != other.id).then(|| changed.chain(added)).into_iter().flatten().map(|(key, _)| key)
+        let pairs = (self.id != other.id).then(|| self.iter().merge_join_by(other.iter(), |a, b| a.0.cmp(b.0)));
+        pairs.into_iter().flatten().filter_map(|pair| match pair {
+            EitherOrBoth::Both(own, others) if own.1 == others.1 => None,
+            pair => Some(pair.into_left().0),
+        })
     }
 
     pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {

@@ -31,11 +31,14 @@ pub fn emptied_secret(context: TargetContext<'_, '_>) -> Option<Wait> {
         let is_own_secret = source.kind == SourceKind::Secret && !source.is_foreign();
         is_own_secret && state.member.content(source).is_some_and(|content| content.is_blank)
     };
-    let emptied = context.states.iter().find_map(|state| {
+    let had_values = |state: &WorkloadState<'_>, source: &SourceRef| {
         let mut keys = state.entry.waiting_keys().chain(state.entry.reloading_keys());
-        keys.find(|key| key.old.is_some() && is_blank(state, key.source) && context.resumption(key.source).is_none())
-    });
-    let source = emptied?.source;
+        keys.any(|key| key.source == source && key.old.is_some())
+    };
+    let source = context.states.iter().find_map(|state| {
+        let mut blank = state.entry.causes().filter(|source| is_blank(state, source));
+        blank.find(|source| had_values(state, source) && context.resumption(source).is_none())
+    })?;
     let remedy = context.how_to_resume(source);
     Some(Wait::new(
         Reason::Halted,
