@@ -19,6 +19,8 @@ use crate::{
 
 /// A cheaper canary that is due within this time is waited for, since copies are written one after the other.
 const NEARLY_DUE: Duration = Duration::from_secs(10);
+/// Giving out the turns goes through every namespace, so with many of them their news gathers for longer.
+const PAUSE_A_NAMESPACE: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub struct CopyTrials {
@@ -27,7 +29,9 @@ pub struct CopyTrials {
     /// What each namespace has asked for and holds.
     by_namespace: BTreeMap<Arc<str>, NamespaceClaims>,
     is_settled: bool,
-    next_due: Option<Timestamp>,
+    not_before: Timestamp,
+    /// When the next namespace stops holding the others.
+    next_expiry: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -159,9 +163,10 @@ impl CopyTrials {
 
     /// Gives out the turns. Returns the namespaces whose claims have another answer now.
     pub fn settle(&mut self, now: Timestamp) -> Vec<Arc<str>> {
-        if self.is_settled && self.next_due.is_none_or(|due| due > now) {
+        if self.next_due().is_none_or(|due| due > now) {
             return Vec::new();
         }
+        self.not_before = later(now, PAUSE_A_NAMESPACE * u32::try_from(self.by_namespace.len()).unwrap_or(u32::MAX));
         let wanted: BTreeSet<&ChangeId> = self.by_namespace.values().flat_map(NamespaceClaims::ids).collect();
         self.changes.retain(|id, shared| {
             shared.find_holders(self.timeout, now);
@@ -189,13 +194,14 @@ impl CopyTrials {
             }
         }
         let holders = self.changes.values().flat_map(|shared| &shared.holders);
-        (self.is_settled, self.next_due) = (true, holders.map(|(_, turn)| later(turn.since, self.timeout)).min());
+        self.is_settled = true;
+        self.next_expiry = holders.map(|(_, turn)| later(turn.since, self.timeout)).min();
         let changed = claims.into_iter().filter(|(namespace, claim)| self.answer(namespace, claim) != claim.gate);
         changed.map(|(namespace, _)| namespace.clone()).collect()
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.next_due
+        if self.is_settled { self.next_expiry } else { Some(self.not_before) }
     }
 }
 

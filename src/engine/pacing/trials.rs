@@ -169,8 +169,8 @@ impl Trials {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        let hearing = (!self.unheard.is_empty()).then_some(self.hearing_ends);
-        [self.timers.next(), self.copies.next_due(), hearing].into_iter().flatten().min()
+        let copies = if self.unheard.is_empty() { self.copies.next_due() } else { Some(self.hearing_ends) };
+        self.timers.next().into_iter().chain(copies).min()
     }
 }
 
