@@ -40,7 +40,7 @@ pub struct Selection {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Waiting {
+pub struct WaitFlags {
     #[arg(long)]
     pub wait: bool,
     /// How long --wait may take
@@ -75,7 +75,7 @@ impl Objects {
     }
 }
 
-impl Waiting {
+impl WaitFlags {
     pub fn time_left(self, started: Instant) -> Duration {
         self.timeout.saturating_sub(started.elapsed())
     }

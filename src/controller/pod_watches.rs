@@ -13,7 +13,7 @@ use crate::{
 /// The most events that may queue, so that a watch waits for the engine rather than pile up in memory.
 const WAITING_EVENTS: usize = 128;
 
-pub struct PodWatches {
+pub struct PodStreams {
     api: Arc<Api>,
     settings: Arc<Settings>,
     /// By serial number. Dropping a set ends its one task.
@@ -24,7 +24,7 @@ pub struct PodWatches {
     last_refusal: Option<String>,
 }
 
-impl PodWatches {
+impl PodStreams {
     pub fn new(api: Arc<Api>, settings: Arc<Settings>) -> Self {
         let (sender, answers) = mpsc::channel(WAITING_EVENTS);
         Self { api, settings, running: BTreeMap::new(), sender, answers, last_refusal: None }

@@ -10,7 +10,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::{
     alerts::Announcer,
-    pod_watches::PodWatches,
+    pod_watches::PodStreams,
     queue::{FairQueue, Ticket},
 };
 use crate::{
@@ -80,7 +80,7 @@ pub struct Requests {
     /// Each change has a lane.
     writes: RequestClass<Box<WriteRequest>, Answer, Option<SourceKey>>,
     pods: RequestClass<PodQuery>,
-    pub pod_watches: PodWatches,
+    pub pod_watches: PodStreams,
     servers: RequestClass<ServerQuery>,
     helm: RequestClass<(Arc<HelmQuery>, Key)>,
     events: RequestClass<Box<Notice>, Result<(), String>>,
@@ -98,7 +98,7 @@ impl Requests {
     pub fn new(own_objects: Arc<OwnObjects>, settings: Arc<Settings>, identity: Arc<str>) -> Self {
         Self {
             announcer: Arc::new(Announcer::new(&settings)),
-            pod_watches: PodWatches::new(own_objects.api.clone(), settings.clone()),
+            pod_watches: PodStreams::new(own_objects.api.clone(), settings.clone()),
             own_objects,
             settings,
             identity,

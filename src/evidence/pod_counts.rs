@@ -161,10 +161,10 @@ impl<'a> PodCounts<'a> {
 
 /// Whether the workload calls all its pods available. With `minReadySeconds` an eviction is sure to show in the
 /// status, so a status from before `evicted` does not count.
-pub fn is_available(workload: &Workload, evicted: Timestamp) -> bool {
+pub fn is_available(workload: &Workload, evicted: Option<Timestamp>) -> bool {
     let rollout = &workload.rollout;
     rollout.available.is_none_or(|available| Some(available) >= workload.replicas)
-        && (rollout.min_ready.is_zero() || rollout.changed > evicted)
+        && (rollout.min_ready.is_zero() || Some(rollout.changed) > evicted)
 }
 
 /// What keeps the pod from getting ready or from ending, in brackets, to follow its name.

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use self::{run::Run, target::ManualRestart};
 use super::{
-    flags::{Selection, Waiting, help, required_with_help},
+    flags::{Selection, WaitFlags, help, required_with_help},
     kube_context::KubeContext,
     state::ClusterState,
     terminal,
@@ -40,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     /// Say what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -91,7 +91,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     // Copies may differ, so each namespace has its own canary. But a bad value should not get past the first namespace.
     let mut is_trial = namespaces.len() > 1;
     for restarts in namespaces.into_values() {
-        let waiting = Waiting { wait: args.waiting.wait || std::mem::take(&mut is_trial), ..args.waiting };
+        let waiting = WaitFlags { wait: args.waiting.wait || std::mem::take(&mut is_trial), ..args.waiting };
         Run::new(&mut cluster_state.live_objects, waiting, Instant::now()).canary_first(restarts).await?;
     }
     Ok(ExitCode::SUCCESS)

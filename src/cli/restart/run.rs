@@ -13,7 +13,7 @@ use super::target::{ManualRestart, RestartStep};
 use crate::{
     cli::{
         canaries,
-        flags::Waiting,
+        flags::WaitFlags,
         state::live_objects::{AT_ONCE, LiveObjects},
     },
     decide::trial::{Gate, Participation, Trial},
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub struct Run<'a> {
     live_objects: &'a mut LiveObjects,
-    waiting: Waiting,
+    waiting: WaitFlags,
     started: Instant,
     /// Those that have begun, and are followed to their end.
     followed: Vec<ManualRestart>,
@@ -33,7 +33,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(live_objects: &'a mut LiveObjects, waiting: Waiting, started: Instant) -> Self {
+    pub fn new(live_objects: &'a mut LiveObjects, waiting: WaitFlags, started: Instant) -> Self {
         Self { live_objects, waiting, started, followed: Vec::new(), failures: Vec::new() }
     }
 

@@ -46,7 +46,7 @@ pub struct ManualRestart {
     earlier: Option<Value>,
     /// How many stamps have been written or pods evicted, and when the last was.
     writes: u32,
-    last_write: Timestamp,
+    last_write: Option<Timestamp>,
     /// What keeps it from being done.
     outstanding: String,
     news: String,
@@ -104,8 +104,6 @@ impl ManualRestart {
         workloads: Vec<ObjectKey>,
         warnings: Vec<String>,
     ) -> Self {
-        let (old, earlier, outstanding, news, told) = Default::default();
-        let (writes, last_write) = (0, Timestamp::MIN);
         Self {
             context,
             key,
@@ -119,13 +117,13 @@ impl ManualRestart {
             has_proof: false,
             is_canary: false,
             seen: BTreeMap::new(),
-            old,
-            earlier,
-            writes,
-            last_write,
-            outstanding,
-            news,
-            told,
+            old: Default::default(),
+            earlier: Default::default(),
+            writes: 0,
+            last_write: None,
+            outstanding: Default::default(),
+            news: Default::default(),
+            told: Default::default(),
         }
     }
 
@@ -202,7 +200,8 @@ impl ManualRestart {
 
     /// The first write leaves an Event, so that whoever wonders later finds the cause.
     async fn note_write(&mut self, live_objects: &LiveObjects) -> Result<()> {
-        (self.writes, self.last_write) = (self.writes + 1, Timestamp::now());
+        self.writes += 1;
+        self.last_write = Some(Timestamp::now());
         if self.writes == 1 {
             let (api, uid) = (live_objects.api(), &self.object(live_objects)?.uid);
             let user = api.user_name().await.unwrap_or_else(|_| "someone".into());

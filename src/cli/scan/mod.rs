@@ -33,7 +33,7 @@ use self::{
     search::{SearchResult, ValueMatcher, old_value},
 };
 use super::{
-    flags::{Output, Selection, Waiting, help},
+    flags::{Output, Selection, WaitFlags, help},
     kube_context::KubeContext,
     output::Format,
     state::{ClusterState, POLL},
@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, value_enum, value_name = "VERDICT", ignore_case = true)]
     fail_on: Option<Verdict>,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     /// How long ago a named source may have been rotated
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_duration)]
     since: Duration,
@@ -135,7 +135,11 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
 }
 
 /// A wait outlasts a hiccup of the API server.
-async fn despite_hiccups<T>(waiting: Waiting, started: Instant, mut ask: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+async fn despite_hiccups<T>(
+    waiting: WaitFlags,
+    started: Instant,
+    mut ask: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     loop {
         match ask().await {
             Err(_) if !waiting.is_late(started) => tokio::time::sleep(POLL * 2).await,

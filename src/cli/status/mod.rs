@@ -14,7 +14,7 @@ use self::{
     wait::{Round, verdict},
 };
 use super::{
-    flags::{Output, Selection, Waiting, help},
+    flags::{Output, Selection, WaitFlags, help},
     hazards,
     kube_context::KubeContext,
     state::{ClusterState, POLL},
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "wait")]
     watch: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
 }
 
 pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {

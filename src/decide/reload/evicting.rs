@@ -112,9 +112,9 @@ fn evict(
             actions.wake_at(*retry);
             return shown;
         }
-        Attempt::Failed { at, .. } => (ANY_TIME, *at),
-        Attempt::Succeeded { sent, answered } => (*sent, answered.at),
-        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (ANY_TIME, ANY_TIME),
+        Attempt::Failed { at, .. } => (None, *at),
+        Attempt::Succeeded { sent, answered } => (Some(*sent), answered.at),
+        Attempt::Unknown | Attempt::Untried | Attempt::Deferred { .. } => (None, ANY_TIME),
     };
     if let Some(end) = unread_write_settles(facts).filter(|end| *end > facts.now) {
         actions.wake_at(end);

@@ -61,7 +61,7 @@ const SHARED_PENALTY: i32 = 40;
 const POD_FIELDS: [&str; 5] = ["tolerations", "nodeSelector", "affinity", "containers", "priorityClassName"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Part {
+pub(super) enum FieldStep {
     Name(String),
     /// Any entry of a list.
     Entry,
@@ -71,7 +71,7 @@ pub(super) enum Part {
 
 #[derive(Clone, Debug)]
 pub(super) struct PathGuess {
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<FieldStep>,
     pub(super) score: i32,
     /// A live object has annotations here that its pods have too.
     pub(super) is_seen: bool,
@@ -85,16 +85,16 @@ enum Parent {
 }
 
 impl PathGuess {
-    pub(super) fn seen(parts: Vec<Part>) -> Option<Self> {
+    pub(super) fn seen(parts: Vec<FieldStep>) -> Option<Self> {
         score(&parts, Parent::Other).map(|score| Self { parts, score, is_seen: true })
     }
 
     /// How many of its parts lead to a pod template that an object may lack, and that is invalid without containers.
     pub(super) fn optional_template(&self, root: &Value) -> Option<usize> {
-        let step = |part: &Part| match part {
-            Part::Name(name) => PathStep::Name(name.clone()),
-            Part::Key => PathStep::Name(String::new()),
-            Part::Entry => PathStep::Index(0),
+        let step = |part: &FieldStep| match part {
+            FieldStep::Name(name) => PathStep::Name(name.clone()),
+            FieldStep::Key => PathStep::Name(String::new()),
+            FieldStep::Entry => PathStep::Index(0),
         };
         let steps: Vec<PathStep> = self.parts.iter().map(step).collect();
         Creation::new(&steps, &follow(root, &steps).ok()?, 0).pod_template()
@@ -106,8 +106,10 @@ impl PathGuess {
     }
 
     /// Whether a path in an object is an instance of this one.
-    pub(super) fn covers(&self, parts: &[Part]) -> bool {
-        let fits = |(own, other): (&Part, &Part)| own == other || matches!((own, other), (Part::Key, Part::Name(_)));
+    pub(super) fn covers(&self, parts: &[FieldStep]) -> bool {
+        let fits = |(own, other): (&FieldStep, &FieldStep)| {
+            own == other || matches!((own, other), (FieldStep::Key, FieldStep::Name(_)))
+        };
         self.parts.len() == parts.len() && self.parts.iter().zip(parts).all(fits)
     }
 }
@@ -123,7 +125,7 @@ impl fmt::Display for PathGuess {
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for FieldStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) if is_identifier(name) => write!(f, ".{name}"),
@@ -139,12 +141,12 @@ fn is_identifier(name: &str) -> bool {
 
 pub(super) fn in_schema(root: &Value) -> Vec<PathGuess> {
     let mut found = Vec::new();
-    walk(&root["properties"]["spec"], &mut vec![Part::Name("spec".into())], Parent::Other, &mut found);
+    walk(&root["properties"]["spec"], &mut vec![FieldStep::Name("spec".into())], Parent::Other, &mut found);
     found
 }
 
-fn walk(schema: &Value, parts: &mut Vec<Part>, parent: Parent, found: &mut Vec<PathGuess>) {
-    let name = if let Some(Part::Name(name)) = parts.last() { name.to_lowercase() } else { String::new() };
+fn walk(schema: &Value, parts: &mut Vec<FieldStep>, parent: Parent, found: &mut Vec<PathGuess>) {
+    let name = if let Some(FieldStep::Name(name)) = parts.last() { name.to_lowercase() } else { String::new() };
     let is_open = is_schemaless(schema) && !schema["properties"].is_object();
     let is_map = is_open || schema["additionalProperties"]["type"] == "string";
     let tail: Option<&[&str]> = match &name {
@@ -156,8 +158,8 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, parent: Parent, found: &mut Vec<P
         _ => None,
     };
     if let Some(tail) = tail {
-        let parts: Vec<Part> =
-            parts.iter().cloned().chain(tail.iter().map(|name| Part::Name((*name).into()))).collect();
+        let parts: Vec<FieldStep> =
+            parts.iter().cloned().chain(tail.iter().map(|name| FieldStep::Name((*name).into()))).collect();
         if let Some(score) = score(&parts, parent) {
             found.push(PathGuess { parts, score, is_seen: false });
         }
@@ -169,8 +171,8 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, parent: Parent, found: &mut Vec<P
     let parent = if describes_pods { Parent::DescribesPods } else { Parent::Other };
     let members = schema["properties"].as_object().into_iter().flatten();
     let children = members
-        .map(|(name, child)| (Part::Name(name.clone()), child))
-        .chain([(Part::Entry, &schema["items"]), (Part::Key, &schema["additionalProperties"])]);
+        .map(|(name, child)| (FieldStep::Name(name.clone()), child))
+        .chain([(FieldStep::Entry, &schema["items"]), (FieldStep::Key, &schema["additionalProperties"])]);
     for (part, child) in children.filter(|(_, child)| child.is_object()) {
         parts.push(part);
         walk(child, parts, parent, found);
@@ -179,8 +181,8 @@ fn walk(schema: &Value, parts: &mut Vec<Part>, parent: Parent, found: &mut Vec<P
 }
 
 /// How likely the annotations at this path are to reach pods. Gives `None` if they are for another kind of object.
-fn score(parts: &[Part], parent: Parent) -> Option<i32> {
-    let names = parts.iter().filter_map(|part| if let Part::Name(name) = part { Some(words(name)) } else { None });
+fn score(parts: &[FieldStep], parent: Parent) -> Option<i32> {
+    let names = parts.iter().filter_map(|part| if let FieldStep::Name(name) = part { Some(words(name)) } else { None });
     let names: Vec<Vec<String>> = names.collect();
     let has_any = |words: &[String], among: &[&str]| words.iter().any(|word| among.contains(&word.as_str()));
     if names.iter().any(|words| has_any(words, &ELSEWHERE)) {
@@ -200,7 +202,7 @@ fn score(parts: &[Part], parent: Parent) -> Option<i32> {
         0
     };
     // A list of pod descriptions is the operator's main business, and single ones beside it are helpers.
-    let company = if parent == Parent::DescribesPods { 20 + i32::from(parts.contains(&Part::Entry)) } else { 0 };
+    let company = if parent == Parent::DescribesPods { 20 + i32::from(parts.contains(&FieldStep::Entry)) } else { 0 };
     Some(meaning + company - 3 * names.len() as i32)
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::candidate::Part;
+use super::candidate::FieldStep;
 
 /// Fields by which the entries of a list are commonly told apart.
 const ENTRY_KEYS: [&str; 3] = ["name", "component", "id"];
@@ -16,21 +16,22 @@ pub struct LiveExample {
 
 impl LiveExample {
     /// The maps of the owner that turn up whole in the annotations of a pod template.
-    pub(super) fn copied_maps(&self) -> Vec<Vec<Part>> {
-        let name = |name: &str| Part::Name(name.into());
+    pub(super) fn copied_maps(&self) -> Vec<Vec<FieldStep>> {
+        let name = |name: &str| FieldStep::Name(name.into());
         let mut found = Vec::new();
         self.walk(&self.owner["metadata"]["annotations"], &mut vec![name("metadata"), name("annotations")], &mut found);
         self.walk(&self.owner["spec"], &mut vec![name("spec")], &mut found);
         found
     }
 
-    fn walk(&self, node: &Value, parts: &mut Vec<Part>, found: &mut Vec<Vec<Part>>) {
+    fn walk(&self, node: &Value, parts: &mut Vec<FieldStep>, found: &mut Vec<Vec<FieldStep>>) {
         if node.as_object().is_some_and(|map| self.reaches_pods(map)) {
             found.push(parts.clone());
             return;
         }
-        let members = node.as_object().into_iter().flatten().map(|(name, child)| (Part::Name(name.clone()), child));
-        let entries = node.as_array().into_iter().flatten().map(|child| (Part::Entry, child));
+        let members =
+            node.as_object().into_iter().flatten().map(|(name, child)| (FieldStep::Name(name.clone()), child));
+        let entries = node.as_array().into_iter().flatten().map(|child| (FieldStep::Entry, child));
         for (part, child) in members.chain(entries) {
             parts.push(part);
             self.walk(child, parts, found);
@@ -54,10 +55,10 @@ impl LiveExample {
     }
 
     /// For the list at `parts`: the field that tells its entries apart, and the label that repeats it on workloads.
-    pub(super) fn list_link(&self, parts: &[Part]) -> Option<(&'static str, &str)> {
+    pub(super) fn list_link(&self, parts: &[FieldStep]) -> Option<(&'static str, &str)> {
         let list = parts.iter().fold(&self.owner, |node, part| match part {
-            Part::Name(name) => &node[name],
-            Part::Entry | Part::Key => &node[0],
+            FieldStep::Name(name) => &node[name],
+            FieldStep::Entry | FieldStep::Key => &node[0],
         });
         let entries = list.as_array()?;
         let label = |field: &str| entries.iter().find_map(|entry| self.label_with(entry[field].as_str()?));

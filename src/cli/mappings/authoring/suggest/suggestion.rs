@@ -5,7 +5,7 @@ use std::{cmp::Reverse, fmt};
 use serde_json::Value;
 
 use super::{
-    candidate::{self, Part, PathGuess},
+    candidate::{self, FieldStep, PathGuess},
     evidence::LiveExample,
 };
 use crate::config::mapping::crd::Crd;
@@ -92,7 +92,7 @@ impl Suggestion<'_> {
         }
         let mut required = None;
         if self.chosen().len() > 1
-            && let [_, Part::Name(name), ..] = &candidate.parts[..]
+            && let [_, FieldStep::Name(name), ..] = &candidate.parts[..]
         {
             let label = self.evidence.iter().find_map(|evidence| evidence.label_with(name));
             if label.is_none() {
@@ -109,13 +109,13 @@ impl Suggestion<'_> {
         for (depth, part) in candidate.parts.iter().enumerate() {
             let link = || self.evidence.iter().find_map(|evidence| evidence.list_link(&candidate.parts[..depth]));
             steps.push(match (part, link()) {
-                (Part::Name(_), _) => part.to_string(),
-                (Part::Entry, Some((field, label))) => format!("[?@.{field} == '${{label:{label}}}']"),
-                (Part::Entry, None) => {
+                (FieldStep::Name(_), _) => part.to_string(),
+                (FieldStep::Entry, Some((field, label))) => format!("[?@.{field} == '${{label:{label}}}']"),
+                (FieldStep::Entry, None) => {
                     notes.push("This is the first entry only. For each workload's own: [?@.name == '${label:KEY}'].");
                     "[0]".into()
                 }
-                (Part::Key, _) => {
+                (FieldStep::Key, _) => {
                     notes.push("The label is a guess: its value must be the key in this map.");
                     format!("['${{label:{USUAL_LABEL}}}']")
                 }
