@@ -83,7 +83,12 @@ pub fn decide(facts: &Facts<'_>) -> Decision {
     let Progression { change, reload, participation, limit_states } = match facts.method {
         Ok(method) => progress(facts, method, &mut states, &mut actions),
         // With no way to restart it, its change and reload stay as they are, and the status says why.
-        Err(status) => Progression { change: Some(status.clone().into()), ..Progression::default() },
+        Err(status) => {
+            let trier = kept_turn::add_to(None, facts, &states, &mut actions);
+            kept_turn::note(&mut states, trier.as_ref(), facts.trial);
+            let participation = Participation { trier, ..Participation::default() };
+            Progression { change: Some(status.clone().into()), participation, ..Progression::default() }
+        }
     };
 
     for state in &mut states {

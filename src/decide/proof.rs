@@ -169,10 +169,9 @@ pub fn reload(context: TargetContext<'_, '_>) -> Option<Trier> {
         context.states.iter().flat_map(|state| new_pods(state).map(move |pod| (state, pod))).collect();
     let mut trier = trier(context, changes, reload.started, &pods, WorkloadState::is_suspect_of_reload)?;
     trier.has_begun |= !matches!(reload.phase, Phase::Stamping { .. });
-    let is_superseded = |entry: &Entry| entry.reloading_keys().any(|changed| entry.is_superseded(&changed));
     if is_failing(context, reload) {
         // A value that has been replaced since may be the cause.
-        let is_in_doubt = context.states.iter().any(|state| is_superseded(&state.entry));
+        let is_in_doubt = context.states.iter().any(|state| state.entry.has_superseded_key());
         trier.showing = if is_in_doubt { Showing::Faltering } else { Showing::Failed };
     } else if reload.trouble == Some(Reason::NodeCache)
         || reload.trouble.is_some() && pods.is_empty() && !trier.has_lost_pods
@@ -230,11 +229,17 @@ impl Participation {
     pub fn of_stored<'a>(entries: impl Iterator<Item = &'a Entry>) -> Self {
         let (mut changes, mut since, mut stage) = (Vec::new(), None, None);
         for entry in entries {
-            let Some(reload) = &entry.reload else { continue };
-            if reload.health == PriorHealth::WasHealthy && !matches!(reload.phase, Phase::Stamping { .. }) {
-                let keys = entry.current_reloading_keys();
-                let stored = first_of_each_source(keys, |changed| Some(key_change(changed, Reads::BySpec)));
-                changes.extend(stored.map(|(_, change)| change));
+            let read = |changed: &ChangedKey<'_>| Some(key_change(changed, Reads::BySpec));
+            if let Some(kept) = &entry.kept_turn {
+                let keys = entry.waiting_keys().chain(entry.current_reloading_keys());
+                changes.extend(keys.filter(|key| kept.changes.contains(&key.id())).filter_map(|key| read(&key)));
+                (since, stage) = (Some(kept.since), entry.stage);
+            }
+            if let Some(reload) = &entry.reload
+                && reload.health == PriorHealth::WasHealthy
+                && !matches!(reload.phase, Phase::Stamping { .. })
+            {
+                changes.extend(first_of_each_source(entry.current_reloading_keys(), read).map(|(_, change)| change));
                 (since, stage) = (Some(reload.started), entry.stage);
             }
         }

@@ -79,7 +79,12 @@ impl Entry {
         self.reloading_keys().filter(|changed| !self.is_superseded(changed))
     }
 
-    pub fn is_superseded(&self, changed: &ChangedKey<'_>) -> bool {
+    /// Whether some key that the reload brings has had another value since.
+    pub fn has_superseded_key(&self) -> bool {
+        self.reloading_keys().any(|changed| self.is_superseded(&changed))
+    }
+
+    fn is_superseded(&self, changed: &ChangedKey<'_>) -> bool {
         let latest = self.record(changed.source).and_then(Record::data_version);
         latest.is_some_and(|version| version.digests.get(changed.key) != changed.new)
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use operator_reloader::model::Reason::{self, *};
+use operator_reloader::{
+    ledger::ReloadResult,
+    model::Reason::{self, *},
+};
 
 use crate::{
     fleet::{Behaviour, Behaviour::*, Fleet, Obstacle, Shape, Spec},
@@ -214,6 +217,38 @@ fn a_deploy_keeps_its_turn_through_another_keys_change_and_a_failover() {
             fleet.fail_over(1.0);
             fleet.wait(600.0);
             assert_eq!((fleet.stamps()[1], fleet.reason(1)), (0, Unproven), "{replicas}, {seconds}");
+        }
+    }
+}
+
+#[test]
+fn a_deploy_holds_a_copy_back_during_the_delay_and_through_a_failover() {
+    for seed in 0..12 {
+        let deployed = Spec { namespace: 1, keys: &["a", "b"], ..Spec::of(Shape::Ordered) };
+        let mut fleet = Fleet::new(seed, &[], vec![deployed, Spec::of(Shape::Ordered)]);
+        fleet.rotate(2, NeverReady);
+        fleet.wait(0.5);
+        fleet.cluster.deploy(0);
+        fleet.wait(10.0);
+        fleet.cluster.write(1, &[("b", 2, Serves)]);
+        fleet.wait(0.5);
+        fleet.fail_over(1.0);
+        fleet.wait(200.0);
+        assert_eq!(fleet.stamps()[1], 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_history_calls_no_reload_done_whose_pods_recovered_on_a_later_value() {
+    for seconds in (20..44).step_by(2) {
+        let mut fleet = fleet(vec![Spec { replicas: 2, ..Spec::of(Shape::Surge) }; 3]);
+        fleet.rotate(2, Exits(1));
+        fleet.wait(seconds.into());
+        fleet.rotate(3, Serves);
+        fleet.wait(200.0);
+        fleet.assert_fresh();
+        for summary in fleet.process.engine.summaries().filter(|summary| summary.history.len() > 1) {
+            assert_ne!(summary.history[1].result, ReloadResult::Done, "after {seconds} s");
         }
     }
 }

@@ -41,6 +41,11 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
     if changed.is_empty() {
         return Waiting::Nothing;
     }
+    // Someone else's rollout does not wait for our delay, so it counts as a try from its start.
+    let delivery = being_delivered(context, &changed, actions).map(|shown| {
+        let starts = changed.iter().map(|(_, change)| change.delivery.map_or(change.last, |delivery| delivery.at));
+        (shown, ChangeTiming::Delivered(starts.min().unwrap_or(facts.now)))
+    });
     if let Some((due, reason)) = delay(context, &changed) {
         // The sooner the suspects are fixed, the fewer they are.
         for (state, _) in &changed {
@@ -48,11 +53,10 @@ pub fn waiting(context: TargetContext<'_, '_>, actions: &mut Actions) -> Waiting
         }
         actions.wake_at(due);
         let shown = StatusAndSlot::idle(reason, format!("gathering further changes until {due:.0}"));
-        return Waiting::For(shown, ChangeTiming::Due(Due::At(due)));
+        return Waiting::For(shown, delivery.map_or(ChangeTiming::Due(Due::At(due)), |(_, timing)| timing));
     }
-    if let Some(shown) = being_delivered(context, &changed, actions) {
-        let starts = changed.iter().map(|(_, change)| change.delivery.map_or(change.last, |delivery| delivery.at));
-        return Waiting::For(shown, ChangeTiming::Delivered(starts.min().unwrap_or(facts.now)));
+    if let Some((shown, timing)) = delivery {
+        return Waiting::For(shown, timing);
     }
     let (wait, due) = match wait::obstacle(context, Occasion::Start) {
         Some(wait) => {

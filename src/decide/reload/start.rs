@@ -145,6 +145,9 @@ pub fn end(
     if reload.summary.pods == 0 {
         reload.summary.pods = states.iter().map(|state| state.listed_pods().len() as u32).sum();
     }
+    // A crashing container that restarts gets the corrected value, which says nothing for the one that it failed on.
+    let is_corrected = !reload.failed_on.is_empty() && states.iter().any(|state| state.entry.has_superseded_key());
+    let result = if is_corrected { ReloadResult::Stalled } else { ReloadResult::Done };
     for WorkloadState { member, entry, .. } in states {
         (entry.reload, entry.suspects, entry.reloading) = Default::default();
         let may_write_sources = member.workload.replicas != Some(0) && *method != RestartMethod::Webhook;
@@ -153,7 +156,7 @@ pub fn end(
             series.reload_ended(facts.now);
         }
         if !matches!(ending, Ending::Unneeded) {
-            remember(entry, &reload, ReloadResult::Done);
+            remember(entry, &reload, result);
         }
     }
     if let Ending::Done(message) = ending {

@@ -214,7 +214,7 @@ pub fn participation(
     } else if kept_turn::of(context.states).is_none() {
         return Participation::default();
     }
-    Participation { stage, waiter, trier: kept_turn::add_to(trier, context.states, actions), proven }
+    Participation { stage, waiter, trier: kept_turn::add_to(trier, context.facts, context.states, actions), proven }
 }
 
 fn as_waiter(context: TargetContext<'_, '_>, mut due: Due, unstarted: Option<&Reload>) -> Option<Waiter> {

@@ -65,7 +65,7 @@ impl Surroundings for EngineSurroundings<'_, '_> {
 impl Trials {
     pub fn new(settings: &Reloads, ledger: &Ledger, now: Timestamp) -> Self {
         let mut trials = Self { copies: CopyTrials::new(settings.rollout_timeout), ..Self::default() };
-        for (key, _) in ledger.entries().filter(|(_, entry)| entry.reload.is_some()) {
+        for (key, _) in ledger.entries().filter(|(_, entry)| entry.reload.is_some() || entry.kept_turn.is_some()) {
             trials.namespaces.entry(key.namespace.clone()).or_default();
         }
         for (namespace, record) in ledger.trial_records() {
