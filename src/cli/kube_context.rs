@@ -47,8 +47,8 @@ impl KubeContext {
         let mut workloads =
             index.watches().filter(|(id, role, _)| role.is_workload() && &*id.kind.kind == "Deployment");
         if let Some(failure) = workloads.find_map(|(_, _, health)| health.failure.as_ref()) {
-            let or = if self.namespace.is_some() { "check the name" } else { "choose a namespace with -n" };
-            bail!("cannot see the workloads{}: {}, or {or}", self.suffix(), failure.message);
+            let remedy = if self.namespace.is_some() { "check the name" } else { "choose a namespace with -n" };
+            bail!("cannot see the workloads{}; {remedy}. The API server said: {}", self.suffix(), failure.message);
         }
         let has_sources =
             |name: &str| SourceKind::ALL.into_iter().any(|kind| index.source_names(name, kind).next().is_some());

@@ -61,7 +61,8 @@ fn a_secret_that_was_never_rotated_does_not_pass_whatever_else_was_written() {
     ns.kubectl(&["patch", "secret/db", "--patch", r#"{"stringData": {"password": "new"}}"#]).ok();
     gate(&user, &[]).failed();
     replace(&pods).assert_data("db/password", "new");
-    assert_says(&gate(&user, &[]).ok(), &["was rotated (its data"]);
+    let said = gate(&user, &[]).ok().replace('\n', " ");
+    assert_says(&said, &["was rotated (its data", "pasted under another name"]);
     assert_says(&refusal(gate(&user, &["--since=1s"])), &["not written in the last 1s"]);
 }
 
@@ -130,7 +131,7 @@ fn a_holder_whose_new_pod_crashes_or_never_comes_keeps_the_gate_shut() {
     controller.state("web", "Stalled");
     assert_eq!(pods.left(), 0);
     let said = refusal(gate(&user, &[]));
-    assert_says(&said, &["/web", "not ready"]);
+    assert_says(&said, &["/web", "not ready", "Do not revoke the old value yet"]);
     assert!(!said.contains("To replace these pods"), "{said}");
 
     set(&ns, "db", "new");

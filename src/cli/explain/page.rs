@@ -296,6 +296,11 @@ fn next_step(workload: &ObjectKey, view: &TargetView) -> Option<String> {
             step += &format!(
                 ". If the canary needs this one to go first, run `operator-reloader resume -n {namespace} {name}`"
             );
+        } else if matches!(view.reason, Reason::Stamped | Reason::Evicting) {
+            step += &format!(
+                ". If its new pods stay unready, they may need a server that still waits for them. \
+                 `operator-reloader status -n {namespace} --problems` says how to let that go first"
+            );
         }
         return Some(step);
     }

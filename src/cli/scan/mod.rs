@@ -50,8 +50,8 @@ use crate::{
 Examples:
   operator-reloader scan -A
   operator-reloader scan -n shop -o json --fail-on likely
-  operator-reloader scan secret/db -A --wait   Is it safe to revoke the old password?
-  operator-reloader scan secret/db -A --old-value-file old.txt   Where does it still live?")]
+  operator-reloader scan secret/db -A --wait   Has the rotation reached every pod?
+  operator-reloader scan secret/db -A --wait --old-value-file old.txt   Is it safe to revoke?")]
 #[command(mut_arg(
     "objects",
     help("Only these workloads, what these owners own, or every pod that holds these sources")
@@ -76,7 +76,7 @@ pub struct Args {
     /// How long ago a named source may have been rotated
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_duration)]
     since: Duration,
-    /// Search Secrets, ConfigMaps and specs for the value in this file (- is standard input); fail if it is found
+    /// Search Secrets, ConfigMaps and specs for the value in this file (- is standard input); fail while anything may hold it
     #[arg(long, value_name = "FILE")]
     old_value_file: Option<PathBuf>,
 }

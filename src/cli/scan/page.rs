@@ -234,7 +234,7 @@ impl<'a> ScanPage<'a> {
             0 => format!("No workloads{suffix}."),
             all => format!("{}{suffix}: {}.", count(all, "workload"), each.join(", ")),
         };
-        self.paragraph("", &(text + &self.rotation()))
+        self.paragraph("", &(text + &self.rotation() + self.conclusion()))
     }
 
     /// The sentences on whether the old value may be revoked, each after a space.
@@ -243,7 +243,8 @@ impl<'a> ScanPage<'a> {
         let copies_with = |verdict| others.iter().filter(|copy| copy.verdict == verdict).count();
         let mut text = String::new();
         if copies_with(Verdict::Stale) > 0 {
-            text += &format!(" The old value is still in {}.", count(copies_with(Verdict::Stale), "place"));
+            let places = count(copies_with(Verdict::Stale), "place");
+            text += &format!(" The old value is still in {places}. Replace it there, and then run this again.");
         }
         if copies_with(Verdict::Unknown) > 0 && self.inventory.search.is_none() {
             text += &format!(
@@ -259,6 +260,22 @@ impl<'a> ScanPage<'a> {
             );
         }
         text
+    }
+
+    /// The answer to a question about a source or a value, in so many words.
+    fn conclusion(&self) -> &'static str {
+        let verdicts = self.copies.iter().map(|copy| copy.verdict).chain(self.rows.iter().map(|row| row.verdict));
+        let is_in_doubt = verdicts.max() > Some(Verdict::Fresh) || !self.inventory.unseen.is_empty();
+        let is_searched = self.inventory.search.is_some();
+        if self.copies.is_empty() && !is_searched || self.copies.iter().any(|copy| copy.is_put_back) {
+            ""
+        } else if is_in_doubt {
+            " Do not revoke the old value yet."
+        } else if is_searched {
+            " Nothing that was searched holds the old value."
+        } else {
+            " To find the old value where it was pasted under another name, add --old-value-file."
+        }
     }
 
     /// Whoever asks about a source wants every doubt ended. Otherwise a mere doubt is not worth a restart.
@@ -303,7 +320,7 @@ impl<'a> ScanPage<'a> {
             }
         }
         if annotated_objects.is_empty() && !self.inventory.has_controller && !self.restarts().is_empty() {
-            return self.paragraph("", "They are opted in, but no controller was found to do that at each change.");
+            return self.paragraph("", "They are opted in, but no controller is running to do that at each change.");
         }
         let annotation = format!("{}=true", self.inventory.auto_annotation);
         let command = |(namespace, objects): (&str, BTreeSet<String>)| {
