@@ -248,7 +248,7 @@ impl<'a> Member<'a> {
     pub fn awaits(&self, source: &SourceRef, content: &Content) -> bool {
         let Some(entry) = self.entry else { return false };
         let is_recorded = entry.record(source).is_some_and(|record| record.holds(&content.data_version));
-        !is_recorded || entry.causes().any(|cause| cause == source)
+        !is_recorded || entry.has_cause(source)
     }
 }
 

@@ -56,7 +56,7 @@ fn has_recovered(facts: &Facts<'_>, state: &WorkloadState<'_>, kept: &KeptTurn, 
     }
     // The old pods look just as well while an operator has yet to pass the stamp on.
     let has_new_pod = pods.iter().any(|pod| !state.is_suspect_of_change(pod) && !state.is_suspect_of_reload(pod));
-    let may_yet_roll = member.plan.target.object != member.object.key || member.workload.rollout.is_under_way();
+    let may_yet_roll = member.plan.has_operator(member.object) || member.workload.rollout.is_under_way();
     let deadline = later(kept.since, facts.settings.rollout_timeout);
     if may_yet_roll && !has_new_pod && facts.now < deadline {
         actions.wake_at(deadline);

@@ -234,6 +234,11 @@ impl Entry {
         change.chain(self.reload.iter().flat_map(|reload| reload.causes.keys()))
     }
 
+    /// Whether its change or its reload is for this source.
+    pub fn has_cause(&self, source: &SourceRef) -> bool {
+        self.causes().any(|cause| cause == source)
+    }
+
     /// The sources of which some node may hold an old copy.
     pub fn cached(&self) -> impl Iterator<Item = &Record> {
         self.records.iter().filter(|record| record.cache.is_some())

@@ -65,6 +65,11 @@ pub fn map_or_evict(owner: &ObjectKey) -> String {
 }
 
 impl Plan {
+    /// Whether the stamp goes to an owner of this workload, whose operator has to pass it on.
+    pub fn has_operator(&self, workload: &Object) -> bool {
+        self.target.object != workload.key
+    }
+
     /// The deploy that its workload belongs to. An operator may copy its owner's marks down, so the target's come first.
     pub fn deploy<'a>(&self, index: &'a Index, workload: &'a Object) -> Option<&'a Deploy> {
         index.object(&self.target.object).and_then(|target| target.deploy.as_deref()).or(workload.deploy.as_deref())

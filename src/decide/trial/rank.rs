@@ -66,7 +66,7 @@ impl Rank {
 impl Entrant<'_> {
     fn rank(&self, method: &RestartMethod, sources: &[&SourceRef]) -> Option<Rank> {
         let workload = self.object.workload.as_ref()?;
-        let (rollout, has_operator) = (&workload.rollout, self.plan.target.object != self.object.key);
+        let (rollout, has_operator) = (&workload.rollout, self.plan.has_operator(self.object));
         let lost_to_stamp = match rollout.strategy {
             UpdateStrategy::Surge => 0,
             UpdateStrategy::Rolling { unavailable } => unavailable,

@@ -199,9 +199,9 @@ pub fn participation(
     actions: &mut Actions,
 ) -> Participation {
     let stage = context.facts.members.iter().filter_map(|member| member.plan.steering.stage).max();
-    let unstarted = context.reload().filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
     let (mut waiter, mut trier) = (None, None);
     if takes_part(context) {
+        let unstarted = context.reload().filter(|reload| actions.restart.is_none() && is_unstarted(context, reload));
         let own_try = if unstarted.is_some() { None } else { proof::reload(context) };
         let delivery = match timing {
             ChangeTiming::Delivered(since) => proof::delivery(context, since),

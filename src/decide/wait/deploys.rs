@@ -66,7 +66,7 @@ fn past_the_target(deploying: &Deploying<'_>, state: &WorkloadState<'_>, change:
     let since_the_change = |write: Option<Moment>| write.filter(|write| write.version > change.version);
     let writes = deploying.writes;
     if let Some(write) = since_the_change(writes.target) {
-        let has_operator = state.member.plan.target.object != state.member.object.key;
+        let has_operator = state.member.plan.has_operator(state.member.object);
         return Some(if has_operator { later(write.at, RENDERING) } else { write.at });
     }
     // Argo CD may wait between its waves for any length of time, and says itself what it has applied.

@@ -112,7 +112,7 @@ impl OtherWorkloads<'_> {
 }
 
 fn has_used(entry: &Entry, source: &SourceRef) -> bool {
-    entry.record(source).is_some() || entry.causes().any(|cause| cause == source)
+    entry.record(source).is_some() || entry.has_cause(source)
 }
 
 /// Whether the workload's pods may lack this state of the source, even if it has not been decided since.
@@ -122,5 +122,5 @@ fn lacks(entry: &Entry, source: &SourceRef, reading: Reading<'_>) -> bool {
         (Some(record), None) => matches!((&record.data, reading), (Data::Present(_), Reading::Absent(_))),
         (None, content) => content.is_some(),
     };
-    is_behind || entry.causes().any(|cause| cause == source)
+    is_behind || entry.has_cause(source)
 }
